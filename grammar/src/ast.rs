@@ -1,0 +1,125 @@
+//! The syntax tree. It records what was written and where; meaning comes later.
+
+/// A range of bytes in the decoded source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spanned<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+pub type Name = Spanned<String>;
+pub type Number = Spanned<u64>;
+pub type Str = Spanned<Vec<Part>>;
+
+/// A piece of a quoted string.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Characters as typed: a leading `~` and glob syntax have their meaning.
+    Plain(String),
+    /// The bytes of an escape, which mean only themselves.
+    Escaped(Vec<u8>),
+    /// `${name}`.
+    Variable(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Statement {
+    pub kind: Kind,
+    pub modifiers: Vec<Spanned<Modifier>>,
+    /// The reason, when the statement starts with `override`.
+    pub overriding: Option<Str>,
+    /// The block of a `when` or a `deny`.
+    pub body: Option<Vec<Statement>>,
+    /// The statement without its block.
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Version(Number),
+    Use(Str),
+    When(System),
+    Param { name: Name, default: Option<Str> },
+    Let { name: Name, value: Binding },
+    Grant { mode: Mode, paths: Vec<Str>, except: Vec<Str> },
+    Scratch(Vec<Str>),
+    Git { mode: Mode, path: Str, worktrees: bool },
+    Device(Vec<Str>),
+    Socket(Vec<Str>),
+    Expose { path: Str, refuse: bool, because: Option<Str> },
+    Cap { kind: CapKind, paths: Vec<Str> },
+    Glob { kind: CapKind, patterns: Vec<Str>, except: Vec<Str> },
+    EnvKeep(Vec<Str>),
+    EnvDrop(Vec<Str>),
+    EnvSet { name: Name, value: Str, only_default: bool },
+    ConnectAny,
+    Connect(Vec<Str>),
+    DenyConnect(Vec<Str>),
+    Listen(Vec<Number>),
+    AllowNesting,
+    AllowDebugging,
+    AllowKeychain,
+    AllowMach(Vec<Str>),
+    LimitTime(Str),
+    LimitFiles(Number),
+    LimitProcesses(Number),
+    Expect { can: bool, subject: Subject, items: Vec<Str> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Binding {
+    Text(Str),
+    Env { variable: Name, split: Option<Str>, default: Option<Str> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    Linux,
+    Macos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CapKind {
+    Deny,
+    Protect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Modifier {
+    Required,
+    Materialise,
+    Existing,
+    Sealed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Path(Mode),
+    Socket,
+    Connect,
+    Env,
+}
+
+impl Statement {
+    pub fn has(&self, modifier: Modifier) -> bool {
+        self.modifiers.iter().any(|written| written.value == modifier)
+    }
+}
+
+impl From<std::ops::Range<usize>> for Span {
+    fn from(range: std::ops::Range<usize>) -> Self {
+        Self { start: range.start, end: range.end }
+    }
+}

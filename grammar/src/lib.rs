@@ -1,0 +1,20 @@
+//! The syntax of `.sbx` profiles: bytes in, a spanned tree and every syntax error out.
+//!
+//! This crate is a private part of `sbxc`, which pins its exact version. It has no stable API.
+
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+pub mod ast;
+mod decode;
+mod error;
+mod hint;
+mod parse;
+mod statement;
+mod string;
+
+pub use decode::decode;
+pub use error::{ErrorKind, SyntaxError};
+pub use hint::closest;
+pub use parse::{LANGUAGE_VERSION, MAX_ERRORS, parse};
+pub use string::is_hidden;
