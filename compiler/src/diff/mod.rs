@@ -1,0 +1,127 @@
+//! What became reachable or unreachable between two policies, by meaning.
+//!
+//! Each comparison asks one way only: what does `after` allow that `before` did not? Narrowing is
+//! the same question with the policies swapped.
+
+mod paths;
+mod variables;
+
+use serde::Serialize;
+
+use crate::ir::{Limit, Network, Policy, Process};
+use crate::source::Place;
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    /// Whether `new` allows anything that `old` does not, or might.
+    pub widened: bool,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub direction: Direction,
+    /// `read`, `write`, `device`, `scratch`, `env`, `connect` and so on.
+    pub kind: &'static str,
+    /// A path or name at which the two differ.
+    pub witness: String,
+    /// False when sbxc cannot tell, and so assumes the worst.
+    pub certain: bool,
+    pub old: Side,
+    pub new: Side,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Widened,
+    Narrowed,
+}
+
+/// What one policy says of the witness.
+#[derive(Debug, Serialize)]
+pub struct Side {
+    pub verdict: String,
+    pub source: Option<Place>,
+}
+
+impl Side {
+    fn new(verdict: impl Into<String>, source: Option<&Place>) -> Self {
+        Self { verdict: verdict.into(), source: source.cloned() }
+    }
+}
+
+/// Something that `after` allows.
+fn gain(kind: &'static str, witness: impl Into<String>, before: Side, after: Side) -> Change {
+    Change { direction: Direction::Widened, kind, witness: witness.into(), certain: true, old: before, new: after }
+}
+
+pub fn diff(old: &Policy, new: &Policy) -> Difference {
+    let mut changes = gains(old, new);
+    let widened = !changes.is_empty();
+    let reverse =
+        |change: Change| Change { direction: Direction::Narrowed, old: change.new, new: change.old, ..change };
+    changes.extend(gains(new, old).into_iter().map(reverse));
+    Difference { widened, changes }
+}
+
+fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
+    // No `..` here or below: a new kind of grant must not compile until it is compared.
+    let Policy {
+        grants: _,
+        caps: _,
+        repositories: _,
+        environment,
+        network,
+        process,
+        os: _,
+        home: _,
+        project: _,
+        workdir: _,
+        files: _,
+        configuration: _,
+        expectations: _,
+        notes: _,
+        nodes: _,
+    } = after;
+    let mut changes = paths::gains(before, after);
+    changes.extend(variables::gains(&before.environment, environment));
+    match (&before.network, network) {
+        (Network::None, Network::Any { source }) => {
+            changes.push(gain(
+                "connect",
+                "any host",
+                Side::new("no network", None),
+                Side::new("connect any", Some(source)),
+            ));
+        }
+        (Network::Any { source: _ }, Network::Any { source: _ })
+        | (Network::None | Network::Any { source: _ }, Network::None) => {}
+    }
+    changes.extend(process_gains(&before.process, process));
+    changes
+}
+
+fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
+    let Process { nesting, debugging, milliseconds, files, processes } = after;
+    let mut changes = Vec::new();
+    for (what, had, has) in [("nesting", &before.nesting, nesting), ("debugging", &before.debugging, debugging)] {
+        if let (None, Some(place)) = (had, has) {
+            changes.push(gain("allow", what, Side::new("refused", None), Side::new("allowed", Some(place))));
+        }
+    }
+    let limits = [
+        ("time", " ms", &before.milliseconds, milliseconds),
+        ("files", "", &before.files, files),
+        ("processes", "", &before.processes, processes),
+    ];
+    for (what, unit, had, has) in limits {
+        let side = |limit: &Option<Limit>| match limit {
+            Some(limit) => Side::new(format!("{}{unit}", limit.value), Some(&limit.place)),
+            None => Side::new("no limit", None),
+        };
+        let value = |limit: &Option<Limit>| limit.as_ref().map_or(u64::MAX, |limit| limit.value);
+        changes.extend((value(has) > value(had)).then(|| gain("limit", what, side(had), side(has))));
+    }
+    changes
+}

@@ -1,0 +1,193 @@
+//! The whole policy as a tree of paths.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::query::origin;
+use crate::eval::{Evaluator, Reading, View};
+use crate::ir::{Absence, Access, Cap, CapOrigin, Grant, GrantKind, Note, OnFailure, Policy, Rule, Trust};
+use crate::path::AbsPath;
+use crate::source::Place;
+use crate::target::Lowered;
+use crate::target::grade::Grade;
+
+#[derive(Debug, Serialize)]
+pub struct Overview {
+    pub project: AbsPath,
+    /// Each row directly before those beneath it.
+    pub paths: Vec<Row>,
+    /// Variables, the network and the process.
+    pub others: Vec<Row>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    /// How many rows that are in force lie above it.
+    pub depth: usize,
+    pub verb: String,
+    pub subject: String,
+    pub source: Place,
+    pub grade: Option<Grade>,
+    pub standing: Standing,
+    pub remarks: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    InForce,
+    Override,
+    /// A grant on a path that is absent.
+    Skipped,
+    /// A grant that a cap swallows.
+    Beaten,
+    /// A cap on what no grant shows.
+    Idle,
+}
+
+struct Builder<'a> {
+    policy: &'a Policy,
+    lowered: Option<&'a Lowered>,
+    evaluator: Evaluator<'a>,
+    granted: BTreeSet<&'a AbsPath>,
+}
+
+pub fn overview(policy: &Policy, lowered: Option<&Lowered>) -> Overview {
+    let granted = policy.grants.iter().filter(|grant| grant.present).map(|grant| &grant.route.path).collect();
+    let builder = Builder { policy, lowered, evaluator: Evaluator::new(policy, Reading::Effective), granted };
+    let grants = policy
+        .grants
+        .iter()
+        .enumerate()
+        .map(|(id, grant)| (&grant.route.path, false, builder.grant(Rule::Grant(id), grant)));
+    let caps = policy
+        .caps
+        .iter()
+        .enumerate()
+        .map(|(id, cap)| (&cap.route.path, cap.search.is_some(), builder.cap(Rule::Cap(id), cap)));
+    let mut rows: Vec<_> = caps.chain(grants).collect();
+    rows.sort_by_key(|(path, is_glob, _)| (*path, *is_glob));
+    let mut above: Vec<&AbsPath> = Vec::new();
+    let place = |(path, is_glob, row): (_, bool, Row)| {
+        let path: &AbsPath = path;
+        while above.pop_if(|top| if is_glob { !path.is_within(top) } else { !path.is_beneath(top) }).is_some() {}
+        let depth = above.len();
+        above.extend((!is_glob && matches!(row.standing, Standing::InForce | Standing::Override)).then_some(path));
+        Row { depth, ..row }
+    };
+    let paths = rows.into_iter().map(place).collect();
+    let other = |(text, place): (String, &Place)| {
+        let keep = policy.environment.keep.iter().find(|keep| keep.place == *place);
+        let because = keep.and_then(|keep| keep.because.as_ref()).map(|because| format!("because {because}"));
+        let standing = if because.is_some() { Standing::Override } else { Standing::InForce };
+        let shortfall = lowered.and_then(|lowered| lowered.grades.of_statement(place));
+        let grade = lowered.map(|_| shortfall.map_or(Grade::Sealed, |shortfall| shortfall.grade));
+        let split = text.find(" \"").or_else(|| text.rfind(' ')).unwrap_or_default();
+        let (verb, subject) = text.split_at(split);
+        let remarks = because.into_iter().chain(shortfall.map(|shortfall| shortfall.reason.clone())).collect();
+        Row {
+            depth: 0,
+            verb: verb.into(),
+            subject: subject.trim_matches([' ', '"']).into(),
+            source: place.clone(),
+            grade,
+            standing,
+            remarks,
+        }
+    };
+    let others = policy.other_rules().into_iter().map(other).collect();
+    Overview { project: policy.project.clone(), paths, others, notes: policy.notes.clone() }
+}
+
+impl Builder<'_> {
+    fn row(
+        &self,
+        rule: Rule,
+        place: &Place,
+        verb: String,
+        subject: String,
+        standing: Standing,
+        mut remarks: Vec<String>,
+    ) -> Row {
+        let lowered = self.lowered.filter(|_| standing != Standing::Skipped);
+        remarks.splice(0..0, origin(self.policy, rule));
+        // The reason for a plain `launch` is always the same, and `explain --read` gives it.
+        let shortfall = lowered.and_then(|lowered| lowered.grades.shortfall(rule));
+        remarks.extend(shortfall.filter(|shortfall| shortfall.noticeable).map(|shortfall| shortfall.reason.clone()));
+        Row {
+            depth: 0,
+            verb,
+            subject,
+            source: place.clone(),
+            grade: lowered.map(|lowered| lowered.grades.of(rule)),
+            standing,
+            remarks,
+        }
+    }
+
+    fn grant(&self, rule: Rule, grant: &Grant) -> Row {
+        let (policy, path) = (self.policy, &grant.route.path);
+        let verdict = self.evaluator.verdict(path);
+        let mut remarks = Vec::new();
+        let capped = verdict.view != View::Copy && verdict.limit < grant.kind.access();
+        if let Some(cap) = verdict.cap.filter(|_| capped && grant.present).map(Rule::Cap) {
+            let place = policy.place(cap).map(ToString::to_string).unwrap_or_default();
+            remarks.push(format!("{} wins ({place})", policy.describe(cap)));
+        }
+        remarks.extend(grant.holes.iter().map(|hole| format!("except {}", policy.show(&hole.path))));
+        remarks.extend(grant.materialise.then(|| "materialised".into()));
+        if let Some(exposure) = grant.exposure() {
+            remarks.push(if exposure.on_failure == OnFailure::Warn { "or warn" } else { "or refuse" }.into());
+            remarks.extend(
+                exposure.because.iter().filter(|_| !grant.is_override()).map(|because| format!("because {because}")),
+            );
+        }
+        let standing = match verdict.view {
+            _ if !grant.present => Standing::Skipped,
+            View::Hidden if capped => Standing::Beaten,
+            _ if grant.is_override() => Standing::Override,
+            _ => Standing::InForce,
+        };
+        let lead = if grant.is_override() { "override " } else { "" };
+        // A link into the sandbox's own `/proc` is better known by its name.
+        let named = grant.route.links.first().filter(|_| verdict.view == View::System).map_or(path, |link| &link.at);
+        self.row(rule, &grant.place, format!("{lead}{}", grant.kind.keyword()), policy.show(named), standing, remarks)
+    }
+
+    fn cap(&self, rule: Rule, cap: &Cap) -> Row {
+        let (policy, path) = (self.policy, &cap.route.path);
+        let mut remarks = Vec::new();
+        let (mut verb, mut subject) = (cap.kind.keyword().to_owned(), policy.show(path));
+        if let Some(search) = &cap.search {
+            verb += " glob";
+            subject = subject.trim_end_matches('/').to_owned() + &search.pattern.tail();
+            remarks.push(format!("{} at launch", crate::text::count(search.matches.len(), "path")));
+            remarks.extend(
+                search.except.iter().map(|except| format!("except {}{}", policy.show(&except.base), except.tail())),
+            );
+        }
+        let verdict = self.evaluator.verdict(path);
+        let absence = match cap.absence {
+            Absence::Materialise => Some("materialised"),
+            _ if policy.exists(path) || cap.search.is_some() => None,
+            Absence::Placeholder | Absence::PlaceholderFile if verdict.granted == Access::Write => {
+                Some("absent: placeholder")
+            }
+            Absence::Existing if verdict.granted == Access::Write => Some("absent: can be created"),
+            _ => Some("absent"),
+        };
+        remarks.extend(absence.map(Into::into));
+        remarks.extend((!cap.carve_outs.is_empty()).then(|| "passable, not listable".into()));
+        remarks.extend((cap.trust == Trust::Untrusted).then(|| "alias: nothing is created or opened".into()));
+        let beneath = self.granted.range::<&AbsPath, _>(path..).next().is_some_and(|grant| grant.is_within(path));
+        let in_scratch = verdict
+            .grant
+            .and_then(|id| policy.grants.get(id))
+            .is_some_and(|grant| matches!(grant.kind, GrantKind::Scratch));
+        let bites = verdict.granted > cap.kind.limit() || (in_scratch && verdict.view != View::Scratch);
+        let acts = bites || cap.absence == Absence::Materialise || (beneath && cap.origin != CapOrigin::Own);
+        self.row(rule, &cap.place, verb, subject, if acts { Standing::InForce } else { Standing::Idle }, remarks)
+    }
+}

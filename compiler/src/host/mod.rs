@@ -1,0 +1,148 @@
+//! All that the compiler may know about a machine.
+
+mod described;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use described::DescribedHost;
+
+use crate::path::AbsPath;
+use crate::text::Bytes;
+
+/// A machine, read-only. No method follows a symlink in the last component of its path.
+pub trait Host {
+    fn facts(&self) -> &Facts;
+
+    /// `None` when nothing is there.
+    fn stat(&self, path: &AbsPath) -> Result<Option<Meta>, HostError>;
+
+    fn read_link(&self, path: &AbsPath) -> Result<Bytes, HostError>;
+
+    /// The entries of a directory in no particular order, if there are at most `limit`.
+    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<Entry>, HostError>;
+
+    /// The contents of a regular file of at most `limit` bytes. Never blocks on a FIFO.
+    fn read(&self, path: &AbsPath, limit: usize) -> Result<Vec<u8>, HostError>;
+
+    fn mounts(&self) -> Result<&[Mount], HostError>;
+
+    /// The canonical paths of the Unix sockets that are bound now.
+    fn sockets(&self) -> Result<Vec<AbsPath>, HostError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub os: Os,
+    /// As Rust names it: `x86_64`, `aarch64`.
+    pub arch: String,
+    /// Absolute, but not canonical.
+    pub home: Option<Bytes>,
+    /// The launcher's working directory.
+    pub cwd: AbsPath,
+    pub is_root: bool,
+    /// The Landlock ABI, or 0.
+    pub landlock: u32,
+    /// The launcher's environment.
+    pub variables: BTreeMap<Bytes, Bytes>,
+}
+
+impl Facts {
+    /// A variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&Bytes> {
+        self.variables.get(&name.into()).filter(|value| !value.is_empty())
+    }
+
+    /// The directory for users' configuration, then the default if that was overridden.
+    pub fn config_homes(&self) -> Vec<Vec<u8>> {
+        // The XDG specification says to ignore a relative value.
+        let set = self.variable("XDG_CONFIG_HOME").filter(|value| value.starts_with(b"/"));
+        let default = self.home.as_ref().map(|home| [home, b"/.config".as_slice()].concat());
+        set.map(|value| value.to_vec()).into_iter().chain(default).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Os {
+    Linux,
+    Macos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileKind {
+    Directory,
+    File,
+    Symlink,
+    Device,
+    Socket,
+    Fifo,
+}
+
+/// Which file a name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Meta {
+    pub kind: FileKind,
+    pub identity: Identity,
+    pub links: u64,
+    /// Whether some run of sbxc made this to hold a cap, and will remove it.
+    pub placeholder: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: Bytes,
+    pub kind: FileKind,
+    pub inode: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub point: AbsPath,
+    /// Equal for two mounts of one file system.
+    pub device: String,
+    /// The directory of that file system which the mount shows.
+    pub root: AbsPath,
+    pub automount: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostError {
+    Absent,
+    TooLarge(usize),
+    NotAFile(FileKind),
+    Other(String),
+}
+
+impl fmt::Display for FileKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Directory => "a directory",
+            Self::File => "a file",
+            Self::Symlink => "a symlink",
+            Self::Device => "a device",
+            Self::Socket => "a socket",
+            Self::Fifo => "a FIFO",
+        })
+    }
+}
+
+impl fmt::Display for HostError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("it does not exist"),
+            Self::TooLarge(limit) => write!(f, "it is larger than the limit of {limit}"),
+            Self::NotAFile(kind) => write!(f, "it is {kind}, not a regular file"),
+            Self::Other(cause) => f.write_str(cause),
+        }
+    }
+}

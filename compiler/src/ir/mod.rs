@@ -1,0 +1,243 @@
+//! The intermediate representation: a profile resolved against one host.
+//!
+//! Every path is canonical, and every rule knows its place and its provenance. A [`Policy`] is
+//! plain data that anyone can build or damage; only `verify` turns it into something that can be
+//! lowered.
+
+mod environment;
+mod rules;
+
+use serde::Serialize;
+
+pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, Supply, ValuePart, VariableVerdict};
+pub use rules::{
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Link, OnFailure,
+    Route, Rule, Search, Trust, Vouch,
+};
+
+use crate::host::{FileKind, Identity, Os};
+use crate::path::{AbsPath, PathMap};
+use crate::source::{FileId, Place};
+use crate::text::{Bytes, quoted, visible};
+
+/// The version of the JSON forms of the IR, the plans and the reports.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Policy {
+    pub os: Os,
+    pub home: Option<AbsPath>,
+    pub project: AbsPath,
+    /// Where the command starts.
+    pub workdir: AbsPath,
+    /// The first is the profile that was named.
+    pub files: Vec<ProfileFile>,
+    /// Where users' profiles are looked up.
+    pub configuration: Vec<AbsPath>,
+    pub grants: Vec<Grant>,
+    pub caps: Vec<Cap>,
+    pub environment: Environment,
+    pub network: Network,
+    pub process: Process,
+    pub repositories: Vec<Repository>,
+    pub expectations: Vec<Expectation>,
+    /// Why something that was written is not among the rules.
+    pub notes: Vec<Note>,
+    /// What the host had at each path that a rule leads through.
+    #[serde(skip)]
+    pub nodes: PathMap<Node>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProfileFile {
+    pub name: String,
+    /// `None` for a file that is not on this host.
+    pub path: Option<AbsPath>,
+    /// Directly or not, in ascending order.
+    pub uses: Vec<FileId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub kind: FileKind,
+    /// `None` for a directory that `materialise` has yet to create.
+    pub identity: Option<Identity>,
+    pub links: u64,
+    pub placeholder: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "mode", rename_all = "snake_case")]
+pub enum Network {
+    None,
+    Any { source: Place },
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Process {
+    pub nesting: Option<Place>,
+    pub debugging: Option<Place>,
+    pub milliseconds: Option<Limit>,
+    pub files: Option<Limit>,
+    pub processes: Option<Limit>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Limit {
+    pub value: u64,
+    #[serde(rename = "source")]
+    pub place: Place,
+}
+
+/// A work tree that the sandbox can see, and what to watch in it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Repository {
+    pub tree: AbsPath,
+    /// `None` when the tree has no repository that it vouches for.
+    pub git_dir: Option<AbsPath>,
+    /// Whether `git write` names it, so that what the command adds is checked afterwards.
+    pub guarded: bool,
+    /// What `with worktrees` grants to each of the repository's other worktrees, and where.
+    pub worktrees: Option<(Access, Place)>,
+    /// The `commondir` files that git would obey but never makes.
+    pub redirects: Vec<AbsPath>,
+    /// The paths that the index records as submodules.
+    pub submodules: Vec<AbsPath>,
+    /// Where a `.git` would be obeyed if it appeared.
+    pub vacant: Vec<AbsPath>,
+    /// The user's own `core.excludesFile`.
+    pub excludes: Option<AbsPath>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Expectation {
+    pub can: bool,
+    #[serde(flatten)]
+    pub subject: Subject,
+    #[serde(rename = "source")]
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "subject", rename_all = "snake_case")]
+pub enum Subject {
+    Path { access: Access, path: AbsPath },
+    Variable { name: NamePattern },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Note {
+    pub text: String,
+    #[serde(rename = "source")]
+    pub place: Place,
+}
+
+const DEVICES: &[&str] = &["null", "zero", "random", "urandom", "tty", "ptmx", "stdin", "stdout", "stderr", "fd"];
+const LINUX_DEVICES: &[&str] = &["full", "pts", "console", "core", ".sbxc"];
+
+/// Whether every sandbox has its own `path`, whatever the rules say: the minimal `/dev`, and
+/// Linux's fresh `/proc`.
+pub fn is_always_present(os: Os, path: &AbsPath) -> bool {
+    let mut parts = crate::path::components(path.bytes());
+    let listed = |names: &[&str], name| names.iter().any(|known| known.as_bytes() == name);
+    match (os, parts.next(), parts.next()) {
+        (Os::Linux, Some(b"proc"), _) => true,
+        (_, Some(b"dev"), Some(name)) if listed(DEVICES, name) => true,
+        (Os::Linux, Some(b"dev"), Some(name)) => listed(LINUX_DEVICES, name),
+        (Os::Macos, Some(b"dev"), Some(b"dtracehelper")) => true,
+        _ => false,
+    }
+}
+
+impl Policy {
+    pub fn kind(&self, path: &AbsPath) -> Option<FileKind> {
+        self.nodes.get(path).map(|node| node.kind)
+    }
+
+    pub fn exists(&self, path: &AbsPath) -> bool {
+        self.nodes.contains_key(path)
+    }
+
+    /// Whether `file` uses `other`, directly or not.
+    pub fn uses(&self, file: FileId, other: FileId) -> bool {
+        self.files.get(file).is_some_and(|file| file.uses.binary_search(&other).is_ok())
+    }
+
+    pub fn place(&self, rule: Rule) -> Option<&Place> {
+        match rule {
+            Rule::Grant(id) => self.grants.get(id).map(|grant| &grant.place),
+            Rule::Cap(id) => self.caps.get(id).map(|cap| &cap.place),
+        }
+    }
+
+    /// `path` as a profile would spell it: from the project or from `~` where it can be.
+    pub fn spelling(&self, path: &AbsPath) -> Bytes {
+        let home = self.home.as_ref().filter(|home| !home.is_root());
+        let narrow = !self.project.is_root() && !home.is_some_and(|h| h.is_within(&self.project));
+        let (start, rest): (&[u8], _) = match path.strip(&self.project).filter(|_| narrow) {
+            Some(rest) => (b".", rest),
+            None => match home.and_then(|home| path.strip(home)) {
+                Some(rest) => (b"~", rest),
+                None => return path.bytes().into(),
+            },
+        };
+        Bytes(if rest.is_empty() { start.to_vec() } else { [start, b"/", rest].concat() })
+    }
+
+    /// [`Self::spelling`], for a message.
+    pub fn show(&self, path: &AbsPath) -> String {
+        visible(&*self.spelling(path))
+    }
+
+    /// [`Self::spelling`], as a string to paste into a profile.
+    pub fn quote(&self, path: &AbsPath) -> String {
+        quoted(&self.spelling(path))
+    }
+
+    /// The rules that are not about paths, in the words of the language.
+    pub fn other_rules(&self) -> Vec<(String, &Place)> {
+        let Self { environment, process, .. } = self;
+        let mut rules = Vec::new();
+        for keep in &environment.keep {
+            let lead = if keep.because.is_some() { "override " } else { "" };
+            rules.push((format!("{lead}env keep {}", quoted(keep.name.0.as_bytes())), &keep.place));
+        }
+        rules.extend(
+            environment.drop.iter().map(|drop| (format!("env drop {}", quoted(drop.name.0.as_bytes())), &drop.place)),
+        );
+        for (verb, table) in [("set", &environment.set), ("default", &environment.default)] {
+            rules.extend(table.iter().map(|(name, assignment)| (format!("env {verb} {name}"), &assignment.place)));
+        }
+        match &self.network {
+            Network::None => {}
+            Network::Any { source } => rules.push(("connect any".into(), source)),
+        }
+        let limits = [&process.milliseconds, &process.files, &process.processes];
+        let limits = limits.into_iter().flatten().map(|limit| &limit.place);
+        let places = process.nesting.iter().chain(&process.debugging).chain(limits);
+        rules.extend(places.map(|place| (visible(place.text()), place)));
+        rules
+    }
+
+    /// A rule in the words of the language.
+    pub fn describe(&self, rule: Rule) -> String {
+        match rule {
+            Rule::Grant(id) => self.grants.get(id).map(|grant| {
+                let lead = if grant.is_override() { "override " } else { "" };
+                format!("{lead}{} {}", grant.kind.keyword(), self.quote(&grant.route.path))
+            }),
+            Rule::Cap(id) => self.caps.get(id).map(|cap| {
+                let (keyword, path) = (cap.kind.keyword(), &cap.route.path);
+                match &cap.search {
+                    None => format!("{keyword} {}", self.quote(path)),
+                    Some(search) => {
+                        let base = self.show(path);
+                        let base = base.trim_end_matches('/');
+                        format!("{keyword} glob \"{base}{}\"", search.pattern.tail())
+                    }
+                }
+            }),
+        }
+        .unwrap_or_default()
+    }
+}

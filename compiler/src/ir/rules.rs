@@ -1,0 +1,342 @@
+//! Grants and caps on paths.
+
+use serde::Serialize;
+
+use crate::glob::Glob;
+use crate::path::AbsPath;
+use crate::source::Place;
+use crate::text::Bytes;
+
+/// A position in [`Policy::grants`](super::Policy::grants).
+pub type GrantId = usize;
+/// A position in [`Policy::caps`](super::Policy::caps).
+pub type CapId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    Grant(GrantId),
+    Cap(CapId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    None,
+    Read,
+    Write,
+}
+
+impl Access {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+/// Whether a path is a value's primary one, or an alias that may only take access away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trust {
+    Trusted,
+    Untrusted,
+}
+
+/// Where a written path really leads, and the way there.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Route {
+    pub path: AbsPath,
+    /// Every symlink that was followed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Link>,
+    /// Directories that were entered and then left by `..`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub detours: Vec<AbsPath>,
+}
+
+impl From<AbsPath> for Route {
+    fn from(path: AbsPath) -> Self {
+        Self { path, links: Vec::new(), detours: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Link {
+    pub at: AbsPath,
+    pub target: Bytes,
+    /// What remained of the path after the link.
+    #[serde(skip)]
+    pub rest: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Grant {
+    #[serde(flatten)]
+    pub kind: GrantKind,
+    #[serde(flatten)]
+    pub route: Route,
+    /// From `except`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holes: Vec<Route>,
+    #[serde(flatten)]
+    pub origin: GrantOrigin,
+    /// The caps that give way to this carve-out or override.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub opens: Vec<CapId>,
+    pub materialise: bool,
+    /// A grant on an absent path is kept for its meaning, but no target lowers it.
+    pub present: bool,
+    pub trust: Trust,
+    #[serde(rename = "source")]
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum GrantKind {
+    Read,
+    Write,
+    Scratch,
+    Device,
+    Expose(Exposure),
+}
+
+/// A copy of one file, placed at the grant's path.
+#[derive(Clone, Debug, Serialize)]
+pub struct Exposure {
+    /// The file that is copied.
+    pub from: Route,
+    pub on_failure: OnFailure,
+    #[serde(rename = "reason")]
+    pub because: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    Warn,
+    Refuse,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "origin", rename_all = "snake_case")]
+pub enum GrantOrigin {
+    Written,
+    CarveOut {
+        of: CapId,
+    },
+    Override {
+        because: String,
+    },
+    /// Named by a git pointer file.
+    Git {
+        vouch: Box<Vouch>,
+    },
+    BuiltIn,
+}
+
+/// The handshake behind a grant that a git pointer led to. All paths are canonical.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "shape", rename_all = "snake_case")]
+pub enum Vouch {
+    Worktree {
+        /// The tree that the profile names.
+        named: AbsPath,
+        worktree: AbsPath,
+        common: AbsPath,
+        registration: AbsPath,
+        /// What the registration's `gitdir` names.
+        names_pointer: AbsPath,
+        /// What the worktree's `.git` file names.
+        names_back: AbsPath,
+    },
+    Submodule {
+        named: AbsPath,
+        git_dir: AbsPath,
+        /// What `core.worktree` names.
+        names_back: AbsPath,
+    },
+}
+
+impl GrantKind {
+    /// The most that the grant lets the command do.
+    pub fn access(&self) -> Access {
+        match self {
+            Self::Read | Self::Expose(_) => Access::Read,
+            Self::Write | Self::Scratch | Self::Device => Access::Write,
+        }
+    }
+
+    pub fn keyword(&self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Scratch => "scratch",
+            Self::Device => "device",
+            Self::Expose(_) => "expose",
+        }
+    }
+}
+
+impl Grant {
+    pub fn new(kind: GrantKind, route: Route, place: Place) -> Self {
+        Self {
+            kind,
+            route,
+            holes: Vec::new(),
+            origin: GrantOrigin::Written,
+            opens: Vec::new(),
+            materialise: false,
+            present: true,
+            trust: Trust::Trusted,
+            place,
+        }
+    }
+
+    pub fn is_override(&self) -> bool {
+        matches!(self.origin, GrantOrigin::Override { .. })
+    }
+
+    pub fn exposure(&self) -> Option<&Exposure> {
+        if let GrantKind::Expose(exposure) = &self.kind { Some(exposure) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cap {
+    pub kind: CapKind,
+    /// For a glob, the directory where the search starts.
+    #[serde(flatten)]
+    pub route: Route,
+    #[serde(rename = "glob", skip_serializing_if = "Option::is_none")]
+    pub search: Option<Box<Search>>,
+    #[serde(flatten)]
+    pub origin: CapOrigin,
+    pub trust: Trust,
+    pub absence: Absence,
+    /// The grants in this `deny`'s block. They, and `absence`, follow from `trust`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub carve_outs: Vec<GrantId>,
+    pub sealed: bool,
+    #[serde(rename = "source")]
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CapKind {
+    Deny,
+    Protect,
+}
+
+impl CapKind {
+    /// The most that the cap leaves.
+    pub fn limit(self) -> Access {
+        match self {
+            Self::Deny => Access::None,
+            Self::Protect => Access::Read,
+        }
+    }
+
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Protect => "protect",
+        }
+    }
+}
+
+/// What to do when a cap's path is absent from a writable directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    /// An empty directory stands there while the run lasts.
+    Placeholder,
+    /// An empty file does: git dies on a directory where it expects a config file.
+    PlaceholderFile,
+    Materialise,
+    Existing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "origin", rename_all = "snake_case")]
+pub enum CapOrigin {
+    Written,
+    /// What git would run or obey.
+    Git,
+    /// A profile in use, or sbxc's configuration. Nothing opens it.
+    Own,
+    /// Where a symlink that a glob matches leads.
+    MatchedLink {
+        of: CapId,
+    },
+    /// A directory that the search for a glob could not read.
+    Unsearchable {
+        of: CapId,
+    },
+    HardLink {
+        of: CapId,
+    },
+    SecondMount {
+        of: CapId,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Search {
+    pub pattern: Glob,
+    pub except: Vec<Glob>,
+    /// What matched at launch, where a grant shows it.
+    pub matches: Vec<AbsPath>,
+    /// False when the walk hit its bound.
+    pub complete: bool,
+}
+
+impl Search {
+    /// The length of the shortest prefix of `path` that is excepted.
+    pub fn excepted_from(&self, path: &AbsPath) -> Option<usize> {
+        self.except.iter().filter_map(|except| except.hits(path).next()).min()
+    }
+
+    /// The length of the longest prefix of `path` that matches and is not excepted.
+    pub fn deepest_hit(&self, path: &AbsPath) -> Option<usize> {
+        let mut hits = self.pattern.hits(path).peekable();
+        hits.peek()?;
+        let end = self.excepted_from(path).unwrap_or(usize::MAX);
+        hits.take_while(|length| *length < end).last()
+    }
+}
+
+impl Cap {
+    pub fn new(kind: CapKind, route: Route, origin: CapOrigin, place: Place) -> Self {
+        Self {
+            kind,
+            route,
+            search: None,
+            origin,
+            trust: Trust::Trusted,
+            absence: Absence::Existing,
+            carve_outs: Vec::new(),
+            sealed: false,
+            place,
+        }
+    }
+
+    /// The paths that the cap was known to cover at launch.
+    pub fn roots(&self) -> &[AbsPath] {
+        match &self.search {
+            Some(search) => &search.matches,
+            None => std::slice::from_ref(&self.route.path),
+        }
+    }
+
+    pub fn covers(&self, path: &AbsPath) -> bool {
+        match &self.search {
+            Some(search) => search.deepest_hit(path).is_some(),
+            None => path.is_within(&self.route.path),
+        }
+    }
+}

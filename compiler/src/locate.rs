@@ -1,0 +1,155 @@
+//! Follows a path as the kernel would, and remembers the way.
+
+use crate::host::{FileKind, Host, HostError, Os};
+use crate::ir::{Link, Node, Route, is_always_present};
+use crate::limits;
+use crate::path::{AbsPath, PathMap, components};
+use crate::text::Bytes;
+
+/// Resolves paths, asking the host once about each.
+pub struct Locator<'a> {
+    host: &'a dyn Host,
+    pub nodes: PathMap<Node>,
+    absent: PathMap<()>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Located {
+    /// Canonical as far as it exists; the rest is as spelled.
+    pub route: Route,
+    pub end: End,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    Present(FileKind),
+    Absent,
+    /// It leads into the sandbox's own `/dev` or `/proc`, where the host has no say.
+    System,
+    /// The lookup failed inside `at`, a directory, or at `at`, a link that never ends.
+    Blocked {
+        at: AbsPath,
+        cause: String,
+    },
+}
+
+impl Located {
+    pub fn obstacle(&self) -> Option<String> {
+        let End::Blocked { at, cause } = &self.end else { return None };
+        Some(format!("cannot look through `{at}`: {cause}"))
+    }
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(host: &'a dyn Host) -> Self {
+        let mut nodes = PathMap::default();
+        let identity = host.stat(&AbsPath::root()).ok().flatten().map(|meta| meta.identity);
+        let root = Node { kind: FileKind::Directory, identity, links: 1, placeholder: false };
+        nodes.insert(AbsPath::root(), root);
+        Self { host, nodes, absent: PathMap::default() }
+    }
+
+    /// The kind of what is at a path whose parent is canonical.
+    pub fn look(&mut self, path: &AbsPath) -> Result<Option<FileKind>, HostError> {
+        if let Some(node) = self.nodes.get(path) {
+            return Ok(Some(node.kind));
+        }
+        if self.absent.contains_key(path) {
+            return Ok(None);
+        }
+        let Some(meta) = self.host.stat(path)? else {
+            self.absent.insert(path.clone(), ());
+            return Ok(None);
+        };
+        let (kind, identity) = (meta.kind, Some(meta.identity));
+        let node = Node { kind, identity, links: meta.links, placeholder: meta.placeholder };
+        self.nodes.insert(path.clone(), node);
+        Ok(Some(kind))
+    }
+
+    /// Resolves an absolute path. The error says why no file could have that path.
+    pub fn locate(&mut self, spelled: &[u8]) -> Result<Located, String> {
+        check_size(spelled)?;
+        let os = self.host.facts().os;
+        let mut route = Route::from(AbsPath::root());
+        let mut pending: Vec<Vec<u8>> = components(spelled).rev().map(Vec::from).collect();
+        let mut end = End::Present(FileKind::Directory);
+        while let Some(name) = pending.pop() {
+            let mut next = route.path.join(&name);
+            if os == Os::Macos && next.bytes() == b"/System/Volumes/Data" && !pending.is_empty() {
+                // A firmlink: the kernel matches what lies beneath by its short name.
+                next = AbsPath::root();
+            }
+            let within_directory = end == End::Present(FileKind::Directory);
+            if name == b".." && within_directory {
+                route.detours.push(route.path.clone());
+            } else if matches!(end, End::Blocked { .. }) {
+            } else if is_always_present(os, &next) {
+                end = End::System;
+            } else if !within_directory && name != b".." {
+                end = End::Absent;
+            } else {
+                match self.step(&next, &pending, &mut route) {
+                    Ok(Step::Arrived(arrived)) => end = arrived,
+                    Ok(Step::Follow(target)) => {
+                        pending.extend(components(&target).rev().map(Vec::from));
+                        if target.starts_with(b"/") {
+                            route.path = AbsPath::root();
+                        }
+                        continue;
+                    }
+                    Err(error) => end = End::Blocked { at: route.path.clone(), cause: error.to_string() },
+                }
+            }
+            route.path = next;
+        }
+        check_size(route.path.bytes())?;
+        Ok(Located { route, end })
+    }
+
+    fn step(&mut self, next: &AbsPath, pending: &[Vec<u8>], route: &mut Route) -> Result<Step, HostError> {
+        Ok(match self.look(next)? {
+            Some(FileKind::Symlink) if route.links.len() >= limits::SYMLINK_HOPS => {
+                let cause = "too many levels of symbolic links".into();
+                Step::Arrived(End::Blocked { at: next.clone(), cause })
+            }
+            Some(FileKind::Symlink) => {
+                let target = self.host.read_link(next)?;
+                let rest = Bytes(pending.iter().rev().cloned().collect::<Vec<_>>().join(&b'/'));
+                route.links.push(Link { at: next.clone(), target: target.clone(), rest });
+                Step::Follow(target.0)
+            }
+            Some(kind) => Step::Arrived(End::Present(kind)),
+            None => Step::Arrived(End::Absent),
+        })
+    }
+
+    /// Notes that `path` will be a directory by launch. Fails with what stands in the way.
+    pub fn materialise(&mut self, path: &AbsPath) -> Result<(), (AbsPath, FileKind)> {
+        for prefix in path.prefixes().map(AbsPath::new) {
+            let made = Node { kind: FileKind::Directory, identity: None, links: 1, placeholder: false };
+            let kind = self.nodes.entry(prefix.clone()).or_insert(made).kind;
+            if kind != FileKind::Directory {
+                return Err((prefix, kind));
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Step {
+    Arrived(End),
+    Follow(Vec<u8>),
+}
+
+fn check_size(path: &[u8]) -> Result<(), String> {
+    if path.len() >= limits::PATH_BYTES {
+        Err(format!("it is longer than {} bytes", limits::PATH_BYTES - 1))
+    } else if components(path).count() > limits::PATH_DEPTH {
+        Err(format!("it has more than {} components", limits::PATH_DEPTH))
+    } else if path.contains(&0) {
+        Err("it holds a NUL byte".into())
+    } else {
+        Ok(())
+    }
+}

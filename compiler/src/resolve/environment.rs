@@ -1,0 +1,117 @@
+//! The `env` statements.
+
+use std::collections::BTreeMap;
+
+use sbxc_grammar::ast::{Name, Statement, Str};
+
+use super::Resolver;
+use super::agreement::settle;
+use super::values::{Piece, Provenance, Text};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::ir::{Assignment, DropRule, Expectation, KeepRule, NamePattern, Subject, ValuePart};
+use crate::source::Place;
+use crate::text::Bytes;
+
+/// What each file offers for a name, and whether only as a default.
+pub(super) type Assignments = BTreeMap<(String, bool), Vec<(Vec<ValuePart>, Place)>>;
+
+impl Resolver<'_> {
+    fn names(&mut self, strings: &[Str], statement: &Place) -> Vec<(NamePattern, Place)> {
+        let mut names = Vec::new();
+        for string in strings.iter().take(crate::limits::VARIABLE_RULES + 1) {
+            let place = statement.at(string.span);
+            let texts = self.values.expand(string, &place, self.report).unwrap_or_default();
+            for text in texts.iter().filter(|text| text.is_trusted()) {
+                let foreign_star = |piece: &Piece| piece.from != Provenance::Written && piece.bytes.contains(&b'*');
+                let odd = |c: char| matches!(c, '=' | ',' | '$') || c.is_whitespace() || c.is_control();
+                let name = String::from_utf8(text.bytes()).ok().filter(|name| {
+                    (1..=256).contains(&name.len()) && !name.contains(odd) && !text.pieces.iter().any(foreign_star)
+                });
+                match name {
+                    Some(name) => names.push((NamePattern(name), place.clone())),
+                    None => self.report.push(
+                        Diagnostic::new(Code::BadValue, "this is not the name of a variable").at(&place, "here").help(
+                            "write each name in its own quotes, like `\"PATH\", \"LC_*\"`; `env set` gives a value",
+                        ),
+                    ),
+                }
+            }
+        }
+        names
+    }
+
+    pub(super) fn keep(&mut self, names: &[Str], statement: &Statement, place: &Place) {
+        let because = statement.overriding.as_ref().map(|reason| self.prose(reason, place));
+        for (name, place) in self.names(names, place) {
+            let rule = KeepRule { name, because: because.clone(), opens: Vec::new(), place };
+            self.policy.environment.keep.push(rule);
+        }
+    }
+
+    pub(super) fn drop_variables(&mut self, names: &[Str], place: &Place) {
+        let rules = self.names(names, place).into_iter().map(|(name, place)| DropRule { name, place });
+        self.policy.environment.drop.extend(rules);
+    }
+
+    pub(super) fn expect_variables(&mut self, can: bool, names: &[Str], place: &Place) {
+        for (name, place) in self.names(names, place) {
+            self.policy.expectations.push(Expectation { can, subject: Subject::Variable { name }, place });
+        }
+    }
+
+    pub(super) fn assign(&mut self, name: &Name, value: &Str, only_default: bool, place: &Place) {
+        let Some(mut texts) = self.values.expand(value, place, self.report) else { return };
+        texts.retain(Text::is_trusted);
+        match texts.as_slice() {
+            [] => self.note(place, format!("`{}` is not set: its value names an unset variable", name.value)),
+            [text] => {
+                let offers = self.assignments.entry((name.value.clone(), only_default)).or_default();
+                offers.push((parts(text), place.clone()));
+            }
+            _ => self.report.push(
+                Diagnostic::new(Code::BadValue, "a variable has one value, but this is a list")
+                    .at(&place.at(value.span), "it uses a `split`")
+                    .help("bind the variable again without `split`"),
+            ),
+        }
+    }
+
+    pub(super) fn settle_environment(&mut self) {
+        for ((name, only_default), offers) in std::mem::take(&mut self.assignments) {
+            if let Some((value, place)) = settle(offers, &format!("`{name}`"), self.units, self.report) {
+                let environment = &mut self.policy.environment;
+                let table = if only_default { &mut environment.default } else { &mut environment.set };
+                table.insert(name, Assignment { value, place });
+            }
+        }
+        let mut keeps = std::mem::take(&mut self.policy.environment.keep);
+        for keep in keeps.iter_mut().filter(|keep| keep.because.is_some()) {
+            let drops = self.policy.environment.drop.iter().enumerate();
+            let applies =
+                |drop: &DropRule| !keep.name.is_literal() || drop.name.matches_any_case(keep.name.0.as_bytes());
+            let used =
+                drops.filter(|(_, drop)| self.policy.uses(keep.place.file(), drop.place.file()) && applies(drop));
+            keep.opens = used.map(|(id, _)| id).collect();
+        }
+        self.policy.environment.keep = keeps;
+        for (name, value) in &self.policy.environment.given {
+            if name.is_empty() || name.contains(&b'=') || name.contains(&0) || value.contains(&0) {
+                let message = format!("`{name}` cannot be given to the command as a variable");
+                let help = "a name is not empty and holds no `=`; neither it nor its value holds a NUL";
+                self.report.push(Diagnostic::new(Code::BadValue, message).help(help));
+            }
+        }
+    }
+}
+
+fn parts(text: &Text) -> Vec<ValuePart> {
+    let mut parts = Vec::new();
+    for piece in &text.pieces {
+        match (&piece.from, parts.last_mut()) {
+            (Provenance::Inherited(name), _) => parts.push(ValuePart::Variable(name.clone())),
+            (_, Some(ValuePart::Text(open))) => open.0.extend_from_slice(&piece.bytes),
+            (_, _) => parts.push(ValuePart::Text(Bytes::from(&*piece.bytes))),
+        }
+    }
+    parts
+}

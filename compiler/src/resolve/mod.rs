@@ -1,0 +1,241 @@
+//! From parsed files and a host to a [`Policy`].
+
+mod agreement;
+mod aliases;
+mod caps;
+mod environment;
+mod git;
+mod grants;
+mod lints;
+mod openings;
+mod paths;
+mod process;
+mod values;
+mod walk;
+
+use std::collections::BTreeMap;
+
+use sbxc_grammar::ast::{Kind, Statement, Subject};
+
+pub use git::gitlinks;
+
+use crate::diagnostic::{Code, Diagnostic, Report};
+use crate::eval::{Evaluator, Reading};
+use crate::host::{FileKind, Host, Os};
+use crate::ir::{
+    Access, Environment, Grant, GrantKind, GrantOrigin, Network, Note, Policy, Process, ProfileFile, Route,
+};
+use crate::limits;
+use crate::load::Units;
+use crate::locate::{End, Locator};
+use crate::path::{AbsPath, PathMap};
+use crate::source::Place;
+use crate::text::Bytes;
+
+/// What the launcher says besides the profile.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    /// Trusted.
+    pub project: Option<Bytes>,
+    /// Trusted.
+    pub set: BTreeMap<String, Bytes>,
+    /// Untrusted.
+    pub env: BTreeMap<Bytes, Bytes>,
+    /// Untrusted.
+    pub chdir: Option<Bytes>,
+    /// Whether the host is a described one, which the profile files are not on.
+    pub foreign: bool,
+}
+
+struct Resolver<'a> {
+    host: &'a dyn Host,
+    units: &'a Units,
+    report: &'a mut Report,
+    locator: Locator<'a>,
+    values: values::Values<'a>,
+    policy: Policy,
+    /// The project's path as it was given, symlinks and all.
+    project: Vec<u8>,
+    /// Grants that must turn out to exist.
+    required: Vec<(AbsPath, Place)>,
+    assignments: environment::Assignments,
+    globs: usize,
+}
+
+/// Reports every independent error. The policy is whole only if there was none.
+pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Report) -> Option<Policy> {
+    let facts = host.facts();
+    let mut locator = Locator::new(host);
+    let spell = |path: &Option<Bytes>| path.as_ref().map(|path| facts.cwd.spell(path));
+    let project = spell(&inputs.project).unwrap_or_else(|| facts.cwd.bytes().into());
+    let mut directory =
+        |what: &str, path: &[u8]| directory(&mut locator, what, path).map_err(|error| report.push(error)).ok();
+    let root = directory("the project", &project)?;
+    let chdir = match spell(&inputs.chdir) {
+        Some(path) => Some(directory("`--chdir`", &path)?),
+        None => None,
+    };
+    let home = facts.home.as_ref().and_then(|home| locator.locate(home).ok());
+    let file =
+        |unit: &crate::load::Unit| ProfileFile { name: unit.source.name.clone(), path: None, uses: unit.uses.clone() };
+    let policy = Policy {
+        os: facts.os,
+        home: home.map(|home| home.route.path),
+        workdir: root.clone(),
+        project: root.clone(),
+        files: units.list.iter().map(file).collect(),
+        configuration: Vec::new(),
+        grants: Vec::new(),
+        caps: Vec::new(),
+        environment: Environment { given: inputs.env.clone(), ..Environment::default() },
+        network: Network::None,
+        process: Process::default(),
+        repositories: Vec::new(),
+        expectations: Vec::new(),
+        notes: Vec::new(),
+        nodes: PathMap::default(),
+    };
+    let starts = vec![chdir.clone().unwrap_or(root)];
+    let values = values::Values::new(facts, inputs, units, project.clone(), starts, report);
+    let mut resolver = Resolver {
+        host,
+        units,
+        report,
+        locator,
+        values,
+        policy,
+        project,
+        required: Vec::new(),
+        assignments: environment::Assignments::default(),
+        globs: 0,
+    };
+    resolver.statements()?;
+    resolver.finish(inputs, chdir);
+    Some(resolver.policy)
+}
+
+fn directory(locator: &mut Locator<'_>, what: &str, path: &[u8]) -> Result<AbsPath, Diagnostic> {
+    let cause = match locator.locate(path) {
+        Ok(found) => match found.end {
+            End::Present(FileKind::Directory) => return Ok(found.route.path),
+            End::Present(kind) => format!("it is {kind}"),
+            End::Absent => "it does not exist".into(),
+            End::System => "the sandbox has its own".into(),
+            End::Blocked { .. } => found.obstacle().unwrap_or_default(),
+        },
+        Err(cause) => cause,
+    };
+    let message = format!("{what} cannot be `{}`: {cause}", Bytes::from(path));
+    Err(Diagnostic::new(Code::BadDirectory, message).help("name a directory that exists"))
+}
+
+impl Resolver<'_> {
+    /// `None` when there is no point in going on.
+    fn statements(&mut self) -> Option<()> {
+        for unit in &self.units.list {
+            for statement in &unit.statements {
+                self.statement(statement, &Place::new(&unit.source, statement.span));
+                if self.report.is_full() || self.is_too_large() {
+                    return None;
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn is_too_large(&mut self) -> bool {
+        let Policy { grants, caps, environment, expectations, .. } = &self.policy;
+        let variables = environment.keep.len() + environment.drop.len() + self.assignments.len();
+        let counts = [
+            (grants.len() + caps.len() + expectations.len() + self.policy.notes.len(), limits::RULES, "rules"),
+            (self.globs, limits::GLOBS, "glob patterns"),
+            (variables, limits::VARIABLE_RULES, "rules on variables"),
+        ];
+        let excess = counts.iter().find(|(count, limit, _)| count > limit);
+        self.report.extend(excess.map(|(_, limit, what)| {
+            Diagnostic::new(Code::Limit, format!("the profile has more than {limit} {what}"))
+                .help("a rule covers all beneath its path, so name directories instead of files")
+        }));
+        excess.is_some()
+    }
+
+    fn statement(&mut self, statement: &Statement, place: &Place) {
+        match &statement.kind {
+            Kind::Grant { .. } | Kind::Expose { .. } => self.grant(statement, None, place),
+            Kind::Scratch(paths) => self.scratch(paths, place),
+            Kind::Device(paths) => self.devices(paths, statement, place),
+            Kind::Git { mode, path, worktrees } => self.git(*mode, path, *worktrees, statement, place),
+            Kind::Cap { kind, paths } => self.caps(*kind, paths, statement, place),
+            Kind::Glob { kind, patterns, except } => self.globs(*kind, patterns, except, statement, place),
+            Kind::EnvKeep(names) => self.keep(names, statement, place),
+            Kind::EnvDrop(names) => self.drop_variables(names, place),
+            Kind::EnvSet { name, value, only_default } => self.assign(name, value, *only_default, place),
+            Kind::ConnectAny => self.policy.network = Network::Any { source: place.clone() },
+            Kind::AllowNesting => self.policy.process.nesting = Some(place.clone()),
+            Kind::AllowDebugging => self.policy.process.debugging = Some(place.clone()),
+            Kind::LimitTime(duration) => self.limit_time(duration, place),
+            Kind::LimitFiles(number) => self.limit_count(number, place, |process| &mut process.files),
+            Kind::LimitProcesses(number) => self.limit_count(number, place, |process| &mut process.processes),
+            Kind::Expect { can, subject: Subject::Path(mode), items } => self.expect_paths(*can, *mode, items, place),
+            Kind::Expect { can, subject: Subject::Env, items } => self.expect_variables(*can, items, place),
+            // Already dealt with by `load` and `values`.
+            Kind::Version(_) | Kind::Use(_) | Kind::When(_) | Kind::Param { .. } | Kind::Let { .. } => {}
+            // Already refused by `shape`.
+            Kind::Socket(_)
+            | Kind::Connect(_)
+            | Kind::DenyConnect(_)
+            | Kind::Listen(_)
+            | Kind::AllowKeychain
+            | Kind::AllowMach(_)
+            | Kind::Expect { subject: Subject::Socket | Subject::Connect, .. } => {}
+        }
+    }
+
+    /// The passes that need every statement. Each relies on those before it.
+    fn finish(&mut self, inputs: &Inputs, chdir: Option<AbsPath>) {
+        if self.policy.os == Os::Linux {
+            let shared_memory = Route::from(AbsPath::new("/dev/shm"));
+            let grant = Grant::new(GrantKind::Scratch, shared_memory, Place::built_in());
+            self.policy.grants.push(Grant { origin: GrantOrigin::BuiltIn, ..grant });
+        }
+        self.settle_environment();
+        self.protect_own_files(inputs.foreign);
+        self.settle_presence();
+        self.search_globs();
+        self.open_caps();
+        self.note_project_repository();
+        self.cap_second_mounts();
+        self.cap_hard_links();
+        self.screen_exposures();
+        self.choose_workdir(chdir);
+        self.policy.nodes = std::mem::take(&mut self.locator.nodes);
+        lints::check(&self.policy, self.report);
+        git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
+    }
+
+    /// `--chdir`; else the launcher's directory if the sandbox has it; else the project.
+    fn choose_workdir(&mut self, chdir: Option<AbsPath>) {
+        let cwd = directory(&mut self.locator, "", self.host.facts().cwd.bytes()).ok();
+        if chdir.is_none() && cwd.as_ref() == Some(&self.policy.project) {
+            return;
+        }
+        let evaluator = Evaluator::new(&self.policy, Reading::Effective);
+        let shown = |path: &AbsPath| evaluator.view(path).on_host() > Access::None;
+        if let Some(path) = &chdir {
+            let verdict = evaluator.verdict(path);
+            let cap = verdict.cap.and_then(|id| self.policy.caps.get(id));
+            if let Some(cap) = cap.filter(|_| verdict.limit == Access::None) {
+                let message = format!("`--chdir` names `{}`, which is denied", self.policy.show(path));
+                let denied = Diagnostic::new(Code::BadDirectory, message).at(&cap.place, "denied here");
+                self.report.push(denied.help("start the command in a directory that it can read"));
+            }
+        }
+        if let Some(workdir) = chdir.or(cwd.filter(shown)) {
+            self.policy.workdir = workdir;
+        }
+    }
+
+    fn note(&mut self, place: &Place, text: String) {
+        self.policy.notes.push(Note { text: crate::text::visible(text), place: place.clone() });
+    }
+}

@@ -1,0 +1,93 @@
+//! Which caps an `override` loosens, and where an exposure's copy goes.
+
+use super::Resolver;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::eval::{Evaluator, Reading};
+use crate::ir::{Cap, CapId, CapKind, Grant, OnFailure, Route};
+use crate::path::AbsPath;
+use crate::verify::{copies_a_secret, may_open};
+
+impl Resolver<'_> {
+    pub(super) fn open_caps(&mut self) {
+        if !self.policy.grants.iter().any(Grant::is_override) {
+            return;
+        }
+        let policy = &self.policy;
+        let evaluator = Evaluator::new(policy, Reading::Written);
+        let denied = |path: &AbsPath| evaluator.caps_over(path).iter().any(|(_, cap)| cap.kind == CapKind::Deny);
+        let mut changes = Vec::new();
+        for (id, grant) in policy.grants.iter().enumerate().filter(|(_, grant)| grant.is_override()) {
+            let mut route = grant.route.clone();
+            // A link inside a denied directory is one of its secrets: the override names the
+            // link, and opens nothing else that is denied.
+            let inside = |link: &crate::ir::Link| link.at.parent().is_some_and(|up| denied(&up));
+            if let Some(hop) = route.links.iter().position(inside) {
+                if grant.exposure().is_some() {
+                    route = stop_at_link(route, hop);
+                } else if denied(&route.path) {
+                    changes.push((id, None));
+                    continue;
+                }
+            }
+            let loosened =
+                |(_, cap): &(CapId, &Cap)| may_open(policy, grant, cap) && cap.kind.limit() < grant.kind.access();
+            let opens = evaluator.caps_over(&route.path).into_iter().filter(loosened).map(|(id, _)| id);
+            changes.push((id, Some((opens.collect(), route))));
+        }
+        for (id, change) in changes {
+            let Some(grant) = self.policy.grants.get_mut(id) else { continue };
+            let Some(opening) = change else {
+                grant.present = false;
+                let (place, path) = (grant.place.clone(), grant.route.path.clone());
+                let shown = self.policy.show(&path);
+                let message =
+                    format!("this override is dropped: it leads through a symlink to `{shown}`, which is denied");
+                self.note(&place, message.clone());
+                let help = "name the file that the link leads to, if that is meant to be open";
+                self.report.push(Diagnostic::new(Code::OpeningDropped, message).at(&place, "here").help(help));
+                continue;
+            };
+            (grant.opens, grant.route) = opening;
+        }
+    }
+
+    /// Applies the `or` clause of each exposure whose symlink leads to something denied.
+    pub(super) fn screen_exposures(&mut self) {
+        if self.policy.grants.iter().all(|grant| grant.exposure().is_none()) {
+            return;
+        }
+        let evaluator = Evaluator::new(&self.policy, Reading::Effective);
+        let mut skipped = Vec::new();
+        for (id, grant) in self.policy.grants.iter().enumerate().filter(|(_, grant)| grant.present) {
+            let Some(exposure) = grant.exposure() else { continue };
+            let from = &exposure.from.path;
+            let cause = if crate::ir::is_always_present(self.policy.os, from) {
+                format!("it leads to `{from}`, which is not a regular file")
+            } else if copies_a_secret(&evaluator, grant) {
+                format!("it leads to `{}`, which is denied", self.policy.show(from))
+            } else {
+                continue;
+            };
+            let code = match exposure.on_failure {
+                OnFailure::Warn => Code::ExposureSkipped,
+                OnFailure::Refuse => Code::ExposureRefused,
+            };
+            let message = format!("cannot expose `{}`: {cause}", self.policy.show(&grant.route.path));
+            let help = "make it a regular file, or a link to one that no cap denies";
+            self.report.push(Diagnostic::new(code, &message).at(&grant.place, "exposed here").help(help));
+            skipped.push((id, grant.place.clone(), message));
+        }
+        for (id, place, message) in skipped {
+            self.note(&place, message);
+            self.policy.grants.get_mut(id).into_iter().for_each(|grant| grant.present = false);
+        }
+    }
+}
+
+/// The route to what an exposure names, without following the link at `hop` or any later one.
+fn stop_at_link(mut route: Route, hop: usize) -> Route {
+    let unfollowed = route.links.split_off(hop);
+    let Some(link) = unfollowed.first() else { return route };
+    route.path = link.at.join(&*link.rest);
+    route
+}

@@ -1,0 +1,98 @@
+//! Grades each cap and exception by the ground that it ended up on.
+
+use super::Abilities;
+use super::planner::{Footing, Ground, Outcome};
+use super::points::Points;
+use crate::eval::{Evaluator, Reading};
+use crate::ir::{Access, Network, Policy, Route, Rule};
+use crate::path::AbsPath;
+use crate::target::grade::{Grade, Grades, Shortfall};
+
+/// From this ABI on, Landlock scopes abstract sockets and signals.
+const LANDLOCK_SCOPES: u32 = 6;
+
+struct Grader<'a> {
+    policy: &'a Policy,
+    points: &'a Points,
+    outcome: &'a Outcome,
+    abilities: Abilities,
+    evaluator: Evaluator<'a>,
+}
+
+pub(super) fn grade(policy: &Policy, points: &Points, outcome: &Outcome, abilities: Abilities, grades: &mut Grades) {
+    let grader = Grader { policy, points, outcome, abilities, evaluator: Evaluator::new(policy, Reading::Effective) };
+    for (id, cap) in policy.caps.iter().enumerate() {
+        if cap.search.is_some() {
+            let reason = "a glob covers only what matched at launch";
+            grades.lower(Rule::Cap(id), Shortfall::new(Grade::Launch, reason, "name the paths without `glob`"));
+        }
+        grader.route(Rule::Cap(id), &cap.route, cap.kind.limit(), grades);
+    }
+    for (id, grant) in policy.grants.iter().enumerate().filter(|(_, grant)| grant.present) {
+        grant.holes.iter().for_each(|hole| grader.route(Rule::Grant(id), hole, Access::None, grades));
+    }
+    for rule in &outcome.unplaced {
+        let reason = "it is absent from a directory in which no mount point can be made";
+        grades.lower(*rule, Shortfall::new(Grade::Narrower, reason, "create the directory on the host"));
+    }
+    match &policy.network {
+        Network::Any { source } if abilities.landlock < LANDLOCK_SCOPES => {
+            let reason =
+                "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
+            let remedy = "use `sbxc run` on Linux 6.12 or later, where Landlock does";
+            grades.lower_statement(
+                source,
+                Shortfall { noticeable: true, ..Shortfall::new(Grade::Launch, reason, remedy) },
+            );
+        }
+        Network::Any { .. } | Network::None => {}
+    }
+}
+
+impl Grader<'_> {
+    fn footing(&self, path: &AbsPath) -> Option<Footing> {
+        *self.outcome.footings.get(self.points.position(path)?)?
+    }
+
+    fn route(&self, rule: Rule, route: &Route, limit: Access, grades: &mut Grades) {
+        let verdict = self.evaluator.verdict(&route.path);
+        let left = limit.max(if matches!(rule, Rule::Cap(_)) { verdict.limit } else { verdict.view.on_host() });
+        if left == Access::Write {
+            return;
+        }
+        let links = || route.links.iter().map(|link| &link.at);
+        let exposed = |path: &&AbsPath| self.footing(path).is_some_and(|footing| footing.exposure > left);
+        if let Some(path) = links().chain([&route.path]).find(exposed) {
+            grades.lower(rule, self.weakness(path));
+        }
+        let replaceable =
+            |link: &&AbsPath| self.footing(link).is_some_and(|footing| footing.parent == Ground::Live(Access::Write));
+        if let Some(link) = links().find(replaceable).filter(|_| !self.abilities.pins_symlinks) {
+            // Replacing a link to a secret reveals nothing now. Replacing one to a protected file
+            // is as good as writing that file.
+            let grade = if left == Access::None { Grade::Launch } else { Grade::Unenforced };
+            let reason = format!(
+                "the command could replace the symlink `{}`, which bubblewrap cannot pin",
+                self.policy.show(link)
+            );
+            let remedy = "use `sbxc run --target native`, or put the file itself in place of the link";
+            grades.lower(rule, Shortfall { noticeable: true, ..Shortfall::new(grade, reason, remedy) });
+        }
+    }
+
+    fn weakness(&self, path: &AbsPath) -> Shortfall {
+        if let Some((directory, why)) = self.outcome.unshadowed.iter().find(|(at, _)| path.is_beneath(at)) {
+            let reason = format!("`{}` cannot be shadowed, as {why}", self.policy.show(directory));
+            return Shortfall::new(Grade::Launch, reason, "grant the parts of that directory that are needed");
+        }
+        let reason = match self.policy.exists(path) {
+            true => "it lies in a writable tree, where the host can replace it and so knock the mount off",
+            false => "it lies in a writable tree, where the host can create or replace it during the run",
+        };
+        Shortfall::new(
+            Grade::Launch,
+            reason,
+            "move it out of the writable tree, or make the directories above it read-only",
+        )
+    }
+}

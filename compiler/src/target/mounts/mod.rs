@@ -1,0 +1,169 @@
+//! The mount plan that the `bwrap` and `native` targets share.
+//!
+//! [`points`] finds the paths where something changes, and [`planner`] walks them from the root,
+//! adding a step wherever the inherited view is not the wanted one.
+
+mod excludes;
+mod grading;
+mod planner;
+mod points;
+
+use serde::Serialize;
+
+use super::grade::Grades;
+use crate::diagnostic::Diagnostic;
+use crate::host::{Host, Identity};
+use crate::ir::{GrantId, OnFailure, Rule};
+use crate::path::AbsPath;
+use crate::text::Bytes;
+use crate::verify::Verified;
+
+/// What the program that carries out the plan can do.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    pub pins_symlinks: bool,
+    /// The Landlock ABI that confines the command besides the mounts, or 0.
+    pub landlock: u32,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct MountPlan {
+    /// What to make on the host first, parents before children.
+    pub preparation: Vec<Preparation>,
+    /// In order. The root starts as an empty tmpfs.
+    pub steps: Vec<Step>,
+    /// The contents of the `copy` steps.
+    pub inputs: Vec<Input>,
+    /// `existing` caps that are absent from a writable directory, to look at afterwards.
+    pub vacant: Vec<(AbsPath, Rule)>,
+    /// Set in the command's environment if it has masks that git must ignore.
+    pub git_excludes: Option<AbsPath>,
+    /// What the plan assumes of the host.
+    #[serde(skip)]
+    pub facts: Vec<(AbsPath, Fact)>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Preparation {
+    pub action: Prepare,
+    pub path: AbsPath,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prepare {
+    /// A directory of mode 0700, which stays.
+    Materialise,
+    PlaceholderDirectory,
+    PlaceholderFile,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub action: Action,
+    pub path: AbsPath,
+    /// Whether the mount point must be made first. It never is in a directory of the host's.
+    pub create: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Action {
+    /// The host's file or tree at the same path, without devices or set-user-id.
+    Bind {
+        writable: bool,
+        directory: bool,
+        role: Role,
+        /// What the compiler saw there.
+        #[serde(skip)]
+        identity: Option<Identity>,
+    },
+    /// The host's device node at the same path.
+    Device,
+    Tmpfs {
+        mode: u32,
+    },
+    /// Makes the mount at the path read-only, but not those beneath it.
+    ReadOnly,
+    Directory {
+        mode: u32,
+    },
+    Symlink {
+        target: Bytes,
+    },
+    /// An empty, read-only directory of mode 000.
+    MaskDirectory,
+    /// `/dev/null`, read-only and without device access: opening it fails even for root.
+    MaskFile,
+    /// A read-only file that holds one of the inputs.
+    Copy {
+        input: usize,
+    },
+    /// Mounts a symlink on itself, so that it cannot be replaced.
+    PinLink,
+    Proc,
+    /// A minimal `/dev`.
+    Dev,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Rule,
+    /// Only there to make the path a mount point, which cannot be renamed or removed.
+    Pin,
+    /// An entry of a shadowed directory; skipped if it has vanished.
+    Sibling,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Input {
+    /// Where it appears.
+    pub path: AbsPath,
+    /// The host's file that it starts with, read at launch.
+    pub from: Option<AbsPath>,
+    pub appended: Bytes,
+    pub on_failure: OnFailure,
+    #[serde(skip)]
+    pub grant: Option<GrantId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Directory,
+    File,
+    Link(Bytes),
+    /// It may come or go, so long as it leads nowhere else.
+    NoLink,
+    Absent,
+}
+
+pub fn lower(
+    policy: &Verified,
+    host: &dyn Host,
+    abilities: Abilities,
+    grades: &mut Grades,
+) -> Result<MountPlan, Diagnostic> {
+    let points = points::collect(policy, host, abilities)?;
+    let (plan, outcome) = planner::plan(policy, host, &points, abilities);
+    grading::grade(policy, &points, &outcome, abilities, grades);
+    Ok(plan)
+}
+
+/// What `materialise` creates, parents first.
+pub fn materialised(policy: &Verified) -> Vec<Preparation> {
+    let unmade = policy.nodes.iter().filter(|(path, node)| !path.is_root() && node.identity.is_none());
+    let mut paths: Vec<_> = unmade.map(|(path, _)| path.clone()).collect();
+    // A placeholder that a profile claims must stay when its run ends.
+    let caps =
+        policy.caps.iter().filter(|cap| cap.absence == crate::ir::Absence::Materialise).map(|cap| &cap.route.path);
+    let grants = policy.grants.iter().filter(|grant| grant.materialise).map(|grant| &grant.route.path);
+    let borrowed = |path: &&AbsPath| policy.nodes.get(*path).is_some_and(|node| node.placeholder);
+    paths.extend(caps.chain(grants).filter(borrowed).cloned());
+    paths.sort();
+    paths.dedup();
+    paths.into_iter().map(|path| Preparation { action: Prepare::Materialise, path }).collect()
+}

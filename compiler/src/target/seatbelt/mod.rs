@@ -1,0 +1,74 @@
+//! The policy as an SBPL profile for macOS's `sandbox-exec`.
+//!
+//! Seatbelt does not simply take the last rule that matches: a specific operation beats its
+//! wildcard in either order. So every file rule names the same operations, and among those only
+//! position counts, with shallow paths first.
+
+mod baseline;
+mod files;
+pub mod model;
+mod regex;
+mod writer;
+
+use serde::Serialize;
+
+use self::writer::Writer;
+use super::grade::{Grade, Grades, Shortfall};
+use super::mounts::{self, Preparation};
+use crate::diagnostic::Diagnostic;
+use crate::ir::{GrantKind, Rule};
+use crate::path::AbsPath;
+use crate::verify::Verified;
+
+/// What only a launcher knows.
+#[derive(Clone, Debug, Default)]
+pub struct Session {
+    /// A private directory that stands in for every `scratch`, as `TMPDIR`.
+    pub scratch: Option<AbsPath>,
+    /// The launcher's own terminal.
+    pub terminal: Option<AbsPath>,
+    /// `or warn` exposures that turned out to be unreadable.
+    pub withheld: Vec<AbsPath>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SeatbeltPlan {
+    pub profile: String,
+    pub preparation: Vec<Preparation>,
+    pub workdir: AbsPath,
+    /// The lines of the profile that each rule gave rise to.
+    #[serde(skip)]
+    pub lines: Vec<(Rule, String)>,
+}
+
+pub fn lower(policy: &Verified, session: &Session, grades: &mut Grades) -> Result<SeatbeltPlan, Vec<Diagnostic>> {
+    let mut writer = Writer::new(policy);
+    baseline::process(&mut writer);
+    files::rules(policy, session, &mut writer);
+    baseline::devices(session, &mut writer);
+    baseline::network(policy, session, &mut writer);
+    grade(policy, session, grades);
+    let (profile, lines) = writer.finish()?;
+    Ok(SeatbeltPlan { profile, preparation: mounts::materialised(policy), workdir: policy.workdir.clone(), lines })
+}
+
+fn grade(policy: &Verified, session: &Session, grades: &mut Grades) {
+    for (id, grant) in policy.grants.iter().enumerate() {
+        if matches!(grant.kind, GrantKind::Scratch) {
+            let reason = "Seatbelt cannot put a private directory in place of the host's, so the path is closed";
+            let shortfall =
+                Shortfall::new(Grade::Narrower, reason, "`sbxc run` gives the command a private `TMPDIR` instead");
+            grades.lower(Rule::Grant(id), Shortfall { noticeable: session.scratch.is_none(), ..shortfall });
+        }
+    }
+    let process = &policy.process;
+    for place in process.nesting.iter().chain(&process.debugging) {
+        let reason = "sbxc does not offer this under Seatbelt";
+        grades.lower_statement(place, Shortfall::new(Grade::Narrower, reason, "put the line in `when linux { … }`"));
+    }
+    for limit in [&process.milliseconds, &process.files, &process.processes].into_iter().flatten() {
+        let shortfall =
+            Shortfall::new(Grade::Unenforced, "Seatbelt has no limits", "put the line in `when linux { … }`");
+        grades.lower_statement(&limit.place, shortfall);
+    }
+}

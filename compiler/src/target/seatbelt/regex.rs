@@ -1,0 +1,87 @@
+//! Globs as Seatbelt's regular expressions, which have no counts, flags or `(?:`.
+
+use crate::glob::{self, Glob, Segment, Token};
+
+/// Which way to err where it is not known whether Seatbelt counts bytes or characters.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lean {
+    More,
+    Less,
+}
+
+/// One or more characters outside ASCII, whether they are counted as bytes or not.
+const WIDE: &str = "[^ -~]+";
+
+/// Matches what the first `segments` of the glob match, with no anchor at the end.
+pub(super) fn open_ended(glob: &Glob, segments: usize, lean: Lean) -> Result<Vec<u8>, &'static str> {
+    let mut regex = b"^".to_vec();
+    if !glob.base.is_root() {
+        escape(glob.base.bytes(), &mut regex);
+    }
+    for segment in glob.segments.iter().take(segments) {
+        let Segment::Name(name) = segment else {
+            regex.extend(b"(/[^/]+)*");
+            continue;
+        };
+        regex.push(b'/');
+        if name.tokens.iter().all(|token| *token == Token::Star) {
+            regex.extend(b"[^/]");
+        }
+        for token in &name.tokens {
+            match token {
+                Token::Character(character) => escape(&glob::encode(*character), &mut regex),
+                Token::Star => regex.extend(b"[^/]*"),
+                Token::One => regex.extend(class(true, &[], lean)?.bytes()),
+                Token::Class { negated, ranges } => regex.extend(class(*negated, ranges, lean)?.bytes()),
+            }
+        }
+    }
+    Ok(regex)
+}
+
+/// Matches what the glob matches, and all beneath it.
+pub(super) fn covering(glob: &Glob, lean: Lean) -> Result<Vec<u8>, &'static str> {
+    Ok([open_ended(glob, glob.segments.len(), lean)?.as_slice(), b"(/.*)?$"].concat())
+}
+
+fn escape(bytes: &[u8], regex: &mut Vec<u8>) {
+    for byte in bytes {
+        if br"\^$.*+?|()[]{}".contains(byte) {
+            regex.push(b'\\');
+        }
+        regex.push(*byte);
+    }
+}
+
+fn class(negated: bool, ranges: &[(u32, u32)], lean: Lean) -> Result<String, &'static str> {
+    if ranges.iter().any(|(low, high)| *low < 0x20 || *high > 0x7e) {
+        return Err("its brackets hold a character outside printable ASCII");
+    }
+    let holds = |c: &char| *c != '/' && ranges.iter().any(|(low, high)| (*low..=*high).contains(&u32::from(*c)));
+    // What a backslash means inside brackets differs between engines, so these stand outside.
+    let (awkward, plain): (Vec<_>, Vec<_>) = (' '..='~').filter(holds).partition(|c| r"\]^[".contains(*c));
+    let mut members: String = plain.iter().filter(|c| **c == '-').collect();
+    let others: Vec<_> = plain.into_iter().filter(|c| *c != '-').collect();
+    for run in
+        others.chunk_by(|a, b| a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric() && *a as u8 + 1 == *b as u8)
+    {
+        match run {
+            [first, _, .., last] => members.extend([*first, '-', *last]),
+            _ => members.extend(run),
+        }
+    }
+    let mut options: Vec<_> = awkward.iter().map(|c| format!("\\{c}")).collect();
+    if negated && !options.is_empty() {
+        return Err("its negated brackets hold a backslash, a bracket or a caret");
+    }
+    if negated {
+        options.push(format!("[^{members}/]"));
+        options.extend((lean == Lean::More).then(|| WIDE.into()));
+    } else if !members.is_empty() {
+        options.push(format!("[{members}]"));
+    }
+    Ok(match options.as_slice() {
+        [only] => only.clone(),
+        _ => format!("({})", options.join("|")),
+    })
+}

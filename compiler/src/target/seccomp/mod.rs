@@ -1,0 +1,159 @@
+//! The seccomp program of the Linux targets.
+//!
+//! It is a deny list: the namespaces hold the policy, and this closes the doors that lead round
+//! them. The program is classic BPF, emitted here so that it can be built on any system.
+
+pub mod model;
+
+use serde::Serialize;
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::ir::Process;
+
+const LOAD: u16 = 0x20;
+const IF_EQUAL: u16 = 0x15;
+const IF_AT_LEAST: u16 = 0x35;
+const IF_ANY_BIT: u16 = 0x45;
+const RETURN: u16 = 0x06;
+
+const ALLOW: u32 = 0x7fff_0000;
+const KILL: u32 = 0x8000_0000;
+const EPERM: u32 = 0x0005_0001;
+/// For calls that programs probe for, and do without when the kernel lacks them.
+const ENOSYS: u32 = 0x0005_0026;
+
+/// Marks a call of the x32 ABI, which shares x86-64's architecture number.
+const X32: u32 = 0x4000_0000;
+const TIOCSTI: u32 = 0x5412;
+const TIOCLINUX: u32 = 0x541c;
+/// Not confined by a network namespace.
+const AF_VSOCK: u32 = 40;
+const NEW_NAMESPACES: u32 = 0x7e02_0000;
+const NEW_TIME_NAMESPACE: u32 = 0x80;
+
+/// A system call's name, and its numbers on x86-64 and on aarch64.
+type Call = (&'static str, u32, u32);
+
+const IOCTL: Call = ("ioctl", 16, 29);
+const SOCKET: Call = ("socket", 41, 198);
+const CLONE: Call = ("clone", 56, 220);
+const UNSHARE: Call = ("unshare", 272, 97);
+/// Its flags are behind a pointer, out of seccomp's reach. C libraries fall back on `clone`.
+const CLONE3: Call = ("clone3", 435, 435);
+const IO_URING: &[Call] =
+    &[("io_uring_setup", 425, 425), ("io_uring_enter", 426, 426), ("io_uring_register", 427, 427)];
+const KERNEL: &[Call] = &[
+    ("add_key", 248, 217),
+    ("request_key", 249, 218),
+    ("keyctl", 250, 219),
+    ("bpf", 321, 280),
+    ("userfaultfd", 323, 282),
+    ("open_by_handle_at", 304, 265),
+    ("syslog", 103, 116),
+    ("kexec_load", 246, 104),
+    ("kexec_file_load", 320, 294),
+    ("init_module", 175, 105),
+    ("finit_module", 313, 273),
+    ("delete_module", 176, 106),
+];
+const DEBUGGING: &[Call] = &[
+    ("ptrace", 101, 117),
+    ("process_vm_readv", 310, 270),
+    ("process_vm_writev", 311, 271),
+    ("pidfd_getfd", 438, 438),
+    ("perf_event_open", 298, 241),
+];
+const NESTING: &[Call] = &[
+    ("setns", 308, 268),
+    ("mount", 165, 40),
+    ("umount2", 166, 39),
+    ("pivot_root", 155, 41),
+    ("chroot", 161, 51),
+    ("open_tree", 428, 428),
+    ("move_mount", 429, 429),
+    ("fsopen", 430, 430),
+    ("fsconfig", 431, 431),
+    ("fsmount", 432, 432),
+    ("fspick", 433, 433),
+    ("mount_setattr", 442, 442),
+    ("open_tree_attr", 467, 467),
+];
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Seccomp {
+    pub arch: String,
+    /// In words, for people.
+    pub refuses: Vec<String>,
+    /// An array of `struct sock_filter`.
+    #[serde(rename = "hex", serialize_with = "as_hex")]
+    pub program: Vec<u8>,
+}
+
+fn as_hex<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&crate::text::hex(bytes))
+}
+
+struct Emitter {
+    seccomp: Seccomp,
+    number: fn(&Call) -> u32,
+}
+
+impl Emitter {
+    fn emit(&mut self, code: u16, yes: u8, no: u8, value: u32) {
+        self.seccomp.program.extend(code.to_le_bytes().into_iter().chain([yes, no]).chain(value.to_le_bytes()));
+    }
+
+    fn refuse(&mut self, calls: &[Call], result: u32) {
+        for call in calls {
+            self.emit(IF_EQUAL, 0, 1, (self.number)(call));
+            self.emit(RETURN, 0, 0, result);
+            self.seccomp.refuses.push(call.0.into());
+        }
+    }
+
+    /// Compares only the low 32 bits of the argument, as the kernel ignores the rest.
+    fn refuse_when(&mut self, call: &Call, argument: u32, tests: &[(u16, u32)], what: &str) {
+        self.emit(IF_EQUAL, 0, 2 * tests.len() as u8 + 2, (self.number)(call));
+        self.emit(LOAD, 0, 0, 16 + 8 * argument);
+        for (test, value) in tests {
+            self.emit(*test, 0, 1, *value);
+            self.emit(RETURN, 0, 0, EPERM);
+        }
+        self.emit(RETURN, 0, 0, ALLOW);
+        self.seccomp.refuses.push(format!("{}({what})", call.0));
+    }
+}
+
+pub fn lower(process: &Process, arch: &str) -> Result<Seccomp, Diagnostic> {
+    let (audit, number): (u32, fn(&Call) -> u32) = match arch {
+        "x86_64" => (0xc000_003e, |call| call.1),
+        "aarch64" => (0xc000_00b7, |call| call.2),
+        _ => {
+            let message = format!("sbxc has no seccomp program for the architecture `{arch}`");
+            return Err(Diagnostic::new(Code::WrongTarget, message).help("it supports `x86_64` and `aarch64`"));
+        }
+    };
+    let seccomp = Seccomp { arch: arch.into(), refuses: vec!["foreign ABIs".into()], program: Vec::new() };
+    let mut out = Emitter { seccomp, number };
+    out.emit(LOAD, 0, 0, 4);
+    out.emit(IF_EQUAL, 1, 0, audit);
+    out.emit(RETURN, 0, 0, KILL);
+    out.emit(LOAD, 0, 0, 0);
+    out.emit(IF_AT_LEAST, 0, 1, X32);
+    out.emit(RETURN, 0, 0, ENOSYS);
+    out.refuse_when(&IOCTL, 1, &[(IF_EQUAL, TIOCSTI), (IF_EQUAL, TIOCLINUX)], "TIOCSTI, TIOCLINUX");
+    out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK)], "AF_VSOCK");
+    out.refuse(IO_URING, ENOSYS);
+    out.refuse(KERNEL, EPERM);
+    if process.debugging.is_none() {
+        out.refuse(DEBUGGING, EPERM);
+    }
+    if process.nesting.is_none() {
+        out.refuse_when(&CLONE, 0, &[(IF_ANY_BIT, NEW_NAMESPACES)], "CLONE_NEW*");
+        out.refuse_when(&UNSHARE, 0, &[(IF_ANY_BIT, NEW_NAMESPACES | NEW_TIME_NAMESPACE)], "CLONE_NEW*");
+        out.refuse(&[CLONE3], ENOSYS);
+        out.refuse(NESTING, EPERM);
+    }
+    out.emit(RETURN, 0, 0, ALLOW);
+    Ok(out.seccomp)
+}

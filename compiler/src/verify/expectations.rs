@@ -1,0 +1,106 @@
+//! The profile's own `expect` lines.
+
+use std::collections::BTreeSet;
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::eval::{Evaluator, Reading, View};
+use crate::ir::{Access, Expectation, NamePattern, OnFailure, Policy, Rule, Subject};
+use crate::names;
+use crate::path::AbsPath;
+use crate::source::Place;
+
+/// What went wrong, the rule that causes it and its label, and the help.
+type Failure<'a> = (String, Option<(&'a Place, &'static str)>, String);
+
+pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
+    if policy.expectations.is_empty() {
+        return Vec::new();
+    }
+    // An expectation is about the profile, so it holds whether or not its path exists today.
+    let evaluator = Evaluator::new(policy, Reading::Written);
+    let granted: BTreeSet<_> = policy.grants.iter().map(|grant| &grant.route.path).collect();
+    let check = |Expectation { can, subject, place }: &Expectation| {
+        let (message, cause, help) = match (subject, can) {
+            (Subject::Path { access, path }, true) => can_reach(&evaluator, *access, path),
+            (Subject::Path { access, path }, false) => {
+                // Access only ever rises at the path of a grant.
+                let beneath = granted.range::<&AbsPath, _>(path..).take_while(|grant| grant.is_within(path));
+                std::iter::once(path).chain(beneath.copied()).find_map(|at| cannot_reach(&evaluator, *access, at))
+            }
+            (Subject::Variable { name }, true) => can_pass(policy, name),
+            (Subject::Variable { name }, false) => cannot_pass(policy, name),
+        }?;
+        let error = Diagnostic::new(Code::ExpectationFails, format!("expectation fails: {message}"));
+        let error = error.at(place, "expected here").help(help);
+        Some(cause.into_iter().fold(error, |error, (place, label)| error.at(place, label)))
+    };
+    policy.expectations.iter().filter_map(check).take(sbxc_grammar::MAX_ERRORS).collect()
+}
+
+fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Failure<'a>> {
+    let (policy, verdict) = (evaluator.policy(), evaluator.verdict(path));
+    let (verb, shown) = (access.keyword(), policy.show(path));
+    if verdict.view.usable() >= access {
+        let grant = policy.grants.get(verdict.grant?)?;
+        let may_vanish = verdict.view == View::Copy && grant.exposure()?.on_failure == OnFailure::Warn;
+        return may_vanish.then(|| {
+            let message = format!("`{shown}` may go missing with only a warning");
+            (message, Some((&grant.place, "exposed `or warn`")), "write `or refuse`".into())
+        });
+    }
+    let capped = verdict.cap.filter(|_| verdict.limit < access).map(|id| (Rule::Cap(id), "capped here"));
+    let cause = capped.or(verdict.hole.map(|id| (Rule::Grant(id), "excepted from this grant")));
+    let help = match capped {
+        Some(_) => "open the cap with a carve-out or an `override`, or change the expectation".into(),
+        None => format!("add `{verb} {}`", policy.quote(path)),
+    };
+    let cause = cause.and_then(|(rule, label)| Some((policy.place(rule)?, label)));
+    Some((format!("the command cannot {verb} `{shown}`"), cause, help))
+}
+
+fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Failure<'a>> {
+    let (policy, verdict) = (evaluator.policy(), evaluator.verdict(path));
+    (verdict.view.on_host() >= access).then(|| {
+        let grant = verdict.grant.and_then(|id| policy.grants.get(id));
+        let cap = if access == Access::Read { "deny" } else { "protect" };
+        (
+            format!("the command can {} `{}`", access.keyword(), policy.show(path)),
+            grant.map(|grant| (&grant.place, "granted here")),
+            format!("narrow the grant, or add `{cap} {}`", policy.quote(path)),
+        )
+    })
+}
+
+fn can_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Failure<'a>> {
+    let environment = &policy.environment;
+    if let Some(part) = names::dropped_part(environment, name).next() {
+        let drop = environment.dropped_by(&names::generic(&part)).map(|drop| (&drop.place, "dropped here"));
+        let help = format!("write `override env keep \"{}\" because \"…\"`", name.0);
+        return Some((format!("`{}` does not reach the command", names::example(&part)), drop, help));
+    }
+    environment.verdict(&names::generic(name), true).supply.is_none().then(|| {
+        (
+            format!("`{}` does not reach the command", names::example(name)),
+            None,
+            format!("add `env keep \"{}\"`", name.0),
+        )
+    })
+}
+
+fn cannot_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Failure<'a>> {
+    let environment = &policy.environment;
+    let kept = environment.keep.iter().find_map(|keep| {
+        let parts = names::intersect(name, &keep.name, false);
+        let part = parts.iter().find(|part| names::may_survive(environment, part))?;
+        Some((names::example(part), Some((&keep.place, "kept here"))))
+    });
+    let assigned = || {
+        let passes =
+            |assigned: &crate::text::Bytes| name.matches(assigned) && environment.dropped_by(assigned).is_none();
+        let found = environment.assigned().find(passes)?.to_string();
+        let written = environment.set.get(&found).or(environment.default.get(&found));
+        Some((found, written.map(|assignment| (&assignment.place, "set here"))))
+    };
+    let (example, cause) = kept.or_else(assigned)?;
+    Some((format!("`{example}` can reach the command"), cause, format!("add `env drop \"{}\"`", name.0)))
+}

@@ -1,0 +1,164 @@
+//! The invariants. Nothing here trusts the resolver: each is checked again from the IR alone.
+
+mod expectations;
+mod widening;
+
+use crate::diagnostic::{Code, Diagnostic, Report};
+use crate::eval::{Evaluator, Reading};
+use crate::host::FileKind;
+use crate::ir::{
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Grant, GrantId, GrantKind, GrantOrigin, OnFailure, Policy, Route,
+    Trust, Vouch, is_always_present,
+};
+use crate::source::Place;
+
+/// A policy that passed every check. Only [`verify`] constructs one, and only it can be lowered.
+#[derive(Debug)]
+pub struct Verified(Policy);
+
+impl std::ops::Deref for Verified {
+    type Target = Policy;
+
+    fn deref(&self) -> &Policy {
+        &self.0
+    }
+}
+
+pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
+    let mut errors = Vec::new();
+    let evaluator = Evaluator::new(&policy, Reading::Effective);
+    for (id, cap) in policy.caps.iter().enumerate() {
+        errors.extend(check_cap(&policy, id, cap).err());
+    }
+    for (id, grant) in policy.grants.iter().enumerate() {
+        errors.extend(check_grant(&evaluator, id, grant).err());
+    }
+    for keep in &policy.environment.keep {
+        let used = |id: &usize| {
+            let drop = policy.environment.drop.get(*id);
+            keep.because.is_some() && drop.is_some_and(|drop| policy.uses(keep.place.file(), drop.place.file()))
+        };
+        let message = "this opens an `env drop` that it has no right to open";
+        errors.extend(ensure(keep.opens.iter().all(used), Code::CapLoses, message, &keep.place).err());
+    }
+    errors.extend(widening::check(&evaluator));
+    errors.extend(expectations::check(&policy));
+    let sound = errors.is_empty();
+    report.extend(errors);
+    sound.then_some(Verified(policy))
+}
+
+/// Whether an exposure would copy a denied file other than the one that it names.
+pub(crate) fn copies_a_secret(evaluator: &Evaluator<'_>, grant: &Grant) -> bool {
+    grant.exposure().is_some_and(|exposure| {
+        exposure.from.path != grant.route.path && evaluator.verdict(&exposure.from.path).limit == Access::None
+    })
+}
+
+/// Whether an override in the file of `grant` may loosen `cap`.
+pub(crate) fn may_open(policy: &Policy, grant: &Grant, cap: &Cap) -> bool {
+    let (ours, theirs) = (grant.place.file(), cap.place.file());
+    match cap.origin {
+        CapOrigin::Own => false,
+        // Git's caps count as standing in a file that the `git write` statement's file uses.
+        CapOrigin::Git if ours == theirs => true,
+        _ => policy.uses(ours, theirs),
+    }
+}
+
+/// No profile can break these invariants, so a failure is the resolver's.
+fn ensure(holds: bool, code: Code, message: &str, place: &Place) -> Result<(), Diagnostic> {
+    if holds {
+        return Ok(());
+    }
+    let error = Diagnostic::new(code, format!("internal error: {message}")).at(place, "for this rule");
+    Err(error.help("this is a bug in sbxc, unless the path changed during the compile; nothing was run"))
+}
+
+fn check_cap(policy: &Policy, id: CapId, cap: &Cap) -> Result<(), Diagnostic> {
+    let ensure = |holds, code, message| ensure(holds, code, message, &cap.place);
+    let bare = cap.absence == Absence::Existing && cap.carve_outs.is_empty();
+    ensure(cap.trust == Trust::Trusted || bare, Code::Uncoupled, "an untrusted root is created or opened")?;
+    let belongs = |grant: &GrantId| matches!(policy.grants.get(*grant), Some(Grant { origin: GrantOrigin::CarveOut { of }, .. }) if *of == id);
+    let is_block = (cap.kind, &cap.origin) == (CapKind::Deny, &CapOrigin::Written) && cap.search.is_none();
+    ensure(
+        cap.carve_outs.iter().all(|grant| is_block && belongs(grant)),
+        Code::Uncoupled,
+        "a cap lists a carve-out that is not its own",
+    )?;
+    ensure(is_canonical(policy, &cap.route), Code::Unpinned, "a symlink on the way to a cap is not recorded")?;
+    ensure(
+        cap.absence != Absence::Materialise || policy.kind(&cap.route.path) == Some(FileKind::Directory),
+        Code::SilentDegrade,
+        "a cap relies on a directory that nothing creates",
+    )
+}
+
+/// Pins are derived from the recorded way, so it must be the whole way.
+fn is_canonical(policy: &Policy, route: &Route) -> bool {
+    let is_link = |path: &[u8]| policy.nodes.get(path).is_some_and(|node| node.kind == FileKind::Symlink);
+    let recorded = |path: &[u8]| route.links.iter().any(|link| link.at.bytes() == path);
+    // Only a chain of links that never ends is capped at a link.
+    let endless = route.links.len() >= crate::limits::SYMLINK_HOPS;
+    route.links.iter().all(|link| is_link(link.at.bytes()))
+        && (endless || route.path.prefixes().all(|prefix| !is_link(prefix) || recorded(prefix)))
+}
+
+fn check_grant(evaluator: &Evaluator<'_>, id: GrantId, grant: &Grant) -> Result<(), Diagnostic> {
+    let (policy, path) = (evaluator.policy(), &grant.route.path);
+    let ensure = |holds, code, message| ensure(holds, code, message, &grant.place);
+    ensure(grant.trust == Trust::Trusted, Code::UntrustedWidens, "a grant comes from an untrusted value")?;
+    let opened = grant.opens.iter().map(|id| policy.caps.get(*id));
+    let rightful = match &grant.origin {
+        GrantOrigin::CarveOut { of } => {
+            let root = policy.caps.get(*of).filter(|root| root.carve_outs.binary_search(&id).is_ok());
+            ensure(root.is_some(), Code::Uncoupled, "a carve-out is not listed by its root")?;
+            let through_link = grant.exposure().is_none() && !is_canonical(policy, &path.clone().into());
+            let contained = root.is_some_and(|root| path.is_beneath(&root.route.path)) && !through_link;
+            ensure(contained, Code::NotContained, "a carve-out is not strictly beneath its root")?;
+            grant.opens == [*of]
+        }
+        GrantOrigin::Override { .. } => {
+            opened.into_iter().all(|cap| cap.is_some_and(|cap| cap.covers(path) && may_open(policy, grant, cap)))
+        }
+        GrantOrigin::Git { vouch } => {
+            ensure(is_vouched(grant, vouch), Code::Unvouched, "a grant from a git pointer lacks its handshake")?;
+            grant.opens.is_empty()
+        }
+        GrantOrigin::Written | GrantOrigin::BuiltIn => grant.opens.is_empty(),
+    };
+    ensure(rightful, Code::CapLoses, "a grant opens a cap that it has no right to open")?;
+    ensure(
+        !(grant.present && copies_a_secret(evaluator, grant)),
+        Code::NotContained,
+        "an exposure copies a denied file that it does not name",
+    )?;
+    let holes_pinned = grant.holes.iter().all(|hole| is_canonical(policy, hole));
+    ensure(holes_pinned, Code::Unpinned, "a symlink on the way to an exception is not recorded")?;
+    let accounted = match &grant.kind {
+        GrantKind::Expose(exposure) => {
+            // Only absence lets an `or refuse` exposure go missing without a word.
+            grant.present || exposure.on_failure == OnFailure::Warn || !policy.exists(&exposure.from.path)
+        }
+        GrantKind::Scratch => grant.present,
+        GrantKind::Read | GrantKind::Write | GrantKind::Device => {
+            !(grant.present || grant.materialise) || policy.exists(path) || is_always_present(policy.os, path)
+        }
+    };
+    ensure(accounted, Code::SilentDegrade, "a grant could fail at launch with no outcome decided")
+}
+
+fn is_vouched(grant: &Grant, vouch: &Vouch) -> bool {
+    let path = &grant.route.path;
+    match vouch {
+        Vouch::Submodule { named, git_dir, names_back } => names_back == named && path == git_dir,
+        Vouch::Worktree { named, worktree, common, registration, names_pointer, names_back } => {
+            let handshake = registration.parent() == Some(common.join("worktrees"))
+                && *names_pointer == worktree.join(".git")
+                && names_back == registration;
+            let own = worktree == named;
+            let main = own && common.name() == b".git" && common.parent().as_ref() == Some(path);
+            handshake && ((own && path == common) || ((main || path == worktree) && !named.is_beneath(path)))
+        }
+    }
+}

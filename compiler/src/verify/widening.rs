@@ -1,0 +1,62 @@
+//! No self-widening: a run cannot make the next one wider.
+
+use super::ensure;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::eval::{Evaluator, Reading, View};
+use crate::ir::{Access, Grant, GrantKind, Link, Rule};
+use crate::source::Place;
+
+pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
+    let policy = evaluator.policy();
+    let own = policy.files.iter().filter_map(|file| file.path.as_ref()).chain(&policy.configuration);
+    let mut errors: Vec<_> = own
+        .filter_map(|path| {
+            let message = format!("the run could rewrite `{path}`, which governs it");
+            ensure(evaluator.verdict(path).limit < Access::Write, Code::SelfWidening, &message, &Place::built_in())
+                .err()
+        })
+        .collect();
+
+    let plantable = |link: &&Link| link.at.parent().is_some_and(|up| evaluator.view(&up) == View::Write);
+    let suspects: Vec<Vec<&Link>> =
+        policy.grants.iter().map(|grant| links(grant).filter(plantable).collect()).collect();
+    if suspects.iter().all(Vec::is_empty) {
+        return errors;
+    }
+    let others = Evaluator::with_rules(policy, Reading::Effective, |rule| match rule {
+        Rule::Grant(id) => suspects.get(id).is_some_and(Vec::is_empty),
+        Rule::Cap(_) => true,
+    });
+    for (grant, links) in policy.grants.iter().zip(&suspects) {
+        let Some(link) = links.first() else { continue };
+        let target = grant.exposure().map_or(&grant.route.path, |exposure| &exposure.from.path);
+        let verdict = others.verdict(target);
+        // A link that a cap also takes cannot lead an override into that cap by surprise.
+        let opened = || grant.opens.iter().filter_map(|id| policy.caps.get(*id));
+        let shared = links.iter().all(|link| opened().all(|cap| cap.route.links.iter().any(|own| own.at == link.at)));
+        let otherwise = if shared { verdict.granted } else { verdict.view.on_host() };
+        let device = matches!(grant.kind, GrantKind::Device) && verdict.view != View::Device;
+        if verdict.view != View::System && (device || otherwise < grant.kind.access()) {
+            let (at, to) = (policy.show(&link.at), policy.show(target));
+            let message =
+                format!("this grant leads through the symlink `{at}` to `{to}`, which is not otherwise granted");
+            errors.push(
+                Diagnostic::new(Code::SelfWidening, message)
+                    .at(&grant.place, "the link stands in a writable tree, so an earlier run may have planted it")
+                    .help(format!(
+                        "if the link is yours, grant where it leads: `{} {}`",
+                        grant.kind.keyword(),
+                        policy.quote(target)
+                    )),
+            );
+        }
+    }
+    errors
+}
+
+/// The symlinks that decide which of the host's files a grant gives.
+fn links(grant: &Grant) -> impl Iterator<Item = &Link> {
+    let counts = grant.present && !matches!(grant.kind, GrantKind::Scratch);
+    let copied = grant.exposure().into_iter().flat_map(|exposure| &exposure.from.links);
+    grant.route.links.iter().chain(copied).filter(move |_| counts)
+}
