@@ -1,0 +1,100 @@
+//! Errors and warnings.
+
+use std::fmt;
+
+use sbxc_compiler::diagnostic as inner;
+use sbxc_compiler::source::Place;
+
+/// Why something could not be done.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The profile has errors, or the target cannot hold it.
+    Rejected(Vec<Diagnostic>),
+    /// The sandbox could not be built, so the command never started.
+    Refused(String),
+    /// The sandbox was built, but the program could not be executed in it.
+    NotExecuted(String),
+    /// No file could have the path that was asked about.
+    BadPath(String),
+    /// Waiting for the command, or reading from it, failed.
+    Io(std::io::Error),
+}
+
+/// One error or warning about a profile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// Stable: `E…` for an error, `W…` for a warning.
+    pub code: &'static str,
+    /// One line that is safe to print.
+    pub message: String,
+    /// What to write instead.
+    pub help: Option<String>,
+    /// The main one first.
+    pub locations: Vec<Location>,
+}
+
+/// A place in a profile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The file's path as it was given, or the profile's name.
+    pub file: String,
+    /// From 1.
+    pub line: usize,
+    /// From 1, in characters.
+    pub column: usize,
+}
+
+impl Location {
+    pub(super) fn of(place: &Place) -> Option<Self> {
+        let (file, column) = (place.source.name.clone(), place.source.column(place.span.start));
+        (!place.is_built_in()).then(|| Self { file, line: place.line(), column })
+    }
+}
+
+pub(super) fn convert(diagnostics: Vec<inner::Diagnostic>) -> Vec<Diagnostic> {
+    let convert = |inner::Diagnostic { code, message, labels, help }| {
+        let locations = labels.iter().filter_map(|label| Location::of(&label.place)).collect();
+        Diagnostic { code: code.as_str(), message, help, locations }
+    };
+    diagnostics.into_iter().map(convert).collect()
+}
+
+impl Error {
+    pub(super) fn rejected(mut diagnostics: Vec<inner::Diagnostic>) -> Self {
+        diagnostics.retain(inner::Diagnostic::is_error);
+        Self::Rejected(convert(diagnostics))
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(at) = self.locations.first() {
+            write!(f, "{}:{}:{}: ", at.file, at.line, at.column)?;
+        }
+        write!(f, "{} [{}]", self.message, self.code)?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rejected(errors) => {
+                f.write_str(&errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+            }
+            Self::Refused(text) | Self::NotExecuted(text) | Self::BadPath(text) => f.write_str(text),
+            Self::Io(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Io(error)
+    }
+}

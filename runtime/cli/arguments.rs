@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+use sbxc_compiler::target::Target;
+use sbxc_compiler::text::Bytes;
+
+const AFTER_HELP: &str = "\
+PROFILE is a file if it ends in .sbx or starts with . or /, and - is standard input.
+Otherwise it is a name: see `sbxc list`.
+
+Examples:
+  sbxc run shell -- make test          Run a command under the built-in shell profile
+  sbxc explain shell --read ~/.ssh     Ask whether a path can be read, and why
+  sbxc compile shell -o ~/sandbox.sh   Write a script that needs only bubblewrap";
+
+/// Compiles a short sandbox profile for bubblewrap, Seatbelt or its own runtime, and runs commands under it
+#[derive(Parser)]
+#[command(name = "sbxc", version, after_help = AFTER_HELP)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten, next_help_heading = "Shared options")]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+pub(super) struct Shared {
+    /// What relative paths are relative to [default: the working directory]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub project: Option<OsString>,
+    /// Set a parameter of the profile
+    #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment())]
+    pub set: Vec<(Bytes, Bytes)>,
+    /// Give the command a variable (untrusted: it can only take access away)
+    #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment())]
+    pub env: Vec<(Bytes, Bytes)>,
+    /// Start the command there (untrusted: it can only take access away)
+    #[arg(long, global = true, value_name = "DIR")]
+    pub chdir: Option<OsString>,
+    /// List the rules that the target cannot enforce, instead of refusing
+    #[arg(long, global = true)]
+    pub allow_unenforced: bool,
+    /// Compile for the machine that this file describes
+    #[arg(long, global = true, value_name = "FILE.toml")]
+    pub host: Option<PathBuf>,
+    /// Print for people or for programs
+    #[arg(long, global = true, default_value = "text")]
+    pub format: Format,
+    /// When to use colour
+    #[arg(long, global = true, default_value = "auto", value_name = "WHEN")]
+    pub color: ColorChoice,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Report every error and warning in profiles
+    Check {
+        #[arg(required = true, value_name = "PROFILE")]
+        profiles: Vec<OsString>,
+        /// Also report what this target cannot hold
+        #[arg(long)]
+        target: Option<Product>,
+    },
+    /// Print a profile as a script, SBPL, a plan or the IR
+    Compile {
+        profile: OsString,
+        /// [default: bwrap on Linux, seatbelt on macOS]
+        #[arg(long)]
+        target: Option<Product>,
+        /// Write to this file instead of standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Run a command under a profile
+    Run(Run),
+    /// Show what a profile allows, or answer one question about it
+    Explain(Explain),
+    /// Show what became reachable or unreachable; exit 1 if anything widened
+    Diff {
+        old: OsString,
+        new: OsString,
+        /// Compare the profiles as they apply on this target's system
+        #[arg(long)]
+        target: Option<Sandbox>,
+    },
+    /// Try each expectation in the real sandbox
+    Test {
+        profile: OsString,
+        /// [default: the first that works here]
+        #[arg(long)]
+        target: Option<Sandbox>,
+    },
+    /// List the user's and the built-in profiles
+    List,
+    /// Print a profile's text
+    Show { name: OsString },
+}
+
+#[derive(Args)]
+pub(super) struct Run {
+    pub profile: OsString,
+    /// [default: the first that works here]
+    #[arg(long)]
+    pub target: Option<Sandbox>,
+    /// Also write each event to this descriptor, as a line of JSON
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(3..))]
+    pub status_fd: Option<i32>,
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(super) struct Explain {
+    pub profile: OsString,
+    /// Whose grades to show [default: native on Linux, seatbelt on macOS]
+    #[arg(long)]
+    pub target: Option<Sandbox>,
+    /// Can the command read this path?
+    #[arg(long, value_name = "PATH", group = "question")]
+    pub read: Option<OsString>,
+    /// Can the command write this path?
+    #[arg(long, value_name = "PATH", group = "question")]
+    pub write: Option<OsString>,
+    /// Can the command connect there?
+    #[arg(long, value_name = "HOST:PORT", group = "question")]
+    pub connect: Option<String>,
+    /// Does the command get this variable?
+    #[arg(long, value_name = "NAME", group = "question")]
+    pub variable: Option<OsString>,
+    /// Fold nothing away
+    #[arg(long, conflicts_with = "question")]
+    pub all: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+}
+
+/// A target that can run a command.
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Sandbox {
+    Native,
+    Bwrap,
+    Seatbelt,
+}
+
+/// What `compile` can print.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Product {
+    Native,
+    Bwrap,
+    Seatbelt,
+    Ir,
+}
+
+impl Sandbox {
+    pub fn target(self) -> Target {
+        match self {
+            Self::Native => Target::Native,
+            Self::Bwrap => Target::Bwrap,
+            Self::Seatbelt => Target::Seatbelt,
+        }
+    }
+}
+
+impl Product {
+    pub fn target(self) -> Option<Target> {
+        match self {
+            Self::Native => Some(Target::Native),
+            Self::Bwrap => Some(Target::Bwrap),
+            Self::Seatbelt => Some(Target::Seatbelt),
+            Self::Ir => None,
+        }
+    }
+}
+
+fn assignment() -> impl TypedValueParser<Value = (Bytes, Bytes)> {
+    OsStringValueParser::new().try_map(|text| {
+        let mut halves = text.as_bytes().splitn(2, |byte| *byte == b'=');
+        match (halves.next(), halves.next()) {
+            (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
+            _ => Err("write it as NAME=VALUE"),
+        }
+    })
+}

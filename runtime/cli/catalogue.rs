@@ -1,0 +1,72 @@
+//! `sbxc list` and `sbxc show`.
+
+use std::ffi::OsStr;
+
+use sbxc_compiler::diagnostic::Diagnostic;
+use sbxc_compiler::output::document;
+use sbxc_compiler::text::visible;
+use serde_json::json;
+
+use super::REJECTED;
+use super::console::{Console, Style};
+use crate::host::{Machine, OS, bytes};
+use crate::profiles::BUILT_IN;
+use crate::request::library;
+
+fn or_rejected(console: &Console, work: impl FnOnce(&Machine) -> Result<(), Diagnostic>) -> u8 {
+    let Err(error) = Machine::new(OS).and_then(|machine| work(&machine)) else { return 0 };
+    console.report(&[error]);
+    REJECTED
+}
+
+/// The comment that a profile opens with.
+fn description(bytes: &[u8]) -> String {
+    let (text, _) = sbxc_compiler::decode(bytes);
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty());
+    visible(
+        first.and_then(|line| line.strip_prefix('#')).unwrap_or_default().trim().chars().take(200).collect::<String>(),
+    )
+}
+
+pub(super) fn list(console: &Console) -> u8 {
+    or_rejected(console, |machine| {
+        let library = library(machine);
+        let users = library.user_names();
+        let own = users.iter().map(|name| {
+            let about =
+                library.find(name.as_bytes()).map_or_else(|error| error.message, |found| description(&found.bytes));
+            (visible(name), "user", about)
+        });
+        let built_in = BUILT_IN.iter().filter(|(name, _)| !users.iter().any(|own| own == name));
+        let rows: Vec<_> = own
+            .chain(built_in.map(|(name, text)| ((*name).to_owned(), "built-in", description(text.as_bytes()))))
+            .collect();
+        if console.json {
+            let row =
+                |(name, origin, about): &(_, _, _)| json!({ "name": name, "origin": origin, "description": about });
+            console.print_json(&document(json!({ "profiles": rows.iter().map(row).collect::<Vec<_>>() }), ()));
+            return Ok(());
+        }
+        let width = rows.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or_default();
+        let line = |(name, origin, about): &(String, &str, String)| {
+            let mark = if *origin == "user" { "(yours) " } else { "" };
+            format!("{}  {mark}{about}", console.paint(Style::Bold, &format!("{name:width$}")))
+        };
+        console.print_lines(&rows.iter().map(line).collect::<Vec<_>>());
+        Ok(())
+    })
+}
+
+pub(super) fn show(console: &Console, name: &OsStr) -> u8 {
+    or_rejected(console, |machine| {
+        let found = library(machine).find(&bytes(name))?;
+        let (text, _) = sbxc_compiler::decode(&found.bytes);
+        if console.json {
+            console.print_json(&document(json!({ "name": found.name, "text": text }), ()));
+        } else {
+            let safe = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n";
+            console.print(text.lines().map(safe).collect::<String>());
+        }
+        Ok(())
+    })
+}

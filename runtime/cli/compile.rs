@@ -1,0 +1,137 @@
+//! `sbxc check` and `sbxc compile`.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write as _};
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::Path;
+
+use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
+use sbxc_compiler::eval::{Evaluator, Reading, View};
+use sbxc_compiler::host::{Host as _, Os};
+use sbxc_compiler::locate::Locator;
+use sbxc_compiler::output;
+use sbxc_compiler::target::{Options, Target};
+use serde_json::{Value, json};
+
+use super::REJECTED;
+use super::arguments::{Product, Shared};
+use super::console::{Console, json_text};
+use super::context::{Context, or_report};
+use crate::host::{bytes, cause};
+use crate::request::reporting;
+
+pub(super) fn check(console: &Console, shared: &Shared, profiles: &[OsString], product: Option<Product>) -> u8 {
+    let target = product.and_then(Product::target);
+    let diagnostics = match Context::new(shared, target) {
+        Err(error) => vec![error],
+        Ok(context) => {
+            let check = |profile: &OsString| {
+                let (_, diagnostics) = reporting(|report| {
+                    let (request, policy) = context.compile(profile, report)?;
+                    let options = Options { target: target?, standalone: false, session: Default::default() };
+                    request.lower(&policy, context.host(), &options, report)
+                });
+                diagnostics
+            };
+            profiles.iter().flat_map(check).collect()
+        }
+    };
+    console.report(&diagnostics);
+    if diagnostics.iter().any(Diagnostic::is_error) { REJECTED } else { 0 }
+}
+
+enum Printed {
+    Text { text: String, executable: bool },
+    Plan(Value),
+    Ir(Value),
+}
+
+pub(super) fn compile(
+    console: &Console,
+    shared: &Shared,
+    profile: &OsStr,
+    product: Option<Product>,
+    file: Option<&Path>,
+) -> u8 {
+    let file = file.filter(|file| file.as_os_str() != "-");
+    let (printed, diagnostics) = reporting(|report| {
+        let context = or_report(Context::new(shared, product.and_then(Product::target)), report)?;
+        let (request, policy) = context.compile(profile, report)?;
+        if let Some(file) = file {
+            check_destination(&context, &policy, file, report)?;
+        }
+        let usual = if policy.os == Os::Macos { Target::Seatbelt } else { Target::Bwrap };
+        let Some(target) = product.map_or(Some(usual), Product::target) else {
+            return Some(Printed::Ir(output::ir(&policy)));
+        };
+        let options = Options { target, standalone: true, session: Default::default() };
+        let lowered = request.lower(&policy, context.host(), &options, report)?;
+        if console.json {
+            return Some(Printed::Plan(output::plan(&policy, &lowered, context.host())));
+        }
+        let text = or_report(output::text(&policy, &lowered, context.host()), report)?;
+        Some(Printed::Text { text, executable: target == Target::Bwrap })
+    });
+    let (text, executable) = match printed {
+        None => {
+            console.report(&diagnostics);
+            return REJECTED;
+        }
+        Some(Printed::Text { text, executable }) => (text, executable),
+        Some(Printed::Ir(ir)) if !console.json => (json_text(&ir), false),
+        Some(Printed::Plan(data) | Printed::Ir(data)) => {
+            (json_text(&output::document(data, json!({ "diagnostics": diagnostics }))), false)
+        }
+    };
+    if !console.json {
+        console.show(&diagnostics);
+    }
+    match file.map(|file| (file, save(file, &text, executable))) {
+        None => console.print(text),
+        Some((_, Ok(()))) => {}
+        Some((file, Err(error))) => {
+            console.error(&format!("cannot write `{}`: {}", bytes(file), cause(error)));
+            return REJECTED;
+        }
+    }
+    0
+}
+
+fn check_destination(
+    context: &Context<'_>,
+    policy: &sbxc_compiler::ir::Policy,
+    file: &Path,
+    report: &mut Report,
+) -> Option<()> {
+    let machine = &context.machine;
+    let Ok(found) = Locator::new(machine).locate(&machine.facts().cwd.spell(&bytes(file))) else {
+        return Some(());
+    };
+    let path = found.route.path;
+    if path.name().ends_with(b".sbx") || policy.files.iter().any(|file| file.path.as_ref() == Some(&path)) {
+        let error = Diagnostic::new(Code::BadPath, format!("`-o` names `{path}`, which is a profile"));
+        return or_report(Err(error.help("choose another name for the output")), report);
+    }
+    if Evaluator::new(policy, Reading::Effective).view(&path) == View::Write {
+        let message =
+            format!("the command will be able to rewrite `{}`, and so widen its next run", policy.show(&path));
+        let help = "keep it outside the trees that the profile makes writable";
+        report.push(Diagnostic::new(Code::WritableOutput, message).help(help));
+    }
+    Some(())
+}
+
+/// A sandbox that is half written must never be left under the final name.
+fn save(file: &Path, text: &str, executable: bool) -> io::Result<()> {
+    if file.metadata().is_ok_and(|found| !found.is_file()) {
+        return std::fs::write(file, text);
+    }
+    let directory = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mode = std::fs::Permissions::from_mode(if executable { 0o777 } else { 0o666 });
+    let mut temporary = tempfile::Builder::new()
+        .permissions(mode)
+        .tempfile_in(directory)
+        .map_err(|error| io::Error::from(error.kind()))?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.persist(file).map(drop).map_err(|failure| failure.error)
+}

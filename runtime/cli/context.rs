@@ -1,0 +1,85 @@
+//! What the shared flags make of a command: the machine, the host, and the request.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
+use sbxc_compiler::host::{DescribedHost, Host, HostError, Os};
+use sbxc_compiler::limits::SOURCE_BYTES;
+use sbxc_compiler::load::Entry;
+use sbxc_compiler::resolve::Inputs;
+use sbxc_compiler::target::Target;
+use sbxc_compiler::verify::Verified;
+
+use super::arguments::Shared;
+use crate::host::{Machine, OS, bytes, cause, read_bounded};
+use crate::request::Request;
+
+pub(super) struct Context<'a> {
+    shared: &'a Shared,
+    pub machine: Machine,
+    described: Option<DescribedHost>,
+}
+
+/// Reads a file that the user named, which may be a pipe.
+fn read(path: &Path, code: Code) -> Result<Vec<u8>, Diagnostic> {
+    use std::os::unix::fs::OpenOptionsExt as _;
+    let contents = match path.to_str() {
+        Some("-") => read_bounded(std::io::stdin().lock(), SOURCE_BYTES),
+        // Opening a FIFO that has no writer would wait for ever.
+        _ => (std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path))
+            .and_then(|file| Ok(rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty()).map(|()| file)?))
+            .map_err(|error| HostError::Other(cause(error)))
+            .and_then(|file| read_bounded(file, SOURCE_BYTES)),
+    };
+    contents.map_err(|error| {
+        let code = if matches!(error, HostError::TooLarge(_)) { Code::Limit } else { code };
+        Diagnostic::new(code, format!("cannot read `{}`: {error}", bytes(path))).help("is this the right file?")
+    })
+}
+
+impl<'a> Context<'a> {
+    /// Under `seatbelt` this machine's paths are used, but `when macos` applies.
+    pub fn new(shared: &'a Shared, target: Option<Target>) -> Result<Self, Diagnostic> {
+        let describe = |path: &Path| DescribedHost::parse(&bytes(path).to_string(), &read(path, Code::BadHost)?);
+        let machine = Machine::new(if target == Some(Target::Seatbelt) { Os::Macos } else { OS })?;
+        Ok(Self { shared, machine, described: shared.host.as_deref().map(describe).transpose()? })
+    }
+
+    pub fn host(&self) -> &dyn Host {
+        self.described.as_ref().map_or(&self.machine, |described| described)
+    }
+
+    pub fn request(&self, profile: &OsStr) -> Result<Request, Diagnostic> {
+        let shared = self.shared;
+        let name = bytes(profile);
+        // Standard input, or a shell's process substitution.
+        let entry = if [b"-".as_slice(), b"/dev/stdin"].contains(&&*name)
+            || name.starts_with(b"/dev/fd/")
+            || name.starts_with(b"/proc/self/fd/")
+        {
+            let shown = if profile == "-" { "<stdin>".into() } else { name.to_string() };
+            Entry::Text { name: shown, bytes: read(profile.as_ref(), Code::ProfileUnreadable)? }
+        } else {
+            Entry::Named(name)
+        };
+        let inputs = Inputs {
+            project: shared.project.as_ref().map(bytes),
+            set: shared.set.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),
+            env: shared.env.iter().cloned().collect(),
+            chdir: shared.chdir.as_ref().map(bytes),
+            foreign: self.described.is_some(),
+        };
+        Ok(Request { entry, inputs, allow_unenforced: shared.allow_unenforced })
+    }
+
+    pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(Request, Verified)> {
+        let request = or_report(self.request(profile), report)?;
+        let policy = request.compile(&self.machine, self.host(), report)?;
+        Some((request, policy))
+    }
+}
+
+pub(super) fn or_report<T>(result: Result<T, Diagnostic>, report: &mut Report) -> Option<T> {
+    result.map_err(|error| report.push(error)).ok()
+}

@@ -1,0 +1,70 @@
+//! `sbxc diff`.
+
+use std::ffi::OsString;
+
+use sbxc_compiler::diff::{Change, Direction, Side};
+use sbxc_compiler::output::document;
+use serde_json::json;
+
+use super::TROUBLE;
+use super::arguments::{Sandbox, Shared};
+use super::console::{Console, Style};
+use super::context::{Context, or_report};
+use crate::request::{library, reporting};
+
+pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2], target: Option<Sandbox>) -> u8 {
+    if profiles == ["-", "-"] {
+        console.error("only one of the profiles can be standard input");
+        return TROUBLE;
+    }
+    let (difference, diagnostics) = reporting(|report| {
+        let context = or_report(Context::new(shared, target.map(Sandbox::target)), report)?;
+        let [old, new] = profiles.map(|profile| or_report(context.request(profile), report));
+        let (mut old, mut new) = (old?, new?);
+        // A `--set` may name a parameter that only one of the two has.
+        let os = context.host().facts().os;
+        let [in_old, in_new] =
+            [&old, &new].map(|request| sbxc_compiler::parameters(&request.entry, library(&context.machine), os));
+        old.inputs.set.retain(|name, _| in_old.contains(name));
+        new.inputs.set.retain(|name, _| in_new.contains(name) || !in_old.contains(name));
+        let [old, new] = [old, new].map(|request| {
+            let (policy, diagnostics) = reporting(|own| request.compile(&context.machine, context.host(), own));
+            report.extend(diagnostics.into_iter().filter(|diagnostic| diagnostic.is_error()));
+            policy
+        });
+        Some(sbxc_compiler::diff::diff(&*old?, &*new?))
+    });
+    let Some(difference) = difference else {
+        console.report(&diagnostics);
+        return TROUBLE;
+    };
+    if console.json {
+        console.print_json(&document(json!(difference), ()));
+    } else {
+        let mut lines: Vec<_> = difference.changes.iter().flat_map(|change| describe(console, change)).collect();
+        lines.push(match (difference.widened, lines.is_empty()) {
+            (true, _) => console.paint(Style::Bad, "the new profile is wider"),
+            (false, false) => console.paint(Style::Good, "nothing widened"),
+            (false, true) => console.paint(Style::Good, "the profiles mean the same"),
+        });
+        console.print_lines(&lines);
+    }
+    u8::from(difference.widened)
+}
+
+fn describe(console: &Console, change: &Change) -> [String; 3] {
+    let (style, lead) = match change.direction {
+        Direction::Widened => (Style::Bad, "+ widened"),
+        Direction::Narrowed => (Style::Good, "- narrowed"),
+    };
+    let doubt = if change.certain { "" } else { " (cannot be decided, so assumed)" };
+    let side = |name, side: &Side| {
+        let place = side.source.as_ref().map(|place| format!(" at {place}")).unwrap_or_default();
+        format!("    {name}: {}{}", side.verdict, console.paint(Style::Dim, &place))
+    };
+    [
+        format!("{}: {} {}{doubt}", console.paint(style, lead), change.kind, change.witness),
+        side("old", &change.old),
+        side("new", &change.new),
+    ]
+}

@@ -1,0 +1,205 @@
+//! `sbxc explain`.
+
+use std::ffi::OsStr;
+
+use sbxc_compiler::diagnostic::{Code, Diagnostic};
+use sbxc_compiler::explain::{self, Answer, Overview, Row, Standing};
+use sbxc_compiler::host::{Host, Os};
+use sbxc_compiler::ir::{Access, Network, Policy};
+use sbxc_compiler::output::document;
+use sbxc_compiler::target::grade::Grade;
+use sbxc_compiler::target::{self, Lowered, Options, Target};
+use sbxc_compiler::text::count;
+use serde_json::json;
+
+use super::arguments::{Explain, Sandbox, Shared};
+use super::console::{Console, Style};
+use super::context::{Context, or_report};
+use super::{REJECTED, TROUBLE};
+use crate::host::bytes;
+use crate::request::reporting;
+
+/// Rules from one line share a row until it is this wide.
+const MERGED_WIDTH: usize = 56;
+
+enum Explained {
+    Answer(Answer),
+    Overview(Overview, String),
+}
+
+pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -> u8 {
+    let chosen = arguments.target.map(Sandbox::target);
+    let (explained, diagnostics) = reporting(|report| {
+        let context = or_report(Context::new(shared, chosen), report)?;
+        let (_, policy) = context.compile(&arguments.profile, report)?;
+        let target = chosen.unwrap_or(if policy.os == Os::Macos { Target::Seatbelt } else { Target::Native });
+        // Grades are shown, not judged: a rule that cannot be held is what one comes here to see.
+        let lowered = target::lower(
+            &policy,
+            context.host(),
+            &Options { target, standalone: false, session: Default::default() },
+            report,
+        )?;
+        let explained = match ask(arguments, &policy, &lowered, context.host()) {
+            Some(answer) => Explained::Answer(or_report(answer, report)?),
+            None => Explained::Overview(explain::overview(&policy, Some(&lowered)), heading(&policy, target)),
+        };
+        Some((explained, target))
+    });
+    let Some((explained, target)) = explained else {
+        console.report(&diagnostics);
+        let asked = [&arguments.read, &arguments.write, &arguments.variable].iter().any(|flag| flag.is_some());
+        return if asked || arguments.connect.is_some() { TROUBLE } else { REJECTED };
+    };
+    if console.json {
+        let body = match &explained {
+            Explained::Answer(answer) => json!(answer),
+            Explained::Overview(overview, _) => json!(overview),
+        };
+        console.print_json(&document(body, json!({ "target": target, "diagnostics": diagnostics })));
+    } else {
+        console.show(&diagnostics);
+        console.print_lines(&match &explained {
+            Explained::Answer(answer) => chain(console, answer, target),
+            Explained::Overview(overview, heading) => tree(console, overview, heading, arguments.all),
+        });
+    }
+    u8::from(matches!(explained, Explained::Answer(Answer { allowed: false, .. })))
+}
+
+fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Option<Result<Answer, Diagnostic>> {
+    let path = |access, path: &OsStr| {
+        let path = bytes(path);
+        let spelled = match (
+            path.strip_prefix(b"~").filter(|rest| rest.first().is_none_or(|byte| *byte == b'/')),
+            &host.facts().home,
+        ) {
+            (Some(rest), Some(home)) => [home, rest].concat(),
+            _ => policy.project.spell(&path),
+        };
+        explain::path_query(policy, Some(lowered), host, access, &spelled)
+            .map_err(|cause| Diagnostic::new(Code::BadPath, format!("no file can have this path: {cause}")))
+    };
+    (arguments.read.as_ref().map(|read| path(Access::Read, read)))
+        .or_else(|| arguments.write.as_ref().map(|write| path(Access::Write, write)))
+        .or_else(|| arguments.variable.as_ref().map(|name| Ok(explain::variable_query(policy, host, &bytes(name)))))
+        .or_else(|| arguments.connect.as_ref().map(|address| Ok(explain::connect_query(policy, lowered, address))))
+}
+
+fn heading(policy: &Policy, target: Target) -> String {
+    let network = match policy.network {
+        Network::None => "no network",
+        Network::Any { .. } => "the host's network",
+    };
+    let name = policy.files.first().map_or("", |file| file.name.as_str());
+    format!("{name} on {}, in the project {}, with {network}", target.name(), policy.project)
+}
+
+fn grade_style(grade: Grade) -> Style {
+    match grade {
+        Grade::Sealed => Style::Dim,
+        Grade::Narrower | Grade::Launch => Style::Notice,
+        Grade::Unenforced => Style::Bad,
+    }
+}
+
+fn chain(console: &Console, answer: &Answer, target: Target) -> Vec<String> {
+    let mut lines = vec![console.paint(if answer.allowed { Style::Good } else { Style::Bad }, &answer.summary)];
+    let field = |name: &str, text: &str| format!("    {} {text}", console.paint(Style::Dim, &format!("{name:8}")));
+    for reason in &answer.rules {
+        lines.push(format!("  {} {}", reason.role, console.paint(Style::Bold, &reason.source.to_string())));
+        lines.extend((!reason.line.is_empty()).then(|| field("line", &reason.line)));
+        lines.push(field("rule", &reason.rule));
+        lines.extend(reason.lowered.iter().map(|emitted| field(target.name(), emitted)));
+        let grade = reason.grade.map(|grade| console.paint(grade_style(grade), grade.name()));
+        let words: Vec<_> = grade.into_iter().chain(reason.reason.clone()).collect();
+        lines.push(field(if reason.grade.is_some() { "grade" } else { "because" }, &words.join(": ")));
+    }
+    lines.extend(answer.notes.iter().map(|note| format!("  note: {note}")));
+    lines.extend(
+        answer
+            .change
+            .iter()
+            .map(|change| format!("  to {} it: {change}", if answer.allowed { "deny" } else { "allow" })),
+    );
+    lines
+}
+
+/// Joins neighbours that differ only in their subject and have nothing beneath them.
+fn merge(rows: Vec<&Row>) -> Vec<Row> {
+    let mut merged: Vec<Row> = Vec::new();
+    for (index, row) in rows.iter().enumerate() {
+        let key = |row: &Row| {
+            (row.depth, row.verb.clone(), row.source.to_string(), row.grade, row.standing, row.remarks.clone())
+        };
+        let is_leaf = rows.get(index + 1).is_none_or(|next| next.depth <= row.depth);
+        match merged.last_mut().filter(|last| is_leaf && key(last) == key(row)) {
+            Some(last) if last.subject.rsplit(", ").next() == Some(&row.subject) => {}
+            Some(last) if last.subject.len() + row.subject.len() < MERGED_WIDTH => {
+                last.subject += &format!(", {}", row.subject)
+            }
+            _ => merged.push((*row).clone()),
+        }
+    }
+    merged
+}
+
+fn tree(console: &Console, overview: &Overview, heading: &str, all: bool) -> Vec<String> {
+    // The standard profiles name paths for every system, so most of theirs are absent on any one.
+    let standard = |source: &sbxc_compiler::source::Place| source.source.name.starts_with("std/");
+    let folded = |row: &Row| {
+        !all && (row.standing == Standing::Idle || (row.standing == Standing::Skipped && standard(&row.source)))
+    };
+    let sections = [("files", &overview.paths), ("variables, network and process", &overview.others)];
+    let sections = sections.map(|(title, rows)| (title, merge(rows.iter().filter(|row| !folded(row)).collect())));
+    let label = |row: &Row| {
+        format!(
+            "{}{} {}",
+            if row.depth == 0 { String::new() } else { format!("{}└ ", "  ".repeat(row.depth - 1)) },
+            row.verb,
+            row.subject
+        )
+    };
+    let rows = || sections.iter().flat_map(|(_, rows)| rows);
+    let width = rows().map(|row| label(row).chars().count()).max().unwrap_or_default().min(MERGED_WIDTH + 12);
+    let source_width = rows().map(|row| row.source.to_string().chars().count()).max().unwrap_or_default();
+    let mut lines = vec![console.paint(Style::Bold, heading)];
+    for (title, rows) in sections.iter().filter(|(_, rows)| !rows.is_empty()) {
+        lines.extend([String::new(), console.paint(Style::Bold, title)]);
+        for row in rows {
+            let grade = row.grade.unwrap_or(Grade::Sealed);
+            let (mark, style, status) = match row.standing {
+                Standing::Skipped => ("?", Style::Notice, "skipped"),
+                Standing::Beaten => ("?", Style::Notice, "beaten"),
+                Standing::Override => ("!", Style::Notice, grade.name()),
+                Standing::InForce | Standing::Idle if grade != Grade::Sealed => ("~", Style::Plain, grade.name()),
+                Standing::InForce | Standing::Idle => (" ", Style::Plain, grade.name()),
+            };
+            let status_style = if mark == "?" { Style::Notice } else { grade_style(grade) };
+            let absent = (row.standing == Standing::Skipped).then(|| "absent".to_owned());
+            lines.push(format!(
+                "{}  {}  {}  {}",
+                console.paint(style, &format!("{mark} {:width$}", label(row))),
+                console.paint(Style::Dim, &format!("{:source_width$}", row.source)),
+                console.paint(status_style, &format!("{status:8}")),
+                absent.into_iter().chain(row.remarks.iter().cloned()).collect::<Vec<_>>().join("; "),
+            ));
+        }
+    }
+    let notes = overview.notes.iter().filter(|note| all || !standard(&note.place));
+    let notes: Vec<_> = notes.map(|note| format!("? {}: {}", note.place, note.text)).collect();
+    if !notes.is_empty() {
+        lines.extend([String::new(), console.paint(Style::Bold, "notes")].into_iter().chain(notes));
+    }
+    let hidden = |standing| overview.paths.iter().filter(|row| folded(row) && row.standing == standing).count();
+    let (idle, skipped) = (hidden(Standing::Idle), hidden(Standing::Skipped));
+    if idle + skipped > 0 {
+        let summary = format!(
+            "folded: {} on what no grant shows, {} skipped as absent; `--all` lists them",
+            count(idle, "cap"),
+            count(skipped, "standard grant")
+        );
+        lines.extend([String::new(), console.paint(Style::Dim, &summary)]);
+    }
+    lines
+}

@@ -1,0 +1,58 @@
+//! The `sbxc` command: one module for each subcommand.
+
+mod arguments;
+mod catalogue;
+mod compile;
+mod console;
+mod context;
+mod diff;
+mod explain;
+mod probe;
+mod render;
+mod run;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory as _, Parser as _};
+
+use self::arguments::{Arguments, Command};
+use self::console::Console;
+use crate::launch::REFUSED;
+
+const REJECTED: u8 = 1;
+/// Wrong usage, or an error in a command whose 1 is an answer.
+const TROUBLE: u8 = 2;
+
+/// The whole of the `sbxc` binary. Not part of the library's API.
+pub fn command_line() -> ExitCode {
+    let Arguments { command, shared } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return usage(&error).into(),
+    };
+    let console = Console::new(shared.color, shared.format);
+    let status = match &command {
+        Command::Check { profiles, target } => compile::check(&console, &shared, profiles, *target),
+        Command::Compile { profile, target, output } => {
+            compile::compile(&console, &shared, profile, *target, output.as_deref())
+        }
+        Command::Run(run) => run::run(&shared, run),
+        Command::Explain(explain) => explain::explain(&console, &shared, explain),
+        Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
+        Command::Test { profile, target } => test::test(&console, &shared, profile, *target),
+        Command::List => catalogue::list(&console),
+        Command::Show { name } => catalogue::show(&console, name),
+    };
+    console.conclude(status).into()
+}
+
+fn usage(error: &clap::Error) -> u8 {
+    let parsed = Arguments::command().ignore_errors(true).try_get_matches();
+    if error.use_stderr() && parsed.is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
+        console::to_stderr(&format!("sbxc: refused: {}", error.to_string().trim_start_matches("error: ")));
+        return REFUSED;
+    }
+    // If the terminal is gone, the status still tells.
+    let _ = error.print();
+    if error.use_stderr() { TROUBLE } else { 0 }
+}

@@ -1,0 +1,129 @@
+//! Harmless attempts at what an expectation speaks of, made by `/bin/sh` inside the real sandbox.
+//!
+//! A file is only ever opened, never written to. To try a directory, an empty file is made in it,
+//! and removed again from outside.
+
+use std::collections::VecDeque;
+use std::io::Read as _;
+
+use nix::sys::signal::SigSet;
+use sbxc_compiler::host::{FileKind, Host as _};
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::target::Target;
+use sbxc_compiler::text::Bytes;
+
+use crate::host::{Machine, os_path};
+use crate::launch::event::Listener;
+use crate::launch::{self, Failure, Job};
+use crate::request::Request;
+
+/// How many of the host's files stand in for all that lies beneath a directory.
+const SAMPLES: usize = 16;
+
+const SCRIPT: &str = r#"
+while [ "$#" -gt 0 ]; do
+  case $1 in
+  read) (exec 3<"$2") ;;
+  append) [ -e "$2" ] && (exec 3>>"$2") ;;
+  create) [ ! -e "$2" ] && (set -C && exec 3>"$2") ;;
+  variable) case $(export -p) in *"export $2="*) ;; *) false ;; esac ;;
+  esac 2>/dev/null && echo y || echo n
+  shift 2
+done
+"#;
+
+#[derive(Clone, Debug)]
+pub(super) enum Probe {
+    Read(AbsPath),
+    Append(AbsPath),
+    /// Of a path that does not exist.
+    Create(AbsPath),
+    Variable(Bytes),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Result {
+    Refused,
+    Worked,
+    /// A file was made, but not on the host.
+    WorkedPrivately,
+}
+
+/// Regular files and directories at and beneath `root`, shallowest first. A FIFO would hang.
+pub(super) fn samples(machine: &Machine, root: &AbsPath) -> Vec<(AbsPath, FileKind)> {
+    let kind = machine.stat(root).ok().flatten().map(|found| found.kind);
+    let mut pending: VecDeque<_> = kind.map(|kind| (root.clone(), kind)).into_iter().collect();
+    let mut found = Vec::new();
+    while let Some((path, kind)) = pending.pop_front().filter(|_| found.len() < SAMPLES) {
+        if kind == FileKind::Directory {
+            let mut entries = machine.list(&path, 100_000).unwrap_or_default();
+            entries.sort_by(|a, b| (a.kind != FileKind::File, &a.name).cmp(&(b.kind != FileKind::File, &b.name)));
+            pending.extend(entries.iter().take(SAMPLES).map(|entry| (path.join(&*entry.name), entry.kind)));
+        }
+        if matches!(kind, FileKind::File | FileKind::Directory) || (kind == FileKind::Device && path == *root) {
+            found.push((path, kind));
+        }
+    }
+    found
+}
+
+/// A name in `directory` that nothing has.
+pub(super) fn fresh_name(directory: &AbsPath) -> AbsPath {
+    directory.join(format!(".sbxc-test-{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)))
+}
+
+pub(super) fn run(
+    request: &Request,
+    machine: &Machine,
+    target: Option<Target>,
+    probes: &[Probe],
+    listener: Listener<'_>,
+) -> std::result::Result<Vec<Result>, Failure> {
+    let mut argv: Vec<Bytes> = ["/bin/sh", "-c", SCRIPT, "sh"].map(Bytes::from).into();
+    let mut planted = Vec::new();
+    for probe in probes {
+        argv.extend(match probe {
+            Probe::Read(path) => ["read".into(), path.bytes().into()],
+            Probe::Append(path) => ["append".into(), path.bytes().into()],
+            Probe::Create(path) => ["create".into(), path.bytes().into()],
+            Probe::Variable(name) => {
+                planted.push(name.clone());
+                ["variable".into(), name.clone()]
+            }
+        });
+    }
+    let (mut reader, writer) = std::io::pipe().map_err(Failure::of("make a pipe"))?;
+    let input = std::fs::File::open("/dev/null").map_err(Failure::of("open `/dev/null`"))?;
+    let job = Job {
+        argv,
+        stdio: [Some(input.into()), Some(writer.into()), None],
+        mask: SigSet::empty(),
+        transparent: false,
+        planted,
+    };
+    let running = launch::launch(request, machine, target, &job, listener)?;
+    drop(job);
+    let mut answers = String::new();
+    let read = reader.read_to_string(&mut answers);
+    let judge = |(probe, answer): (&Probe, &str)| match (probe, answer) {
+        (Probe::Create(path), "y") => remove_if_empty(path),
+        (_, "y") => Ok(Result::Worked),
+        _ => Ok(Result::Refused),
+    };
+    // Before the run ends, so that nothing made here is reported as having appeared.
+    let results: Vec<_> = probes.iter().zip(answers.lines()).map(judge).collect();
+    running.wait(listener).and(read).map_err(Failure::of("hear from the probes"))?;
+    if results.len() != probes.len() {
+        return Err(Failure::refused("`/bin/sh` ended before it had tried everything".into()));
+    }
+    results.into_iter().collect()
+}
+
+fn remove_if_empty(path: &AbsPath) -> std::result::Result<Result, Failure> {
+    match std::fs::symlink_metadata(os_path(path)) {
+        Ok(made) if made.is_file() && made.len() == 0 => std::fs::remove_file(os_path(path))
+            .map(|()| Result::Worked)
+            .map_err(Failure::of(&format!("remove `{path}`"))),
+        _ => Ok(Result::WorkedPrivately),
+    }
+}

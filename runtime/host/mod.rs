@@ -1,0 +1,169 @@
+//! This machine, as the compiler sees it.
+
+mod tables;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Read as _};
+use std::os::unix::ffi::{OsStrExt as _, OsStringExt as _};
+use std::os::unix::fs::{DirEntryExt as _, FileTypeExt as _, MetadataExt as _, OpenOptionsExt as _};
+use std::path::Path;
+use std::sync::OnceLock;
+
+use sbxc_compiler::diagnostic::{Code, Diagnostic};
+use sbxc_compiler::host::{Entry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Os};
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::text::Bytes;
+
+use crate::launch::prepare::is_placeholder;
+
+pub(crate) const OS: Os = if cfg!(target_os = "macos") { Os::Macos } else { Os::Linux };
+
+pub(crate) struct Machine {
+    facts: Facts,
+    mounts: OnceLock<Result<Vec<Mount>, HostError>>,
+}
+
+pub(crate) fn os_path(path: &AbsPath) -> &Path {
+    Path::new(OsStr::from_bytes(path.bytes()))
+}
+
+pub(crate) fn bytes(text: impl AsRef<OsStr>) -> Bytes {
+    text.as_ref().as_bytes().into()
+}
+
+/// An error without std's `(os error N)`.
+pub(crate) fn cause(error: impl Into<io::Error>) -> String {
+    let text = error.into().to_string();
+    text.rsplit_once(" (os error ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
+}
+
+impl Machine {
+    /// `os` says which `when` blocks apply; the paths are this machine's either way.
+    pub fn new(os: Os) -> Result<Self, Diagnostic> {
+        let cwd = std::env::current_dir().map_err(|error| {
+            let message = format!("cannot tell the working directory: {}", cause(error));
+            Diagnostic::new(Code::BadDirectory, message).help("change to a directory that exists")
+        })?;
+        let variables = std::env::vars_os().map(|(name, value)| (Bytes(name.into_vec()), Bytes(value.into_vec())));
+        let mut facts = Facts {
+            os,
+            arch: std::env::consts::ARCH.into(),
+            home: None,
+            cwd: AbsPath::new(&*bytes(cwd)),
+            is_root: rustix::process::geteuid().is_root(),
+            landlock: crate::sys::landlock_abi(),
+            variables: variables.collect(),
+        };
+        facts.home = match facts.variable("HOME") {
+            Some(home) => Some(Bytes(facts.cwd.spell(home))),
+            None => nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten().map(|user| bytes(user.dir)),
+        };
+        let pretended = facts.variable("SBXC_LANDLOCK_ABI").and_then(|abi| abi.to_string().parse().ok());
+        facts.landlock = facts.landlock.min(pretended.unwrap_or(u32::MAX));
+        Ok(Self { facts, mounts: OnceLock::new() })
+    }
+
+    /// The same launcher, looking at the machine afresh.
+    pub fn again(&self, os: Os) -> Self {
+        Self { facts: Facts { os, ..self.facts.clone() }, mounts: OnceLock::new() }
+    }
+}
+
+fn host_error(error: io::Error) -> HostError {
+    match error.kind() {
+        io::ErrorKind::NotFound => HostError::Absent,
+        io::ErrorKind::NotADirectory => HostError::NotAFile(FileKind::File),
+        _ => HostError::Other(cause(error)),
+    }
+}
+
+fn kind(file_type: fs::FileType) -> FileKind {
+    match file_type {
+        _ if file_type.is_file() => FileKind::File,
+        _ if file_type.is_dir() => FileKind::Directory,
+        _ if file_type.is_symlink() => FileKind::Symlink,
+        _ if file_type.is_socket() => FileKind::Socket,
+        _ if file_type.is_fifo() => FileKind::Fifo,
+        _ => FileKind::Device,
+    }
+}
+
+pub(crate) fn identity(metadata: &fs::Metadata) -> Identity {
+    Identity { device: metadata.dev(), inode: metadata.ino() }
+}
+
+/// Reads at most `limit` bytes from a stream, and fails if there are more.
+pub(crate) fn read_bounded(stream: impl io::Read, limit: usize) -> Result<Vec<u8>, HostError> {
+    let mut bytes = Vec::with_capacity(4096);
+    stream.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(host_error)?;
+    if bytes.len() > limit { Err(HostError::TooLarge(limit)) } else { Ok(bytes) }
+}
+
+/// Reads an open file if it is a regular one within the limit.
+pub(crate) fn read_regular(file: fs::File, limit: usize) -> Result<Vec<u8>, HostError> {
+    let metadata = file.metadata().map_err(host_error)?;
+    match kind(metadata.file_type()) {
+        FileKind::File if metadata.len() > limit as u64 => Err(HostError::TooLarge(limit)),
+        FileKind::File => read_bounded(file, limit),
+        other => Err(HostError::NotAFile(other)),
+    }
+}
+
+impl Host for Machine {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn stat(&self, path: &AbsPath) -> Result<Option<Meta>, HostError> {
+        let metadata = match fs::symlink_metadata(os_path(path)) {
+            Ok(metadata) => metadata,
+            // A name that is too long for the file system names nothing.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ENAMETOOLONG)) => {
+                return Ok(None);
+            }
+            Err(error) => return Err(host_error(error)),
+        };
+        let (kind, placeholder) = (kind(metadata.file_type()), is_placeholder(&metadata));
+        Ok(Some(Meta { kind, identity: identity(&metadata), links: metadata.nlink(), placeholder }))
+    }
+
+    fn read_link(&self, path: &AbsPath) -> Result<Bytes, HostError> {
+        fs::read_link(os_path(path)).map(bytes).map_err(host_error)
+    }
+
+    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<Entry>, HostError> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(os_path(path)).map_err(host_error)? {
+            let entry = entry.map_err(host_error)?;
+            if entries.len() == limit {
+                return Err(HostError::TooLarge(limit));
+            }
+            // The type comes with the listing, so a dead mount is not disturbed.
+            match entry.file_type().map_err(host_error) {
+                Ok(found) => entries.push(Entry {
+                    name: Bytes(entry.file_name().into_vec()),
+                    kind: kind(found),
+                    inode: entry.ino(),
+                }),
+                Err(HostError::Absent) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(entries)
+    }
+
+    fn read(&self, path: &AbsPath, limit: usize) -> Result<Vec<u8>, HostError> {
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+        let file = fs::File::options().read(true).custom_flags(flags).open(os_path(path));
+        read_regular(file.map_err(host_error)?, limit)
+    }
+
+    fn mounts(&self) -> Result<&[Mount], HostError> {
+        self.mounts.get_or_init(tables::mounts).as_deref().map_err(Clone::clone)
+    }
+
+    fn sockets(&self) -> Result<Vec<AbsPath>, HostError> {
+        tables::sockets()
+    }
+}

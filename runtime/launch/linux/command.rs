@@ -1,0 +1,128 @@
+//! The last steps, between the init's `fork` and the command's `exec`.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit};
+use serde::{Deserialize, Serialize};
+
+use super::landlock::Layer;
+use super::wire::{self, Fault, Message, Stage};
+use crate::sys::{self, Strings};
+
+/// All that the init needs to start the command. On `bwrap` it travels through a descriptor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub argv: Vec<CString>,
+    pub environment: Vec<CString>,
+    /// The paths to try for the program.
+    pub candidates: Vec<CString>,
+    pub blocked: Vec<i32>,
+    pub landlock: Layer,
+    pub files: Option<u64>,
+    pub processes: Option<u64>,
+    /// The launcher's own soft limit on open files, which it may have raised since.
+    pub soft_files: Option<u64>,
+    /// Whether the command leaves the launcher's process group, and whether it takes the terminal.
+    pub own_group: bool,
+    pub foreground: bool,
+}
+
+/// A [`Spec`] in a form that needs no further allocation.
+pub(crate) struct Program<'a> {
+    pub spec: &'a Spec,
+    argv: Strings,
+    environment: Strings,
+    /// For a file with no `#!` line, which shells and `execvp` hand to `sh`.
+    via_shell: Strings,
+    mask: SigSet,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(spec: &'a Spec) -> Self {
+        let shell = [c"sh", c"-c", c"exec \"$0\" \"$@\""].map(CString::from);
+        Self {
+            spec,
+            argv: Strings::new(spec.argv.clone()),
+            environment: Strings::new(spec.environment.clone()),
+            via_shell: Strings::new(shell.into_iter().chain(spec.argv.iter().cloned()).collect()),
+            mask: spec.blocked.iter().filter_map(|number| Signal::try_from(*number).ok()).collect(),
+        }
+    }
+}
+
+pub(crate) struct Start<'a> {
+    pub program: &'a Program<'a>,
+    pub ruleset: Option<&'a OwnedFd>,
+    pub terminal: Option<&'a OwnedFd>,
+    /// Closes on `exec`; a failure is sent here.
+    pub report: BorrowedFd<'a>,
+}
+
+impl Start<'_> {
+    /// Returns only if the command could not be executed. Does not allocate.
+    pub fn execute(&self) -> i32 {
+        let fault = self.confine().err().unwrap_or_else(|| self.try_candidates());
+        // If the init is gone, there is no one left to tell.
+        let _ = wire::send(self.report, Message::Failed(fault));
+        127
+    }
+
+    fn confine(&self) -> Result<(), Fault> {
+        let spec = self.program.spec;
+        if spec.own_group {
+            rustix::process::setpgid(None, None).map_err(Stage::Process.failed())?;
+            if let Some(terminal) = self.terminal.filter(|_| spec.foreground) {
+                rustix::termios::tcsetpgrp(terminal, rustix::process::getpid()).map_err(Stage::Process.failed())?;
+            }
+        }
+        // Here and not in the init, so that the init lies outside the command's scope.
+        if let Some(ruleset) = self.ruleset {
+            sys::landlock_restrict(ruleset.as_fd()).map_err(Stage::Landlock.failed())?;
+        }
+        tighten(Resource::Nofile, spec.soft_files, spec.files).map_err(Stage::Limits.failed())?;
+        // The init counts as one of the user's processes in this namespace.
+        tighten(Resource::Nproc, None, spec.processes.map(|most| most + 1)).map_err(Stage::Limits.failed())?;
+        // Rust programs ignore it, and `exec` would keep that.
+        sys::default_action(Signal::SIGPIPE).map_err(Stage::Process.failed())?;
+        self.program.mask.thread_set_mask().map_err(sys::errno).map_err(Stage::Process.failed())
+    }
+
+    fn try_candidates(&self) -> Fault {
+        let Program { spec, argv, environment, via_shell, .. } = self.program;
+        let mut best = Stage::Execute.at(usize::MAX >> 33)(Errno::NOENT);
+        for (index, path) in spec.candidates.iter().enumerate() {
+            let fault = Stage::Execute.at(index);
+            match sys::execute(path, argv, environment) {
+                Errno::NOEXEC => {
+                    sys::execute(c"/bin/sh", via_shell, environment);
+                    return fault(Errno::NOEXEC);
+                }
+                // If the file is there, then what is missing is its loader or interpreter.
+                errno @ (Errno::NOENT | Errno::ACCESS) if rustix::fs::stat(path.as_c_str()).is_ok() => {
+                    if best.index >= spec.candidates.len() {
+                        best = fault(errno);
+                    }
+                }
+                Errno::NOENT | Errno::NOTDIR => {}
+                Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG if spec.candidates.len() > 1 => {}
+                errno => return fault(errno),
+            }
+        }
+        best
+    }
+}
+
+fn tighten(resource: Resource, soft: Option<u64>, hard: Option<u64>) -> Result<(), Errno> {
+    if soft.is_none() && hard.is_none() {
+        return Ok(());
+    }
+    let Rlimit { current, maximum } = rustix::process::getrlimit(resource);
+    let least = |limits: [Option<u64>; 3]| limits.into_iter().flatten().min();
+    rustix::process::setrlimit(
+        resource,
+        Rlimit { current: least([current, soft, hard]), maximum: least([maximum, hard, None]) },
+    )
+}

@@ -1,0 +1,145 @@
+//! Process 1 of the sandbox, on both mount targets.
+//!
+//! It starts the command, passes signals on, reaps orphans, and reports stops and the exact wait
+//! status. It ends when the command or the launcher does, and the kernel then kills all that is
+//! left. On `native` it is a `fork` of the launcher, so nothing here allocates.
+
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+
+use super::command::{Program, Start};
+use super::wire::{self, Fault, Message, Stage};
+use crate::sys::{self, Detached};
+
+/// It does not hold `sbxc`: `pkill sbxc` would otherwise look like a signal to the whole group.
+pub(super) const TITLE: &std::ffi::CStr = c"sandbox-init";
+
+/// Puts the command's streams on 0, 1 and 2.
+pub(super) fn attach(streams: [BorrowedFd<'_>; 3]) -> Result<(), Fault> {
+    use std::os::fd::AsRawFd as _;
+    let [input, output, error] = streams;
+    let attach = |stream: BorrowedFd<'_>, number, dup: fn(BorrowedFd<'_>) -> Result<(), Errno>| {
+        if stream.as_raw_fd() == number { Ok(()) } else { dup(stream) }
+    };
+    (attach(input, 0, |fd| rustix::stdio::dup2_stdin(fd)))
+        .and_then(|()| attach(output, 1, |fd| rustix::stdio::dup2_stdout(fd)))
+        .and_then(|()| attach(error, 2, |fd| rustix::stdio::dup2_stderr(fd)))
+        .map_err(Stage::Streams.failed())
+}
+
+/// Tells the launcher of a failure, and gives the status to exit with.
+pub(super) fn conclude(control: BorrowedFd<'_>, result: Result<(), Fault>) -> i32 {
+    let Err(fault) = result else { return 0 };
+    // If the launcher is gone, there is no one left to tell.
+    let _ = wire::send(control, Message::Failed(fault));
+    125
+}
+
+/// Call it inside the finished sandbox, with every signal blocked.
+pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedFd<'_>) -> Result<(), Fault> {
+    let failed = Stage::Process.failed();
+    detached.close_from(3, &[control]).map_err(Stage::Streams.failed())?;
+    let open = |path, flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
+    let namespace = open(c"/proc/self/ns/mnt", OFlags::RDONLY).map_err(&failed)?;
+    // Keeps the command from this process's memory, descriptors and executable.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(&failed)?;
+    rustix::thread::set_name(TITLE).map_err(&failed)?;
+    sys::default_action(Signal::SIGCHLD).map_err(&failed)?;
+    let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)
+        .map_err(sys::errno)
+        .map_err(&failed)?;
+    let ruleset = program.spec.landlock.build()?;
+    // There is none to hand over if it cannot be opened.
+    let terminal = program.spec.own_group.then(|| open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
+
+    wire::send_with(control, Message::Ready, &[namespace.as_fd()]).map_err(&failed)?;
+    drop(namespace);
+    if !matches!(wire::receive(control).map_err(&failed)?, Some((Message::Go, _))) {
+        return Ok(());
+    }
+    // These came before the command existed, so it has not had them.
+    for signal in &crate::launch::relayed() {
+        sys::take_pending(signal);
+    }
+    let (listen, report) = wire::pair().map_err(&failed)?;
+    let start = Start { program, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), report: report.as_fd() };
+    let command = sys::fork_command(&start).map_err(&failed)?;
+    drop(report);
+    if let Some((Message::Failed(fault), _)) = wire::receive(listen.as_fd()).map_err(&failed)? {
+        return Err(fault);
+    }
+    wire::send(control, Message::Started).map_err(&failed)?;
+    // A reader must see the end of a pipe when the command closes it.
+    let null = open(c"/dev/null", OFlags::RDWR).map_err(&failed)?;
+    attach([null.as_fd(); 3])?;
+    Init { command, control, children, terminal, own_group: program.spec.own_group }.serve().map_err(failed)
+}
+
+struct Init<'a> {
+    command: Pid,
+    control: BorrowedFd<'a>,
+    children: SignalFd,
+    terminal: Option<OwnedFd>,
+    own_group: bool,
+}
+
+impl Init<'_> {
+    fn serve(&self) -> Result<(), Errno> {
+        loop {
+            let mut fds = [PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            let [child, message] = fds.map(|fd| !fd.revents().is_empty());
+            if child {
+                self.children.read_signal().map_err(sys::errno)?;
+                if self.reap()? {
+                    return Ok(());
+                }
+            }
+            if message {
+                match wire::receive(self.control)? {
+                    Some((Message::Signal { signal, foreground }, _)) => self.pass_on(signal, foreground)?,
+                    _ => return Ok(()),
+                }
+            }
+        }
+    }
+
+    /// Whether the command has ended.
+    fn reap(&self) -> Result<bool, Errno> {
+        while let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            match status.stopping_signal() {
+                _ if pid != self.command => {}
+                Some(signal) => wire::send(self.control, Message::Stopped { signal })?,
+                None => {
+                    return wire::send(self.control, Message::Exited { status: status.as_raw() }).map(|()| true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn pass_on(&self, number: i32, foreground: bool) -> Result<(), Errno> {
+        let Ok(signal) = Signal::try_from(number) else { return Ok(()) };
+        // This process is in the launcher's group. If it got the signal from outside too, then the
+        // signal went to the whole group, and a command that is still in it has had its own.
+        let to_group = sys::take_pending(signal) == Some(0);
+        let group = sys::group_of(self.command)?;
+        if to_group && group == 0 {
+            return Ok(());
+        }
+        let leads = group == self.command.as_raw_pid();
+        if let Some(terminal) = self.terminal.as_ref().filter(|_| foreground && leads && signal == Signal::SIGCONT) {
+            // A terminal that has hung up cannot be handed over, and no longer matters.
+            let _ = rustix::termios::tcsetpgrp(terminal, self.command);
+        }
+        let whole = leads && self.own_group && (to_group || signal == Signal::SIGCONT);
+        let target = nix::unistd::Pid::from_raw(if whole { -group } else { self.command.as_raw_pid() });
+        nix::sys::signal::kill(target, signal).map_err(sys::errno)
+    }
+}

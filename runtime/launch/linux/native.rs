@@ -1,0 +1,105 @@
+//! The `native` target: sbxc's own namespaces, unprivileged, with no helper program.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::Pid;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::command::Program;
+use super::mounts::{self, Builder, Operation};
+use super::wire::{Fault, Stage};
+use super::{Launch, c_string, diagnosis, init};
+use crate::launch::Failure;
+use crate::sys::{self, ArgumentArea, Detached};
+
+const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// All that the new process needs, made beforehand since it must not allocate.
+pub(crate) struct Sandbox<'a> {
+    launch: &'a Launch<'a>,
+    program: Program<'a>,
+    operations: Vec<Operation<'a>>,
+    control: BorrowedFd<'a>,
+    console: Option<CString>,
+    workdir: CString,
+    uid_map: String,
+    gid_map: String,
+    arguments: ArgumentArea,
+}
+
+pub(super) fn spawn(launch: &Launch<'_>, control: OwnedFd) -> Result<Pid, Failure> {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let sandbox = Sandbox {
+        launch,
+        program: Program::new(&launch.spec),
+        operations: launch.plan.mounts.steps.iter().map(Operation::new).collect(),
+        control: control.as_fd(),
+        console: mounts::console(launch.streams),
+        workdir: c_string(launch.plan.workdir.bytes()),
+        uid_map: format!("{uid} {uid} 1"),
+        gid_map: format!("{gid} {gid} 1"),
+        arguments: ArgumentArea::find().map_err(Failure::of("hide the launcher's arguments"))?,
+    };
+    // The child inherits this thread's handlers, and none of them may run there.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Failure::of("block signals"))?;
+    let network = if launch.plan.host_network { 0 } else { libc::CLONE_NEWNET };
+    let child = sys::fork_sandbox(NAMESPACES | network, &sandbox);
+    mask.thread_set_mask().map_err(Failure::of("unblock signals"))?;
+    child.map_err(|errno| Failure::Unavailable(diagnosis::namespaces("create namespaces", errno)))
+}
+
+impl Sandbox<'_> {
+    /// Runs in the new process. Does not allocate.
+    pub fn enter(&self, detached: &Detached) -> i32 {
+        init::conclude(
+            self.control,
+            self.build(detached).and_then(|()| init::run(detached, &self.program, self.control)),
+        )
+    }
+
+    fn build(&self, detached: &Detached) -> Result<(), Fault> {
+        let plan = self.launch.plan;
+        // The launcher's arguments and variables would show in this process's `/proc` files.
+        detached.wipe(&self.arguments, init::TITLE.to_bytes());
+        init::attach(self.launch.streams)?;
+        self.map_identity().map_err(Stage::Identity.failed())?;
+        if !plan.host_network {
+            let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+            socket.and_then(|socket| sys::raise_loopback(socket.as_fd())).map_err(Stage::Loopback.failed())?;
+        }
+        let umask = rustix::process::umask(Mode::empty());
+        Builder::build(&self.operations, &self.launch.inputs, self.console.as_deref())?;
+        rustix::process::umask(umask);
+        drop_privileges().map_err(Stage::Capabilities.failed())?;
+        rustix::process::chdir(self.workdir.as_c_str()).map_err(Stage::Workdir.failed())?;
+        sys::install_seccomp(&plan.seccomp.program).map_err(Stage::Seccomp.failed())
+    }
+
+    /// The user stays who they are, and no one else exists.
+    fn map_identity(&self) -> Result<(), Errno> {
+        let write = |path: &CStr, text: &str| {
+            let file = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+            if rustix::io::write(file, text.as_bytes())? == text.len() { Ok(()) } else { Err(Errno::IO) }
+        };
+        write(c"/proc/self/uid_map", &self.uid_map)?;
+        write(c"/proc/self/setgroups", "deny")?;
+        write(c"/proc/self/gid_map", &self.gid_map)
+    }
+}
+
+fn drop_privileges() -> Result<(), Errno> {
+    sys::drop_bounding_set()?;
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    rustix::thread::set_no_new_privs(true)
+}

@@ -1,0 +1,174 @@
+//! The messages between the launcher and the sandbox's init. Nothing here allocates.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, SocketFlags, SocketType,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Message {
+    /// The sandbox is built. Comes with its mount namespace.
+    Ready,
+    Failed(Fault),
+    /// The launcher has said all that it had to say; start the command.
+    Go,
+    Started,
+    /// For the command. `foreground` says that the launcher has the terminal to give.
+    Signal {
+        signal: i32,
+        foreground: bool,
+    },
+    Stopped {
+        signal: i32,
+    },
+    Exited {
+        status: i32,
+    },
+    /// A mask is back in place.
+    Restored {
+        index: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Fault {
+    pub stage: Stage,
+    /// Which step, check, rule or candidate.
+    pub index: usize,
+    pub errno: Errno,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    Streams,
+    Identity,
+    Root,
+    Step,
+    Check,
+    Pivot,
+    Loopback,
+    Workdir,
+    Capabilities,
+    Seccomp,
+    Landlock,
+    Limits,
+    Process,
+    Execute,
+}
+
+const STAGES: [Stage; 14] = {
+    use Stage::*;
+    [
+        Streams,
+        Identity,
+        Root,
+        Step,
+        Check,
+        Pivot,
+        Loopback,
+        Workdir,
+        Capabilities,
+        Seccomp,
+        Landlock,
+        Limits,
+        Process,
+        Execute,
+    ]
+};
+
+impl Stage {
+    /// For `map_err`.
+    pub fn failed(self) -> impl Fn(Errno) -> Fault {
+        self.at(0)
+    }
+
+    pub fn at(self, index: usize) -> impl Fn(Errno) -> Fault {
+        move |errno| Fault { stage: self, index, errno }
+    }
+}
+
+impl Message {
+    fn encode(self) -> [i32; 4] {
+        match self {
+            Self::Ready => [0; 4],
+            Self::Failed(Fault { stage, index, errno }) => [1, stage as i32, index as i32, errno.raw_os_error()],
+            Self::Go => [2, 0, 0, 0],
+            Self::Started => [3, 0, 0, 0],
+            Self::Signal { signal, foreground } => [4, signal, foreground.into(), 0],
+            Self::Stopped { signal } => [5, signal, 0, 0],
+            Self::Exited { status } => [6, status, 0, 0],
+            Self::Restored { index } => [7, index as i32, 0, 0],
+        }
+    }
+
+    fn decode(words: [i32; 4]) -> Option<Self> {
+        Some(match words {
+            [0, ..] => Self::Ready,
+            [1, stage, index, errno @ 1..4096] => Self::Failed(Fault {
+                stage: STAGES.into_iter().find(|known| *known as i32 == stage)?,
+                index: index as usize,
+                errno: Errno::from_raw_os_error(errno),
+            }),
+            [2, ..] => Self::Go,
+            [3, ..] => Self::Started,
+            [4, signal, foreground, _] => Self::Signal { signal, foreground: foreground != 0 },
+            [5, signal, ..] => Self::Stopped { signal },
+            [6, status, ..] => Self::Exited { status },
+            [7, index, ..] => Self::Restored { index: index as usize },
+            _ => return None,
+        })
+    }
+}
+
+pub(crate) fn pair() -> Result<(OwnedFd, OwnedFd), Errno> {
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+}
+
+pub(crate) fn send(socket: BorrowedFd<'_>, message: Message) -> Result<(), Errno> {
+    send_with(socket, message, &[])
+}
+
+pub(crate) fn send_with(socket: BorrowedFd<'_>, message: Message, rights: &[BorrowedFd<'_>]) -> Result<(), Errno> {
+    let words = message.encode().map(i32::to_ne_bytes);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !rights.is_empty() && !control.push(SendAncillaryMessage::ScmRights(rights)) {
+        return Err(Errno::NOBUFS);
+    }
+    retry_on_intr(|| {
+        rustix::net::sendmsg(socket, &[IoSlice::new(words.as_flattened())], &mut control, SendFlags::NOSIGNAL)
+    })
+    .map(drop)
+}
+
+/// `None` once the other side is gone.
+pub(crate) fn receive(socket: BorrowedFd<'_>) -> Result<Option<(Message, Option<OwnedFd>)>, Errno> {
+    let mut words = [[0; 4]; 4];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let length = loop {
+        match rustix::net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(words.as_flattened_mut())],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        ) {
+            // A peer that leaves messages unread is reported once, ahead of what it sent last.
+            Err(Errno::INTR | Errno::CONNRESET) => {}
+            other => break other?.bytes,
+        }
+    };
+    if length == 0 {
+        return Ok(None);
+    }
+    let right = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
+        _ => None,
+    });
+    Ok(Some((Message::decode(words.map(i32::from_ne_bytes)).ok_or(Errno::PROTO)?, right)))
+}

@@ -1,0 +1,173 @@
+//! The macOS launcher: `sandbox-exec -p PROFILE -- COMMAND`.
+//!
+//! It uses nothing that only macOS has, so that its tests run on Linux with a stand-in program.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::process::ExitStatusExt as _;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
+use sbxc_compiler::eval::{Evaluator, Reading, View};
+use sbxc_compiler::ir::{Access, GrantKind};
+use sbxc_compiler::locate::{End, Locator};
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::target::seatbelt::Session;
+use sbxc_compiler::target::{Artifact, Options, Target};
+use sbxc_compiler::text::Bytes;
+use sbxc_compiler::verify::Verified;
+
+use super::aftermath::Aftermath;
+use super::event::{Listener, warning};
+use super::{Attempt, Ending, Failure, Process, Remote, Running, exposure, prepare};
+use crate::host::{OS, bytes, cause, os_path};
+
+pub(super) const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+
+pub(super) struct Child {
+    /// `None` once the process has been reaped, and its id may be another's.
+    pid: Arc<Mutex<Option<Pid>>>,
+    scratch: Option<tempfile::TempDir>,
+    transparent: bool,
+}
+
+pub(super) fn launch(
+    attempt: &mut Attempt<'_>,
+    policy: &Verified,
+    program: &Path,
+    listener: Listener<'_>,
+) -> Result<Running, Failure> {
+    let evaluator = Evaluator::new(policy, Reading::Effective);
+    let wants_scratch = policy.grants.iter().any(|grant| matches!(grant.kind, GrantKind::Scratch));
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let scratch = wants_scratch.then(|| tempfile::Builder::new().prefix("sbxc-").permissions(private).tempdir());
+    let scratch = scratch.transpose().map_err(Failure::of("make a scratch directory"))?;
+    let canonical = scratch.as_ref().map(|directory| directory.path().canonicalize()).transpose();
+    let terminal =
+        attempt.job.streams().into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
+    let session = Session {
+        scratch: canonical.map_err(Failure::of("find the scratch directory"))?.map(|path| AbsPath::new(&*bytes(path))),
+        terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
+        withheld: unreadable_exposures(attempt, &evaluator)?,
+    };
+    let mut environment = attempt.environment(policy);
+    environment.extend(session.scratch.iter().map(|path| ("TMPDIR".into(), path.bytes().into())));
+    let options = Options { target: Target::Seatbelt, standalone: false, session };
+    let lowered = attempt.request.lower(policy, attempt.machine, &options, &mut attempt.report);
+    let Some(Artifact::Seatbelt(plan)) = lowered.map(|lowered| lowered.artifact) else {
+        return Err(attempt.rejection());
+    };
+    find_program(attempt, &evaluator, environment.get(&"PATH".into()))?;
+    attempt.hold_signals()?;
+    let prepared = prepare::prepare(&plan.preparation)?;
+    let aftermath = Aftermath::new(policy, attempt.machine.again(OS), &[]);
+    attempt.announce(listener);
+    aftermath.set_redirects_aside(listener);
+
+    let job = attempt.job;
+    let mut command = std::process::Command::new(program);
+    command.args(["-p", &plan.profile, "--"]).args(job.argv.iter().map(|argument| OsStr::from_bytes(argument)));
+    command
+        .env_clear()
+        .envs(environment.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
+    let [input, output, error] =
+        job.streams().map(|stream| stream.try_clone_to_owned().map_err(Failure::of("pass a stream on")));
+    command.current_dir(os_path(&plan.workdir)).stdin(input?).stdout(output?).stderr(error?);
+    let child = crate::sys::isolate(&mut command, Vec::new(), job.mask).and_then(|()| command.spawn());
+    let child = child
+        .map_err(|error| Failure::Unavailable(format!("cannot start `{}`: {}", program.display(), cause(error))))?;
+    let pid = Arc::new(Mutex::new(Some(Pid::from_raw(child.id() as i32))));
+    Ok(Running {
+        process: Process::Seatbelt(Child { pid, scratch, transparent: job.transparent }),
+        prepared,
+        aftermath,
+    })
+}
+
+/// Seatbelt makes no copy, but an exposure that cannot be read has the same outcome as on Linux.
+fn unreadable_exposures(attempt: &mut Attempt<'_>, evaluator: &Evaluator<'_>) -> Result<Vec<AbsPath>, Failure> {
+    let mut withheld = Vec::new();
+    for grant in evaluator.policy().grants.iter().filter(|grant| grant.present) {
+        let Some(exposed) = grant.exposure().filter(|_| evaluator.view(&grant.route.path) == View::Copy) else {
+            continue;
+        };
+        if let Err(cause) = exposure::read(&exposed.from.path) {
+            attempt.events.push(exposure::failed(&grant.route.path, &cause, exposed.on_failure)?);
+            withheld.push(grant.route.path.clone());
+        }
+    }
+    Ok(withheld)
+}
+
+/// `sandbox-exec` exits with 71 for a missing program, which the program itself might too.
+fn find_program(attempt: &Attempt<'_>, evaluator: &Evaluator<'_>, search_path: Option<&Bytes>) -> Result<(), Failure> {
+    let program = attempt.job.argv.first().cloned().unwrap_or_default();
+    let mut locator = Locator::new(attempt.machine);
+    let found = super::candidates(&program, search_path)
+        .into_iter()
+        .filter_map(|path| locator.locate(&evaluator.policy().workdir.spell(&path)).ok());
+    let present: Vec<_> = found.filter(|found| matches!(found.end, End::Present(_))).collect();
+    match present.first() {
+        _ if present.iter().any(|found| evaluator.view(&found.route.path).on_host() > Access::None) => Ok(()),
+        Some(hidden) => {
+            Err(Failure::NotExecuted(126, format!("`{}` is not granted by the profile", hidden.route.path)))
+        }
+        None => Err(Failure::NotExecuted(127, format!("`{program}`: command not found"))),
+    }
+}
+
+impl Child {
+    pub fn remote(&self) -> Remote {
+        let pid = Arc::clone(&self.pid);
+        Box::new(move |signal| match *pid.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(pid) => Ok(nix::sys::signal::kill(pid, Signal::try_from(signal)?)?),
+            None => Ok(()),
+        })
+    }
+
+    pub fn wait(self, listener: Listener<'_>) -> io::Result<Ending> {
+        let known = *self.pid.lock().unwrap_or_else(PoisonError::into_inner);
+        let pid = known.and_then(|pid| rustix::process::Pid::from_raw(pid.as_raw())).ok_or(io::ErrorKind::NotFound)?;
+        if self.transparent {
+            relay_signals(self.remote())?;
+        }
+        // Only look: the id must stay ours until no signal can be sent to it any more.
+        let flags = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), flags))?;
+        self.pid.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let (_, status) = rustix::process::waitpid(Some(pid), WaitOptions::empty())?.ok_or(io::ErrorKind::NotFound)?;
+        if let Some(Err(error)) = self.scratch.map(tempfile::TempDir::close) {
+            listener(warning(format!("cannot remove the scratch directory: {}", cause(error))));
+        }
+        Ok(Ending::Status(ExitStatus::from_raw(status.as_raw())))
+    }
+}
+
+/// The command shares this process's group, so what a terminal sends reaches it by itself.
+fn relay_signals(remote: Remote) -> io::Result<()> {
+    let terminal = std::fs::File::open("/dev/tty").ok();
+    let in_foreground =
+        move || terminal.as_ref().is_some_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(rustix::process::getpgrp()));
+    let relay = move || -> io::Result<()> {
+        loop {
+            let signal = super::relayed().wait()?;
+            let stops = matches!(signal, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU);
+            let typed = stops || matches!(signal, Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH);
+            if !(typed && in_foreground()) {
+                remote(signal as i32)?;
+            }
+            if stops {
+                super::stop_with(signal)?;
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(relay).map(drop)
+}
+
+#[cfg(test)]
+mod tests;

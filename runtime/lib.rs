@@ -1,0 +1,49 @@
+//! Compile a sandbox profile, ask it questions, and run commands under it.
+//!
+//! ```
+//! use sbxc::{Access, Profile};
+//!
+//! # let directory = tempfile::tempdir()?;
+//! # let project = directory.path();
+//! let text = r#"
+//!     use "std/system"
+//!     write "."
+//!     deny "secrets"
+//! "#;
+//! let policy = Profile::text("example", text).project(project).compile()?;
+//!
+//! assert!(policy.query(Access::Write, "notes.txt")?.allowed);
+//! let decision = policy.query(Access::Read, "secrets/key")?;
+//! assert!(!decision.allowed);
+//! assert_eq!(decision.rules[0].location.as_ref().map(|at| at.line), Some(4));
+//!
+//! let output = policy.command("/bin/sh").args(["-c", "echo hello"]).output()?;
+//! assert_eq!(output.stdout, b"hello\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Everything here may be used from any thread of a program with many. Nothing installs a signal
+//! handler or changes the state of the process.
+
+mod api;
+mod cli;
+mod host;
+mod launch;
+mod profiles;
+mod request;
+mod sys;
+
+pub use api::{
+    Access, Child, Command, Decision, Diagnostic, Error, Location, Outcome, Output, Plan, Policy, Profile, Rule, Target,
+};
+#[doc(hidden)]
+pub use cli::command_line;
+
+/// Lets this program use [`Target::Bwrap`]. Call it first thing in `main`.
+///
+/// bubblewrap starts the program again inside the sandbox, to be its process 1. In that process
+/// this call never returns; everywhere else it returns at once. No other target needs it.
+pub fn init() {
+    #[cfg(target_os = "linux")]
+    launch::linux::bwrap::become_init_if_asked();
+}

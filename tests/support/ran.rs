@@ -1,0 +1,113 @@
+//! What a command did, and assertions on it.
+
+use std::fmt;
+use std::process::{Command, ExitStatus, Output};
+
+/// What the kernel says when the sandbox stops something.
+const DENIALS: &[&str] = &[
+    "Permission denied",
+    "No such file",
+    "Directory nonexistent",
+    "Read-only file system",
+    "resource busy",
+    "Operation not permitted",
+    "cross-device",
+];
+
+#[derive(Clone)]
+pub struct Ran {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    /// Whether `sbxc compile` rejected the profile, so that there was no script to run.
+    pub rejected: bool,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr), rejected: false }
+    }
+}
+
+impl fmt::Display for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n--- stdout\n{}--- stderr\n{}", self.status, self.stdout, self.stderr)
+    }
+}
+
+#[expect(clippy::wrong_self_convention, reason = "assertions are chained")]
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    #[track_caller]
+    fn check(self, holds: bool, expected: &str) -> Self {
+        assert!(holds, "expected {expected}, but got {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        let holds = self.status.code() == Some(code);
+        self.check(holds, &format!("exit code {code}"))
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        self.exits(0)
+    }
+
+    /// Succeeds with exactly this output, give or take the last line break.
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        let holds = self.stdout.trim_end_matches('\n') == text;
+        self.check(holds, &format!("the output {text:?}")).succeeds()
+    }
+
+    #[track_caller]
+    pub fn shows(self, text: &str) -> Self {
+        let holds = self.stdout.contains(text);
+        self.check(holds, &format!("{text:?} in the output"))
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let holds = self.stderr.contains(text);
+        self.check(holds, &format!("{text:?} on standard error"))
+    }
+
+    #[track_caller]
+    pub fn lacks(self, text: &str) -> Self {
+        let holds = !self.stdout.contains(text) && !self.stderr.contains(text);
+        self.check(holds, &format!("no {text:?}"))
+    }
+
+    #[track_caller]
+    pub fn warns(self, text: &str) -> Self {
+        let holds = self.stderr.lines().filter(|line| line.contains("warning") && line.contains(text)).count() == 1;
+        self.check(holds, &format!("one warning with {text:?}"))
+    }
+
+    /// The command ran, and the kernel stopped it. Every secret in the tests holds `SECRET`.
+    #[track_caller]
+    pub fn is_denied(self) -> Self {
+        let ran = !self.rejected && !matches!(self.status.code(), Some(0 | 125)) && !self.stderr.contains("refused:");
+        let holds = ran && DENIALS.iter().any(|denial| self.stderr.contains(denial));
+        self.check(holds, "a denial").lacks("SECRET")
+    }
+
+    /// The command never started, for a reason that holds this text.
+    #[track_caller]
+    pub fn is_refused(self, reason: &str) -> Self {
+        let refused = self.rejected || (self.status.code() == Some(125) && self.stderr.contains("sbxc: refused: "));
+        let holds = refused && self.stdout.is_empty();
+        self.check(holds, "a refusal").says(reason)
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))
+    }
+}
