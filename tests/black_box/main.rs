@@ -6,4 +6,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod environment;
+mod exposures;
+mod files;
+mod git;
+mod placeholders;
+mod process;
+mod secrets;
 mod shell;
+mod side_doors;

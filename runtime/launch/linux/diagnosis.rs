@@ -78,7 +78,8 @@ pub(super) fn fault(Fault { stage, index, errno }: Fault, launch: &Launch<'_>) -
         Stage::Loopback => {
             return Failure::Unavailable(namespaces("bring up the loopback interface", errno));
         }
-        Stage::Step | Stage::Check => return step(index, errno, launch),
+        Stage::Step => return step("carry out", index, errno, launch),
+        Stage::Check => return step("check", index, errno, launch),
         Stage::Execute => return execution(index, errno, launch),
         Stage::Streams => "attach the standard streams".into(),
         Stage::Pivot => "move into the new root".into(),
@@ -93,19 +94,19 @@ pub(super) fn fault(Fault { stage, index, errno }: Fault, launch: &Launch<'_>) -
     if matches!(errno, Errno::NOENT | Errno::LOOP) { Failure::Changed(message) } else { Failure::refused(message) }
 }
 
-fn step(index: usize, errno: Errno, launch: &Launch<'_>) -> Failure {
+fn step(verb: &str, index: usize, errno: Errno, launch: &Launch<'_>) -> Failure {
     let Some(step) = launch.plan.mounts.steps.get(index) else {
         return Failure::refused(format!("a mount failed: {}", cause(errno)));
     };
     let place =
         step.rule.and_then(|rule| launch.policy.place(rule)).map(|place| format!(" ({place})")).unwrap_or_default();
-    let message = format!("the step `{}`{place} failed: {}", native::describe(step), cause(errno));
+    let message = format!("cannot {verb} the step `{}`{place}: {}", native::describe(step), cause(errno));
     match errno {
         Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::STALE => Failure::Changed(message),
         Errno::PERM if step.action == Action::Proc => Failure::Unavailable(format!("{message}; {MASKED_PROC}")),
         Errno::NOSPC => Failure::refused(format!("{message}; the sysctl `fs.mount-max` limits the number of mounts")),
         Errno::ACCESS if launch.machine.facts().is_root => {
-            Failure::refused(format!("{message}; in the sandbox, root has no privilege over other users' files"))
+            Failure::refused(format!("{message}; in the sandbox, root is bound by file modes like any user"))
         }
         _ => Failure::refused(message),
     }

@@ -1,0 +1,215 @@
+//! What the command sees of its launch, and what its caller sees of it.
+
+use std::io::Read as _;
+use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal};
+
+use crate::support::{Fixture, Launcher, Ran, User, eventually, everywhere, on, under_run};
+
+/// The processes on this machine whose command line holds `mark`.
+fn survivors(mark: &str) -> usize {
+    let lines = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+    lines.filter(|line| String::from_utf8_lossy(line).contains(mark)).count()
+}
+
+fn mark(f: &Fixture) -> String {
+    format!("mark-{}", f.root.file_name().unwrap().display())
+}
+
+#[test]
+fn arguments_streams_and_exit_codes_pass_unchanged() {
+    everywhere(|f| {
+        let arguments = ["", "two words", "--target", "*", "a=b", "new\nline"];
+        let ran = f.run_through(
+            "exec < <(echo input)",
+            ["sh", "-c", "cat; printf '[%s]' \"$@\"; echo err >&2; exit 42", "sh"].iter().chain(&arguments),
+        );
+        assert_eq!(ran.stdout, "input\n[][two words][--target][*][a=b][new\nline]");
+        assert_eq!(ran.exits(42).stderr, "err\n");
+    });
+}
+
+#[test]
+fn a_stream_that_is_a_file_can_be_reopened_only_as_it_was_given() {
+    under_run(|f| {
+        f.host("echo one > ~/input");
+        f.run_through("exec < ~/input > ~/output", ["sh", "-c", "cat /dev/stdin > /dev/stdout; echo x > /dev/stdin"])
+            .is_denied();
+        f.host("cat ~/input ~/output").prints("one\none");
+    });
+}
+
+#[test]
+fn death_by_a_signal_and_a_trapped_signal_give_the_same_status_as_outside() {
+    under_run(|f| {
+        for (name, number) in [("TERM", 15), ("KILL", 9), ("SEGV", 11), ("PIPE", 13), ("INT", 2)] {
+            assert_eq!(f.run(&format!("kill -{name} $$")).status.signal(), Some(number));
+        }
+        f.run("trap 'echo caught; exit 0' TERM; kill $$; sleep 5").prints("caught");
+        f.run("exit 143").exits(143);
+    });
+}
+
+#[test]
+fn a_signal_to_sbxc_or_to_its_group_reaches_the_command_once() {
+    for abi in ["99", "3"] {
+        under_run(|f| {
+            f.env("SBXC_LANDLOCK_ABI", abi);
+            let script = "import signal as s
+wanted = {s.SIGTERM, s.SIGHUP, s.SIGUSR1}
+s.pthread_sigmask(s.SIG_BLOCK, wanted)
+while print(flush=True, end='.') or (got := s.sigwait(wanted)) != s.SIGUSR1: print(int(got), end='')";
+            let mut command = f.launcher();
+            let mut child = command
+                .args(["/usr/bin/python3", "-c", script])
+                .process_group(0)
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+            let (pid, mut stdout) = (Pid::from_child(&child), child.stdout.take().unwrap());
+            let mut expect = |text: &str| {
+                let mut bytes = vec![0; text.len()];
+                stdout.read_exact(&mut bytes).unwrap();
+                assert_eq!(String::from_utf8(bytes).unwrap(), text);
+            };
+            expect(".");
+            for _ in 0..3 {
+                rustix::process::kill_process(pid, Signal::TERM).unwrap();
+                expect("15.");
+                rustix::process::kill_process_group(pid, Signal::HUP).unwrap();
+                expect("1.");
+            }
+            rustix::process::kill_process(pid, Signal::USR1).unwrap();
+            assert!(child.wait().unwrap().success());
+            assert_eq!(std::io::read_to_string(stdout).unwrap(), "");
+        });
+    }
+}
+
+#[test]
+fn a_missing_or_unrunnable_program_is_127_or_126_with_the_cause() {
+    under_run(|f| {
+        f.host("echo 'echo plain' > plain; printf '#!/no/such/shell\\n' > orphan; chmod +x plain orphan; touch data; cp plain ~/tool");
+        f.policy(r#"read ".""#);
+        f.run_through("", ["./plain"]).prints("plain");
+        f.run_through("", ["no-such-program"]).exits(127).says("command not found");
+        f.run_through("", ["./data"]).exits(126).says("Permission denied");
+        f.run_through("", ["./orphan"]).exits(127).says("/no/such/shell");
+        f.run_through("", ["../tool"]).exits(127).says(r#"`read "~/tool"`"#);
+        f.host("cp /bin/true elf");
+        f.bare_policy(r#"read ".""#).run_through("", ["./elf"]).exits(127).says("ld-linux").says("std/system");
+    });
+}
+
+#[test]
+fn nothing_outlives_the_command() {
+    everywhere(|f| {
+        let mark = mark(f);
+        f.run(&format!(
+            "setsid sh -c 'touch up; sleep 100; : {mark}' >/dev/null 2>&1 & until [ -e up ]; do sleep 0.01; done"
+        ))
+        .succeeds();
+        if f.launcher == Launcher::Script {
+            eventually("the daemon ends", || survivors(&mark) == 0);
+        }
+        assert_eq!(survivors(&mark), 0);
+    });
+}
+
+#[test]
+fn nothing_survives_sbxc_being_killed_at_any_moment() {
+    under_run(|f| {
+        let mark = mark(f);
+        let script = format!("trap '' TERM HUP; sleep 100; : {mark}");
+        let mut running = f.start(&script);
+        running.resume();
+        assert!(survivors(&mark) > 1);
+        running.0.kill().unwrap();
+        running.0.wait().unwrap();
+        for step in 0..40 {
+            let mut child = f.launcher().args(["sh", "-c", &script]).spawn().unwrap();
+            std::thread::sleep(std::time::Duration::from_micros(step * step * 50));
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+        eventually("every sandbox ends", || survivors(&mark) == 0);
+    });
+}
+
+#[test]
+fn the_command_lives_on_when_the_thread_that_started_sbxc_ends() {
+    everywhere(|f| {
+        let run = std::thread::scope(|scope| scope.spawn(|| f.start("sleep 0.1; echo alive")).join().unwrap());
+        run.finish().prints("alive");
+    });
+}
+
+#[test]
+fn a_reader_sees_the_end_when_the_command_closes_its_output() {
+    under_run(|f| {
+        let mut run = f.start("echo last; exec >&-; read done");
+        run.resume();
+        assert_eq!(std::io::read_to_string(run.0.stdout.take().unwrap()).unwrap(), "last\n");
+        run.finish().succeeds();
+    });
+}
+
+#[test]
+fn the_status_descriptor_gets_the_events_and_the_command_never_holds_it() {
+    under_run(|f| {
+        f.policy("write \".\"\nprotect \"late\" existing").flags(["--status-fd", "7"]);
+        f.run_through("exec 7> ~/status", ["sh", "-c", "touch late; echo forged >&7; exit 3"])
+            .exits(3)
+            .says("Bad file descriptor");
+        let events: Vec<serde_json::Value> =
+            f.host("cat ~/status").stdout.lines().map(|line| line.parse().unwrap()).collect();
+        assert_eq!(
+            events.iter().map(|event| event["event"].as_str().unwrap()).collect::<Vec<_>>(),
+            ["started", "warning", "exited"]
+        );
+        assert!(events[0]["target"] == f.target() && events[2]["code"] == 3);
+        f.policy("reed \".\"").run_through("exec 7> ~/status", ["true"]).is_refused("E0003");
+        assert_eq!(f.host("cat ~/status").json()["code"], "E0003");
+        f.run("true").is_refused("--status-fd");
+    });
+}
+
+#[test]
+fn the_tightest_limit_wins_and_out_of_time_is_124() {
+    under_run(|f| {
+        f.policy("limit files 100\nlimit files 64\nlimit time \"1h\"").run("ulimit -Sn; ulimit -Hn").prints("64\n64");
+        f.policy("limit time \"1h\"\nlimit time \"200ms\"")
+            .run("trap '' TERM; sleep 1000")
+            .exits(124)
+            .says("out of time");
+        f.run("kill -STOP $$").exits(124);
+        f.policy("limit processes 5");
+        let forks = |count| format!("for n in $(seq {count}); do sleep 100 & done; echo all");
+        if f.user == User::Root {
+            f.run("echo ran").is_refused("exempts root");
+        } else {
+            f.run(&forks(3)).prints("all");
+            f.run(&forks(9)).says("fork").lacks("all\n");
+        }
+    });
+    on(&[Launcher::Script], |f| drop(f.policy("limit files 64").run("echo ran").is_refused("sbxc run")));
+}
+
+#[test]
+fn wrong_usage_of_run_is_125_and_of_anything_else_2() {
+    let f = crate::support::fixture();
+    for arguments in [&["run", "shell"][..], &["run", "shell", "--frob", "--", "true"], &["run", "shel", "--", "true"]]
+    {
+        f.sbxc(arguments).is_refused("");
+    }
+    f.sbxc(["run", "shell", "--host", "mac.toml", "--", "true"]).is_refused("not for `run`");
+    f.sbxc(["run", "shell", "--target", "seatbelt", "--", "true"]).is_refused("another system");
+    f.sbxc(["compile"]).exits(2);
+    f.sbxc(["check", "shell", "--set", "novalue"]).exits(2);
+    Ran::of(f.program(&f.binary).args(["run", "shell", "--", "echo", "ran"])).prints("ran");
+}
