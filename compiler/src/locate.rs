@@ -75,10 +75,11 @@ impl<'a> Locator<'a> {
         let mut pending: Vec<Vec<u8>> = components(spelled).rev().map(Vec::from).collect();
         let mut end = End::Present(FileKind::Directory);
         while let Some(name) = pending.pop() {
-            let mut next = route.path.join(&name);
+            let next = route.path.join(&name);
             if os == Os::Macos && next.bytes() == b"/System/Volumes/Data" && !pending.is_empty() {
                 // A firmlink: the kernel matches what lies beneath by its short name.
-                next = AbsPath::root();
+                (route.path, end) = (AbsPath::root(), End::Present(FileKind::Directory));
+                continue;
             }
             let within_directory = end == End::Present(FileKind::Directory);
             if name == b".." && within_directory {

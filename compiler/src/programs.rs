@@ -14,20 +14,15 @@ fn directories(host: &dyn Host) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The canonical path of a file, if the policy lets the command change neither it nor the way to it.
-fn safe(
-    evaluator: &Evaluator<'_>,
-    host: &dyn Host,
-    locator: &mut Locator<'_>,
-    spelled: &[u8],
-) -> Option<(AbsPath, FileKind)> {
+fn safe(evaluator: &Evaluator<'_>, locator: &mut Locator<'_>, spelled: &[u8]) -> Option<(AbsPath, FileKind)> {
     let found = locator.locate(spelled).ok()?;
     let End::Present(kind) = found.end else { return None };
     let route = found.route;
     let mut way = route.links.iter().map(|link| link.at.clone()).chain([route.path.clone()]);
-    // A grant does not give an ordinary user the system's own directories.
-    let system = |path: &AbsPath| {
-        !host.facts().is_root && ["/usr/bin", "/bin", "/nix/store"].iter().any(|own| path.is_within(&AbsPath::new(own)))
-    };
+    // A grant does not give an ordinary user these. One that gives them to root also gives it the
+    // shell and the loader, so there is nothing safer to turn to.
+    let system =
+        |path: &AbsPath| ["/usr/bin", "/bin", "/nix/store"].iter().any(|own| path.is_within(&AbsPath::new(own)));
     way.all(|path| system(&path) || evaluator.view(&path) != View::Write).then_some((route.path, kind))
 }
 
@@ -39,8 +34,8 @@ pub fn find<'a>(
 ) -> impl Iterator<Item = (&'a [u8], AbsPath)> {
     let mut locator = Locator::new(host);
     directories(host).filter_map(move |directory| {
-        let (path, kind) = safe(evaluator, host, &mut locator, &[directory, b"/", name.as_bytes()].concat())?;
-        safe(evaluator, host, &mut locator, directory)?;
+        let (path, kind) = safe(evaluator, &mut locator, &[directory, b"/", name.as_bytes()].concat())?;
+        safe(evaluator, &mut locator, directory)?;
         (kind == FileKind::File).then_some((directory, path))
     })
 }
@@ -57,7 +52,7 @@ pub fn script_tools(evaluator: &Evaluator<'_>, host: &dyn Host) -> ScriptTools {
     let found = ["bwrap", "mktemp"].into_iter().filter_map(|name| Some(find(evaluator, host, name).next()?.0));
     let mut search = Vec::new();
     for directory in found.chain(USUAL.iter().map(|usual| usual.as_bytes())) {
-        if !search.contains(&directory) && safe(evaluator, host, &mut locator, directory).is_some() {
+        if !search.contains(&directory) && safe(evaluator, &mut locator, directory).is_some() {
             search.push(directory);
         }
     }

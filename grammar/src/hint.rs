@@ -153,6 +153,8 @@ fn unexpected(keyword: &str, found: &str, expected: &[Rule]) -> (String, String)
         // Listing every optional clause would bury the likely cause.
         words.retain(|word| word == "`,`");
         words.push("the end of the line".into());
+    } else if expected.contains(&Rule::kw_because) {
+        words = vec!["`because` and a reason".into()];
     }
     let keywords: Vec<_> = expected.iter().filter_map(|rule| spelling(*rule)).collect();
     let short = shorten(found);

@@ -6,12 +6,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod commands;
+mod diagnostics;
+mod diff;
 mod environment;
 mod exposures;
 mod files;
 mod git;
 mod placeholders;
 mod process;
+mod profiles;
 mod secrets;
 mod shell;
 mod side_doors;
+mod snapshots;
+mod terminal;

@@ -1,0 +1,113 @@
+//! `list`, `show`, `compile` and `test`, and finding a profile.
+
+use crate::support::{Ran, fixture, have, under_run};
+
+#[test]
+fn a_name_is_the_user_s_profile_or_a_built_in_but_never_a_file_in_the_project() {
+    let f = fixture();
+    f.host("mkdir -p ~/.config/sbxc/profiles/std; cd ~/.config/sbxc/profiles; echo '# Mine.' | tee mine.sbx zero.sbx std/system.sbx");
+    f.host("echo oops | tee shell shell.sbx");
+    f.sbxc(["check", "shell", "mine"]).prints("");
+    f.sbxc(["show", "zero"]).prints("# Mine.");
+    f.sbxc(["show", "std/system"]).prints(include_str!("../../profiles/std/system.sbx").trim_end());
+    f.sbxc(["list"]).shows("(yours) Mine.").shows("A shell or a build").lacks("Zero:");
+    f.sbxc(["show", "../profiles/mine.sbx"]).exits(1);
+    f.host("echo 'read \".\"' | $ROOT/sbxc explain - --read x").shows("<stdin>:1");
+}
+
+#[test]
+fn every_profile_in_the_repository_is_built_in_described_and_has_expectations() {
+    let f = fixture();
+    let listed = f.sbxc(["list", "--format", "json"]).json();
+    let listed = listed["profiles"].as_array().unwrap();
+    let count = |directory| std::fs::read_dir(format!("{}/{directory}", env!("CARGO_MANIFEST_DIR"))).unwrap().count();
+    assert_eq!(listed.len(), count("profiles") - 1 + count("profiles/std"));
+    for profile in listed {
+        let name = profile["name"].as_str().unwrap();
+        assert_ne!(profile["description"], "");
+        f.sbxc(["show", name]).shows("\nexpect ");
+        for target in ["native", "bwrap", "seatbelt"] {
+            f.sbxc(["check", name, "--target", target]).succeeds();
+        }
+    }
+}
+
+#[test]
+fn output_goes_to_a_file_whole_and_never_over_a_profile() {
+    let mut f = fixture();
+    f.policy("write \".\"").ask("compile", &["-o", "../run"]).prints("").lacks("warning");
+    f.host("../run echo ran").prints("ran");
+    f.ask("compile", &["-o", "run"]).succeeds().warns("widen its next run");
+    f.ask("compile", &["-o", "../../profile.sbx"]).exits(1).says("is a profile");
+    f.policy("oops").ask("compile", &["-o", "../run"]).exits(1);
+    f.host("../run echo kept").prints("kept");
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_a_full_disk_is_an_error() {
+    let f = fixture();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(Ran::of(f.program(&f.binary).args(["compile", "shell"]).stdout(writer)).succeeds().stderr, "");
+    f.host("$ROOT/sbxc compile shell > /dev/full || echo $?").prints("2").says("No space");
+}
+
+#[test]
+fn a_harness_can_launch_bubblewrap_from_the_json_plan() {
+    if !have("python3") || !have("bwrap") {
+        return;
+    }
+    let mut f = fixture();
+    f.host("mkdir ~/.aws; echo region > ~/.aws/config; echo SECRET > ~/.aws/credentials");
+    f.policy("read \"~\"\ndeny \"~/.aws\" { expose \"config\" or refuse }");
+    f.write("plan.json", f.ask("compile", &["--format", "json"]).succeeds().stdout);
+    let harness = "import json, os
+plan = json.load(open('plan.json'))
+for wanted in plan['descriptors']:
+    data = bytes.fromhex(wanted['hex']) if wanted['kind'] == 'seccomp' else open(wanted['from'], 'rb').read()
+    fd = os.memfd_create('input'); os.write(fd, data); os.lseek(fd, 0, 0); os.dup2(fd, wanted['fd']); os.close(fd)
+names = plan['environment']['names']
+os.execvpe('bwrap', plan['argv'] + ['sh', '-c', 'cat ~/.aws/config ~/.aws/credentials'], {n: os.environ[n] for n in names})";
+    Ran::of(f.program("/usr/bin/python3").args(["-c", harness])).is_denied().shows("region");
+}
+
+#[test]
+fn test_tries_each_expectation_changes_nothing_and_says_what_was_absent() {
+    under_run(|f| {
+        f.host("mkdir ~/.ssh src; echo SECRET > ~/.ssh/id; echo one > file; touch -d 2001-01-01 file");
+        f.policy(
+            r#"write "."
+               read "~"
+               scratch "/tmp"
+               deny "~/.ssh", "~/.aws"
+               protect ".vscode"
+               env keep "APP_*"
+               expect can write "file", "src/new.rs", "/tmp/x"
+               expect cannot read "~/.ssh", "~/.aws/credentials"
+               expect cannot write "~/.bashrc", ".vscode", "/tmp/nothing/here"
+               expect can env "APP_MODE"
+               expect cannot env "DEPLOY_*""#,
+        );
+        let listing = "ls -lAR --time-style=long-iso file ~/.ssh; ls -AR ~";
+        let before = f.host(listing).stdout;
+        let ran = f.ask("test", &["--target", f.target()]).succeeds().lacks("FAILED");
+        ran.shows("absent cannot read ~/.aws/credentials: passes only because it is absent")
+            .shows("9 held, 0 did not, 2 had");
+        f.host(listing).prints(before.trim_end());
+    });
+}
+
+#[test]
+fn test_fails_where_the_real_sandbox_differs_from_the_profile() {
+    under_run(|f| {
+        f.host("echo one > locked; chmod 0 locked");
+        f.policy(
+            "write \".\"\nprotect \".envrc\" existing\nexpect cannot write \".envrc\"\nexpect can read \"locked\"",
+        );
+        f.ask("test", &["--target", f.target()])
+            .exits(1)
+            .shows("creating `./.envrc` worked")
+            .shows("opening `./locked` failed");
+        f.host("ls -A").prints("locked");
+    });
+}

@@ -1,0 +1,174 @@
+//! Under `sbxc run`, a terminal behaves as it does outside. These use a real pty and a real shell.
+
+use std::fs::File;
+use std::io::{Read as _, Write as _};
+use std::process::Child;
+
+use rustix::fs::OFlags;
+use rustix::pty::OpenptFlags;
+use rustix::termios::Winsize;
+
+use crate::support::{Fixture, Launcher, eventually, on, under_run};
+
+/// An interactive bash on a pty, in which `sandbox COMMAND…` launches a command.
+struct Terminal {
+    master: File,
+    shell: Child,
+    unread: String,
+}
+
+impl Terminal {
+    fn open(f: &Fixture) -> Self {
+        let master = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        rustix::pty::unlockpt(&master).unwrap();
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let slave = File::from(rustix::pty::ioctl_tiocgptpeer(&master, flags).unwrap());
+        rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK).unwrap();
+        let words = f.launch_words().ok().unwrap().0.join(" ".as_ref()).into_string().unwrap();
+        let mut command = f.program("setsid");
+        command.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", "outer> ").env("TERM", "xterm");
+        let shell =
+            command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave).spawn().unwrap();
+        let mut terminal = Self { master: master.into(), shell, unread: String::new() };
+        terminal.expect("outer> ").enter(&format!("stty -echo; alias sandbox='{words}'")).expect("outer> ");
+        terminal
+    }
+
+    fn press(&mut self, keys: &str) -> &mut Self {
+        self.master.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    fn enter(&mut self, line: &str) -> &mut Self {
+        self.press(&format!("{line}\n"))
+    }
+
+    #[track_caller]
+    fn expect(&mut self, text: &str) -> &mut Self {
+        eventually(&format!("the terminal shows {text:?}"), || {
+            let mut bytes = [0; 4096];
+            let read = self.master.read(&mut bytes).unwrap_or(0);
+            let fresh = String::from_utf8_lossy(&bytes[..read]).replace('\r', "");
+            print!("{fresh}");
+            self.unread += &fresh;
+            self.unread.contains(text)
+        });
+        self.unread = self.unread.split_once(text).unwrap().1.into();
+        self
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.shell.kill().unwrap();
+        self.shell.wait().unwrap();
+    }
+}
+
+/// Alone on the terminal and in a pipeline, with and without Landlock's signal scope.
+fn in_each_job(test: impl Fn(&mut Terminal, &str)) {
+    for (abi, pipe) in [("99", ""), ("99", "| cat"), ("3", "")] {
+        under_run(|f| {
+            f.write("count.py", COUNTER);
+            test(&mut Terminal::open(f.env("SBXC_LANDLOCK_ABI", abi)), pipe);
+        });
+    }
+}
+
+/// Answers each line with how many interrupts and resizes it has had, and the window's width.
+const COUNTER: &str = "import os, signal, sys
+seen = {signal.SIGINT: 0, signal.SIGWINCH: 0}
+def note(number, _):
+    seen[number] += 1
+    os.write(2, b'noted\\n')
+for number in seen: signal.signal(number, note)
+print('up', file=sys.stderr)
+for line in sys.stdin: print('seen', *seen.values(), os.get_terminal_size(0).columns, file=sys.stderr)";
+
+#[test]
+fn a_program_that_handles_ctrl_c_gets_it_once_and_decides() {
+    let test = |terminal: &mut Terminal, pipe: &str| {
+        terminal.enter(&format!("sandbox /usr/bin/python3 count.py {pipe}")).expect("up\n");
+        terminal.press("\x03").expect("noted").enter("").expect("seen 1 0").enter("").expect("seen 1 0");
+        terminal.press("\x04").expect("outer> ").enter("echo status ${PIPESTATUS[0]}").expect("status 0");
+    };
+    in_each_job(test);
+    on(&[Launcher::Script], |f| {
+        f.write("count.py", COUNTER);
+        test(&mut Terminal::open(f), "");
+    });
+}
+
+#[test]
+fn ctrl_c_ends_a_program_that_does_not_handle_it() {
+    in_each_job(|terminal, pipe| {
+        terminal.enter(&format!("sandbox cat - {pipe}")).enter("up").expect("up\n");
+        terminal.press("\x03").expect("outer> ").enter("echo status ${PIPESTATUS[0]}").expect("status 130");
+    });
+}
+
+#[test]
+fn a_resize_arrives_once() {
+    in_each_job(|terminal, pipe| {
+        terminal.enter(&format!("sandbox /usr/bin/python3 count.py {pipe}")).expect("up\n");
+        rustix::termios::tcsetwinsize(
+            &terminal.master,
+            Winsize { ws_row: 30, ws_col: 111, ws_xpixel: 0, ws_ypixel: 0 },
+        )
+        .unwrap();
+        terminal.expect("noted").enter("").expect("seen 0 1 111");
+    });
+}
+
+#[test]
+fn ctrl_z_stops_the_job_and_fg_resumes_it() {
+    in_each_job(|terminal, pipe| {
+        terminal.enter(&format!("sandbox /usr/bin/python3 count.py {pipe}")).expect("up\n");
+        for _ in 0..2 {
+            terminal.press("\x1a").expect("Stopped").expect("outer> ").enter("echo status $?").expect("status 148");
+            terminal.enter("fg").expect("count.py").enter("").expect("seen 0 0");
+        }
+        terminal.press("\x04").expect("outer> ");
+    });
+}
+
+#[test]
+fn a_background_job_that_reads_the_terminal_stops_until_fg() {
+    in_each_job(|terminal, pipe| {
+        terminal.enter(&format!("set -b; sandbox head -n1 {pipe} &")).expect("Stopped");
+        terminal.enter("fg").expect("head").enter("typed").expect("typed").expect("outer> ");
+    });
+}
+
+#[test]
+fn an_interactive_shell_has_job_control_and_gives_the_terminal_back() {
+    for shell in ["bash --norc --noediting -i", "dash -i"] {
+        under_run(|f| {
+            let mut terminal = Terminal::open(f.flags(["--env=PS1=inner-"]));
+            terminal.enter(&format!("sandbox {shell}")).expect("inner-").enter("tty; cat").expect("/dev/console");
+            terminal.enter("up").expect("up\n").press("\x1a").expect("Stopped").expect("inner-").enter("fg");
+            terminal.expect("cat").enter("again").expect("again\n").press("\x04").expect("inner-").enter("exit 7");
+            terminal.expect("outer> ").enter("echo status $?").expect("status 7");
+        });
+    }
+}
+
+#[test]
+fn a_full_screen_program_gets_raw_keys() {
+    in_each_job(|terminal, _| {
+        let program = "import curses; print('key', curses.wrapper(lambda w: (w.addstr('screen'), w.getkey())[1]))";
+        terminal
+            .enter(&format!("sandbox /usr/bin/python3 -c \"{program}\""))
+            .expect("screen")
+            .press("\x1bOA")
+            .expect("key KEY_UP");
+    });
+}
+
+#[test]
+fn colour_follows_the_terminal_and_no_color() {
+    let f = crate::support::fixture();
+    let mut terminal = Terminal::open(&f);
+    terminal.enter("$ROOT/sbxc check nope").expect("\x1b[1;31merror[E0001]").expect("outer> ");
+    terminal.enter("echo; NO_COLOR=1 $ROOT/sbxc check nope").expect("\nerror[E0001]: there");
+}

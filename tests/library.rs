@@ -1,0 +1,110 @@
+//! The library, used as a program with many threads would.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a test fails by panicking")]
+
+use std::os::unix::process::ExitStatusExt as _;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sbxc::{Access, Error, Policy, Profile, Target};
+use tempfile::TempDir;
+
+fn compiled(rules: &str) -> (TempDir, Policy) {
+    let project = tempfile::tempdir_in("/var/tmp").unwrap();
+    std::fs::write(project.path().join("file"), "one").unwrap();
+    std::fs::write(project.path().join(".env"), "SECRET").unwrap();
+    let policy =
+        Profile::text("test", format!("use \"std/system\"\n{rules}")).project(project.path()).compile().unwrap();
+    (project, policy)
+}
+
+#[test]
+fn a_query_is_judged_where_the_path_leads_and_says_why() {
+    let (project, policy) = compiled("read \".\"\ndeny \".env\"\nscratch \"/tmp\"");
+    std::os::unix::fs::symlink(".env", project.path().join("link")).unwrap();
+    assert!(policy.query(Access::Read, "file").unwrap().allowed);
+    assert!(!policy.query(Access::Write, "file").unwrap().allowed);
+    let decision = policy.query(Access::Read, "link").unwrap();
+    assert!(!decision.allowed && decision.path.ends_with(".env"));
+    assert_eq!(
+        (decision.rules[0].text.as_str(), decision.rules[0].location.as_ref().unwrap().line),
+        ("deny \"./.env\"", 3)
+    );
+    for not_the_hosts in ["/tmp/file", "/proc/self/environ", "/dev/stdin", "../x"] {
+        assert!(!policy.query(Access::Read, not_the_hosts).unwrap().allowed, "{not_the_hosts}");
+    }
+    assert!(matches!(policy.query(Access::Read, "a\0b"), Err(Error::BadPath(_))));
+}
+
+#[test]
+fn a_rejection_carries_every_error_as_data() {
+    let error = Profile::text("test", "reed \"a\"\nread \"${b}\"").compile().unwrap_err();
+    assert!(error.to_string().starts_with("test:1:1: unknown statement `reed`"));
+    assert!(matches!(error, Error::Rejected(errors) if errors.iter().map(|error| error.code).eq(["E0003", "E0101"])));
+}
+
+#[test]
+fn each_target_s_plan_is_data() {
+    let (_project, policy) = compiled("write \".\"\ndeny \".env\"");
+    assert_eq!(policy.plan(Target::Bwrap).unwrap().data["argv"][0], "bwrap");
+    assert!(
+        policy.plan(Target::Native).unwrap().data["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|step| step["action"] == "mask_file")
+    );
+    assert!(policy.plan(Target::Seatbelt).unwrap().data["argv"][2].as_str().unwrap().contains("(deny default)"));
+    let (_project, policy) = compiled("write \".\"\ndeny \".env\" sealed");
+    assert!(matches!(policy.plan(Target::Native), Err(Error::Rejected(errors)) if errors[0].code == "E0402"));
+}
+
+#[test]
+fn many_threads_spawn_at_once_while_others_allocate() {
+    let (project, policy) = compiled("write \".\"\ndeny \".env\", \"absent\"");
+    let stop = AtomicBool::new(false);
+    let outputs = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !stop.load(Ordering::Relaxed) {
+                std::hint::black_box((vec![0u8; 100_000], std::env::vars().count()));
+            }
+        });
+        let run = || (0..10).map(|_| policy.command("cat").args(["file", ".env"]).output()).collect::<Vec<_>>();
+        let outputs: Vec<_> =
+            (0..8).map(|_| scope.spawn(run)).collect::<Vec<_>>().into_iter().map(|thread| thread.join()).collect();
+        stop.store(true, Ordering::Relaxed);
+        outputs
+    });
+    for output in outputs.into_iter().flat_map(Result::unwrap).map(Result::unwrap) {
+        assert_eq!((output.stdout.as_slice(), output.status.code()), (&b"one"[..], Some(1)));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("Permission denied"));
+    }
+    assert!(!project.path().join("absent").exists());
+}
+
+#[test]
+fn a_child_outlives_its_thread_and_can_be_signalled() {
+    let (_project, policy) = compiled("");
+    let child = std::thread::spawn(move || policy.command("sleep").arg("1000").spawn().unwrap()).join().unwrap();
+    assert!(!child.is_finished());
+    child.signal(libc::SIGTERM).unwrap();
+    assert_eq!(child.wait().unwrap().status.signal(), Some(libc::SIGTERM));
+}
+
+#[test]
+fn a_launch_covers_a_secret_that_appeared_after_the_compile_and_reports_its_warnings() {
+    let (project, policy) = compiled("write \".\"\ndeny glob \"*.key\"\nprotect \"late\" existing");
+    std::fs::write(project.path().join("new.key"), "SECRET").unwrap();
+    let output = policy.command("sh").args(["-c", "touch late; cat file new.key"]).output().unwrap();
+    assert!(output.stdout == b"one" && output.warnings[0].contains("appeared"), "{output:?}");
+}
+
+#[test]
+fn a_launch_that_cannot_work_says_why() {
+    let (_project, policy) = compiled("");
+    assert!(matches!(policy.command("no-such-program").spawn(), Err(Error::NotExecuted(_))));
+    // A test harness has its own `main`.
+    assert!(
+        matches!(policy.command("true").target(Target::Bwrap).spawn(), Err(Error::Refused(why)) if why.contains("sbxc::init"))
+    );
+}
