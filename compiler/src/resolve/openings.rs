@@ -3,6 +3,7 @@
 use super::Resolver;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading};
+use crate::host::{FileKind, HostError};
 use crate::ir::{Cap, CapId, CapKind, Grant, OnFailure, Route};
 use crate::path::AbsPath;
 use crate::verify::{copies_a_secret, may_open};
@@ -51,7 +52,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// Applies the `or` clause of each exposure whose symlink leads to something denied.
+    /// Applies the `or` clause of each exposure that leads to something denied, or to what is no file.
     pub(super) fn screen_exposures(&mut self) {
         if self.policy.grants.iter().all(|grant| grant.exposure().is_none()) {
             return;
@@ -65,6 +66,9 @@ impl Resolver<'_> {
                 format!("it leads to `{from}`, which is not a regular file")
             } else if copies_a_secret(&evaluator, grant) {
                 format!("it leads to `{}`, which is denied", self.policy.show(from))
+            } else if self.locator.nodes.get(from).is_some_and(|node| node.kind == FileKind::Directory) {
+                // Planned as a file, it would cut the way to all that is granted beneath it.
+                HostError::NotAFile(FileKind::Directory).to_string()
             } else {
                 continue;
             };
