@@ -188,7 +188,7 @@ impl<'a> Planner<'a> {
         // Nothing is there, and nothing can be mounted there.
         self.plan.vacant.extend(point.wants.vacant.filter(|_| writable).map(|rule| (point.path.clone(), rule)));
         if self.is_scratch_root(point) {
-            self.outcome.unplaced.extend(point.verdict.rule());
+            self.outcome.unplaced.extend(point.verdict.grant.map(Rule::Grant));
         }
         self.children(point, footing.parent, footing);
         None
