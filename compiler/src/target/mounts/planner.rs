@@ -135,7 +135,13 @@ impl<'a> Planner<'a> {
             (View::Scratch | View::FrozenScratch, _) => self.scratch(point, footing),
             (View::Hidden | View::System, _) => self.hide(point, footing, kind),
             (View::Read | View::Write, Some(kind)) => self.show(point, footing, kind),
-            (View::Read | View::Write, None) => self.children(point, footing.parent, footing),
+            (View::Read | View::Write, None) => {
+                // In a shadow, the way to a scratch directory that the host lacks is made up too.
+                if point.on_the_way {
+                    self.way(point, footing, 0o755);
+                }
+                self.children(point, footing.parent, footing);
+            }
         }
     }
 
