@@ -1,0 +1,194 @@
+//! A generated tree and profile, and what the compiler makes of them.
+
+use std::fmt;
+
+use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::host::DescribedHost;
+use sbxc_compiler::load::{Entry, Library};
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::resolve::Inputs;
+use sbxc_compiler::target::grade::Grades;
+use sbxc_compiler::target::{self, Options, Target};
+use sbxc_compiler::verify::Verified;
+
+use crate::dice::Dice;
+use crate::probe;
+use crate::tree::{NAMES, Node, Tree, join};
+
+/// What the probe needs to start.
+const SYSTEM: &str = r#"read "/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "../../probe""#;
+
+pub struct Case {
+    pub tree: Tree,
+    /// The statements of the profile, and of the file that it uses.
+    files: [Vec<String>; 2],
+}
+
+impl Case {
+    pub fn generate(seed: u64) -> Self {
+        let mut dice = Dice(seed);
+        let mut case = Self { tree: Tree::generate(&mut dice), files: Default::default() };
+        case.files[0].extend(dice.pick(&[None, Some("read \".\""), Some("write \".\"")]).map(String::from));
+        // Most random profiles contradict themselves, so only a few keep a statement that does.
+        let careless = dice.one_in(12);
+        let root = AbsPath::new("/var/tmp/case");
+        let host = case.host(&root);
+        let mut writer = Writer { dice, tree: case.tree.clone(), capped: Vec::new() };
+        for _ in 0..2 + writer.dice.below(8) {
+            let (file, statement) = writer.statement();
+            case.files[file].push(statement);
+            if !careless && case.verify(&host).is_none() {
+                case.files[file].pop();
+            }
+        }
+        case
+    }
+
+    pub fn profile(&self) -> String {
+        let base = "use \"./base.sbx\"";
+        format!("{base}\n{SYSTEM}\nenv keep \"{}\"\n{}\n", probe::VARIABLE, self.files[0].join("\n"))
+    }
+
+    pub fn base(&self) -> String {
+        self.files[1].join("\n") + "\n"
+    }
+
+    /// `None` if the profile is rejected, or the target cannot enforce it.
+    pub fn compile(&self, root: &AbsPath, target: Target) -> Option<(Verified, Grades)> {
+        let (host, mut report) = (self.host(root), Report::default());
+        let policy = self.verify(&host)?;
+        let options = Options { target, standalone: false, session: Default::default() };
+        let Some(lowered) = target::lower(&policy, &host, &options, &mut report) else {
+            panic!("{self}cannot be lowered: {:?}", report.finish());
+        };
+        lowered.grades.judge(&policy, target.name(), false, &mut report);
+        (!report.has_errors()).then_some((policy, lowered.grades))
+    }
+
+    fn verify(&self, host: &DescribedHost) -> Option<Verified> {
+        let files = format!("os = 'linux'\nhome = '/'\n[contents]\n'/base.sbx' = '''{}'''", self.base());
+        let files = format!("{files}\n'/profile.sbx' = '''{}'''", self.profile());
+        let library = Library { machine: &describe(&files), built_in: &[] };
+        let inputs = Inputs { foreign: true, ..Inputs::default() };
+        sbxc_compiler::compile(&Entry::Named("/profile.sbx".into()), library, host, &inputs, &mut Report::default())
+    }
+
+    /// A host that has the tree where a fixture at `root` would.
+    fn host(&self, root: &AbsPath) -> DescribedHost {
+        let project = format!("{root}/home/project");
+        let (mut directories, mut files, mut links) = (Vec::new(), Vec::new(), String::new());
+        for (path, node) in self.tree.placed(&project).0 {
+            let path = join(&project, &path);
+            match node {
+                Node::Directory => directories.push(path),
+                Node::File(_) => files.push(path),
+                Node::Link(target) => links += &format!("{path:?} = {target:?}\n"),
+            }
+        }
+        describe(&format!(
+            "os = 'linux'\nhome = '{root}/home'\ndirs = {directories:?}\nfiles = {files:?}\n[links]\n{links}"
+        ))
+    }
+}
+
+fn describe(toml: &str) -> DescribedHost {
+    DescribedHost::parse("host.toml", toml.as_bytes()).unwrap()
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n--- profile\n{}\n--- base\n{}---\n", self.tree, self.files[0].join("\n"), self.base())
+    }
+}
+
+struct Writer {
+    dice: Dice,
+    tree: Tree,
+    /// What the used file caps, for overrides to aim at.
+    capped: Vec<String>,
+}
+
+impl Writer {
+    /// A path of the tree; now and then one that is absent, or that lies past a link or a file.
+    fn path(&mut self) -> String {
+        let mut path = self.tree.any(&mut self.dice);
+        while self.dice.one_in(4) {
+            path = join(&path, self.dice.pick(&NAMES));
+        }
+        path
+    }
+
+    fn directory(&mut self) -> String {
+        let mut tries = [self.path(), self.path(), self.path()].into_iter();
+        tries.find(|path| !matches!(self.tree.0.get(path), Some(Node::File(_)))).unwrap_or_else(|| "new".into())
+    }
+
+    /// A path relative to `directory`.
+    fn beneath(&mut self, directory: &str) -> String {
+        let prefix = if directory == "." { String::new() } else { format!("{directory}/") };
+        let inside: Vec<_> = self.tree.0.keys().filter_map(|path| path.strip_prefix(&prefix)).collect();
+        match self.dice.below(8) {
+            _ if inside.is_empty() => self.dice.pick(&NAMES).into(),
+            0 => self.dice.pick(&NAMES).into(),
+            1 => join(self.dice.pick(&inside), self.dice.pick(&NAMES)),
+            _ => self.dice.pick(&inside).into(),
+        }
+    }
+
+    fn mode(&mut self) -> &'static str {
+        self.dice.pick(&["read", "write"])
+    }
+
+    /// What a `deny` block or an override says of `written`, which stands for `path`.
+    fn opening(&mut self, written: &str, path: &str) -> String {
+        let is_file = matches!(self.tree.0.get(path), Some(Node::File(_)));
+        match self.dice.below(6) {
+            0 if is_file => format!("expose {written:?} or refuse"),
+            0 | 1 => format!("expose {written:?} or warn"),
+            _ => format!("{} {written:?}", self.mode()),
+        }
+    }
+
+    fn cap(&mut self, file: usize, keyword: &str, path: &str) -> String {
+        self.capped.extend((file == 1).then(|| path.into()));
+        format!("{keyword} {path:?}{}", self.dice.pick(&["", "", "", " existing", " existing", " materialise"]))
+    }
+
+    /// A statement, and the file that it goes in.
+    fn statement(&mut self) -> (usize, String) {
+        let file = self.dice.below(2);
+        let statement = match self.dice.below(18) {
+            0..=2 => format!("{} {:?}", self.mode(), self.path()),
+            3 | 4 => {
+                let path = if self.dice.one_in(3) { ".".into() } else { self.directory() };
+                format!("{} {path:?} except {:?}", self.mode(), join(&path, &self.beneath(&path)))
+            }
+            5 => format!("write {:?} materialise", self.directory()),
+            6 => format!("scratch {:?}", self.directory()),
+            7..=10 => {
+                let (keyword, path) = (self.dice.pick(&["deny", "protect"]), self.path());
+                self.cap(file, keyword, &path)
+            }
+            11..=13 => {
+                let path = self.directory();
+                let mut block = String::new();
+                for _ in 0..=self.dice.below(2) {
+                    let inside = self.beneath(&path);
+                    block += &format!("  {}\n", self.opening(&inside, &join(&path, &inside)));
+                }
+                format!("{} {{\n{block}}}", self.cap(file, "deny", &path))
+            }
+            14 => {
+                let pattern = self.dice.pick(&["**/*.env", "*/[ab]", "**/c", "a/*", "?/**/b"]);
+                let except = self.dice.pick(&["", "", " except \"**/b\"", " except \"a\""]);
+                format!("{} glob {pattern:?}{except}", self.dice.pick(&["deny", "protect"]))
+            }
+            _ => {
+                let root = if self.capped.is_empty() { ".".into() } else { self.dice.pick(&self.capped) };
+                let path = if self.dice.one_in(4) { root } else { join(&root, &self.beneath(&root)) };
+                return (0, format!("override {} because \"a test\"", self.opening(&path, &path)));
+            }
+        };
+        (file, statement)
+    }
+}

@@ -1,0 +1,118 @@
+//! Generated policies, run for real, against the evaluator.
+//!
+//! Each case is a small file tree and a profile. It runs on `native` and on `bwrap`, where a probe
+//! tries every operation at every path. What the evaluator allows must work, what it denies must
+//! fail, and the host must be as it was afterwards.
+//!
+//! `SBXC_CASES` sets the number of cases and `SBXC_SEED` the seed of the first. A failure names its
+//! seed, and `SBXC_SEED=N SBXC_CASES=1` repeats it.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a test fails by panicking")]
+
+mod case;
+mod dice;
+mod oracle;
+mod probe;
+#[path = "../support/mod.rs"]
+mod support;
+mod tree;
+
+use std::path::Path;
+use std::process::Command;
+
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::target::Target;
+
+use case::Case;
+use oracle::{Oracle, Tally};
+use support::{Fixture, Launcher, Ran, User};
+use tree::Tree;
+
+/// The test that the probe runs as.
+const TEST: &str = "the_kernel_agrees_with_the_evaluator";
+const DEFAULT_CASES: u64 = 60;
+const MOST_FAILURES: usize = 20;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+#[test]
+fn the_kernel_agrees_with_the_evaluator() {
+    if let Ok(paths) = std::env::var(probe::VARIABLE) {
+        return probe::report(&paths);
+    }
+    if !support::is_root() {
+        support::cannot_run("the cases that run as root need root");
+    }
+    let launchers = if support::have("bwrap") { &[Launcher::Native, Launcher::Bwrap][..] } else { &[Launcher::Native] };
+    let (first, cases) = (setting("SBXC_SEED", 0), setting("SBXC_CASES", DEFAULT_CASES));
+    let (mut ran, mut rejected, mut failed, mut tally) = (0, 0, 0, Tally::default());
+    for seed in first..first + cases {
+        let case = Case::generate(seed);
+        for (turn, &launcher) in (seed..).zip(launchers) {
+            let user = if turn % 2 == 0 && support::is_root() { User::Root } else { User::Ordinary };
+            match run(&case, &mut Fixture::new(launcher, user), &mut tally) {
+                Ok(Outcome::Ran) => ran += 1,
+                Ok(Outcome::Rejected) => rejected += 1,
+                Err(faults) => {
+                    println!("=== seed {seed}, {launcher:?}, as {user:?}\n{case}{faults}\n");
+                    failed += 1;
+                }
+            }
+        }
+        assert!(failed < MOST_FAILURES, "gave up at seed {seed}");
+    }
+    println!("{cases} policies: {ran} runs, {rejected} rejections, {tally:?}");
+    assert_eq!(failed, 0, "runs disagreed with the evaluator");
+    if cases >= DEFAULT_CASES {
+        assert!(ran > 5 * rejected, "too few profiles ran");
+        assert!(tally.allowed.min(tally.denied) > 10 * tally.undecided, "too few probes had one right answer");
+    }
+}
+
+enum Outcome {
+    Ran,
+    Rejected,
+}
+
+fn run(case: &Case, fixture: &mut Fixture, tally: &mut Tally) -> Result<Outcome, String> {
+    let root = AbsPath::new(fixture.root.to_str().unwrap());
+    let executable = fixture.root.join("probe");
+    install_probe(&executable);
+    case.tree.create(fixture);
+    fixture.write("../../base.sbx", case.base());
+    fixture.bare_policy(case.profile());
+    let before = Tree::read(&fixture.project);
+
+    let target = if fixture.launcher == Launcher::Native { Target::Native } else { Target::Bwrap };
+    let Some((policy, grades)) = case.compile(&root, target) else {
+        let ran = Ran::of(fixture.launcher().arg(&executable).arg("--list"));
+        let refused = ran.status.code() == Some(125) && Tree::read(&fixture.project) == before;
+        return if refused { Ok(Outcome::Rejected) } else { Err(format!("expected a clean refusal, but got {ran}")) };
+    };
+    let oracle = Oracle::new(&policy, &grades, target, &before);
+    let paths: Vec<_> = oracle.paths().iter().map(AbsPath::to_string).collect();
+    let identities = probe::identities(&paths);
+    fixture.env(probe::VARIABLE, paths.join("\n"));
+    let ran = Ran::of(fixture.launcher().arg(&executable).args(["--exact", TEST, "--nocapture", "--test-threads=1"]));
+    let Some(sights) = probe::parse(&ran.stdout).filter(|_| ran.status.success()) else {
+        return Err(format!("the probe did not finish: {ran}"));
+    };
+
+    let mut faults = oracle.judge(&sights, &identities, tally);
+    let after = Tree::read(&fixture.project);
+    if after != oracle.host {
+        faults.push(format!("the host was left as\n{after}"));
+    }
+    if faults.is_empty() { Ok(Outcome::Ran) } else { Err(faults.join("\n").replace(&policy.project.to_string(), ".")) }
+}
+
+/// The build directory may be out of the ordinary user's reach.
+fn install_probe(at: &Path) {
+    let this = std::env::current_exe().unwrap();
+    if std::fs::hard_link(&this, at).is_err() {
+        assert!(Command::new("cp").arg(this).arg(at).status().unwrap().success());
+    }
+}
