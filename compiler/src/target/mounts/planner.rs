@@ -130,6 +130,12 @@ impl<'a> Planner<'a> {
         let Some(kind) = self.settle_on_host(point, footing) else { return };
         match (point.verdict.view, kind) {
             (View::Copy, _) => self.expose(point, footing),
+            // An exposure past a denied link needs a directory in the link's place.
+            (View::Hidden, Some(FileKind::Symlink))
+                if footing.parent == Ground::Mask && point.on_the_way && !point.wants.way =>
+            {
+                self.hide(point, footing, None)
+            }
             (_, Some(FileKind::Symlink)) => self.link(point, footing),
             (View::Device, _) => self.push(point, footing, Action::Device),
             (View::Scratch | View::FrozenScratch, _) => self.scratch(point, footing),
