@@ -196,7 +196,6 @@ pub(super) fn collect(policy: &Policy, host: &dyn Host, abilities: Abilities) ->
         parents.push(path.prefixes().rev().nth(1).and_then(|parent| points.index.get(parent).copied()));
         points.index.insert(path.clone(), points.list.len());
         let decider = verdict.grant.and_then(|id| policy.grants.get(id));
-        let in_scratch = decider.is_some_and(|grant| matches!(grant.kind, GrantKind::Scratch));
         let shown = match verdict.view {
             View::Hidden | View::System => false,
             View::Read | View::Write => node.is_some(),
@@ -208,7 +207,7 @@ pub(super) fn collect(policy: &Policy, host: &dyn Host, abilities: Abilities) ->
             worth_shadowing: false,
             pin: None,
             restricted: verdict.view != View::Write,
-            capped_scratch: in_scratch && verdict.view != View::Scratch,
+            capped_scratch: matches!(verdict.view, View::Hidden | View::FrozenScratch),
             children: Vec::new(),
             path,
             node,
