@@ -9,7 +9,7 @@ use super::Resolver;
 use super::caps::cover;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::host::{FileKind, Host, HostError};
-use crate::ir::{Cap, CapId, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Search, is_always_present};
+use crate::ir::{Cap, CapId, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Search, is_always_present};
 use crate::limits;
 use crate::locate::End;
 use crate::path::AbsPath;
@@ -37,7 +37,7 @@ impl Roots {
 struct Walk<'a> {
     host: &'a dyn Host,
     policy: &'a Policy,
-    searches: Vec<(CapId, CapKind, &'a Search)>,
+    searches: Vec<(CapId, &'a Search)>,
     shown: Roots,
     /// Beneath a match, these are the only places that could still be open.
     openings: Roots,
@@ -69,13 +69,13 @@ impl Walk<'_> {
     fn visit(&mut self, directory: &AbsPath, active: &[usize]) -> Vec<(AbsPath, Vec<usize>)> {
         let mut live = Vec::new();
         let mut last_exception = (&[][..], false);
-        for (index, &(id, kind, search)) in active.iter().filter_map(|i| Some((*i, self.searches.get(*i)?))) {
+        for (index, &(id, search)) in active.iter().filter_map(|i| Some((*i, self.searches.get(*i)?))) {
             // The patterns of one statement share their exceptions.
             if search.except != last_exception.0 {
                 last_exception = (&search.except, search.excepted_from(directory).is_some());
             }
             if let Some(state) = search.pattern.enter(directory).filter(|_| !last_exception.1) {
-                live.push((index, id, kind, search, search.pattern.last_name(state)));
+                live.push((index, id, search, search.pattern.last_name(state)));
             }
         }
         if live.is_empty() {
@@ -98,17 +98,14 @@ impl Walk<'_> {
         let mut next = Vec::new();
         for entry in entries {
             let mut settled = Vec::new();
-            for &(index, id, kind, search, last) in &live {
+            for &(index, id, search, last) in &live {
                 if !last.is_some_and(|last| last.matches(&entry.name)) {
                     continue;
                 }
                 let path = directory.join(&*entry.name);
                 if search.excepted_from(&path).is_none() {
-                    match kind {
-                        _ if self.openings.any_within(&path) => {}
-                        CapKind::Deny => settled.extend(active),
-                        CapKind::Protect => settled.push(index),
-                    }
+                    // The other searches go on: a symlink that they match may lead out of here.
+                    settled.extend((!self.openings.any_within(&path)).then_some(index));
                     self.findings.push((id, path, Finding::Match));
                 }
             }
@@ -125,7 +122,7 @@ impl Resolver<'_> {
     pub(super) fn search_globs(&mut self) {
         let policy = &self.policy;
         let caps = policy.caps.iter().enumerate();
-        let searches: Vec<_> = caps.filter_map(|(id, cap)| Some((id, cap.kind, cap.search.as_deref()?))).collect();
+        let searches: Vec<_> = caps.filter_map(|(id, cap)| Some((id, cap.search.as_deref()?))).collect();
         if searches.is_empty() {
             return;
         }
