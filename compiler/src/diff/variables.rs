@@ -4,6 +4,8 @@ use super::{Change, Side, gain};
 use crate::ir::{Environment, NamePattern, Supply};
 use crate::names;
 
+const MOST_PARTS: usize = 256;
+
 fn side(environment: &Environment, name: &[u8], inherited: bool) -> Side {
     let verdict = environment.verdict(name, inherited);
     match (verdict.dropped_by, verdict.supply) {
@@ -14,6 +16,22 @@ fn side(environment: &Environment, name: &[u8], inherited: bool) -> Side {
         (None, Some(Supply::Given(_))) => Side::new("given by `--env`", None),
         (None, None) => Side::new("not passed", None),
     }
+}
+
+/// The parts of `pattern` that may escape every `env drop`; if they are too many, `pattern` itself.
+fn surviving(environment: &Environment, pattern: NamePattern) -> Vec<NamePattern> {
+    let (mut found, mut pending) = (Vec::new(), vec![pattern.clone()]);
+    for _ in 0..MOST_PARTS {
+        let Some(part) = pending.pop() else { return found };
+        let Some(drop) = environment.dropped_by(&names::generic(&part)) else {
+            found.push(part);
+            continue;
+        };
+        let is_it = |id: &usize| environment.drop.get(*id).is_some_and(|other| std::ptr::eq(other, drop));
+        let overrides = environment.keep.iter().filter(|keep| keep.opens.iter().any(is_it));
+        pending.extend(overrides.flat_map(|keep| names::intersect(&part, &keep.name, false)));
+    }
+    vec![pattern]
 }
 
 pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
@@ -28,9 +46,9 @@ pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
             before.set.keys().filter(|name| keep.name.matches(name.as_bytes())).map(|name| NamePattern(name.clone()));
         let parts =
             std::iter::once(keep.name.clone()).chain(names::dropped_part(before, &keep.name)).chain(overwritten);
-        for part in parts {
+        for part in parts.flat_map(|part| surviving(after, part)) {
             let name = names::generic(&part);
-            if !inherits(before, &name) && names::may_survive(after, &part) && !set.contains_key(&part.0) {
+            if !inherits(before, &name) && !set.contains_key(&part.0) {
                 changes.push(gain(
                     "env",
                     names::example(&part),
