@@ -75,7 +75,7 @@ pub struct Verdict {
     pub granted: Access,
     /// The grant that decides: the deepest of the widest.
     pub grant: Option<GrantId>,
-    /// What the caps alone leave.
+    /// What the caps alone leave of the host's file, also where a scratch directory hides it.
     pub limit: Access,
     /// The tightest cap, if it leaves less than `write`.
     pub cap: Option<CapId>,
@@ -103,6 +103,8 @@ pub struct Evaluator<'a> {
     policy: &'a Policy,
     index: PathMap<Rules>,
     globs: Vec<(CapId, &'a Cap)>,
+    /// Those that follow a symlink.
+    exposures: Vec<(GrantId, &'a Grant)>,
 }
 
 /// The rules met on the way from the root to a path, shallowest first.
@@ -150,7 +152,12 @@ impl<'a> Evaluator<'a> {
                 }
             }
         }
-        Self { policy, index, globs }
+        let follows = |(id, grant): &(GrantId, &Grant)| {
+            grant.present
+                && keep(Rule::Grant(*id))
+                && grant.exposure().is_some_and(|copy| copy.from.path != grant.route.path)
+        };
+        Self { policy, index, globs, exposures: policy.grants.iter().enumerate().filter(follows).collect() }
     }
 
     #[must_use]
@@ -251,17 +258,20 @@ impl<'a> Evaluator<'a> {
         if verdict.grant.is_some() || hole.is_some() {
             return verdict;
         }
-        met.scratch(is_live).map_or(verdict, |(id, limit, cap)| Verdict {
-            view: match limit {
-                Access::None => View::Hidden,
-                Access::Read => View::FrozenScratch,
-                Access::Write => View::Scratch,
-            },
-            grant: Some(id),
-            limit,
-            cap,
-            ..verdict
-        })
+        met.scratch(is_live).map_or(verdict, |(id, view)| Verdict { view, grant: Some(id), ..verdict })
+    }
+
+    /// Like [`Self::view`], but a hidden file that an exposure copies under another name counts too.
+    pub fn reach(&self, path: &AbsPath) -> (View, Option<Rule>) {
+        let verdict = self.verdict(path);
+        let copied = |(_, grant): &&(GrantId, &Grant)| {
+            grant.exposure().is_some_and(|exposure| exposure.from.path == *path)
+                && self.view(&grant.route.path) == View::Copy
+        };
+        match self.exposures.iter().find(copied).filter(|_| verdict.view.on_host() == Access::None) {
+            Some((id, _)) => (View::Copy, Some(Rule::Grant(*id))),
+            None => (verdict.view, verdict.rule()),
+        }
     }
 }
 
@@ -281,7 +291,7 @@ impl Met<'_> {
     }
 
     /// The scratch directory that the path lies in, and what the caps leave of it.
-    fn scratch(&self, opener: impl Fn(&Grant) -> bool) -> Option<(GrantId, Access, Option<CapId>)> {
+    fn scratch(&self, opener: impl Fn(&Grant) -> bool) -> Option<(GrantId, View)> {
         let is_scratch = |grant: &Grant| matches!(grant.kind, GrantKind::Scratch);
         let (id, _) = self.grants.iter().find(|(_, g)| is_scratch(g) && depth(g) == self.barrier)?;
         // A scratch directory starts empty, so beneath it an `existing` cap has nothing to cover,
@@ -291,7 +301,11 @@ impl Met<'_> {
                 || !cap.carve_outs.is_empty()
                 || (cap.origin == CapOrigin::Written && cap.absence != Absence::Existing)
         };
-        let (limit, cap) = self.limit(opener, binds);
-        Some((*id, limit, cap))
+        let view = match self.limit(opener, binds).0 {
+            Access::None => View::Hidden,
+            Access::Read => View::FrozenScratch,
+            Access::Write => View::Scratch,
+        };
+        Some((*id, view))
     }
 }

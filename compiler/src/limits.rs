@@ -7,6 +7,7 @@ pub const USE_DEPTH: usize = 32;
 pub const RULES: usize = 100_000;
 pub const GLOBS: usize = 1000;
 pub const VARIABLE_RULES: usize = 4096;
+pub const NAME_PATTERNS: usize = 256;
 
 pub const PATH_BYTES: usize = 4096;
 pub const PATH_DEPTH: usize = 256;

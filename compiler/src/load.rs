@@ -8,7 +8,7 @@ use sbxc_grammar::{ErrorKind, SyntaxError, closest};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::host::{FileKind, Host, HostError, Os};
 use crate::limits;
-use crate::locate::Locator;
+use crate::locate::{End, Locator};
 use crate::path::{AbsPath, components};
 use crate::shape;
 use crate::source::{FileId, Place, Source};
@@ -113,8 +113,13 @@ impl Library<'_> {
             let spelled = [directory.as_slice(), b"/", spec, b".sbx"].concat();
             let name = visible(&spelled);
             match self.read(name.clone(), spelled) {
-                Err(HostError::Absent) => {}
-                other => return other.map_err(|error| unreadable(&name, error)),
+                Err(HostError::Absent | HostError::NotAFile(FileKind::Device)) => {}
+                Ok(found) => return Ok(found),
+                // It may be there and be tighter, so the built-in one is no fallback.
+                Err(error) => {
+                    return Err(unreadable(&name, error)
+                        .help("make it readable, or point `HOME` or `XDG_CONFIG_HOME` at a directory of your own"));
+                }
             }
         }
         let found = self.built_in.iter().find(|(name, _)| name.as_bytes() == spec);
@@ -126,6 +131,12 @@ impl Library<'_> {
         let located = Locator::new(self.machine).locate(&spelled).map_err(HostError::Other)?;
         if let Some(cause) = located.obstacle() {
             return Err(HostError::Other(cause));
+        }
+        if located.end == End::Absent {
+            return Err(HostError::Absent);
+        }
+        if located.end == End::System {
+            return Err(HostError::NotAFile(FileKind::Device));
         }
         let bytes = self.machine.read(&located.route.path, limits::SOURCE_BYTES)?;
         Ok(Found { name, bytes, key: located.route.path.bytes().into(), spelled: Some(spelled) })

@@ -34,6 +34,11 @@ pub enum End {
 }
 
 impl Located {
+    /// Whether it is the sandbox's own from the start, with nothing of the host's on the way.
+    pub fn is_system(&self) -> bool {
+        self.end == End::System && self.route.links.is_empty()
+    }
+
     pub fn obstacle(&self) -> Option<String> {
         let End::Blocked { at, cause } = &self.end else { return None };
         Some(format!("cannot look through `{at}`: {cause}"))

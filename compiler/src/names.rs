@@ -6,7 +6,7 @@
 use crate::ir::{Environment, NamePattern};
 
 const FILLER: &str = "=";
-const BUDGET: usize = 20_000;
+const BUDGET: usize = 4000;
 
 pub fn generic(pattern: &NamePattern) -> Vec<u8> {
     pattern.0.replace('*', FILLER).into_bytes()
@@ -18,8 +18,12 @@ pub fn example(pattern: &NamePattern) -> String {
 }
 
 /// Patterns that together match the names that both `a` and `b` match, or more: if that is too
-/// hard to work out, `a` itself.
+/// hard to work out, the two themselves.
 pub fn intersect(a: &NamePattern, b: &NamePattern, any_case: bool) -> Vec<NamePattern> {
+    if a.is_literal() {
+        let matches = if any_case { NamePattern::matches_any_case } else { NamePattern::matches };
+        return matches(b, a.0.as_bytes()).then(|| a.clone()).into_iter().collect();
+    }
     let (left, right): (Vec<_>, Vec<_>) = (a.0.chars().collect(), b.0.chars().collect());
     let mut found = std::collections::BTreeSet::new();
     let mut pending = vec![(left.as_slice(), right.as_slice(), String::new())];
@@ -45,7 +49,7 @@ pub fn intersect(a: &NamePattern, b: &NamePattern, any_case: bool) -> Vec<NamePa
             _ => {}
         }
     }
-    vec![NamePattern(a.0.clone())]
+    vec![a.clone(), b.clone()]
 }
 
 /// Whether some name that `pattern` matches may escape every `env drop`.

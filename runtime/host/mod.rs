@@ -159,6 +159,17 @@ impl Host for Machine {
         read_regular(file.map_err(host_error)?, limit)
     }
 
+    fn is_frozen(&self, directory: &AbsPath) -> bool {
+        use rustix::fs::{Access, AtFlags, CWD};
+        // A wrong "no" only means that the placeholder is tried. The owner could `chmod` the directory.
+        let is_others = |found: fs::Metadata| found.uid() != rustix::process::geteuid().as_raw();
+        match rustix::fs::accessat(CWD, os_path(directory), Access::WRITE_OK, AtFlags::EACCESS) {
+            Err(rustix::io::Errno::ROFS) => true,
+            Err(rustix::io::Errno::ACCESS) => fs::symlink_metadata(os_path(directory)).is_ok_and(is_others),
+            _ => false,
+        }
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError> {
         self.mounts.get_or_init(tables::mounts).as_deref().map_err(Clone::clone)
     }

@@ -1,6 +1,7 @@
 //! What a run may have left behind that no cap could prevent.
 
 use std::os::unix::fs::MetadataExt as _;
+use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
@@ -17,6 +18,8 @@ pub(crate) struct Aftermath {
     /// Paths that were absent, each with what to say if it is not any more.
     vacant: Vec<(AbsPath, String)>,
     repositories: Vec<(Repository, Option<Stamp>)>,
+    /// Each `.git` that is a symlink, with where it led.
+    links: Vec<(AbsPath, PathBuf)>,
 }
 
 type Stamp = (u64, i64, i64);
@@ -37,12 +40,15 @@ impl Aftermath {
             )
         });
         let repositories = guarded().flat_map(|repository| &repository.vacant).map(|path| {
-            (path.clone(), format!("`{path}` appeared during the run; its hooks and config were not protected, so check them before you run git there"))
+            (path.clone(), format!("`{path}` appeared during the run; it belongs to a repository whose hooks and config were not protected, so check them before you run git there"))
         });
         let vacant = caps.chain(repositories).collect();
+        let link = |pointer: AbsPath| std::fs::read_link(os_path(&pointer)).ok().map(|target| (pointer, target));
+        let links = guarded().filter_map(|repository| link(repository.tree.join(".git"))).collect();
         Self {
             machine,
             vacant,
+            links,
             repositories: guarded().map(|repository| (repository.clone(), stamp(repository))).collect(),
         }
     }
@@ -66,6 +72,13 @@ impl Aftermath {
 
     pub fn report(&self, listener: Listener<'_>) {
         self.set_redirects_aside(listener);
+        for (path, target) in &self.links {
+            if std::fs::read_link(os_path(path)).ok().as_ref() != Some(target) {
+                listener(warning(format!(
+                    "the symlink `{path}` was replaced during the run; check it before you run git there"
+                )));
+            }
+        }
         for (path, text) in &self.vacant {
             // Another run's placeholder is not the path appearing.
             if std::fs::symlink_metadata(os_path(path)).is_ok_and(|found| !is_placeholder(&found)) {

@@ -26,7 +26,8 @@ const FILE_MARK: u32 = 0o1600;
 const LOCK_ATTEMPTS: usize = 2000;
 
 pub(crate) fn is_placeholder(metadata: &Metadata) -> bool {
-    match metadata.mode() & 0o7777 {
+    // A directory inherits the set-group-id bit.
+    match metadata.mode() & 0o5777 {
         DIRECTORY_MARK => metadata.is_dir(),
         FILE_MARK => metadata.is_file(),
         _ => false,

@@ -62,6 +62,8 @@ fn an_exposure_follows_a_symlink_unless_it_leads_to_something_denied() {
         f.host("echo dotted > $ROOT/dotfile; ln -sf $ROOT/dotfile ~/.aws/config");
         f.run("cat ~/.aws/config").prints("dotted");
         f.ask("explain", &["--read", "~/.aws/config"]).succeeds();
+        f.write("../../strict.sbx", "use \"./profile.sbx\"\nexpect cannot read \"../../dotfile\"");
+        f.sbxc(["check", "../../strict.sbx"]).exits(1).says("E0309");
         f.host("ln -sf credentials ~/.aws/config");
         f.run("cat ~/.aws/other ~/.aws/config").is_denied().shows("other").warns("which is denied");
         f.policy("use \"std/credentials\"\noverride expose \"~/.aws/config\" or refuse because \"x\"");

@@ -274,6 +274,7 @@ fn the_script_says_compile_again_when_what_it_relied_on_changes() {
     let changes = [
         ("echo SECRET > later", "later"),
         ("mkdir -p new/deep; echo SECRET > new/deep/.env", ".env"),
+        ("git init -q", ".git"),
         ("rm ~/link; ln -s other ~/link", "link"),
         ("mv ~/data ~/moved; ln -s moved ~/data", "data"),
     ];
@@ -281,7 +282,7 @@ fn the_script_says_compile_again_when_what_it_relied_on_changes() {
         on(&[Launcher::Script], |f| {
             f.host("mkdir ~/data ~/other node_modules; ln -s data ~/link; echo SECRET > .env");
             f.policy(
-                "write \".\"\nread \"~/link\"\ndeny \"later\" existing\ndeny glob \"**/.env\" except \"node_modules\"",
+                "git write \".\"\nread \"~/link\"\ndeny \"later\" existing\ndeny glob \"**/.env\" except \"node_modules\"",
             );
             f.run("true").succeeds();
             f.host("touch harmless node_modules/.env; sh $ROOT/sandbox.sh echo ran").prints("ran");
@@ -309,5 +310,16 @@ fn more_arguments_than_bubblewrap_takes_are_refused_clearly() {
     on(&[Launcher::Bwrap, Launcher::Script], |f| {
         let rules: String = (0..2000).map(|number| format!("deny \"{number}\"\n")).collect();
         f.policy(&format!("write \".\"\n{rules}")).run("echo ran").is_refused("--target native");
+    });
+}
+
+#[test]
+fn a_run_cannot_switch_a_glob_off_for_the_next() {
+    under_run(|f| {
+        f.host("echo SECRET > .env; echo one > file");
+        f.policy("write \".\"\ndeny glob \"**/.env\" except \"vendor\"").run("ln -s . vendor").succeeds();
+        f.run("cat file .env; chmod u-r .; false").is_denied().shows("one");
+        let ran = f.run("cat .env");
+        drop(if f.user == User::Root { ran.is_denied() } else { ran.is_refused("cannot be listed") });
     });
 }

@@ -308,3 +308,45 @@ fn a_repository_that_the_command_creates_is_reported() {
         f.run("git init -q").succeeds().warns(".git` appeared");
     });
 }
+
+#[test]
+fn a_git_directory_inside_the_tree_is_guarded_with_the_links_to_it_and_without_its_head() {
+    for (layout, link) in [("ln -s .store .git", ".git"), ("ln -s . here; echo gitdir: here/.store > .git", "here")] {
+        crate::support::on(&[crate::support::Launcher::Native], |f| {
+            f.repository().host(&format!("mv .git .store; {layout}"));
+            f.policy(WRITE)
+                .run(&format!("git log --format=%s; mv .store/HEAD HEAD; rm {link}"))
+                .is_denied()
+                .shows("one")
+                .warns("HEAD` appeared");
+            assert_guarded(f, ".store");
+        });
+    }
+}
+
+#[test]
+fn a_global_config_that_lives_in_the_tree_is_protected() {
+    everywhere(|f| {
+        f.repository().host("mv ~/.gitconfig gitconfig; ln -s project/gitconfig ~/.gitconfig");
+        f.policy(WRITE).run(&format!("{COMMIT}; echo x >> gitconfig")).is_denied().shows("two");
+    });
+}
+
+#[test]
+fn a_checkout_that_cannot_be_written_needs_no_placeholder() {
+    everywhere(|f| {
+        f.repository().policy(WRITE).host("git config --global safe.directory '*'");
+        if f.user == crate::support::User::Root || !crate::support::is_root() {
+            let mut command = f.program("unshare");
+            command.args([
+                "-Urm",
+                "sh",
+                "-c",
+                "mount --bind -o ro . . && cd $PWD && exec $ROOT/sbxc run $ROOT/profile.sbx -- cat tracked",
+            ]);
+            return drop(crate::support::Ran::of(&mut command).prints("one"));
+        }
+        std::os::unix::fs::chown(f.project.join(".git"), Some(0), Some(0)).unwrap();
+        f.run("git log --format=%s; touch .git/config.worktree").is_denied().shows("one");
+    });
+}

@@ -9,7 +9,7 @@ use crate::support::{Launcher, Ran, eventually, everywhere, on, under_run};
 #[test]
 fn a_cap_on_an_absent_path_holds_and_run_leaves_nothing_behind() {
     everywhere(|f| {
-        f.policy("write \".\"\nprotect \".vscode\"\ndeny \"a/b/secret\"");
+        f.policy("write \".\"\nprotect \".vscode\"\ndeny \"a/b/secret\"").host("chmod g+s .");
         f.run("touch a/b/free && rm a/b/free && echo made").prints("made");
         for attempt in ["touch .vscode/tasks.json", "rmdir .vscode", "touch a/b/secret/x", "mv a z"] {
             f.run(attempt).is_denied();

@@ -133,6 +133,8 @@ fn a_relative_variable_is_denied_from_both_directories() {
         f.policy("let token = env TOKEN_PATH\nwrite \".\"\ndeny \"${token}\"");
         f.env("TOKEN_PATH", "token").flags(["--chdir", "sub"]);
         f.run("cat file token ../token").is_denied().shows("one");
+        f.policy("let token = env UNSET or \"token\"\nwrite \".\"\ndeny \"${token}\"");
+        f.run("cat file token ../token").is_denied().shows("one");
     });
 }
 
@@ -261,14 +263,16 @@ fn ordinary_hard_links_cause_no_search_and_no_warning() {
 
 #[test]
 fn a_second_mount_of_a_secret_is_denied_too() {
-    under_run(|f| {
-        f.host("mkdir -p ~/data/keys mirror; echo SECRET > ~/data/keys/id; echo one > ~/data/file");
-        f.policy("write \".\"\ndeny \"~/data/keys\"");
-        let (words, _) = f.launch_words().ok().unwrap();
-        let mut command = f.program("unshare");
-        command.args(["-Urm", "sh", "-c", "mount --bind ~/data mirror && exec \"$@\"", "sh"]).args(words);
-        crate::support::Ran::of(command.args(["cat", "mirror/file", "mirror/keys/id"])).is_denied().shows("one");
-    });
+    for rules in ["deny \"~/data/keys\"", "deny glob \"~/data/**/id\"", "deny glob \"~/**/keys\""] {
+        under_run(|f| {
+            f.host("mkdir -p ~/data/keys mirror; echo SECRET > ~/data/keys/id; echo one > ~/data/file");
+            f.policy(&format!("write \".\"\n{rules}"));
+            let (words, _) = f.launch_words().ok().unwrap();
+            let mut command = f.program("unshare");
+            command.args(["-Urm", "sh", "-c", "mount --bind ~/data mirror && exec \"$@\"", "sh"]).args(words);
+            crate::support::Ran::of(command.args(["cat", "mirror/file", "mirror/keys/id"])).is_denied().shows("one");
+        });
+    }
 }
 
 #[test]
@@ -337,5 +341,59 @@ fn an_override_cannot_be_steered_into_another_secret() {
         f.run("cat ~/.ssh/id").is_refused("E0308");
         f.policy("use \"std/credentials\"\noverride read \"~/.aws/config\" because \"x\"");
         f.run("echo ran; cat ~/.aws/config ~/.aws/credentials").is_denied().shows("ran").warns("override is dropped");
+    });
+}
+
+#[test]
+fn a_cap_beneath_a_scratch_directory_still_speaks_for_the_host_s_file() {
+    everywhere(|f| {
+        f.host("mkdir ~/tmp ~/.aws; echo SECRET > ~/tmp/token; ln ~/tmp/token link; ln -s ../tmp/token ~/.aws/config; echo one > file");
+        f.policy("write \".\"\nscratch \"~/tmp\"\ndeny \"~/tmp/token\" existing\ndeny \"~/.aws\" { expose \"config\" or warn }");
+        f.run("ls -A ~/tmp; cat file link ~/.aws/config").is_denied().shows("one").warns("which is denied");
+        // The profile and the configuration lie in the scratch directory now.
+        f.policy(&format!("write \".\"\nscratch \"{}\"", f.root.display()));
+        f.run("ls -A $ROOT ~ | xargs -n1 basename").shows("home\n").lacks("profile").succeeds();
+    });
+}
+
+#[test]
+fn a_hard_link_is_denied_whatever_else_the_profile_says_of_its_names() {
+    let policies = [
+        "protect \"~/c/token\"\ndeny \"~/c/token\"",
+        "deny \"~/c/token\"\nprotect \"link\"",
+        "deny glob \"~/c/t*\"",
+        "deny \"~/c\" { read \"plugins\" }",
+        "write \"~\" except \"~/c/token\", \"link\"\ndeny \"link\"",
+    ];
+    for rules in policies {
+        under_run(|f| {
+            f.host("mkdir -p ~/c/plugins; echo SECRET > ~/c/token; ln ~/c/token link; ln link ~/c/plugins/x; echo one > file");
+            f.policy(&format!("write \".\"\n{rules}")).run("cat file link ~/c/plugins/x").is_denied().shows("one");
+        });
+    }
+    under_run(|f| {
+        f.host("echo SECRET > key; ln key link; echo one > file");
+        f.policy(r#"write "." except "key""#).run("cat file link").is_denied().shows("one");
+    });
+}
+
+#[test]
+fn a_link_to_dev_null_that_is_protected_stays_a_link() {
+    crate::support::on(&[Launcher::Native], |f| {
+        f.repository()
+            .host("ln -s /dev/null .mcp.json; ln -s /dev/null free; rm -r .git/hooks; ln -s /dev/null .git/hooks");
+        f.policy("git write \".\"\nprotect \".mcp.json\"");
+        f.run("cat .mcp.json && rm free && echo removed; rm .mcp.json || rm .git/hooks").is_denied().shows("removed");
+    });
+}
+
+#[test]
+fn materialise_does_not_follow_a_planted_link_out_of_the_writable_trees() {
+    everywhere(|f| {
+        f.policy("write \".\"\ndeny \".state\" materialise").host("ln -s inside .state");
+        f.run("true").succeeds();
+        f.host("test -d inside; ln -sfn ~/outside .state");
+        f.run("echo ran").is_refused("E0308");
+        f.host("test ! -e ~/outside");
     });
 }

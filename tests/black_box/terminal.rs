@@ -76,12 +76,14 @@ fn in_each_job(test: impl Fn(&mut Terminal, &str)) {
 }
 
 /// Answers each line with how many interrupts and resizes it has had, and the window's width.
-const COUNTER: &str = "import os, signal, sys
+const COUNTER: &str = "import os, signal, sys, threading
 seen = {signal.SIGINT: 0, signal.SIGWINCH: 0}
-def note(number, _):
-    seen[number] += 1
-    os.write(2, b'noted\\n')
-for number in seen: signal.signal(number, note)
+signal.pthread_sigmask(signal.SIG_BLOCK, seen)
+def note():
+    while True:
+        seen[signal.sigwait(seen)] += 1
+        os.write(2, b'noted\\n')
+threading.Thread(target=note, daemon=True).start()
 print('up', file=sys.stderr)
 for line in sys.stdin: print('seen', *seen.values(), os.get_terminal_size(0).columns, file=sys.stderr)";
 

@@ -4,6 +4,7 @@
 //! the same question with the policies swapped.
 
 mod paths;
+mod safeguards;
 mod variables;
 
 use serde::Serialize;

@@ -36,8 +36,8 @@ fn excess(before: View, after: View) -> Option<&'static str> {
 }
 
 fn side(evaluator: &Evaluator<'_>, path: &AbsPath) -> Side {
-    let verdict = evaluator.verdict(path);
-    let word = match verdict.view {
+    let (verdict, (view, rule)) = (evaluator.verdict(path), evaluator.reach(path));
+    let word = match view {
         View::Hidden if verdict.limit == Access::None => "denied",
         View::Hidden if verdict.hole.is_some() => "excepted",
         View::Hidden => "not granted",
@@ -49,7 +49,7 @@ fn side(evaluator: &Evaluator<'_>, path: &AbsPath) -> Side {
         View::Scratch | View::FrozenScratch => "scratch",
         View::System => "always present",
     };
-    Side::new(word, verdict.rule().and_then(|rule| evaluator.policy().place(rule)))
+    Side::new(word, rule.and_then(|rule| evaluator.policy().place(rule)))
 }
 
 struct Comparison<'a> {
@@ -64,6 +64,7 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
         for grant in &policy.grants {
             let path = &grant.route.path;
             points.extend(grant.holes.iter().map(|hole| hole.path.clone()).chain([path.clone()]));
+            points.extend(grant.exposure().map(|exposure| exposure.from.path.clone()));
             match grant.kind {
                 GrantKind::Read | GrantKind::Write | GrantKind::Scratch => {}
                 // These hold for the one name only.
@@ -76,30 +77,18 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
     let mut changes = comparison.at_points();
     changes.extend(before.caps.iter().filter_map(|cap| comparison.lost_glob(cap, cap.search.as_deref()?)));
     changes.extend(comparison.weakened_caps());
-    for repository in &after.repositories {
-        let Some((access, place)) = &repository.worktrees else { continue };
-        let earlier = before.repositories.iter().filter(|earlier| earlier.tree == repository.tree);
-        if !earlier.filter_map(|earlier| earlier.worktrees.as_ref()).any(|(had, _)| had >= access) {
-            let witness = format!("every worktree of {}", after.show(&repository.tree));
-            changes.push(gain(
-                access.keyword(),
-                witness,
-                Side::new("not granted", None),
-                Side::new("with worktrees", Some(place)),
-            ));
-        }
-    }
+    changes.extend(super::safeguards::gains(&comparison.before, &comparison.after));
     changes
 }
 
 impl Comparison<'_> {
     fn at(&self, path: &AbsPath) -> Option<Change> {
-        let kind = excess(self.before.view(path), self.after.view(path))?;
+        let kind = excess(self.before.reach(path).0, self.after.reach(path).0)?;
         Some(gain(kind, self.after.policy().show(path), side(&self.before, path), side(&self.after, path)))
     }
 
     fn at_points(&self) -> Vec<Change> {
-        let views = |path: &AbsPath| (self.before.view(path), self.after.view(path));
+        let views = |path: &AbsPath| (self.before.reach(path).0, self.after.reach(path).0);
         // A change is reported where it starts, not again at each path beneath.
         let starts = |path: &&AbsPath| path.parent().is_none_or(|parent| views(&parent) != views(path));
         self.points.iter().filter(starts).filter_map(|path| self.at(path)).collect()

@@ -27,6 +27,11 @@ pub trait Host {
     /// The contents of a regular file of at most `limit` bytes. Never blocks on a FIFO.
     fn read(&self, path: &AbsPath, limit: usize) -> Result<Vec<u8>, HostError>;
 
+    /// Whether the user can neither make an entry in a directory nor give themselves that right.
+    fn is_frozen(&self, _directory: &AbsPath) -> bool {
+        false
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError>;
 
     /// The canonical paths of the Unix sockets that are bound now.

@@ -103,7 +103,7 @@ pub struct Repository {
     pub redirects: Vec<AbsPath>,
     /// The paths that the index records as submodules.
     pub submodules: Vec<AbsPath>,
-    /// Where a `.git` would be obeyed if it appeared.
+    /// Absent paths that would make git obey a new repository if they appeared.
     pub vacant: Vec<AbsPath>,
     /// The user's own `core.excludesFile`.
     pub excludes: Option<AbsPath>,

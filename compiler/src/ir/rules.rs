@@ -291,7 +291,7 @@ pub struct Search {
     pub except: Vec<Glob>,
     /// What matched at launch, where a grant shows it.
     pub matches: Vec<AbsPath>,
-    /// False when the walk hit its bound.
+    /// False when the walk hit its bound, or could not list the project.
     pub complete: bool,
 }
 

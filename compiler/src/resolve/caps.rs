@@ -6,8 +6,9 @@ use super::Resolver;
 use super::values::Provenance;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::glob::{self, Glob};
-use crate::ir::{Absence, Cap, CapKind, CapOrigin, Route, Search, Trust};
+use crate::ir::{Absence, Cap, CapKind, CapOrigin, Link, Route, Search, Trust};
 use crate::locate::{End, Located};
+use crate::path::PathMap;
 use crate::source::Place;
 
 /// What a cap must cover. A directory that cannot be looked through is covered whole: the sandbox
@@ -15,7 +16,12 @@ use crate::source::Place;
 pub(super) fn cover(found: Located) -> Route {
     match found.end {
         End::Blocked { at, .. } => Route { path: at, ..found.route },
-        End::Present(_) | End::Absent | End::System => found.route,
+        // Where it leads is the sandbox's own, but the link must stay as it is.
+        End::System => Route {
+            path: found.route.links.last().map_or(found.route.path.clone(), |link| link.at.clone()),
+            ..found.route
+        },
+        End::Present(_) | End::Absent => found.route,
     }
 }
 
@@ -33,13 +39,13 @@ impl Resolver<'_> {
         for string in paths {
             let first = self.policy.caps.len();
             for named in self.paths(std::slice::from_ref(string), place) {
-                if named.found.end == End::System {
+                if named.found.is_system() {
                     self.cap_on_system_path(&named.found, named.written, &named.place);
                     continue;
                 }
                 // INVARIANT: this one decision settles `materialise`, placeholders, carve-outs
                 // and exposures together. An untrusted root gets none of them.
-                let owned = named.trust == Trust::Trusted && named.found.obstacle().is_none();
+                let owned = named.trust == Trust::Trusted && matches!(named.found.end, End::Present(_) | End::Absent);
                 let absence = if !owned || statement.has(Modifier::Existing) {
                     Absence::Existing
                 } else if statement.has(Modifier::Materialise) {
@@ -98,7 +104,7 @@ impl Resolver<'_> {
 
     fn cap_on_system_path(&mut self, found: &Located, written: bool, place: &Place) {
         let message = format!("`{}` is the sandbox's own, so no cap applies to it", found.route.path);
-        // `NETRC=/dev/null` and links to `/dev/null` are common, and hide nothing.
+        // `NETRC=/dev/null` is common, and hides nothing.
         if !written || found.route.path.bytes() == b"/dev/null" {
             return self.note(place, message);
         }
@@ -135,7 +141,9 @@ impl Resolver<'_> {
         }
         // An exception widens, so only its primary value counts.
         let except = except.iter().flat_map(|string| self.patterns(string, &place.at(string.span)));
-        let except: Vec<_> = except.filter(|(.., trust)| *trust == Trust::Trusted).map(|(glob, ..)| glob).collect();
+        let except: Vec<_> = except.filter(|(.., trust)| *trust == Trust::Trusted).collect();
+        let home = self.host.facts().home.as_ref().and_then(|home| self.locator.locate(home).ok());
+        let home_links = home.map(|home| home.route.links).unwrap_or_default();
         for string in patterns {
             let (place, first) = (place.at(string.span), self.policy.caps.len());
             for (pattern, found, trust) in self.patterns(string, &place) {
@@ -144,7 +152,22 @@ impl Resolver<'_> {
                     continue;
                 }
                 let plain = pattern.segments.is_empty() || found.obstacle().is_some();
-                let search = Search { pattern, except: except.clone(), matches: Vec::new(), complete: true };
+                // Nor does it follow a symlink that the pattern does not: anyone could have planted one.
+                let rooted = |(glob, own, _): &(Glob, Located, Trust)| {
+                    let shared =
+                        |link: &&Link| found.route.links.iter().chain(&home_links).any(|other| other.at == link.at);
+                    let stop = own.route.links.iter().find(|link| !shared(link));
+                    Glob {
+                        base: stop.map_or_else(|| glob.base.clone(), |link| link.at.join(&*link.rest)),
+                        ..glob.clone()
+                    }
+                };
+                let search = Search {
+                    pattern,
+                    except: except.iter().map(rooted).collect(),
+                    matches: Vec::new(),
+                    complete: true,
+                };
                 if search.excepted_from(&found.route.path).is_none() {
                     let cap = template(kind, cover(found), trust, statement, &place);
                     self.add_cap(Cap { search: (!plain).then(|| Box::new(search)), ..cap }, first);
@@ -174,6 +197,24 @@ impl Resolver<'_> {
         }
         patterns.sort_by_key(|(.., trust)| *trust);
         patterns
+    }
+
+    /// Where the user cannot make a placeholder, the command cannot make anything either.
+    pub(super) fn spare_placeholders(&mut self) {
+        let nodes = &self.locator.nodes;
+        let mut frozen = PathMap::default();
+        for cap in &mut self.policy.caps {
+            let wanted = matches!(cap.absence, Absence::Placeholder | Absence::PlaceholderFile)
+                && !nodes.contains_key(&cap.route.path);
+            let Some(holder) =
+                cap.route.path.ancestors().take_while(|_| wanted).find(|above| nodes.contains_key(above))
+            else {
+                continue;
+            };
+            if *frozen.entry(holder.clone()).or_insert_with(|| self.host.is_frozen(&holder)) {
+                cap.absence = Absence::Existing;
+            }
+        }
     }
 
     /// Protects the profiles in use, and the directory whose profiles shadow the built-in ones.

@@ -28,7 +28,12 @@ impl Resolver<'_> {
                     (1..=256).contains(&name.len()) && !name.contains(odd) && !text.pieces.iter().any(foreign_star)
                 });
                 match name {
-                    Some(name) => names.push((NamePattern(name), place.clone())),
+                    Some(name) => {
+                        let mut characters: Vec<_> = name.chars().collect();
+                        characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+                        self.name_patterns += usize::from(name.contains('*'));
+                        names.push((NamePattern(characters.into_iter().collect()), place.clone()));
+                    }
                     None => self.report.push(
                         Diagnostic::new(Code::BadValue, "this is not the name of a variable").at(&place, "here").help(
                             "write each name in its own quotes, like `\"PATH\", \"LC_*\"`; `env set` gives a value",

@@ -36,6 +36,10 @@ impl Resolver<'_> {
             Kind::Grant { mode, paths, except } => {
                 let named: Vec<_> = find(self, paths).into_iter().filter(primary).collect();
                 let holes = find(self, except);
+                if named.len().saturating_mul(holes.len()) > limits::RULES {
+                    let many = Diagnostic::new(Code::Limit, "this statement has too many paths and exceptions");
+                    return self.report.push(many.at(place, "here").help("split it up"));
+                }
                 self.check_holes(&named, &holes, paths.len());
                 let grant = |named| self.live_grant(*mode, named, &holes, block.is_some(), statement);
                 named.into_iter().filter_map(grant).collect()
@@ -145,11 +149,6 @@ impl Resolver<'_> {
 
     /// An exception that lies in none of the paths is a slip that would leave a secret open.
     fn check_holes(&mut self, named: &[Named], holes: &[Named], written: usize) {
-        if named.len().saturating_mul(holes.len()) > limits::RULES * 10 {
-            let many = Diagnostic::new(Code::Limit, "this statement has too many paths and exceptions");
-            self.report.extend(holes.first().map(|hole| many.at(&hole.place, "from here").help("split it up")));
-            return;
-        }
         // With a variable among the paths, an exception may only apply on another day.
         if named.len() != written || !named.iter().all(|named| named.written) {
             return;

@@ -1,15 +1,16 @@
 //! From parsed files and a host to a [`Policy`].
 
 mod agreement;
-mod aliases;
 mod caps;
 mod environment;
 mod git;
 mod grants;
+mod hard_links;
 mod lints;
 mod openings;
 mod paths;
 mod process;
+mod second_mounts;
 mod values;
 mod walk;
 
@@ -60,6 +61,7 @@ struct Resolver<'a> {
     required: Vec<(AbsPath, Place)>,
     assignments: environment::Assignments,
     globs: usize,
+    name_patterns: usize,
 }
 
 /// Reports every independent error. The policy is whole only if there was none.
@@ -108,6 +110,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         required: Vec::new(),
         assignments: environment::Assignments::default(),
         globs: 0,
+        name_patterns: 0,
     };
     resolver.statements()?;
     resolver.finish(inputs, chdir);
@@ -150,6 +153,7 @@ impl Resolver<'_> {
             (grants.len() + caps.len() + expectations.len() + self.policy.notes.len(), limits::RULES, "rules"),
             (self.globs, limits::GLOBS, "glob patterns"),
             (variables, limits::VARIABLE_RULES, "rules on variables"),
+            (self.name_patterns, limits::NAME_PATTERNS, "variable names with `*`"),
         ];
         let excess = counts.iter().find(|(count, limit, _)| count > limit);
         self.report.extend(excess.map(|(_, limit, what)| {
@@ -201,11 +205,13 @@ impl Resolver<'_> {
         self.settle_environment();
         self.protect_own_files(inputs.foreign);
         self.settle_presence();
+        self.mirror_globs();
         self.search_globs();
         self.open_caps();
         self.note_project_repository();
         self.cap_second_mounts();
         self.cap_hard_links();
+        self.spare_placeholders();
         self.screen_exposures();
         self.choose_workdir(chdir);
         self.policy.nodes = std::mem::take(&mut self.locator.nodes);

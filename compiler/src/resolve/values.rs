@@ -406,8 +406,20 @@ impl<'a> Values<'a> {
         }
         for string in default.into_iter().flat_map(|string| split_string(string, separator)) {
             let demote = |text: Text| Text { trust: Trust::Untrusted, ..text };
-            let expanded = self.expand(&string, place, report)?.into_iter();
-            texts.extend(expanded.map(|text| if inherited.is_empty() { text } else { demote(text) }));
+            for text in self.expand(&string, place, report)? {
+                // The command takes a relative default from wherever it starts.
+                let relative =
+                    text.anchor == Anchor::Project && text.bytes().first().is_some_and(|first| *first != b'/');
+                let from = |start: &AbsPath| Text { anchor: Anchor::Directory(start.clone()), ..demote(text.clone()) };
+                let moved: Vec<_> = self
+                    .command_directories
+                    .iter()
+                    .filter(|_| relative && self.inputs.chdir.is_some())
+                    .map(from)
+                    .collect();
+                texts.push(if inherited.is_empty() { text } else { demote(text) });
+                texts.extend(moved);
+            }
         }
         texts.extend(items(self.given(name)).into_iter().flat_map(|item| self.aliases(item)));
         Some(texts)

@@ -165,14 +165,15 @@ impl Resolver<'_> {
             }
             _ => CapOrigin::Unsearchable { of: id },
         };
-        if found.end == End::System {
-            return;
-        }
+
         let derived = Cap::new(cap.kind, cover(found), origin, cap.place.clone());
         let derived = Cap { trust: cap.trust, sealed: cap.sealed, ..derived };
         if derived.covers(&self.policy.project) {
-            // Anyone who can write the tree can plant such a link.
-            return self.drop_alias(&derived);
+            return match (&derived.origin, &mut cap.search) {
+                (CapOrigin::Unsearchable { .. }, Some(search)) => search.complete = false,
+                // Anyone who can write the tree can plant such a link.
+                _ => self.drop_alias(&derived),
+            };
         }
         if matches!(derived.origin, CapOrigin::Unsearchable { .. }) {
             let message =

@@ -103,11 +103,14 @@ fn emit(
         policy.caps.iter().enumerate().filter(|(_, cap)| cap.search.as_ref().is_some_and(|search| !search.complete))
     {
         let reason = format!(
-            "the search was cut off, at {} entries or {} matches",
+            "the project cannot be listed, or the search was cut off at {} entries or {} matches",
             crate::limits::GLOB_ENTRIES,
             crate::limits::RULES
         );
-        grades.lower(Rule::Cap(id), Shortfall::new(Grade::Unenforced, reason, "prune it with `except`"));
+        grades.lower(
+            Rule::Cap(id),
+            Shortfall::new(Grade::Unenforced, reason, "make the project readable, or prune the search with `except`"),
+        );
     }
     let artifact = match target {
         Target::Seatbelt => Artifact::Seatbelt(seatbelt::lower(policy, &options.session, &mut grades)?),

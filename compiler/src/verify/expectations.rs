@@ -18,7 +18,12 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     }
     // An expectation is about the profile, so it holds whether or not its path exists today.
     let evaluator = Evaluator::new(policy, Reading::Written);
-    let granted: BTreeSet<_> = policy.grants.iter().map(|grant| &grant.route.path).collect();
+    let granted: BTreeSet<_> = policy
+        .grants
+        .iter()
+        .flat_map(|grant| std::iter::once(&grant.route).chain(grant.exposure().map(|copy| &copy.from)))
+        .map(|route| &route.path)
+        .collect();
     let check = |Expectation { can, subject, place }: &Expectation| {
         let (message, cause, help) = match (subject, can) {
             (Subject::Path { access, path }, true) => can_reach(&evaluator, *access, path),
@@ -59,13 +64,13 @@ fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> O
 }
 
 fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Failure<'a>> {
-    let (policy, verdict) = (evaluator.policy(), evaluator.verdict(path));
-    (verdict.view.on_host() >= access).then(|| {
-        let grant = verdict.grant.and_then(|id| policy.grants.get(id));
+    let (policy, (view, rule)) = (evaluator.policy(), evaluator.reach(path));
+    (view.on_host() >= access).then(|| {
+        let grant = if view == View::Copy { rule } else { evaluator.verdict(path).grant.map(Rule::Grant) };
         let cap = if access == Access::Read { "deny" } else { "protect" };
         (
             format!("the command can {} `{}`", access.keyword(), policy.show(path)),
-            grant.map(|grant| (&grant.place, "granted here")),
+            grant.and_then(|grant| Some((policy.place(grant)?, "granted here"))),
             format!("narrow the grant, or add `{cap} {}`", policy.quote(path)),
         )
     })

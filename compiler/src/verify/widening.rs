@@ -3,8 +3,10 @@
 use super::ensure;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::ir::{Access, Grant, GrantKind, Link, Rule};
+use crate::ir::{Absence, Access, Grant, GrantKind, Link, Rule};
 use crate::source::Place;
+
+const PLANTED: &str = "the link stands in a writable tree, so an earlier run may have planted it";
 
 pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
     let policy = evaluator.policy();
@@ -18,6 +20,25 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
         .collect();
 
     let plantable = |link: &&Link| link.at.parent().is_some_and(|up| evaluator.view(&up) == View::Write);
+    for cap in policy.caps.iter().filter(|cap| cap.absence == Absence::Materialise) {
+        let path = &cap.route.path;
+        let holder = std::iter::once(path.clone())
+            .chain(path.ancestors())
+            .find(|at| policy.nodes.get(at).is_some_and(|node| node.identity.is_some()));
+        let outside = holder.is_some_and(|holder| holder != *path && evaluator.view(&holder) != View::Write);
+        if let Some(link) = cap.route.links.iter().find(plantable).filter(|_| outside) {
+            let message = format!(
+                "this would create `{}`, outside the writable trees, through the symlink `{}`",
+                policy.show(path),
+                policy.show(&link.at)
+            );
+            errors.push(
+                Diagnostic::new(Code::SelfWidening, message)
+                    .at(&cap.place, PLANTED)
+                    .help("if the link is yours, create the directory that it leads to"),
+            );
+        }
+    }
     let suspects: Vec<Vec<&Link>> =
         policy.grants.iter().map(|grant| links(grant).filter(plantable).collect()).collect();
     if suspects.iter().all(Vec::is_empty) {
@@ -40,15 +61,11 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
             let (at, to) = (policy.show(&link.at), policy.show(target));
             let message =
                 format!("this grant leads through the symlink `{at}` to `{to}`, which is not otherwise granted");
-            errors.push(
-                Diagnostic::new(Code::SelfWidening, message)
-                    .at(&grant.place, "the link stands in a writable tree, so an earlier run may have planted it")
-                    .help(format!(
-                        "if the link is yours, grant where it leads: `{} {}`",
-                        grant.kind.keyword(),
-                        policy.quote(target)
-                    )),
-            );
+            errors.push(Diagnostic::new(Code::SelfWidening, message).at(&grant.place, PLANTED).help(format!(
+                "if the link is yours, grant where it leads: `{} {}`",
+                grant.kind.keyword(),
+                policy.quote(target)
+            )));
         }
     }
     errors

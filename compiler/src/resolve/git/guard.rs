@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::config::{self, Setting};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::host::{FileKind, HostError};
+use crate::host::FileKind;
 use crate::ir::{Absence, Cap, CapKind, CapOrigin, Repository, Route};
 use crate::limits;
 use crate::locate::End;
@@ -16,9 +15,6 @@ use crate::source::Place;
 /// Past this many worktrees, the registration of one that is not granted is protected whole. That
 /// takes one mount instead of four, but `git gc` can no longer tidy it.
 const MANY_WORKTREES: usize = 64;
-/// As in git.
-const INCLUDE_DEPTH: usize = 10;
-const INCLUDED_FILES: usize = 100;
 
 pub(super) struct Guard<'r, 'a> {
     resolver: &'r mut Resolver<'a>,
@@ -45,7 +41,8 @@ impl<'r, 'a> Guard<'r, 'a> {
             return;
         }
         // No file can have a path that does not resolve, so git cannot obey one.
-        if let Some(found) = self.resolver.locator.locate(spelled).ok().filter(|found| found.end != End::System) {
+        if let Some(found) = self.resolver.locator.locate(spelled).ok().filter(|found| !found.is_system()) {
+            let absence = if found.end == End::System { Absence::Existing } else { absence };
             self.add(cover(found), absence);
         }
     }
@@ -53,6 +50,28 @@ impl<'r, 'a> Guard<'r, 'a> {
     fn add(&mut self, route: Route, absence: Absence) {
         let cap = Cap::new(CapKind::Protect, route, CapOrigin::Git, self.place.clone());
         self.resolver.policy.caps.push(Cap { absence, ..cap });
+    }
+
+    /// Keeps the symlinks on the way to a git directory in place, by way of a cap inside it.
+    fn pin_way(&mut self, git_dir: &[u8]) {
+        self.protect(&[git_dir, b"/config.worktree"].concat(), Absence::Existing);
+    }
+
+    /// Has `run` report the path if it appears.
+    fn watch(&mut self, path: AbsPath) {
+        let absent = self
+            .resolver
+            .locator
+            .locate(path.bytes())
+            .is_ok_and(|found| found.end == End::Absent && found.route.links.is_empty());
+        self.repository.vacant.extend(absent.then_some(path));
+    }
+
+    /// An earlier run can remove `HEAD`, but not the two that were protected.
+    fn is_git_directory(&mut self, directory: &AbsPath) -> bool {
+        let mut kind = |name| self.resolver.kind_at(&directory.join(name));
+        kind("HEAD").is_some()
+            || (kind("config").is_some_and(|kind| kind != FileKind::Directory) && kind("hooks").is_some())
     }
 
     fn over_limit(&mut self) -> bool {
@@ -72,28 +91,44 @@ impl<'r, 'a> Guard<'r, 'a> {
             return;
         }
         let Ok(found) = self.resolver.locator.locate(pointer.bytes()) else { return };
+        // With a `HEAD` of its own, git takes a tree whose `.git` is spoiled for a bare repository.
+        self.watch(tree.join("HEAD"));
         let git_dir = match found.end {
-            End::Absent => return self.repository.vacant.push(pointer),
-            End::Present(FileKind::Directory) => found.route.path,
+            End::Absent if found.route.links.is_empty() => return self.repository.vacant.push(pointer),
+            End::Absent => return,
+            End::Present(FileKind::Directory) => {
+                // A link out of the granted trees is no repository to the command; `run` reports a swap.
+                if !found.route.links.is_empty() && self.trees.iter().any(|granted| found.route.path.is_within(granted))
+                {
+                    self.pin_way(pointer.bytes());
+                }
+                found.route.path
+            }
             End::System => return,
             End::Present(_) | End::Blocked { .. } => {
-                let file = cover(found).path;
-                self.add(file.clone().into(), Absence::Existing);
-                let Ok(git_dir) = self.resolver.follow_pointer(&file, "gitdir: ") else { return };
-                git_dir
+                let route = cover(found);
+                self.add(route.clone(), Absence::Existing);
+                let Ok(spelled) = self.resolver.read_pointer(&route.path, "gitdir: ") else { return };
+                let Ok(named) = self.resolver.locator.locate(&spelled) else { return };
+                if !named.route.links.is_empty() {
+                    self.pin_way(&spelled);
+                }
+                named.route.path
             }
         };
         let registered = git_dir.parent().filter(|parent| parent.name() == b"worktrees").and_then(|up| up.parent());
         let linked = registered.filter(|_| self.resolver.kind_at(&git_dir.join("commondir")).is_some());
         let common = linked.unwrap_or_else(|| git_dir.clone());
         // A pointer can name any directory; only a repository is worth placeholders.
-        if git_dir != pointer && self.resolver.kind_at(&common.join("HEAD")).is_none() {
+        if git_dir != pointer && !self.is_git_directory(&common) {
             return;
         }
         self.git_directory(&common);
         self.configuration(tree, &git_dir, &common);
         for submodule in super::gitlinks(self.resolver.host, tree, &git_dir).unwrap_or_default() {
             self.repository.submodules.push(submodule.clone());
+            // `git submodule update` adopts what it finds there.
+            self.watch(git_dir.join("modules").join(submodule.strip(tree).unwrap_or_default()));
             self.tree(&submodule);
         }
     }
@@ -139,7 +174,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     /// A submodule's name may hold slashes, so its git directory may lie at any depth.
     fn modules(&mut self, directory: &AbsPath) {
         for child in self.list(directory) {
-            if ["HEAD", "config"].iter().any(|name| self.resolver.kind_at(&child.join(name)).is_some()) {
+            if self.is_git_directory(&child) {
                 self.git_directory(&child);
                 if let Some(tree) = self.resolver.configured_worktree(&child) {
                     self.tree(&tree);
@@ -182,6 +217,10 @@ impl<'r, 'a> Guard<'r, 'a> {
             let path = AbsPath::new(spelled);
             if path.is_within(tree) || path.is_within(common) { absence } else { Absence::Existing }
         };
+        // The user's own files may be links into the tree, as with a dotfiles repository.
+        for file in settings.read.iter().filter(|file| file.is_within(tree) && !file.is_within(common)) {
+            self.protect(file.bytes(), Absence::Existing);
+        }
         for included in &settings.included {
             self.protect(included, in_tree(included, Absence::PlaceholderFile));
         }
@@ -189,71 +228,6 @@ impl<'r, 'a> Guard<'r, 'a> {
         for setting in settings.list.iter().filter(|s| s.name == "core.hookspath" && !s.value.is_empty()) {
             let hooks = self.resolver.git_path(&setting.value, tree);
             self.hooks(&hooks, in_tree(&hooks, Absence::Placeholder));
-        }
-    }
-}
-
-/// A repository's settings, the user's and the system's among them, weakest first.
-#[derive(Default)]
-pub(super) struct Settings {
-    pub list: Vec<Setting>,
-    /// As spelled.
-    included: Vec<Vec<u8>>,
-    /// A file of the repository's own that exists but could not be read.
-    unreadable: Option<(AbsPath, HostError)>,
-}
-
-impl Resolver<'_> {
-    pub(super) fn git_path(&self, value: &[u8], from: &AbsPath) -> Vec<u8> {
-        match (value.strip_prefix(b"~/"), &self.host.facts().home) {
-            (Some(rest), Some(home)) => [home, b"/".as_slice(), rest].concat(),
-            _ => from.spell(value),
-        }
-    }
-
-    pub(super) fn git_settings(&mut self, git_dir: &AbsPath, common: &AbsPath) -> Settings {
-        let facts = self.host.facts();
-        let mut files = vec![b"/etc/gitconfig".to_vec()];
-        files.extend(facts.config_homes().first().map(|home| [home, b"/git/config".as_slice()].concat()));
-        files.push(self.git_path(b"~/.gitconfig", &facts.cwd));
-        files.extend(facts.variable("GIT_CONFIG_GLOBAL").map(|path| facts.cwd.spell(path)));
-        let mut settings = Settings::default();
-        files.iter().for_each(|file| self.read_settings(file, 0, &mut settings));
-        settings.unreadable = None;
-        for file in [common.join("config"), git_dir.join("config.worktree")] {
-            self.read_settings(file.bytes(), 0, &mut settings);
-        }
-        settings
-    }
-
-    fn read_settings(&mut self, spelled: &[u8], depth: usize, settings: &mut Settings) {
-        let Ok(found) = self.locator.locate(spelled) else { return };
-        if found.end != End::Present(FileKind::File) {
-            return;
-        }
-        let text = self.host.read(&found.route.path, limits::GIT_CONFIG_BYTES).unwrap_or_else(|error| {
-            if error != HostError::Absent {
-                settings.unreadable = Some((found.route.path.clone(), error));
-            }
-            Vec::new()
-        });
-        for setting in config::parse(&text) {
-            if !matches!(setting.name.as_str(), "include.path" | "includeif.path") {
-                settings.list.push(setting);
-                continue;
-            }
-            let included = self.git_path(&setting.value, &AbsPath::new(spelled).join(".."));
-            if setting.value.is_empty() || settings.included.contains(&included) {
-                continue;
-            }
-            if depth >= INCLUDE_DEPTH || settings.included.len() >= INCLUDED_FILES {
-                let cause =
-                    HostError::Other(format!("it includes more than {INCLUDED_FILES} files, or nests them too deep"));
-                settings.unreadable = Some((found.route.path, cause));
-                return;
-            }
-            settings.included.push(included.clone());
-            self.read_settings(&included, depth + 1, settings);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod config;
 mod guard;
 mod index;
+mod settings;
 mod vouch;
 
 use std::collections::BTreeMap;

@@ -28,14 +28,19 @@ fn pointer_text<'a>(bytes: &'a [u8], prefix: &str) -> Option<&'a str> {
 }
 
 impl Resolver<'_> {
-    /// Where a pointer file leads. A relative path is taken from the file's directory.
+    /// Where a pointer file leads.
     pub(super) fn follow_pointer(&mut self, file: &AbsPath, prefix: &str) -> Result<AbsPath, String> {
+        self.existing(&self.read_pointer(file, prefix)?)
+    }
+
+    /// The path in a pointer file, as spelled. A relative one is taken from the file's directory.
+    pub(super) fn read_pointer(&self, file: &AbsPath, prefix: &str) -> Result<Vec<u8>, String> {
         let bytes = self
             .host
             .read(file, limits::GIT_POINTER_BYTES)
             .map_err(|error| format!("cannot read `{file}`: {error}"))?;
         let text = pointer_text(&bytes, prefix).ok_or_else(|| format!("`{file}` is not a git pointer"))?;
-        self.existing(&file.parent().unwrap_or_else(AbsPath::root).spell(text.as_bytes()))
+        Ok(file.parent().unwrap_or_else(AbsPath::root).spell(text.as_bytes()))
     }
 
     fn existing(&mut self, spelled: &[u8]) -> Result<AbsPath, String> {

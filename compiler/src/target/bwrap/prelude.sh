@@ -11,7 +11,10 @@ sbxc_warn() { printf 'sbxc: warning: %s\n' "$(printf %s "$1" | tr '\000-\037\177
 sbxc_stale() { sbxc_refuse "$1 has changed since this script was compiled; compile again"; }
 sbxc_cannot_write() { sbxc_refuse "cannot write to $sbxc_work"; }
 sbxc_make_workspace() {
-  sbxc_work=$(mktemp -d 2>/dev/null || mktemp -d -p /tmp) || sbxc_refuse 'cannot make a temporary directory'
+  for sbxc_parent; do
+    sbxc_work=$(mktemp -d -p "$sbxc_parent" 2>/dev/null) && return
+  done
+  sbxc_refuse "cannot make a temporary directory in any of: $*"
 }
 sbxc_remove_workspace() {
   [ -z "$sbxc_work" ] || rm -rf -- "$sbxc_work"

@@ -26,6 +26,8 @@ pub(super) fn lines(evaluator: &Evaluator<'_>, plan: &MountPlan, host: &dyn Host
             Fact::Absent => format!("sbxc_absent {path}"),
         });
     }
+    let vacant = evaluator.policy().repositories.iter().flat_map(|repository| &repository.vacant);
+    lines.extend(vacant.map(|path| format!("sbxc_absent {}", quote(path.bytes()))));
     let copied = plan.inputs.iter().filter_map(|input| input.from.as_ref()).flat_map(AbsPath::ancestors);
     lines.extend(copied.collect::<BTreeSet<_>>().iter().map(|above| format!("sbxc_no_link {}", quote(above.bytes()))));
     lines.extend(globs(evaluator, host)?);

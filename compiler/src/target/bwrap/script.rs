@@ -7,8 +7,9 @@ use super::{FIRST_INPUT_DESCRIPTOR, Group, recheck};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
-use crate::ir::{NamePattern, OnFailure, Policy, Supply, ValuePart};
+use crate::ir::{Access, NamePattern, OnFailure, Policy, Supply, ValuePart};
 use crate::limits;
+use crate::path::AbsPath;
 use crate::programs;
 use crate::target::LinuxPlan;
 use crate::target::grade::{Grade, Grades, Shortfall};
@@ -100,7 +101,7 @@ pub fn render(policy: &Policy, plan: &LinuxPlan, groups: &[Group], host: &dyn Ho
     script.line(format!("sbxc_PATH=${{PATH-}} PATH={}", quote(&tools.search_path)));
     script.line(PRELUDE);
     script.lines.extend(recheck::lines(&evaluator, &plan.mounts, host)?);
-    script.preparation();
+    script.preparation(&evaluator);
     script.inputs();
     script.arguments(groups, host.facts().is_root);
     script.environment();
@@ -127,7 +128,7 @@ impl Script<'_> {
         }
     }
 
-    fn preparation(&mut self) {
+    fn preparation(&mut self, evaluator: &Evaluator<'_>) {
         self.line("\n# What must exist on the host.");
         self.redirects();
         for step in &self.plan.mounts.preparation {
@@ -138,7 +139,13 @@ impl Script<'_> {
             };
             self.line(format!("{verb} {}", quote(step.path.bytes())));
         }
-        self.line("sbxc_make_workspace");
+        // Another sandbox must not be able to rewrite the arguments before bubblewrap has read them.
+        let mut parents = ["/dev/shm", "/tmp", "/var/tmp"].to_vec();
+        let hidden = |parent: &&str| evaluator.view(&AbsPath::new(parent)).on_host() < Access::Write;
+        if parents.iter().any(hidden) {
+            parents.retain(hidden);
+        }
+        self.line(format!("sbxc_make_workspace {}", parents.join(" ")));
     }
 
     fn inputs(&mut self) {

@@ -1,0 +1,70 @@
+//! Widenings that change the access of no path: what git adds or guards, pinned links, and
+//! directories that a launch creates.
+
+use std::collections::BTreeSet;
+
+use super::{Change, Side, gain};
+use crate::eval::{Evaluator, View};
+use crate::ir::{Absence, CapOrigin, Link, Policy};
+use crate::path::AbsPath;
+use crate::source::Place;
+
+pub(super) fn gains(before: &Evaluator<'_>, after: &Evaluator<'_>) -> Vec<Change> {
+    let (old, new) = (before.policy(), after.policy());
+    let mut changes = Vec::new();
+    for repository in &new.repositories {
+        let Some((access, place)) = &repository.worktrees else { continue };
+        let earlier = old.repositories.iter().filter(|earlier| earlier.tree == repository.tree);
+        if !earlier.filter_map(|earlier| earlier.worktrees.as_ref()).any(|(had, _)| had >= access) {
+            let witness = format!("every worktree of {}", new.show(&repository.tree));
+            changes.push(gain(
+                access.keyword(),
+                witness,
+                Side::new("not granted", None),
+                Side::new("with worktrees", Some(place)),
+            ));
+        }
+    }
+    let writer = |path: &AbsPath| {
+        let (view, rule) = after.reach(path);
+        (view == View::Write).then(|| Side::new("write", rule.and_then(|rule| new.place(rule))))
+    };
+    let guarded =
+        |tree: &AbsPath| new.repositories.iter().any(|repository| repository.guarded && repository.tree == *tree);
+    for repository in old.repositories.iter().filter(|repository| repository.guarded && !guarded(&repository.tree)) {
+        let path = repository.tree.join(".git/commondir");
+        changes.extend(
+            writer(&path).map(|now| gain("write", new.show(&path), Side::new("guarded by `git write`", None), now)),
+        );
+    }
+    let mut pinned: BTreeSet<_> = pinned_links(new).map(|(link, _)| &link.at).collect();
+    for (link, place) in pinned_links(old).filter(|(link, _)| pinned.insert(&link.at)) {
+        let was = Side::new("a symlink that stays in place", Some(place));
+        changes.extend(writer(&link.at).map(|now| gain("write", new.show(&link.at), was, now)));
+    }
+    let made: BTreeSet<_> = materialised(old).map(|(path, _)| path).collect();
+    for (path, place) in materialised(new).filter(|(path, _)| !made.contains(path) && before.view(path) != View::Write)
+    {
+        if new.nodes.get(path).is_some_and(|node| node.identity.is_none()) {
+            changes.push(gain(
+                "create",
+                new.show(path),
+                Side::new("not created", None),
+                Side::new("materialised", Some(place)),
+            ));
+        }
+    }
+    changes
+}
+
+fn pinned_links(policy: &Policy) -> impl Iterator<Item = (&Link, &Place)> {
+    let caps = policy.caps.iter().filter(|cap| cap.origin != CapOrigin::Own).map(|cap| (&cap.route, &cap.place));
+    let holes = policy.grants.iter().flat_map(|grant| grant.holes.iter().map(|hole| (hole, &grant.place)));
+    caps.chain(holes).flat_map(|(route, place)| route.links.iter().map(move |link| (link, place)))
+}
+
+fn materialised(policy: &Policy) -> impl Iterator<Item = (&AbsPath, &Place)> {
+    let caps =
+        policy.caps.iter().filter(|cap| cap.absence == Absence::Materialise).map(|cap| (&cap.route.path, &cap.place));
+    caps.chain(policy.grants.iter().filter(|grant| grant.materialise).map(|grant| (&grant.route.path, &grant.place)))
+}
