@@ -1,1 +1,99 @@
-//! Model.
+//! Reads an argument list as bubblewrap would. An option that is not known here is a mismatch.
+
+use super::{FIRST_INPUT_DESCRIPTOR, SECCOMP_DESCRIPTOR};
+use crate::path::AbsPath;
+use crate::target::validate::Mismatch;
+use crate::target::validate::table::{Call, Creation, Operation, Setup};
+use crate::text::{Bytes, visible};
+
+const REQUIRED: [&str; 7] = [
+    "--unshare-user",
+    "--unshare-pid",
+    "--unshare-ipc",
+    "--unshare-uts",
+    "--unshare-cgroup-try",
+    "--cap-drop",
+    "--seccomp",
+];
+
+struct Words<'a>(std::slice::Iter<'a, Bytes>);
+
+impl<'a> Words<'a> {
+    fn value(&mut self) -> Result<&'a [u8], Mismatch> {
+        self.0.next().map(|word| &**word).ok_or_else(|| Mismatch("the last option lacks a value".into()))
+    }
+
+    fn path(&mut self) -> Result<AbsPath, Mismatch> {
+        let word = self.value()?;
+        let path = AbsPath::new(word);
+        if path.bytes() == word { Ok(path) } else { Err(Mismatch(format!("`{}` is not canonical", visible(word)))) }
+    }
+
+    fn number(&mut self, radix: u32) -> Result<u32, Mismatch> {
+        let word = self.value()?;
+        let number = str::from_utf8(word).ok().and_then(|text| u32::from_str_radix(text, radix).ok());
+        number.ok_or_else(|| Mismatch(format!("`{}` is not a number", visible(word))))
+    }
+
+    fn bind(&mut self, option: &[u8]) -> Result<(Operation<'a>, AbsPath), Mismatch> {
+        let (source, path) = (self.value()?, self.path()?);
+        let operation = match option {
+            b"--ro-bind" if source == b"/dev/null" => Operation::Null,
+            _ if source != path.bytes() => {
+                let found = format!("the host's `{}`", visible(source));
+                return Err(Mismatch::at(format!("`{path}`"), "no other path's contents", found));
+            }
+            b"--dev-bind" => Operation::Device,
+            _ => {
+                Operation::Bind { writable: option == b"--bind", optional: option.ends_with(b"-try"), directory: None }
+            }
+        };
+        Ok((operation, path))
+    }
+}
+
+pub(in crate::target) fn read(words: &[Bytes]) -> Result<Setup<'_>, Mismatch> {
+    let mut words = Words(words.iter());
+    let (mut calls, mut missing) = (Vec::new(), REQUIRED.to_vec());
+    let (mut host_network, mut workdir, mut permissions) = (true, None, None);
+    while let Some(option) = words.0.next() {
+        let mut mode = permissions.take();
+        let call = match &**option {
+            b"--bind" | b"--ro-bind" | b"--ro-bind-try" | b"--dev-bind" => Some(words.bind(option)?),
+            b"--tmpfs" => Some((Operation::Tmpfs { mode: mode.take().unwrap_or(0o755) }, words.path()?)),
+            b"--dir" => Some((Operation::Directory { mode: mode.take().unwrap_or(0o755) }, words.path()?)),
+            b"--remount-ro" => Some((Operation::ReadOnly, words.path()?)),
+            b"--symlink" => Some((Operation::Symlink { target: words.value()? }, words.path()?)),
+            b"--proc" => Some((Operation::Proc, words.path()?)),
+            b"--dev" => Some((Operation::Dev, words.path()?)),
+            b"--ro-bind-data" => {
+                Mismatch::unless(mode.take().is_none_or(|mode| mode & 0o400 != 0), "a copy is unreadable")?;
+                let input = (words.number(10)? as usize).wrapping_sub(FIRST_INPUT_DESCRIPTOR);
+                Some((Operation::Copy { input }, words.path()?))
+            }
+            other => {
+                match other {
+                    b"--perms" => permissions = Some(words.number(8)?),
+                    b"--chdir" => workdir = Some(words.path()?),
+                    b"--unshare-net" => host_network = false,
+                    b"--cap-drop" => Mismatch::unless(words.value()? == b"ALL", "some capabilities are kept")?,
+                    b"--seccomp" => {
+                        let right = words.number(10)? as usize == SECCOMP_DESCRIPTOR;
+                        Mismatch::unless(right, "`--seccomp` names the wrong descriptor")?;
+                    }
+                    _ if REQUIRED.iter().any(|known| known.as_bytes() == other) => {}
+                    _ => return Err(Mismatch(format!("the option `{option}` is not known"))),
+                }
+                missing.retain(|required| required.as_bytes() != other);
+                None
+            }
+        };
+        Mismatch::unless(mode.is_none(), "`--perms` stands before an option that takes none")?;
+        calls.extend(call.map(|(operation, path)| Call { operation, path, creation: Creation::AsNeeded }));
+    }
+    match (missing.first(), workdir) {
+        (Some(option), _) => Err(Mismatch(format!("`{option}` is missing"))),
+        (None, None) => Err(Mismatch("`--chdir` is missing".into())),
+        (None, Some(workdir)) => Ok(Setup { calls, host_network, workdir }),
+    }
+}

@@ -1,0 +1,9 @@
+//! Validation accepts what the lowerings emit, and rejects it once it is damaged.
+
+#![cfg(test)]
+
+mod generated;
+mod mounts;
+mod sbpl;
+mod seccomp;
+mod support;
