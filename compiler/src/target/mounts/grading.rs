@@ -56,12 +56,19 @@ impl Grader<'_> {
 
     fn route(&self, rule: Rule, route: &Route, limit: Access, grades: &mut Grades) {
         let verdict = self.evaluator.verdict(&route.path);
-        let left = limit.max(if matches!(rule, Rule::Cap(_)) { verdict.limit } else { verdict.view.on_host() });
+        let left = limit.max(match rule {
+            // A glob's route ends where its search starts, which it does not cap.
+            Rule::Cap(id) if self.policy.caps.get(id).is_some_and(|cap| cap.search.is_some()) => limit,
+            Rule::Cap(_) => verdict.limit,
+            Rule::Grant(_) => verdict.view.on_host(),
+        });
         if left == Access::Write {
             return;
         }
         let links = || route.links.iter().map(|link| &link.at);
-        let exposed = |path: &&AbsPath| self.footing(path).is_some_and(|footing| footing.exposure > left);
+        // Beneath a device or a copy the walk stops, so the nearest footing counts.
+        let nearest = |path: &AbsPath| self.footing(path).or_else(|| path.ancestors().find_map(|up| self.footing(&up)));
+        let exposed = |path: &&AbsPath| nearest(path).is_some_and(|footing| footing.exposure > left);
         if let Some(path) = links().chain([&route.path]).find(exposed) {
             grades.lower(rule, self.weakness(path));
         }
