@@ -130,12 +130,23 @@ impl<'a> Planner<'a> {
         let Some(kind) = self.settle_on_host(point, footing) else { return };
         match (point.verdict.view, kind) {
             (View::Copy, _) => self.expose(point, footing),
+            // A copy goes where it was named, so a hidden link on the way to it becomes a directory.
+            (View::Hidden, Some(FileKind::Symlink))
+                if point.on_the_way && !point.wants.way && !footing.parent.is_live() =>
+            {
+                self.hide(point, footing, None)
+            }
             (_, Some(FileKind::Symlink)) => self.link(point, footing),
             (View::Device, _) => self.push(point, footing, Action::Device),
             (View::Scratch | View::FrozenScratch, _) => self.scratch(point, footing),
             (View::Hidden | View::System, _) => self.hide(point, footing, kind),
             (View::Read | View::Write, Some(kind)) => self.show(point, footing, kind),
-            (View::Read | View::Write, None) => self.children(point, footing.parent, footing),
+            (View::Read | View::Write, None) => {
+                if point.on_the_way {
+                    self.way(point, footing, 0o755);
+                }
+                self.children(point, footing.parent, footing);
+            }
         }
     }
 
@@ -188,7 +199,7 @@ impl<'a> Planner<'a> {
         // Nothing is there, and nothing can be mounted there.
         self.plan.vacant.extend(point.wants.vacant.filter(|_| writable).map(|rule| (point.path.clone(), rule)));
         if self.is_scratch_root(point) {
-            self.outcome.unplaced.extend(point.verdict.rule());
+            self.outcome.unplaced.extend(point.verdict.grant.map(Rule::Grant));
         }
         self.children(point, footing.parent, footing);
         None
