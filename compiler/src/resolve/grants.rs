@@ -239,8 +239,11 @@ impl Resolver<'_> {
             if matches!(grant.kind, GrantKind::Read | GrantKind::Write | GrantKind::Device) {
                 let path = &grant.route.path;
                 let kind = nodes.get(path).map(|node| node.kind);
-                grant.present =
-                    kind.is_some_and(|kind| kind != FileKind::Symlink) || crate::ir::is_always_present(os, path);
+                let fits = |kind| match grant.kind {
+                    GrantKind::Device => kind == FileKind::Device,
+                    _ => kind != FileKind::Symlink,
+                };
+                grant.present = kind.is_some_and(fits) || crate::ir::is_always_present(os, path);
             }
         }
         for (path, place) in self.required.iter().filter(|(path, _)| !nodes.contains_key(path)) {

@@ -3,8 +3,9 @@
 use super::Resolver;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading};
+use crate::host::{FileKind, HostError};
 use crate::ir::{Cap, CapId, CapKind, Grant, OnFailure, Route};
-use crate::path::AbsPath;
+use crate::path::{AbsPath, PathMap};
 use crate::verify::{copies_a_secret, may_open};
 
 impl Resolver<'_> {
@@ -51,13 +52,16 @@ impl Resolver<'_> {
         }
     }
 
-    /// Applies the `or` clause of each exposure whose symlink leads to something denied.
+    /// Applies the `or` clause of each exposure that is already known to fail.
     pub(super) fn screen_exposures(&mut self) {
         if self.policy.grants.iter().all(|grant| grant.exposure().is_none()) {
             return;
         }
         let evaluator = Evaluator::new(&self.policy, Reading::Effective);
         let mut skipped = Vec::new();
+        let present = self.policy.grants.iter().filter(|grant| grant.present);
+        let followed: PathMap<()> =
+            present.flat_map(|grant| &grant.route.links).map(|link| (link.at.clone(), ())).collect();
         for (id, grant) in self.policy.grants.iter().enumerate().filter(|(_, grant)| grant.present) {
             let Some(exposure) = grant.exposure() else { continue };
             let from = &exposure.from.path;
@@ -65,6 +69,12 @@ impl Resolver<'_> {
                 format!("it leads to `{from}`, which is not a regular file")
             } else if copies_a_secret(&evaluator, grant) {
                 format!("it leads to `{}`, which is denied", self.policy.show(from))
+            } else if let Some(kind @ (FileKind::Directory | FileKind::Symlink)) =
+                self.locator.nodes.get(from).map(|node| node.kind)
+            {
+                HostError::NotAFile(kind).to_string()
+            } else if let Some(link) = grant.route.path.ancestors().find(|above| followed.contains_key(above)) {
+                format!("its copy would lie beneath `{}`, which must stay a symlink", self.policy.show(&link))
             } else {
                 continue;
             };
