@@ -61,6 +61,12 @@ fn grade(policy: &Verified, session: &Session, grades: &mut Grades) {
             grades.lower(Rule::Grant(id), Shortfall { noticeable: session.scratch.is_none(), ..shortfall });
         }
     }
+    for (id, cap) in policy.caps.iter().enumerate() {
+        if cap.search.as_ref().is_some_and(|search| !search.except.is_empty()) {
+            let reason = "inside a matching directory that appears during the run, the exceptions are open";
+            grades.lower(Rule::Cap(id), Shortfall::new(Grade::Launch, reason, "write the glob without `except`"));
+        }
+    }
     let process = &policy.process;
     for place in process.nesting.iter().chain(&process.debugging) {
         let reason = "sbxc does not offer this under Seatbelt";
