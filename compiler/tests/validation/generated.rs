@@ -23,7 +23,7 @@ fn path() -> impl Strategy<Value = String> {
     prop_oneof![
         12 => below_top(),
         5 => select(vec!["/p", "/h", "/a"]).prop_map(String::from),
-        1 => select(vec!["/", "/dev", "/dev/shm", "/dev/kvm", "/dev/null", "/p/a/../b", "/p/é"]).prop_map(String::from),
+        1 => select(vec!["/", "/dev", "/dev/shm", "/dev/kvm", "/dev/null", "/p/a/../b", "/p/é", "/p/.git", "/p/.git/hooks"]).prop_map(String::from),
     ]
 }
 
@@ -32,6 +32,9 @@ fn host() -> impl Strategy<Value = String> {
     let entries = prop::collection::vec((below_top(), kind, prop_oneof![path(), relative(2)]), 0..20);
     (entries, any::<bool>(), select(vec![0, 9])).prop_map(|(entries, root, landlock)| {
         let mut tree = BTreeMap::from([("/dev/kvm".to_owned(), ("devices", String::new()))]);
+        for file in ["HEAD", "config", "objects/pack", "refs/stash"] {
+            tree.insert(format!("/p/.git/{file}"), ("files", String::new()));
+        }
         for (path, kind, target) in entries {
             let within = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
             if !tree.iter().any(|(known, (is, _))| within(known, &path) || (*is != "dirs" && within(&path, known))) {
@@ -74,14 +77,17 @@ fn statement() -> impl Strategy<Value = String> {
         "deny 'P' { expose 'R' or refuse }",
         "deny glob 'P/G'",
         "protect glob 'P/G'",
+        "protect glob 'P/G' except 'P/R'",
         "deny glob 'P/G' except 'P/**/R'",
         "override read 'P' because 'test'",
         "override write 'P' because 'test'",
         "override expose 'P' or warn because 'test'",
         "allow nesting",
         "connect any",
+        "git write '/p'",
+        "git read '/p'",
     ];
-    let globs = select(vec!["*", "**/b", "*/c", "[ab]", "?/**/a", "**/a/b"]);
+    let globs = select(vec!["*", "**/b", "*/c", "[ab]", "?/**/a", "**/a/b", "**/.*", "*a**b"]);
     (select(shapes), path(), relative(2), relative(2), globs).prop_map(|(shape, path, first, second, glob)| {
         shape.replace('\'', "\"").replace('P', &path).replace('R', &first).replace('S', &second).replace('G', glob)
     })

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod corners;
 mod generated;
 mod mounts;
 mod sbpl;

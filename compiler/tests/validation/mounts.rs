@@ -76,8 +76,17 @@ fn every_argument_group_matters_unless_listed() {
     let all = groups(&mut compiled.lowered).clone();
     let spare = (0..all.len()).filter(|index| compiled.after(|lowered| _ = groups(lowered).remove(*index)).is_none());
     let spare: Vec<_> = spare.map(|index| text(&all[index..=index])).collect();
-    // Bubblewrap makes missing parents itself, and the second bind of `/p` only avoids `EXDEV`.
-    assert_eq!(spare, ["--perms 0755 --dir /h ", "--bind /p /p ", "--perms 0755 --dir /private "]);
+    let harmless = [
+        // Bubblewrap makes missing parents itself.
+        "--perms 0755 --dir /h ",
+        // Left out of a shadow, a denied name still gives an error.
+        "--perms 0000 --dir /h/.ssh ",
+        "--ro-bind /dev/null /h/token ",
+        // The second bind only avoids `EXDEV`.
+        "--bind /p /p ",
+        "--perms 0755 --dir /private ",
+    ];
+    assert_eq!(spare, harmless);
 }
 
 #[test]
@@ -86,8 +95,9 @@ fn every_native_step_matters_unless_listed() {
     let all = plan(&mut compiled.lowered).clone();
     let without = |index| compiled.after(|lowered| _ = plan(lowered).steps.remove(index));
     let spare = all.steps.iter().enumerate().filter(|(index, _)| without(*index).is_none());
-    // The second bind of `/p` only avoids `EXDEV`.
-    assert_eq!(spare.map(|(_, step)| native::describe(step)).collect::<Vec<_>>(), [r#"bind "/p" writable"#]);
+    // Left out of a shadow, a denied name still gives an error; the second bind only avoids `EXDEV`.
+    let harmless = [r#"directory "/h/.ssh" mode 000"#, r#"mask file "/h/token""#, r#"bind "/p" writable"#];
+    assert_eq!(spare.map(|(_, step)| native::describe(step)).collect::<Vec<_>>(), harmless);
     assert_eq!(all.preparation.len(), 3);
     for (index, step) in all.preparation.iter().enumerate() {
         let mismatch = compiled.after(|lowered| _ = plan(lowered).preparation.remove(index));

@@ -81,6 +81,17 @@ fn every_rule_matters_unless_listed() {
         }
     }
     // These are baseline allows that no rule of a policy asks for; without them a profile is only narrower.
-    let baseline = ["LIST"];
+    let baseline = [
+        "(allow ipc-posix-sem)",
+        r#"(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))"#,
+        "(allow mach-lookup",
+        "(allow sysctl-read",
+        r#"(allow file-read* (literal "/dev/random") (literal "/dev/urandom"))"#,
+        "(allow pseudo-tty)",
+        r#"(allow file-read* file-write* (require-all (regex "^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))"#,
+        r#"(allow file-ioctl (regex "^/dev/ttys[0-9]+$"))"#,
+        "(allow system-socket (socket-domain AF_UNIX))",
+        "(allow network-bind network-inbound network-outbound",
+    ];
     assert_eq!(spare, baseline);
 }

@@ -3,16 +3,13 @@
 use super::table::{OnHost, Setup, Table};
 use super::witness::Witnesses;
 use super::{Mismatch, holds, mounts};
-use crate::eval::{Evaluator, Reading, View};
+use crate::eval::{Evaluator, Reading};
 use crate::host::{FileKind, Host};
 use crate::ir::{Network, Policy};
 use crate::path::AbsPath;
 use crate::target::grade::Grades;
-use crate::target::mounts::Prepare;
+use crate::target::mounts::{Fact, Prepare};
 use crate::target::{LinuxPlan, seccomp};
-
-/// From this Landlock ABI on, the host's sockets need no masks.
-const LANDLOCK_SOCKETS: u32 = 9;
 
 pub(super) fn compare(
     policy: &Policy,
@@ -35,17 +32,16 @@ pub(super) fn compare(
     seccomp::model::compare(&plan.seccomp.program, &host.facts().arch, &policy.process)?;
 
     let effective = Evaluator::new(policy, Reading::Effective);
-    let mut sockets = Vec::new();
-    if plan.landlock < LANDLOCK_SOCKETS || policy.process.nesting.is_some() {
-        sockets = host.sockets().map_err(|error| Mismatch(format!("the host's sockets are not known: {error}")))?;
-        sockets.retain(|socket| matches!(effective.view(socket), View::Read | View::Write));
-        sockets.sort_unstable();
-    }
+    // Sockets come and go, so they are taken from the plan's one look at the host: they are the
+    // only files that it assumes without a rule leading there.
+    let files = plan.mounts.facts.iter().filter(|(path, fact)| *fact == Fact::File && !policy.exists(path));
+    let mut sockets: Vec<_> = files.map(|(path, _)| path.clone()).collect();
+    sockets.sort_unstable();
     let mut witnesses = Witnesses::of(policy);
     let points: Vec<_> = setup.calls.iter().map(|call| witnesses.add(&call.path)).collect();
     let prepared = plan.mounts.preparation.iter().map(|step| &step.path);
     let assumed = plan.mounts.facts.iter().map(|(path, _)| path);
-    for path in prepared.chain(assumed).chain(&sockets).chain([&AbsPath::new("/proc")]) {
+    for path in prepared.chain(assumed).chain([&AbsPath::new("/proc")]) {
         witnesses.add(path);
     }
     let on_host = prepared_host(policy, plan, &witnesses, &sockets)?;

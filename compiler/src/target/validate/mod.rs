@@ -54,7 +54,7 @@ fn compare(policy: &Verified, host: &dyn Host, lowered: &Lowered, session: &Sess
         Artifact::Seatbelt(plan) => {
             let profile = Profile::read(&plan.profile)?;
             services::compare(policy, session, &profile)?;
-            sbpl::compare(policy, session, &profile)
+            sbpl::compare(policy, session, &profile, &lowered.grades)
         }
     }
 }

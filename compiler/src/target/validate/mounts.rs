@@ -5,7 +5,7 @@ use super::table::{Found, OnHost, Room, Sight, Table};
 use super::witness::{Id, stops};
 use crate::eval::{Evaluator, Reading, Verdict, View};
 use crate::host::{FileKind, Host};
-use crate::ir::{Access, Policy, Rule, is_always_present};
+use crate::ir::{Absence, Access, Policy, Rule, is_always_present};
 use crate::path::{AbsPath, PathMap};
 use crate::target::grade::{Grade, Grades};
 use crate::target::mounts::Input;
@@ -50,7 +50,15 @@ impl Comparison<'_> {
 
     pub fn run(&self) -> Result<(), Mismatch> {
         let (policy, witnesses) = (self.policy(), self.table.witnesses);
-        let launch = Evaluator::new(policy, Reading::Launch);
+        let absent = |path| !policy.exists(path);
+        let mut holes = policy.grants.iter().flat_map(|grant| &grant.holes);
+        let readings_differ = holes.any(|hole| absent(&hole.path))
+            || policy
+                .caps
+                .iter()
+                .any(|cap| cap.search.is_some() || (cap.absence == Absence::Existing && absent(&cap.route.path)));
+        let launch = readings_differ.then(|| Evaluator::new(policy, Reading::Launch));
+        let launch = launch.as_ref().unwrap_or(self.effective);
         let routes = policy.grants.iter().flat_map(|grant| grant.holes.iter().chain([&grant.route]));
         let links = routes.chain(policy.caps.iter().map(|cap| &cap.route)).flat_map(|route| &route.links);
         let targets: PathMap<&[u8]> = links.map(|link| (link.at.clone(), &*link.target)).collect();
@@ -64,7 +72,7 @@ impl Comparison<'_> {
                 let listed = || !witnesses.is_named(id) || self.table.on_host(id) == OnHost::Is(FileKind::Symlink);
                 let agrees = match targets.get(path) {
                     Some(known) => *known == target,
-                    None => listed() && self.is_in_shadow(&launch, path),
+                    None => listed() && self.is_in_shadow(launch, path),
                 };
                 (agrees, "no symlink but the host's")
             } else {
@@ -73,8 +81,10 @@ impl Comparison<'_> {
             if !agrees {
                 return Err(differs(path, wanted, sight));
             }
-            if sight.is_directory && verdict.view != View::System {
-                self.other_children(&launch, path, sight)?;
+            // Only a rule could open something beneath a hidden path, and then it is a witness.
+            let closed = verdict.view == View::Hidden && sight.other_child() == Found::Absent(Room::Nowhere);
+            if sight.is_directory && verdict.view != View::System && !closed {
+                self.other_children(launch, path, sight)?;
             }
         }
         self.ways()
@@ -129,7 +139,8 @@ impl Comparison<'_> {
             (View::Hidden, Found::Null | Found::Absent(Room::Nowhere)) => true,
             (View::Hidden, Found::Directory { mode, writable: false }) => {
                 // An empty listing would pass for the truth, where the policy promises an error.
-                let must_fail = verdict.limit == Access::None || (sight.is_mount_point && !path.is_root());
+                // The root always lists the way to the grants.
+                let must_fail = (verdict.limit == Access::None || sight.is_mount_point) && !path.is_root();
                 self.table.witnesses.is_named(id) && !(must_fail && mode & 0o444 != 0)
             }
 
@@ -140,6 +151,7 @@ impl Comparison<'_> {
                 fits && mode & 0o500 == 0o500 && sight.reachable
             }
             (View::Write, Found::Absent(Room::Host)) => true,
+            (View::Read | View::Write, Found::Null) => on_host == OnHost::Is(FileKind::Socket),
             (View::Read | View::Write, Found::Absent(Room::Nowhere)) => {
                 let kind = match on_host {
                     OnHost::Absent => None,

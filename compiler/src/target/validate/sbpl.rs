@@ -6,6 +6,7 @@ use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;
 use crate::ir::{Access, GrantKind, Policy, Rule, Search};
 use crate::path::AbsPath;
+use crate::target::grade::{Grade, Grades};
 use crate::target::seatbelt::Session;
 use crate::target::seatbelt::model::{Kinds, Operation, Profile};
 
@@ -29,6 +30,8 @@ struct Comparison<'a> {
     session: &'a Session,
     profile: &'a Profile<'a>,
     globs: Vec<&'a Search>,
+    /// The globs that are graded `launch`.
+    unsealed: Vec<&'a Search>,
 }
 
 struct Marker {
@@ -107,7 +110,12 @@ impl Marker {
     }
 }
 
-pub(super) fn compare(policy: &Policy, session: &Session, profile: &Profile<'_>) -> Result<(), Mismatch> {
+pub(super) fn compare(
+    policy: &Policy,
+    session: &Session,
+    profile: &Profile<'_>,
+    grades: &Grades,
+) -> Result<(), Mismatch> {
     let effective = Evaluator::new(policy, Reading::Effective);
     let mut marker = Marker { witnesses: Witnesses::of(policy), marks: Vec::new() };
     marker.grants(&effective, session);
@@ -126,7 +134,9 @@ pub(super) fn compare(policy: &Policy, session: &Session, profile: &Profile<'_>)
     profile.rules.iter().flat_map(|rule| &rule.filters).for_each(|filter| filter.paths(&mut mention));
 
     let globs = policy.caps.iter().filter_map(|cap| cap.search.as_deref()).collect();
-    let comparison = Comparison { effective: &effective, session, profile, globs };
+    let unsealed = policy.caps.iter().enumerate().filter(|(id, _)| grades.of(Rule::Cap(*id)) >= Grade::Launch);
+    let unsealed = unsealed.filter_map(|(_, cap)| cap.search.as_deref()).collect();
+    let comparison = Comparison { effective: &effective, session, profile, globs, unsealed };
     for ((_, path), marks) in marker.witnesses.iter().zip(&marker.marks) {
         comparison.witness(path, *marks)?;
         comparison.witness(&marker.witnesses.fresh_child(path), Marks::default())?;
@@ -187,21 +197,36 @@ impl Comparison<'_> {
             let allowed = matches.allowed(operation);
             // The root cannot be created, moved or linked, whatever the rules say.
             let moot = path.is_root() && matches!(operation, Operation::Create | Operation::Unlink | Operation::Link);
-            let (wanted, found) = if allowed.without(most) != Kinds::NONE && !(moot && write) {
-                ("deny", "allow")
-            } else if least.without(allowed) != Kinds::NONE && !moot && !self.may_deny_more(path) {
-                ("allow", "deny")
-            } else {
-                continue;
-            };
+            let (wanted, found) =
+                if allowed.without(most) != Kinds::NONE && !(moot && write) && !self.may_allow_more(path) {
+                    ("deny", "allow")
+                } else if least.without(allowed) != Kinds::NONE && !moot && !self.may_deny_more(path) {
+                    ("allow", "deny")
+                } else {
+                    continue;
+                };
             return Err(Mismatch::at(format!("`{}` on `{path}`", operation.name()), wanted, found));
         }
         Ok(())
     }
 
+    /// A regex cannot tell an exception above a match from one beneath it, so the second opens a
+    /// match that was not there at launch. The grade has to say so.
+    fn may_allow_more(&self, path: &AbsPath) -> bool {
+        self.unsealed.iter().any(|glob| {
+            glob.deepest_hit(path).is_some()
+                && glob.excepted_from(path).is_some()
+                && !glob.matches.iter().any(|found| {
+                    path.is_within(found) && self.effective.policy().kind(found) == Some(FileKind::Directory)
+                })
+        })
+    }
+
     /// A deny is spelled in each Unicode form, and a regex errs towards denying: on characters
-    /// outside ASCII, and in what an override leaves of a match.
+    /// outside ASCII, and in what an override leaves of a match. Beneath a device nothing exists.
     fn may_deny_more(&self, path: &AbsPath) -> bool {
-        !path.bytes().is_ascii() || self.globs.iter().any(|glob| glob.deepest_hit(path).is_some())
+        !path.bytes().is_ascii()
+            || path.ancestors().any(|above| self.effective.view(&above) == View::Device)
+            || self.globs.iter().any(|glob| glob.deepest_hit(path).is_some())
     }
 }

@@ -231,10 +231,11 @@ impl<'a> Table<'a> {
             (Operation::Tmpfs { mode }, _) => (Found::Directory { mode, writable: true }, Some(true)),
             (Operation::Dev, _) => (Found::Directory { mode: 0o755, writable: true }, Some(true)),
             (Operation::Proc, _) => (Found::Proc { writable: true }, Some(true)),
-            // Exposing a directory fails before any mount, so the kinds need not agree.
-            (Operation::Copy { input }, _) => {
-                (Found::Copy { input, bare: matches!(self.look(id).found, Found::Host(_) | Found::Device) }, None)
-            }
+
+            (Operation::Copy { input }, _) => (
+                Found::Copy { input, bare: matches!(self.look(id).found, Found::Host(_) | Found::Device) },
+                Some(false),
+            ),
         };
         self.mount(id, call, root, directory).map_err(fault)
     }
