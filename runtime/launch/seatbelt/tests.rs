@@ -30,7 +30,7 @@ impl Bench {
         let mut write = std::process::Command::new("sh");
         write.args([
             "-c",
-            "printf %s \"$0\" > stand-in; chmod +x stand-in; mkdir -p aws/broken; echo x > aws/config",
+            "printf %s \"$0\" > stand-in; chmod +x stand-in; mkdir aws; mkfifo aws/broken; echo x > aws/config",
             STAND_IN,
         ]);
         assert!(write.current_dir(&project).status().unwrap().success());
@@ -86,7 +86,7 @@ fn an_unreadable_exposure_has_the_outcome_that_the_profile_chose() {
     let rules = |outcome| format!("deny \"aws\" {{\nexpose \"config\" or refuse\nexpose \"broken\" or {outcome}\n}}");
     assert!(bench.run(&rules("warn"), &["true"]).unwrap().success());
     assert!(bench.read("profile").contains("aws/config\")") && !bench.read("profile").contains("aws/broken"));
-    assert!(matches!(&bench.events[..], [Event::Warning(warning)] if warning.message.contains("a directory")));
+    assert!(matches!(&bench.events[..], [Event::Warning(warning)] if warning.message.contains("a FIFO")));
     assert!(matches!(bench.run(&rules("refuse"), &["true"]), Err(Failure::Refused(_))));
 }
 

@@ -130,9 +130,9 @@ impl<'a> Planner<'a> {
         let Some(kind) = self.settle_on_host(point, footing) else { return };
         match (point.verdict.view, kind) {
             (View::Copy, _) => self.expose(point, footing),
-            // An exposure past a denied link needs a directory in the link's place.
+            // A copy goes where it was named, so a hidden link on the way to it becomes a directory.
             (View::Hidden, Some(FileKind::Symlink))
-                if footing.parent == Ground::Mask && point.on_the_way && !point.wants.way =>
+                if point.on_the_way && !point.wants.way && !footing.parent.is_live() =>
             {
                 self.hide(point, footing, None)
             }

@@ -1,0 +1,10 @@
+//! Validation accepts what the lowerings emit, and rejects it once it is damaged.
+
+#![cfg(test)]
+
+mod corners;
+mod generated;
+mod mounts;
+mod sbpl;
+mod seccomp;
+mod support;
