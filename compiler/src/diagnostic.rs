@@ -80,6 +80,7 @@ codes! {
     Unsearchable = "W0013",
     ScriptLeaves = "W0014",
     WritableOutput = "W0015",
+    TargetGap = "W0016",
 }
 
 impl Code {

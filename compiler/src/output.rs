@@ -6,7 +6,7 @@ use crate::diagnostic::Diagnostic;
 use crate::host::Host;
 use crate::ir::{FORMAT_VERSION, Policy};
 use crate::target::bwrap::{self, FIRST_INPUT_DESCRIPTOR, Group, SECCOMP_DESCRIPTOR};
-use crate::target::{Artifact, LinuxPlan, Lowered, native};
+use crate::target::{Artifact, LinuxPlan, Lowered, landlock, native};
 use crate::text::{Bytes, hex};
 use crate::verify::Verified;
 
@@ -29,6 +29,7 @@ pub fn text(policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Result<Strin
     match &lowered.artifact {
         Artifact::Native(plan) => Ok(native::render(policy, plan)),
         Artifact::Bwrap(plan, groups) => bwrap::script::render(policy, plan, groups, host),
+        Artifact::Landlock(plan, allowances) => Ok(landlock::render(policy, plan, allowances)),
         Artifact::Seatbelt(plan) => Ok(plan.profile.clone()),
     }
 }
@@ -37,6 +38,13 @@ pub fn plan(policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Value {
     let (specific, excludes) = match &lowered.artifact {
         Artifact::Native(plan) => (json!(plan), plan.mounts.git_excludes.as_ref()),
         Artifact::Bwrap(plan, groups) => (bubblewrap(plan, groups), plan.mounts.git_excludes.as_ref()),
+        Artifact::Landlock(plan, allowances) => {
+            let LinuxPlan { mounts, workdir, landlock, seccomp, host_network } = plan;
+            (
+                json!({ "preparation": mounts.preparation, "rules": allowances, "host_network": host_network, "workdir": workdir, "landlock": landlock, "seccomp": seccomp }),
+                None,
+            )
+        }
         Artifact::Seatbelt(plan) => {
             let argv = ["/usr/bin/sandbox-exec", "-p", &plan.profile, "--"];
             (json!({ "argv": argv, "descriptors": [], "preparation": plan.preparation, "workdir": plan.workdir }), None)

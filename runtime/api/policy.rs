@@ -119,6 +119,8 @@ pub enum Target {
     Native,
     /// bubblewrap, on Linux. To spawn under it, a program must call [`init`](crate::init).
     Bwrap,
+    /// Landlock and seccomp alone, for Linux hosts that forbid namespaces.
+    Landlock,
     /// `sandbox-exec`, on macOS.
     Seatbelt,
 }
@@ -164,6 +166,7 @@ impl Target {
         match self {
             Self::Native => target::Target::Native,
             Self::Bwrap => target::Target::Bwrap,
+            Self::Landlock => target::Target::Landlock,
             Self::Seatbelt => target::Target::Seatbelt,
         }
     }

@@ -95,6 +95,8 @@ pub(super) enum Command {
         #[arg(long)]
         target: Option<Sandbox>,
     },
+    /// Try each target on this host, and say what stops it
+    Doctor,
     /// List the user's and the built-in profiles
     List,
     /// Print a profile's text
@@ -148,6 +150,7 @@ pub(super) enum Format {
 pub(super) enum Sandbox {
     Native,
     Bwrap,
+    Landlock,
     Seatbelt,
 }
 
@@ -156,6 +159,7 @@ pub(super) enum Sandbox {
 pub(super) enum Product {
     Native,
     Bwrap,
+    Landlock,
     Seatbelt,
     Ir,
 }
@@ -165,6 +169,7 @@ impl Sandbox {
         match self {
             Self::Native => Target::Native,
             Self::Bwrap => Target::Bwrap,
+            Self::Landlock => Target::Landlock,
             Self::Seatbelt => Target::Seatbelt,
         }
     }
@@ -175,6 +180,7 @@ impl Product {
         match self {
             Self::Native => Some(Target::Native),
             Self::Bwrap => Some(Target::Bwrap),
+            Self::Landlock => Some(Target::Landlock),
             Self::Seatbelt => Some(Target::Seatbelt),
             Self::Ir => None,
         }

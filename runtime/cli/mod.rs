@@ -6,6 +6,7 @@ mod compile;
 mod console;
 mod context;
 mod diff;
+mod doctor;
 mod explain;
 mod probe;
 mod render;
@@ -40,6 +41,7 @@ pub fn command_line() -> ExitCode {
         Command::Explain(explain) => explain::explain(&console, &shared, explain),
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target } => test::test(&console, &shared, profile, *target),
+        Command::Doctor => doctor::doctor(&console),
         Command::List => catalogue::list(&console),
         Command::Show { name } => catalogue::show(&console, name),
     };

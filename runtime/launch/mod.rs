@@ -7,6 +7,7 @@ mod exposure;
 pub(crate) mod linux;
 pub(crate) mod prepare;
 mod seatbelt;
+mod session;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
@@ -16,6 +17,7 @@ use nix::sys::signal::SigSet;
 use sbxc_compiler::diagnostic::{Diagnostic, Report};
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::Policy;
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::target::Target;
 use sbxc_compiler::text::Bytes;
 
@@ -98,6 +100,7 @@ pub(crate) struct Running {
     process: Process,
     prepared: Prepared,
     aftermath: Aftermath,
+    scratch: Option<tempfile::TempDir>,
 }
 
 enum Process {
@@ -117,9 +120,15 @@ struct Attempt<'a> {
     report: Report,
     /// Held back until the sandbox is ready, so that planning again does not repeat them.
     events: Vec<Event>,
+    /// What stands in for `scratch` on a target that has no mounts.
+    scratch: Option<AbsPath>,
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    fn new(request: &'a Request, machine: &'a Machine, job: &'a Job) -> Self {
+        Self { request, machine, job, report: Report::default(), events: Vec::new(), scratch: None }
+    }
+
     fn rejection(&mut self) -> Failure {
         Failure::rejected(&std::mem::take(&mut self.report).finish())
     }
@@ -144,6 +153,7 @@ impl Attempt<'_> {
             inherited.to_mut().entry(name.clone()).or_insert_with(|| "planted".into());
         }
         let mut environment = policy.environment.apply(&inherited);
+        environment.extend(self.scratch.iter().map(|path| ("TMPDIR".into(), path.bytes().into())));
         let moved = policy.workdir != self.machine.facts().cwd && !policy.environment.set.contains_key("PWD");
         if let Some(pwd) = environment.get_mut(&"PWD".into()).filter(|_| moved) {
             *pwd = policy.workdir.bytes().into();
@@ -187,13 +197,15 @@ pub(crate) fn launch(
     listener: Listener<'_>,
 ) -> Result<Running, Failure> {
     job.check()?;
-    let usual = [Target::Native, Target::Bwrap, Target::Seatbelt].into_iter().filter(|target| target.os() == OS);
+    let usual = Target::ALL.into_iter().filter(|target| target.os() == OS);
     let mut reasons = Vec::new();
     for target in target.map_or_else(|| usual.collect(), |target| vec![target]) {
         match launch_on(request, machine, target, job, listener) {
             Err(Failure::Unavailable(reason)) => {
                 reasons.push(format!("the {} target does not work here: {reason}", target.name()).into())
             }
+            // The last resort cannot hold this policy, so say why the better targets are out too.
+            Err(Failure::Refused(messages)) => return Err(Failure::Refused([reasons, messages].concat())),
             other => return other,
         }
     }
@@ -213,13 +225,13 @@ fn launch_on(
     let mut change = String::new();
     for _ in 0..ATTEMPTS {
         let machine = machine.again(OS);
-        let mut attempt = Attempt { request, machine: &machine, job, report: Report::default(), events: Vec::new() };
+        let mut attempt = Attempt::new(request, &machine, job);
         let Some(policy) = request.compile(&machine, &machine, &mut attempt.report) else {
             return Err(attempt.rejection());
         };
         let started = match target {
             #[cfg(target_os = "linux")]
-            Target::Native | Target::Bwrap => linux::launch(&mut attempt, &policy, target, listener),
+            Target::Native | Target::Bwrap | Target::Landlock => linux::launch(&mut attempt, &policy, target, listener),
             _ => seatbelt::launch(&mut attempt, &policy, seatbelt::SANDBOX_EXEC.as_ref(), listener),
         };
         match started {
@@ -248,8 +260,11 @@ impl Running {
         let ending = match self.process {
             #[cfg(target_os = "linux")]
             Process::Linux(supervisor) => supervisor.wait(&self.aftermath, listener),
-            Process::Seatbelt(child) => child.wait(listener),
+            Process::Seatbelt(child) => child.wait(),
         };
+        if let Some(Err(error)) = self.scratch.map(tempfile::TempDir::close) {
+            listener(event::warning(format!("cannot remove the scratch directory: {}", cause(error))));
+        }
         self.prepared.release(listener);
         self.aftermath.report(listener);
         ending

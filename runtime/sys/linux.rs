@@ -97,15 +97,11 @@ pub(crate) fn landlock_restrict(ruleset: BorrowedFd<'_>) -> Result<(), Errno> {
     check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0u32) }).map(drop)
 }
 
-/// Takes a signal if it is pending, and gives the sender's process id.
-pub(crate) fn take_pending(signal: nix::sys::signal::Signal) -> Option<libc::pid_t> {
+/// Takes a signal if it is pending, and says whether it was.
+pub(crate) fn take_pending(signal: nix::sys::signal::Signal) -> bool {
     let (set, now) = (nix::sys::signal::SigSet::from(signal), libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: all zeroes is a valid `siginfo_t`.
-    let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
-    // SAFETY: the three pointers are to live values of the right types.
-    check(unsafe { libc::sigtimedwait(set.as_ref(), &mut info, &now) }).ok()?;
-    // SAFETY: the field is an integer, and initialised whichever variant the kernel filled in.
-    Some(unsafe { info.si_pid() })
+    // SAFETY: the set and the time are live values of the right types, and no record is asked for.
+    unsafe { libc::sigtimedwait(set.as_ref(), std::ptr::null_mut(), &now) > 0 }
 }
 
 /// The process group of a process, or 0 for one whose leader is outside this PID namespace.

@@ -13,6 +13,8 @@ mod environment;
 mod exposures;
 mod files;
 mod git;
+mod hosts;
+mod landlock;
 mod placeholders;
 mod process;
 mod profiles;

@@ -22,6 +22,7 @@ pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 pub enum Launcher {
     Native,
     Bwrap,
+    Landlock,
     /// `sbxc compile`, and then `sh`.
     Script,
 }
@@ -60,7 +61,9 @@ pub fn on(launchers: &[Launcher], test: impl Fn(&mut Fixture)) {
         static SAID: std::sync::Once = std::sync::Once::new();
         SAID.call_once(|| cannot_run("the half of every sandbox test that runs as root needs root"));
     }
-    for &launcher in launchers.iter().filter(|launcher| **launcher == Launcher::Native || have("bwrap")) {
+    for &launcher in
+        launchers.iter().filter(|launcher| matches!(launcher, Launcher::Native | Launcher::Landlock) || have("bwrap"))
+    {
         for user in [User::Ordinary, User::Root].into_iter().filter(|user| *user == User::Ordinary || is_root()) {
             println!("--- {launcher:?}, as {user:?}");
             test(&mut Fixture::new(launcher, user));
@@ -206,7 +209,11 @@ impl Fixture {
 
     /// The name of the target that the launcher uses.
     pub fn target(&self) -> &'static str {
-        if self.launcher == Launcher::Native { "native" } else { "bwrap" }
+        match self.launcher {
+            Launcher::Native => "native",
+            Launcher::Landlock => "landlock",
+            Launcher::Bwrap | Launcher::Script => "bwrap",
+        }
     }
 
     /// The words that launch a command. Compiling may already reject the profile.

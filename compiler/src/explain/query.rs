@@ -9,6 +9,7 @@ use crate::locate::{Located, Locator};
 use crate::path::AbsPath;
 use crate::source::Place;
 use crate::target::grade::Grade;
+use crate::target::landlock::Allowance;
 use crate::target::{Artifact, Lowered, bwrap, native};
 use crate::text::{quoted, visible};
 
@@ -171,6 +172,12 @@ impl Asked<'_> {
         let mut lines: Vec<_> = match &lowered.artifact {
             Artifact::Seatbelt(plan) => {
                 plan.lines.iter().filter(|(of, _)| *of == rule).map(|(_, line)| visible(line)).collect()
+            }
+            Artifact::Landlock(_, allowances) => {
+                let here = allowances
+                    .iter()
+                    .filter(|allowance| allowance.rule == Some(rule) && self.path.is_within(&allowance.path));
+                here.map(Allowance::describe).collect()
             }
             Artifact::Native(plan) | Artifact::Bwrap(plan, _) => {
                 let steps =

@@ -2,6 +2,7 @@
 
 pub mod bwrap;
 pub mod grade;
+pub mod landlock;
 pub mod mounts;
 pub mod native;
 pub mod seatbelt;
@@ -12,11 +13,11 @@ use serde::Serialize;
 
 use self::grade::{Grade, Grades, Shortfall};
 use self::mounts::{Abilities, MountPlan};
-use self::seatbelt::{SeatbeltPlan, Session};
+use self::seatbelt::SeatbeltPlan;
 use self::seccomp::Seccomp;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::host::{Host, Os};
-use crate::ir::{Network, Rule};
+use crate::ir::{Network, Process, Rule};
 use crate::path::AbsPath;
 use crate::verify::Verified;
 
@@ -25,21 +26,26 @@ use crate::verify::Verified;
 pub enum Target {
     Native,
     Bwrap,
+    Landlock,
     Seatbelt,
 }
 
 impl Target {
+    /// In the order that `run` tries them.
+    pub const ALL: [Self; 4] = [Self::Native, Self::Bwrap, Self::Landlock, Self::Seatbelt];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
             Self::Bwrap => "bwrap",
+            Self::Landlock => "landlock",
             Self::Seatbelt => "seatbelt",
         }
     }
 
     pub fn os(self) -> Os {
         match self {
-            Self::Native | Self::Bwrap => Os::Linux,
+            Self::Native | Self::Bwrap | Self::Landlock => Os::Linux,
             Self::Seatbelt => Os::Macos,
         }
     }
@@ -53,7 +59,18 @@ pub struct Options {
     pub session: Session,
 }
 
-/// What both mount targets are made from.
+/// What only a launcher knows, for the targets that have no mounts.
+#[derive(Clone, Debug, Default)]
+pub struct Session {
+    /// A private directory that stands in for every `scratch`, as `TMPDIR`.
+    pub scratch: Option<AbsPath>,
+    /// The launcher's own terminal.
+    pub terminal: Option<AbsPath>,
+    /// `or warn` exposures that turned out to be unreadable.
+    pub withheld: Vec<AbsPath>,
+}
+
+/// What the Linux targets are made from. The `landlock` target has no mount steps.
 #[derive(Clone, Debug, Serialize)]
 pub struct LinuxPlan {
     #[serde(flatten)]
@@ -69,6 +86,7 @@ pub struct LinuxPlan {
 pub enum Artifact {
     Native(LinuxPlan),
     Bwrap(LinuxPlan, Vec<bwrap::Group>),
+    Landlock(LinuxPlan, Vec<landlock::Allowance>),
     Seatbelt(SeatbeltPlan),
 }
 
@@ -95,7 +113,7 @@ fn emit(
     let target = options.target;
     if target.os() != policy.os {
         let message = format!("the {} target is not for this host's system", target.name());
-        let help = "use `native` or `bwrap` for Linux, and `seatbelt` for macOS; `--host` describes another machine";
+        let help = "use `native`, `bwrap` or `landlock` for Linux, and `seatbelt` for macOS; `--host` describes another machine";
         return Err(vec![Diagnostic::new(Code::WrongTarget, message).help(help)]);
     }
     let mut grades = Grades::default();
@@ -112,8 +130,15 @@ fn emit(
             Shortfall::new(Grade::Unenforced, reason, "make the project readable, or prune the search with `except`"),
         );
     }
+    if target.os() == Os::Linux && host.facts().is_root {
+        grade_for_root(&policy.process, &mut grades);
+    }
     let artifact = match target {
         Target::Seatbelt => Artifact::Seatbelt(seatbelt::lower(policy, &options.session, &mut grades)?),
+        Target::Landlock => {
+            let lowered = landlock::lower(policy, host, &options.session, &mut grades, report);
+            lowered.map(|(plan, allowances)| Artifact::Landlock(plan, allowances)).map_err(|error| vec![error])?
+        }
         Target::Native => {
             let abilities =
                 Abilities { pins_symlinks: policy.process.nesting.is_none(), landlock: host.facts().landlock };
@@ -142,20 +167,6 @@ fn linux(
     abilities: Abilities,
     grades: &mut Grades,
 ) -> Result<LinuxPlan, Diagnostic> {
-    let process = &policy.process;
-    if host.facts().is_root {
-        if let Some(place) = &process.nesting {
-            let reason = "root cannot map itself into a nested user namespace without capabilities";
-            grades.lower_statement(place, Shortfall::new(Grade::Narrower, reason, "run sbxc as an ordinary user"));
-        }
-        if let Some(limit) = &process.processes {
-            let reason = "the kernel exempts root from the limit on processes";
-            grades.lower_statement(
-                &limit.place,
-                Shortfall::new(Grade::Unenforced, reason, "run sbxc as an ordinary user"),
-            );
-        }
-    }
     Ok(LinuxPlan {
         mounts: mounts::lower(policy, host, abilities, grades)?,
         host_network: match policy.network {
@@ -164,6 +175,17 @@ fn linux(
         },
         workdir: policy.workdir.clone(),
         landlock: abilities.landlock,
-        seccomp: seccomp::lower(process, &host.facts().arch)?,
+        seccomp: seccomp::lower(&policy.process, &host.facts().arch, None)?,
     })
+}
+
+fn grade_for_root(process: &Process, grades: &mut Grades) {
+    if let Some(place) = &process.nesting {
+        let reason = "root cannot map itself into a nested user namespace without capabilities";
+        grades.lower_statement(place, Shortfall::new(Grade::Narrower, reason, "run sbxc as an ordinary user"));
+    }
+    if let Some(limit) = &process.processes {
+        let reason = "the kernel exempts root from the limit on processes";
+        grades.lower_statement(&limit.place, Shortfall::new(Grade::Unenforced, reason, "run sbxc as an ordinary user"));
+    }
 }

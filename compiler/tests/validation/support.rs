@@ -4,7 +4,7 @@ use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::DescribedHost;
 use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::seatbelt::Session;
+use sbxc_compiler::target::Session;
 use sbxc_compiler::target::{self, Lowered, Options, Target, validate};
 use sbxc_compiler::verify::Verified;
 

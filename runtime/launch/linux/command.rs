@@ -25,6 +25,8 @@ pub(crate) struct Spec {
     pub processes: Option<u64>,
     /// The launcher's own soft limit on open files, which it may have raised since.
     pub soft_files: Option<u64>,
+    /// False on `landlock`, where the init is an ordinary process among the host's.
+    pub namespaces: bool,
     /// Whether the command leaves the launcher's process group, and whether it takes the terminal.
     pub own_group: bool,
     pub foreground: bool,

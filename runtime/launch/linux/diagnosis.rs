@@ -91,7 +91,11 @@ pub(super) fn fault(Fault { stage, index, errno }: Fault, launch: &Launch<'_>) -
         Stage::Process => "start the command's process".into(),
     };
     let message = format!("cannot {what}: {}", cause(errno));
-    if matches!(errno, Errno::NOENT | Errno::LOOP) { Failure::Changed(message) } else { Failure::refused(message) }
+    if matches!(errno, Errno::NOENT | Errno::LOOP | Errno::STALE) {
+        Failure::Changed(message)
+    } else {
+        Failure::refused(message)
+    }
 }
 
 fn step(verb: &str, index: usize, errno: Errno, launch: &Launch<'_>) -> Failure {

@@ -1,8 +1,8 @@
-//! Process 1 of the sandbox, on both mount targets.
+//! The parent of the command: process 1 of the sandbox, on the mount targets.
 //!
 //! It starts the command, passes signals on, reaps orphans, and reports stops and the exact wait
-//! status. It ends when the command or the launcher does, and the kernel then kills all that is
-//! left. On `native` it is a `fork` of the launcher, so nothing here allocates.
+//! status. It ends when the command or the launcher does, and all that is left is then killed.
+//! Except under bubblewrap it is a `fork` of the launcher, so nothing here allocates.
 
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
@@ -55,6 +55,7 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
         .map_err(sys::errno)
         .map_err(&failed)?;
     let ruleset = program.spec.landlock.build()?;
+    let _orphans = (!program.spec.namespaces).then(Orphans::adopt).transpose().map_err(&failed)?;
     // There is none to hand over if it cannot be opened.
     let terminal = program.spec.own_group.then(|| open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
 
@@ -79,6 +80,36 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     let null = open(c"/dev/null", OFlags::RDWR).map_err(&failed)?;
     attach([null.as_fd(); 3])?;
     Init { command, control, children, terminal, own_group: program.spec.own_group }.serve().map_err(failed)
+}
+
+/// Without a PID namespace, the kernel does not end what the command leaves. Dropping this does.
+struct Orphans(OwnedFd);
+
+impl Orphans {
+    fn adopt() -> Result<Self, Errno> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map(Self)
+    }
+}
+
+impl Drop for Orphans {
+    /// Each that dies hands its own children to this process, until none is left.
+    fn drop(&mut self) {
+        let mut list = [0; 4096];
+        while let Ok(length) = rustix::io::pread(&self.0, &mut list, 0) {
+            // Each id ends in a space, so one that the buffer cut short is left for the next round.
+            let words = list.get(..length).unwrap_or_default().split_inclusive(|byte| *byte == b' ');
+            let ids = words
+                .filter_map(|word| str::from_utf8(word.strip_suffix(b" ")?).ok()?.parse().ok().and_then(Pid::from_raw));
+            // They are this process's own children, so no id can have been reused.
+            let killed =
+                ids.filter(|id| rustix::process::kill_process(*id, rustix::process::Signal::KILL).is_ok()).count();
+            let how = if killed > 0 { WaitOptions::empty() } else { WaitOptions::NOHANG };
+            if rustix::process::wait(how).is_err() {
+                return;
+            }
+        }
+    }
 }
 
 struct Init<'a> {
@@ -126,11 +157,11 @@ impl Init<'_> {
 
     fn pass_on(&self, number: i32, foreground: bool) -> Result<(), Errno> {
         let Ok(signal) = Signal::try_from(number) else { return Ok(()) };
-        // This process is in the launcher's group. If it got the signal from outside too, then the
+        // This process is in the launcher's group. If it got the signal too, then the
         // signal went to the whole group, and a command that is still in it has had its own.
-        let to_group = sys::take_pending(signal) == Some(0);
+        let to_group = sys::take_pending(signal);
         let group = sys::group_of(self.command)?;
-        if to_group && group == 0 {
+        if to_group && group == sys::group_of(rustix::process::getpid())? {
             return Ok(());
         }
         let leads = group == self.command.as_raw_pid();

@@ -1,18 +1,22 @@
-//! Landlock, as a second layer under the mounts.
+//! Landlock: alone on the `landlock` target, and a second layer under the mounts of the others.
 //!
-//! It keeps the command from files that are reached some other way than through the sandbox's
+//! There it keeps the command from files that are reached some other way than through the sandbox's
 //! root, such as `/proc/self/fd`, and from the host's sockets and processes.
 
 use std::ffi::CString;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
+use sbxc_compiler::host::Identity;
+use sbxc_compiler::ir::Access;
 use sbxc_compiler::target::LinuxPlan;
+use sbxc_compiler::target::landlock::{Allowance, SCOPES_ABI, SOCKETS_ABI};
 use sbxc_compiler::target::mounts::{Action, Role};
 use serde::{Deserialize, Serialize};
 
 use super::c_string;
+use super::mounts::{expect, open};
 use super::wire::{Fault, Stage};
 use crate::sys;
 
@@ -27,34 +31,63 @@ const ON_FILES: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE;
 /// Abstract sockets and signals.
 const SCOPES: u64 = 0b11;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+const READ: u64 = EXECUTE | READ_FILE | READ_DIR;
+const WRITE: u64 = !RESOLVE_UNIX;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Layer {
     handled: u64,
     scopes: u64,
-    rules: Vec<(CString, u64)>,
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Rule {
+    path: CString,
+    rights: u64,
+    /// What the compiler saw there.
+    identity: Option<Identity>,
+    /// Whether it is skipped when the path is gone.
+    optional: bool,
 }
 
 impl Layer {
-    pub fn new(plan: &LinuxPlan, nesting: bool) -> Self {
-        let handled = match plan.landlock {
-            // File rights forbid mounting, and in ABI 1 every rename across directories.
-            _ if nesting => 0,
+    fn new(abi: u32, rules: Vec<Rule>) -> Self {
+        let handled = match abi {
+            // In ABI 1, file rights forbid every rename across directories.
             0 | 1 => 0,
             2 => TRUNCATE - 1,
-            3..=8 => 2 * TRUNCATE - 1,
-            9.. => (2 * TRUNCATE - 1) | RESOLVE_UNIX,
+            3..SOCKETS_ABI => 2 * TRUNCATE - 1,
+            SOCKETS_ABI.. => (2 * TRUNCATE - 1) | RESOLVE_UNIX,
         };
-        let mut rules = vec![(c"/".into(), EXECUTE | READ_FILE | READ_DIR)];
+        Self { handled, scopes: if abi >= SCOPES_ABI { SCOPES } else { 0 }, rules }
+    }
+
+    pub fn under_mounts(plan: &LinuxPlan, nesting: bool) -> Self {
+        let rule = |path, rights| Rule { path: c_string(path), rights, identity: None, optional: false };
+        let mut rules = vec![rule(b"/", READ)];
         for step in &plan.mounts.steps {
             let rights = match step.action {
-                Action::Bind { writable: true, role: Role::Rule, .. } | Action::Tmpfs { mode: 0o755 } => !RESOLVE_UNIX,
+                Action::Bind { writable: true, role: Role::Rule, .. } | Action::Tmpfs { mode: 0o755 } => WRITE,
                 Action::Device | Action::Dev | Action::Proc => WRITE_FILE | TRUNCATE,
                 _ => continue,
             };
-            rules.push((c_string(step.path.bytes()), rights));
+            rules.push(rule(step.path.bytes(), rights));
         }
         rules.dedup();
-        Self { handled, scopes: if plan.landlock >= 6 { SCOPES } else { 0 }, rules }
+        let layer = Self::new(plan.landlock, rules);
+        // File rights forbid mounting.
+        Self { handled: if nesting { 0 } else { layer.handled }, ..layer }
+    }
+
+    pub fn alone(plan: &LinuxPlan, allowances: &[Allowance]) -> Self {
+        let rule = |Allowance { access, path, identity, .. }: &Allowance| Rule {
+            path: c_string(path.bytes()),
+            rights: if *access == Access::Write { WRITE } else { READ },
+            identity: *identity,
+            optional: identity.is_none(),
+        };
+        Self::new(plan.landlock, allowances.iter().map(rule).collect())
     }
 
     pub fn scopes_signals(&self) -> bool {
@@ -68,16 +101,18 @@ impl Layer {
         }
         let ruleset = sys::landlock_ruleset([self.handled, 0, self.scopes]).map_err(Stage::Landlock.failed())?;
         if self.handled != 0 {
-            for (path, rights) in &self.rules {
-                let flags = OFlags::PATH | OFlags::CLOEXEC;
-                let file = rustix::fs::openat2(
-                    rustix::fs::CWD,
-                    path.as_c_str(),
-                    flags,
-                    Mode::empty(),
-                    ResolveFlags::NO_SYMLINKS,
-                );
-                file.and_then(|file| self.allow(&ruleset, file.as_fd(), *rights)).map_err(Stage::Landlock.failed())?;
+            for rule in &self.rules {
+                let allowed = open(CWD, &rule.path, OFlags::empty()).and_then(|file| {
+                    if rule.identity.is_some() {
+                        expect(&file, |_| true, rule.identity)?;
+                    }
+                    self.allow(&ruleset, file.as_fd(), rule.rights)
+                });
+                match allowed {
+                    // A rule only adds, so leaving one out is safe.
+                    Err(Errno::NOENT | Errno::ACCESS | Errno::NOTCONN) if rule.optional => {}
+                    other => other.map_err(Stage::Landlock.failed())?,
+                }
             }
             for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
                 self.allow_stream(&ruleset, stream).map_err(Stage::Landlock.failed())?;

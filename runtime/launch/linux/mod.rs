@@ -1,4 +1,4 @@
-//! Launching on the two mount targets.
+//! Launching on Linux.
 
 pub(crate) mod bwrap;
 pub(crate) mod command;
@@ -32,7 +32,7 @@ use self::supervisor::{Sandbox, Supervisor, Terminal};
 use self::wire::Message;
 use super::aftermath::Aftermath;
 use super::event::Listener;
-use super::{Attempt, Failure, Process, Running, exposure, prepare};
+use super::{Attempt, Failure, Process, Running, exposure, prepare, session};
 use crate::host::{Machine, OS, cause};
 
 /// What both launchers start from.
@@ -76,16 +76,22 @@ pub(super) fn launch(
     target: Target,
     listener: Listener<'_>,
 ) -> Result<Running, Failure> {
-    let options = Options { target, standalone: false, session: Default::default() };
+    let namespaces = target != Target::Landlock;
+    let (session, scratch) = if namespaces { Default::default() } else { session::open(attempt, policy)? };
+    let options = Options { target, standalone: false, session };
     let lowered = attempt.request.lower(policy, attempt.machine, &options, &mut attempt.report);
-    let Some(Artifact::Native(plan) | Artifact::Bwrap(plan, _)) = lowered.map(|lowered| lowered.artifact) else {
-        return Err(attempt.rejection());
+    let (layer, plan) = match lowered.map(|lowered| lowered.artifact) {
+        Some(Artifact::Native(plan) | Artifact::Bwrap(plan, _)) => {
+            (Layer::under_mounts(&plan, policy.process.nesting.is_some()), plan)
+        }
+        Some(Artifact::Landlock(plan, allowances)) => (Layer::alone(&plan, &allowances), plan),
+        Some(Artifact::Seatbelt(_)) | None => return Err(attempt.rejection()),
     };
     let job = attempt.job;
     let soft_files = make_room(&plan, job.transparent)?;
     let inputs = plan.mounts.inputs.iter().map(|input| stage(attempt, input)).collect::<Result<_, _>>()?;
     let terminal = job.transparent.then(Terminal::open).flatten();
-    let spec = Spec { soft_files, ..spec(attempt, policy, &plan, terminal.as_ref()) };
+    let spec = Spec { soft_files, namespaces, ..spec(attempt, policy, &plan, layer, terminal.as_ref()) };
     let launch = Launch { machine: attempt.machine, policy, plan: &plan, spec, streams: job.streams(), inputs };
     attempt.hold_signals()?;
     let prepared = prepare::prepare(&plan.mounts.preparation)?;
@@ -109,7 +115,7 @@ pub(super) fn launch(
     let supervisor =
         Supervisor { sandbox, namespace, guards, time_limit, transparent: job.transparent, terminal, lent, own_group };
     match started {
-        Ok(_) => Ok(Running { process: Process::Linux(Box::new(supervisor)), prepared, aftermath }),
+        Ok(_) => Ok(Running { process: Process::Linux(Box::new(supervisor)), prepared, aftermath, scratch }),
         Err(failure) => {
             supervisor.abandon();
             // Never plan again now: the command may have started.
@@ -167,7 +173,13 @@ fn stage(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd>, Fa
     }
 }
 
-fn spec(attempt: &Attempt<'_>, policy: &Verified, plan: &LinuxPlan, terminal: Option<&Terminal>) -> Spec {
+fn spec(
+    attempt: &Attempt<'_>,
+    policy: &Verified,
+    plan: &LinuxPlan,
+    landlock: Layer,
+    terminal: Option<&Terminal>,
+) -> Spec {
     let (job, process) = (attempt.job, &policy.process);
     let mut environment = attempt.environment(policy);
     if let Some(file) = &plan.mounts.git_excludes {
@@ -175,7 +187,7 @@ fn spec(attempt: &Attempt<'_>, policy: &Verified, plan: &LinuxPlan, terminal: Op
     }
     let program = job.argv.first().cloned().unwrap_or_default();
     let candidates = super::candidates(&program, environment.get(&"PATH".into()));
-    let landlock = Layer::new(plan, process.nesting.is_some());
+
     // Without Landlock's scope, `kill(0, …)` would leave the sandbox and reach the caller's group.
     // And a launcher that is a terminal job by itself loses nothing by giving the command a group
     // whose number exists inside, which shells with job control need.
@@ -195,6 +207,7 @@ fn spec(attempt: &Attempt<'_>, policy: &Verified, plan: &LinuxPlan, terminal: Op
         files: process.files.as_ref().map(|limit| limit.value),
         processes: process.processes.as_ref().map(|limit| limit.value),
         soft_files: None,
+        namespaces: true,
         own_group,
         foreground: own_group && terminal.is_some_and(Terminal::is_ours),
     }

@@ -106,7 +106,7 @@ fn make_file(parent: &OwnedFd, name: &CStr) -> Result<(), Errno> {
 }
 
 /// Fails with `ESTALE` unless the file is what the plan says.
-fn expect(file: &OwnedFd, fits: impl Fn(FileType) -> bool, identity: Option<Identity>) -> Result<(), Errno> {
+pub(super) fn expect(file: &OwnedFd, fits: impl Fn(FileType) -> bool, identity: Option<Identity>) -> Result<(), Errno> {
     let found = rustix::fs::fstat(file)?;
     let same = identity.is_none_or(|identity| identity == Identity { device: found.st_dev, inode: found.st_ino });
     if same && fits(FileType::from_raw_mode(found.st_mode)) { Ok(()) } else { Err(Errno::STALE) }

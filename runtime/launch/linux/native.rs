@@ -1,4 +1,5 @@
-//! The `native` target: sbxc's own namespaces, unprivileged, with no helper program.
+//! The targets that need no helper program: `native`, with sbxc's own unprivileged namespaces, and
+//! `landlock`, with none.
 
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
@@ -53,9 +54,12 @@ pub(super) fn spawn(launch: &Launch<'_>, control: OwnedFd) -> Result<Pid, Failur
     // The child inherits this thread's handlers, and none of them may run there.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Failure::of("block signals"))?;
     let network = if launch.plan.host_network { 0 } else { libc::CLONE_NEWNET };
-    let child = sys::fork_sandbox(NAMESPACES | network, &sandbox);
+    let child = sys::fork_sandbox(if launch.spec.namespaces { NAMESPACES | network } else { 0 }, &sandbox);
     mask.thread_set_mask().map_err(Failure::of("unblock signals"))?;
-    child.map_err(|errno| Failure::Unavailable(diagnosis::namespaces("create namespaces", errno)))
+    child.map_err(|errno| match errno {
+        Errno::AGAIN | Errno::NOMEM => Failure::of("start a process")(errno),
+        _ => Failure::Unavailable(diagnosis::namespaces("create namespaces", errno)),
+    })
 }
 
 impl Sandbox<'_> {
@@ -72,17 +76,24 @@ impl Sandbox<'_> {
         // The launcher's arguments and variables would show in this process's `/proc` files.
         detached.wipe(&self.arguments, init::TITLE.to_bytes());
         init::attach(self.launch.streams)?;
+        if self.launch.spec.namespaces {
+            self.furnish()?;
+        }
+        drop_privileges().map_err(Stage::Capabilities.failed())?;
+        rustix::process::chdir(self.workdir.as_c_str()).map_err(Stage::Workdir.failed())?;
+        sys::install_seccomp(&plan.seccomp.program).map_err(Stage::Seccomp.failed())
+    }
+
+    fn furnish(&self) -> Result<(), Fault> {
         self.map_identity().map_err(Stage::Identity.failed())?;
-        if !plan.host_network {
+        if !self.launch.plan.host_network {
             let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
             socket.and_then(|socket| sys::raise_loopback(socket.as_fd())).map_err(Stage::Loopback.failed())?;
         }
         let umask = rustix::process::umask(Mode::empty());
         Builder::build(&self.operations, &self.launch.inputs, self.console.as_deref())?;
         rustix::process::umask(umask);
-        drop_privileges().map_err(Stage::Capabilities.failed())?;
-        rustix::process::chdir(self.workdir.as_c_str()).map_err(Stage::Workdir.failed())?;
-        sys::install_seccomp(&plan.seccomp.program).map_err(Stage::Seccomp.failed())
+        Ok(())
     }
 
     /// The user stays who they are, and no one else exists.
@@ -98,7 +109,10 @@ impl Sandbox<'_> {
 }
 
 fn drop_privileges() -> Result<(), Errno> {
-    sys::drop_bounding_set()?;
+    // Without this capability the set cannot be emptied, and there is nothing to regain from it.
+    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        sys::drop_bounding_set()?;
+    }
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     rustix::thread::set_no_new_privs(true)

@@ -13,26 +13,23 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
-use sbxc_compiler::eval::{Evaluator, Reading, View};
-use sbxc_compiler::ir::{Access, GrantKind};
+use sbxc_compiler::eval::{Evaluator, Reading};
+use sbxc_compiler::ir::Access;
 use sbxc_compiler::locate::{End, Locator};
-use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::target::seatbelt::Session;
 use sbxc_compiler::target::{Artifact, Options, Target};
 use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
 use super::aftermath::Aftermath;
-use super::event::{Listener, warning};
-use super::{Attempt, Ending, Failure, Process, Remote, Running, exposure, prepare};
-use crate::host::{OS, bytes, cause, os_path};
+use super::event::Listener;
+use super::{Attempt, Ending, Failure, Process, Remote, Running, prepare, session};
+use crate::host::{OS, cause, os_path};
 
 pub(super) const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
 pub(super) struct Child {
     /// `None` once the process has been reaped, and its id may be another's.
     pid: Arc<Mutex<Option<Pid>>>,
-    scratch: Option<tempfile::TempDir>,
     transparent: bool,
 }
 
@@ -43,20 +40,8 @@ pub(super) fn launch(
     listener: Listener<'_>,
 ) -> Result<Running, Failure> {
     let evaluator = Evaluator::new(policy, Reading::Effective);
-    let wants_scratch = policy.grants.iter().any(|grant| matches!(grant.kind, GrantKind::Scratch));
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let scratch = wants_scratch.then(|| tempfile::Builder::new().prefix("sbxc-").permissions(private).tempdir());
-    let scratch = scratch.transpose().map_err(Failure::of("make a scratch directory"))?;
-    let canonical = scratch.as_ref().map(|directory| directory.path().canonicalize()).transpose();
-    let terminal =
-        attempt.job.streams().into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
-    let session = Session {
-        scratch: canonical.map_err(Failure::of("find the scratch directory"))?.map(|path| AbsPath::new(&*bytes(path))),
-        terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
-        withheld: unreadable_exposures(attempt, &evaluator)?,
-    };
-    let mut environment = attempt.environment(policy);
-    environment.extend(session.scratch.iter().map(|path| ("TMPDIR".into(), path.bytes().into())));
+    let (session, scratch) = session::open(attempt, policy)?;
+    let environment = attempt.environment(policy);
     let options = Options { target: Target::Seatbelt, standalone: false, session };
     let lowered = attempt.request.lower(policy, attempt.machine, &options, &mut attempt.report);
     let Some(Artifact::Seatbelt(plan)) = lowered.map(|lowered| lowered.artifact) else {
@@ -83,25 +68,11 @@ pub(super) fn launch(
         .map_err(|error| Failure::Unavailable(format!("cannot start `{}`: {}", program.display(), cause(error))))?;
     let pid = Arc::new(Mutex::new(Some(Pid::from_raw(child.id() as i32))));
     Ok(Running {
-        process: Process::Seatbelt(Child { pid, scratch, transparent: job.transparent }),
+        process: Process::Seatbelt(Child { pid, transparent: job.transparent }),
         prepared,
         aftermath,
+        scratch,
     })
-}
-
-/// Seatbelt makes no copy, but an exposure that cannot be read has the same outcome as on Linux.
-fn unreadable_exposures(attempt: &mut Attempt<'_>, evaluator: &Evaluator<'_>) -> Result<Vec<AbsPath>, Failure> {
-    let mut withheld = Vec::new();
-    for grant in evaluator.policy().grants.iter().filter(|grant| grant.present) {
-        let Some(exposed) = grant.exposure().filter(|_| evaluator.view(&grant.route.path) == View::Copy) else {
-            continue;
-        };
-        if let Err(cause) = exposure::read(&exposed.from.path) {
-            attempt.events.push(exposure::failed(&grant.route.path, &cause, exposed.on_failure)?);
-            withheld.push(grant.route.path.clone());
-        }
-    }
-    Ok(withheld)
 }
 
 /// `sandbox-exec` exits with 71 for a missing program, which the program itself might too.
@@ -130,7 +101,7 @@ impl Child {
         })
     }
 
-    pub fn wait(self, listener: Listener<'_>) -> io::Result<Ending> {
+    pub fn wait(self) -> io::Result<Ending> {
         let known = *self.pid.lock().unwrap_or_else(PoisonError::into_inner);
         let pid = known.and_then(|pid| rustix::process::Pid::from_raw(pid.as_raw())).ok_or(io::ErrorKind::NotFound)?;
         if self.transparent {
@@ -141,9 +112,7 @@ impl Child {
         rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), flags))?;
         self.pid.lock().unwrap_or_else(PoisonError::into_inner).take();
         let (_, status) = rustix::process::waitpid(Some(pid), WaitOptions::empty())?.ok_or(io::ErrorKind::NotFound)?;
-        if let Some(Err(error)) = self.scratch.map(tempfile::TempDir::close) {
-            listener(warning(format!("cannot remove the scratch directory: {}", cause(error))));
-        }
+
         Ok(Ending::Status(ExitStatus::from_raw(status.as_raw())))
     }
 }

@@ -3,13 +3,13 @@
 use std::os::unix::fs::PermissionsExt as _;
 
 use nix::sys::signal::SigSet;
-use sbxc_compiler::diagnostic::Report;
+
 use sbxc_compiler::host::Os;
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::resolve::Inputs;
 
 use super::*;
-use crate::host::Machine;
+use crate::host::{Machine, bytes};
 use crate::launch::Job;
 use crate::launch::event::Event;
 use crate::request::Request;
@@ -45,8 +45,7 @@ impl Bench {
         let argv = argv.iter().map(|word| (*word).into()).collect();
         let job =
             Job { argv, stdio: [None, None, None], mask: SigSet::empty(), transparent: false, planted: Vec::new() };
-        let mut attempt =
-            Attempt { request: &request, machine: &machine, job: &job, report: Report::default(), events: Vec::new() };
+        let mut attempt = Attempt::new(&request, &machine, &job);
         let policy = request.compile(&machine, &machine, &mut attempt.report).unwrap();
         let mut listener = |event| self.events.push(event);
         let running = launch(&mut attempt, &policy, &self.project.path().join("stand-in"), &mut listener)?;

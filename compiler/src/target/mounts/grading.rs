@@ -7,9 +7,7 @@ use crate::eval::{Evaluator, Reading};
 use crate::ir::{Access, Network, Policy, Route, Rule};
 use crate::path::AbsPath;
 use crate::target::grade::{Grade, Grades, Shortfall};
-
-/// From this ABI on, Landlock scopes abstract sockets and signals.
-const LANDLOCK_SCOPES: u32 = 6;
+use crate::target::landlock::SCOPES_ABI;
 
 struct Grader<'a> {
     policy: &'a Policy,
@@ -36,7 +34,7 @@ pub(super) fn grade(policy: &Policy, points: &Points, outcome: &Outcome, abiliti
         grades.lower(*rule, Shortfall::new(Grade::Narrower, reason, "create the directory on the host"));
     }
     match &policy.network {
-        Network::Any { source } if abilities.landlock < LANDLOCK_SCOPES => {
+        Network::Any { source } if abilities.landlock < SCOPES_ABI => {
             let reason =
                 "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
             let remedy = "use `sbxc run` on Linux 6.12 or later, where Landlock does";
@@ -79,10 +77,11 @@ impl Grader<'_> {
             // is as good as writing that file.
             let grade = if left == Access::None { Grade::Launch } else { Grade::Unenforced };
             let reason = format!(
-                "the command could replace the symlink `{}`, which bubblewrap cannot pin",
+                "the command could replace the symlink `{}`, which this target cannot pin",
                 self.policy.show(link)
             );
-            let remedy = "use `sbxc run --target native`, or put the file itself in place of the link";
+            let remedy =
+                "use `sbxc run --target native` without `allow nesting`, or put the file itself in place of the link";
             grades.lower(rule, Shortfall { noticeable: true, ..Shortfall::new(grade, reason, remedy) });
         }
     }

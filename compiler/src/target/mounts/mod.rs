@@ -26,7 +26,7 @@ pub struct Abilities {
     pub landlock: u32,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct MountPlan {
     /// What to make on the host first, parents before children.
     pub preparation: Vec<Preparation>,

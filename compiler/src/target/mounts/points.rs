@@ -6,10 +6,8 @@ use crate::eval::{Evaluator, Reading, Verdict, View};
 use crate::host::{FileKind, Host};
 use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, Node, Policy, Route, Rule, is_always_present};
 use crate::path::{AbsPath, PathMap};
+use crate::target::landlock::SOCKETS_ABI;
 use crate::text::Bytes;
-
-/// From this ABI on, Landlock keeps the command from the host's pathname sockets.
-const LANDLOCK_SOCKETS: u32 = 9;
 
 pub(super) struct Point {
     pub path: AbsPath,
@@ -174,7 +172,7 @@ pub(super) fn collect(policy: &Policy, host: &dyn Host, abilities: Abilities) ->
     collector.grants();
     collector.caps();
     // Under `allow nesting` Landlock gives its scopes only: its file rights forbid mounting.
-    if abilities.landlock < LANDLOCK_SOCKETS || policy.process.nesting.is_some() {
+    if abilities.landlock < SOCKETS_ABI || policy.process.nesting.is_some() {
         collector.sockets(host)?;
     }
     let mut wants = collector.wants;

@@ -13,23 +13,13 @@ mod writer;
 use serde::Serialize;
 
 use self::writer::Writer;
+use super::Session;
 use super::grade::{Grade, Grades, Shortfall};
 use super::mounts::{self, Preparation};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{GrantKind, Rule};
 use crate::path::AbsPath;
 use crate::verify::Verified;
-
-/// What only a launcher knows.
-#[derive(Clone, Debug, Default)]
-pub struct Session {
-    /// A private directory that stands in for every `scratch`, as `TMPDIR`.
-    pub scratch: Option<AbsPath>,
-    /// The launcher's own terminal.
-    pub terminal: Option<AbsPath>,
-    /// `or warn` exposures that turned out to be unreadable.
-    pub withheld: Vec<AbsPath>,
-}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SeatbeltPlan {

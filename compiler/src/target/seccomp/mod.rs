@@ -28,6 +28,9 @@ const TIOCSTI: u32 = 0x5412;
 const TIOCLINUX: u32 = 0x541c;
 /// Not confined by a network namespace.
 const AF_VSOCK: u32 = 40;
+const AF_UNIX: u32 = 1;
+/// Set in `SOCK_DGRAM` and `SOCK_RAW`, whose ends can send to any address.
+const DATAGRAM: u32 = 2;
 const NEW_NAMESPACES: u32 = 0x7e02_0000;
 const NEW_TIME_NAMESPACE: u32 = 0x80;
 
@@ -40,6 +43,23 @@ const CLONE: Call = ("clone", 56, 220);
 const UNSHARE: Call = ("unshare", 272, 97);
 /// Its flags are behind a pointer, out of seccomp's reach. C libraries fall back on `clone`.
 const CLONE3: Call = ("clone3", 435, 435);
+const SOCKETPAIR: Call = ("socketpair", 53, 199);
+const PRLIMIT: Call = ("prlimit64", 302, 261);
+const IPC: &[Call] = &[
+    ("shmget", 29, 194),
+    ("shmat", 30, 196),
+    ("shmctl", 31, 195),
+    ("semget", 64, 190),
+    ("semop", 65, 193),
+    ("semctl", 66, 191),
+    ("semtimedop", 220, 192),
+    ("msgget", 68, 186),
+    ("msgsnd", 69, 189),
+    ("msgrcv", 70, 188),
+    ("msgctl", 71, 187),
+    ("mq_open", 240, 180),
+    ("mq_unlink", 241, 181),
+];
 const IO_URING: &[Call] =
     &[("io_uring_setup", 425, 425), ("io_uring_enter", 426, 426), ("io_uring_register", 427, 427)];
 const KERNEL: &[Call] = &[
@@ -78,6 +98,13 @@ const NESTING: &[Call] = &[
     ("mount_setattr", 442, 442),
     ("open_tree_attr", 467, 467),
 ];
+
+/// For a command that shares the host's namespaces: which sockets it may have all the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Sharing {
+    pub network: bool,
+    pub unix_sockets: bool,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Seccomp {
@@ -124,7 +151,7 @@ impl Emitter {
     }
 }
 
-pub fn lower(process: &Process, arch: &str) -> Result<Seccomp, Diagnostic> {
+pub fn lower(process: &Process, arch: &str, sharing: Option<Sharing>) -> Result<Seccomp, Diagnostic> {
     let (audit, number): (u32, fn(&Call) -> u32) = match arch {
         "x86_64" => (0xc000_003e, |call| call.1),
         "aarch64" => (0xc000_00b7, |call| call.2),
@@ -142,7 +169,19 @@ pub fn lower(process: &Process, arch: &str) -> Result<Seccomp, Diagnostic> {
     out.emit(IF_AT_LEAST, 0, 1, X32);
     out.emit(RETURN, 0, 0, ENOSYS);
     out.refuse_when(&IOCTL, 1, &[(IF_EQUAL, TIOCSTI), (IF_EQUAL, TIOCLINUX)], "TIOCSTI, TIOCLINUX");
-    out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK)], "AF_VSOCK");
+    match sharing.map_or((true, true), |sharing| (sharing.network, sharing.unix_sockets)) {
+        (true, true) => out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK)], "AF_VSOCK"),
+        (true, false) => out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_UNIX)], "AF_VSOCK, AF_UNIX"),
+        (false, true) => out.refuse_when(&SOCKET, 0, &[(IF_AT_LEAST, AF_UNIX + 1)], "all but AF_UNIX"),
+        (false, false) => out.refuse(&[SOCKET], EPERM),
+    }
+    if let Some(sharing) = sharing {
+        if !sharing.unix_sockets {
+            out.refuse_when(&SOCKETPAIR, 1, &[(IF_ANY_BIT, DATAGRAM)], "SOCK_DGRAM");
+        }
+        out.refuse_when(&PRLIMIT, 0, &[(IF_AT_LEAST, 1)], "another process");
+        out.refuse(IPC, EPERM);
+    }
     out.refuse(IO_URING, ENOSYS);
     out.refuse(KERNEL, EPERM);
     if process.debugging.is_none() {

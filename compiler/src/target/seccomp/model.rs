@@ -1,5 +1,6 @@
 //! Runs a seccomp program as the kernel would, and compares its answers with a table of its own.
 
+use super::Sharing;
 use crate::ir::Process;
 use crate::target::validate::Mismatch;
 
@@ -27,6 +28,10 @@ struct Abi {
     debugging: [u32; 4],
     /// The old mount calls, chroot and setns.
     nesting: [u32; 5],
+    socketpair: u32,
+    prlimit: u32,
+    /// System V IPC and message queues.
+    ipc: [u32; 13],
 }
 
 const X86_64: Abi = Abi {
@@ -38,6 +43,9 @@ const X86_64: Abi = Abi {
     kernel: [103, 175, 176, 246, 248, 249, 250, 304, 313, 320, 321, 323],
     debugging: [101, 298, 310, 311],
     nesting: [155, 161, 165, 166, 308],
+    socketpair: 53,
+    prlimit: 302,
+    ipc: [29, 30, 31, 64, 65, 66, 68, 69, 70, 71, 220, 240, 241],
 };
 const AARCH64: Abi = Abi {
     audit: 0xc000_00b7,
@@ -48,6 +56,9 @@ const AARCH64: Abi = Abi {
     kernel: [104, 105, 106, 116, 217, 218, 219, 265, 273, 280, 282, 294],
     debugging: [117, 241, 270, 271],
     nesting: [39, 40, 41, 51, 268],
+    socketpair: 199,
+    prlimit: 261,
+    ipc: [180, 181, 186, 187, 188, 189, 190, 191, 192, 193, 194, 195, 196],
 };
 
 // Calls from 424 on have one number everywhere.
@@ -79,7 +90,21 @@ struct Request {
 }
 
 impl Abi {
-    fn answer(&self, process: &Process, Request { audit, number, arguments: [first, second], .. }: Request) -> Answer {
+    /// Whether it reaches the host in a way that a namespace would have stopped.
+    fn escapes(&self, sharing: Sharing, Request { number, arguments: [first, second], .. }: Request) -> bool {
+        let domain_allowed = match first {
+            0 => sharing.network || sharing.unix_sockets,
+            1 => sharing.unix_sockets,
+            _ => sharing.network,
+        };
+        self.ipc.contains(&number)
+            || (number == self.socket && !domain_allowed)
+            || (number == self.socketpair && second & 2 != 0 && !sharing.unix_sockets)
+            || (number == self.prlimit && first != 0)
+    }
+
+    fn answer(&self, process: &Process, sharing: Option<Sharing>, request: Request) -> Answer {
+        let Request { audit, number, arguments: [first, second], .. } = request;
         let (flat, opaque) = (process.nesting.is_none(), process.debugging.is_none());
         let forbidden = || {
             self.kernel.contains(&number)
@@ -94,7 +119,7 @@ impl Abi {
             Answer::Kill
         } else if number >= X32_BIT || IO_URING.contains(&number) || (flat && number == CLONE3) {
             UNIMPLEMENTED
-        } else if forbidden() {
+        } else if forbidden() || sharing.is_some_and(|sharing| self.escapes(sharing, request)) {
             FORBIDDEN
         } else {
             Answer::Allow
@@ -137,7 +162,12 @@ fn run(program: &[[u8; 8]], request: Request) -> Option<Answer> {
     }
 }
 
-pub(in crate::target) fn compare(program: &[u8], arch: &str, process: &Process) -> Result<(), Mismatch> {
+pub(in crate::target) fn compare(
+    program: &[u8],
+    arch: &str,
+    process: &Process,
+    sharing: Option<Sharing>,
+) -> Result<(), Mismatch> {
     let abi = match arch {
         "x86_64" => X86_64,
         "aarch64" => AARCH64,
@@ -146,7 +176,7 @@ pub(in crate::target) fn compare(program: &[u8], arch: &str, process: &Process) 
     let (program, rest) = program.as_chunks::<8>();
     Mismatch::unless(rest.is_empty(), "the seccomp program ends within an instruction")?;
     let ask = |request: Request| {
-        let (wanted, found) = (abi.answer(process, request), run(program, request));
+        let (wanted, found) = (abi.answer(process, sharing, request), run(program, request));
         if found == Some(wanted) {
             return Ok(());
         }
@@ -168,6 +198,7 @@ pub(in crate::target) fn compare(program: &[u8], arch: &str, process: &Process) 
     constants.extend(abi.kernel.iter().chain(&abi.debugging).chain(&abi.nesting).chain(&IO_URING));
     constants.extend(NEW_MOUNT_CALLS.iter().chain(&INJECTIONS));
     constants.extend([CLONE3, PIDFD_GETFD, VSOCK, 0, 1, X32_BIT - 1, X32_BIT, X32_BIT | abi.ioctl]);
+    constants.extend(abi.ipc.iter().filter(|_| sharing.is_some()).chain(&[2]));
     constants.sort_unstable();
     constants.dedup();
     for &value in &constants {
@@ -176,6 +207,10 @@ pub(in crate::target) fn compare(program: &[u8], arch: &str, process: &Process) 
             ask(call(abi.ioctl, [0, value], high))?;
             ask(call(abi.socket, [value, 0], high))?;
         }
+    }
+    for value in 0..6 {
+        ask(call(abi.socketpair, [1, value], u32::MAX))?;
+        ask(call(abi.prlimit, [value, 0], u32::MAX))?;
     }
     for bit in 0..32 {
         ask(call(abi.clone, [1 << bit, 0], u32::MAX))?;

@@ -29,7 +29,7 @@ pub(super) fn compare(
     if setup.workdir != policy.workdir {
         return Err(Mismatch::at("the working directory", &policy.workdir, &setup.workdir));
     }
-    seccomp::model::compare(&plan.seccomp.program, &host.facts().arch, &policy.process)?;
+    seccomp::model::compare(&plan.seccomp.program, &host.facts().arch, &policy.process, None)?;
 
     let effective = Evaluator::new(policy, Reading::Effective);
     // Sockets come and go, so they are taken from the plan's one look at the host: they are the

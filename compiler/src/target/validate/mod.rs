@@ -5,6 +5,7 @@
 //! into an internal error.
 
 mod holds;
+mod landlock;
 mod linux;
 mod mounts;
 mod native;
@@ -15,7 +16,7 @@ mod witness;
 
 use std::fmt::Display;
 
-use super::seatbelt::Session;
+use super::Session;
 use super::seatbelt::model::Profile;
 use super::{Artifact, Lowered, bwrap};
 use crate::diagnostic::{Code, Diagnostic};
@@ -50,6 +51,9 @@ fn compare(policy: &Verified, host: &dyn Host, lowered: &Lowered, session: &Sess
         Artifact::Bwrap(plan, groups) => {
             let words = bwrap::flatten(groups);
             linux::compare(policy, host, plan, &bwrap::model::read(&words)?, &lowered.grades)
+        }
+        Artifact::Landlock(plan, allowances) => {
+            landlock::compare(policy, host, (plan, allowances), session, &lowered.grades)
         }
         Artifact::Seatbelt(plan) => {
             let profile = Profile::read(&plan.profile)?;

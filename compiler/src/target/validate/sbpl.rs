@@ -6,8 +6,8 @@ use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;
 use crate::ir::{Access, GrantKind, Policy, Rule, Search};
 use crate::path::AbsPath;
+use crate::target::Session;
 use crate::target::grade::{Grade, Grades};
-use crate::target::seatbelt::Session;
 use crate::target::seatbelt::model::{Kinds, Operation, Profile};
 
 /// What sets a witness apart from others with the same view.

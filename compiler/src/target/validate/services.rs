@@ -2,7 +2,7 @@
 
 use super::Mismatch;
 use crate::ir::{Network, Policy};
-use crate::target::seatbelt::Session;
+use crate::target::Session;
 use crate::target::seatbelt::model::{Filter, Operation, Profile};
 
 /// None of these launches or scripts an application, or holds secrets.

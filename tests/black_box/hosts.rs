@@ -1,0 +1,91 @@
+//! Hosts that get in the way, staged inside namespaces that the tests make.
+
+use crate::support::{Fixture, Launcher, Ran, fixture, have, on};
+
+const NO_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
+
+/// Runs sbxc in a user and mount namespace of its own, after `stage`.
+fn staged(f: &Fixture, stage: &str, arguments: &str) -> Ran {
+    Ran::of(f.program("unshare").args(["-Urm", "sh", "-ec", &format!("{stage}; exec $ROOT/sbxc {arguments}")]))
+}
+
+#[test]
+fn on_an_ordinary_host_every_target_works_and_native_is_chosen() {
+    if !have("bwrap") {
+        return;
+    }
+    on(&[Launcher::Native], |f| {
+        f.sbxc(["doctor"]).succeeds().shows("`sbxc run` uses native").lacks("does not work");
+        f.sbxc(["run", "shell", "--format", "json", "--", "true"]).succeeds().says(r#""target":"native""#);
+    });
+}
+
+#[test]
+fn without_user_namespaces_run_falls_back_on_landlock_or_names_the_rules_that_it_cannot_hold() {
+    let mut f = fixture();
+    staged(&f, NO_NAMESPACES, "doctor").succeeds().shows("user.max_user_namespaces").shows("uses landlock");
+    f.host("echo one > file; echo SECRET > ~/key");
+    staged(&f, NO_NAMESPACES, "run shell -- cat file ../key").is_denied().shows("one").warns("Landlock alone");
+    f.repository();
+    let refused = staged(&f, NO_NAMESPACES, "run shell -- echo ran").is_refused("user.max_user_namespaces");
+    refused.says("cannot enforce `protect \"./.git/hooks\"`").says("--allow-unenforced");
+    staged(f.env("SBXC_LANDLOCK_ABI", "0"), NO_NAMESPACES, "doctor").exits(1).shows("no target works");
+}
+
+#[test]
+fn apparmor_s_restriction_is_named_with_a_profile_for_this_binary() {
+    let f = fixture();
+    let stage = format!(
+        "{NO_NAMESPACES}; mount -t tmpfs none /proc/sys; mkdir /proc/sys/kernel
+         echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+    );
+    staged(&f, &stage, "doctor").shows("AppArmor restricts").shows(&format!("profile sbxc \"{}\"", f.binary.display()));
+}
+
+#[test]
+fn a_container_s_masked_proc_is_named_for_both_mount_targets() {
+    if !have("bwrap") {
+        return;
+    }
+    let report = staged(&fixture(), "mount --bind /dev/null /proc/version", "doctor --format json").json();
+    for target in &report["targets"].as_array().unwrap()[..2] {
+        assert!(target["works"] == false && target["details"][0].as_str().unwrap().contains("systempaths"), "{target}");
+    }
+}
+
+#[test]
+fn an_old_bubblewrap_is_named() {
+    let mut f = fixture();
+    f.host("mkdir ~/old; printf '#!/bin/sh\\necho \"bwrap: Unknown option --perms\" >&2; exit 1' > ~/old/bwrap; chmod +x ~/old/bwrap");
+    f.env("PATH", format!("{}/old:/usr/bin", f.home.display()));
+    f.sbxc(["doctor"]).succeeds().shows("bubblewrap 0.5 or later").shows("uses native");
+}
+
+#[test]
+fn sbxc_inside_sbxc_names_the_line_that_would_let_it_work() {
+    let mut f = fixture();
+    let rules = format!("read \"{}\"\nscratch \"/tmp\"", f.binary.display());
+    let inner = "echo 'use \"std/system\"' | $ROOT/sbxc run - --target native -- echo inner";
+    f.policy(&rules).run(inner).is_refused("allow nesting");
+    f.policy(&format!("{rules}\nallow nesting")).run(inner).prints("inner");
+}
+
+#[test]
+fn an_unrelated_dead_mount_is_left_alone() {
+    if !crate::support::is_root() || !std::path::Path::new("/dev/fuse").exists() {
+        return crate::support::cannot_run("a dead FUSE mount needs root and /dev/fuse");
+    }
+    on(&[Launcher::Native], |f| {
+        f.host("mkdir ~/dead; echo one > ~/file; echo SECRET > ~/key");
+        f.policy("read \"~\"\ndeny \"~/key\"");
+        // Its descriptor is closed at once, so every request to it fails.
+        let stage = "mount -i -t fuse -o fd=3,rootmode=40000,user_id=1,group_id=1 dead ~/dead 3<>/dev/fuse; ! ls ~/dead 2>/dev/null";
+        let (user, words) =
+            (std::os::unix::fs::MetadataExt::uid(&f.home.metadata().unwrap()), f.launch_words().ok().unwrap().0);
+        let script =
+            format!("{stage}; exec setpriv --reuid {user} --regid {user} --clear-groups \"$@\" cat ../file ../key");
+        let mut command = std::process::Command::new("unshare");
+        command.env("HOME", &f.home).current_dir(&f.project).args(["-m", "sh", "-ec", &script, "sh"]).args(words);
+        Ran::of(&mut command).is_denied().shows("one");
+    });
+}
