@@ -145,14 +145,16 @@ impl Comparison<'_> {
     fn weakened_caps(&self) -> Vec<Change> {
         let (before, after) = (self.before.policy(), self.after.policy());
         let firm = |cap: &Cap| cap.absence != Absence::Existing;
-        let when_absent = evaluator(after, firm).without_holes();
-        let when_replaced = evaluator(after, |cap| cap.sealed).without_holes();
+        let when_absent = [before, after].map(|policy| evaluator(policy, firm).without_holes());
+        let when_replaced = [before, after].map(|policy| evaluator(policy, |cap| cap.sealed).without_holes());
         let weakened = |cap: &Cap| {
             let path = cap.search.as_ref().map_or_else(|| cap.route.path.clone(), |search| search.pattern.example(""));
             let had = self.before.view(&path).on_host();
-            let (kind, was, is) = if cap.sealed && when_replaced.view(&path).on_host() > had {
+            // A cap that an override had already opened has nothing to lose.
+            let lost = |[old, new]: &[Evaluator<'_>; 2]| new.view(&path).on_host() > had.max(old.view(&path).on_host());
+            let (kind, was, is) = if cap.sealed && lost(&when_replaced) {
                 (if had == Access::None { "read" } else { "write" }, "sealed", "open if the host replaces it")
-            } else if firm(cap) && had < Access::Write && when_absent.view(&path) == View::Write {
+            } else if firm(cap) && lost(&when_absent) && when_absent[1].view(&path) == View::Write {
                 ("write", "capped even when absent", "can be created when absent")
             } else {
                 return None;
