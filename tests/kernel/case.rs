@@ -21,7 +21,7 @@ const SYSTEM: &str = r#"read "/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix
 pub struct Case {
     pub tree: Tree,
     /// The statements of the profile, and of the file that it uses.
-    files: [Vec<String>; 2],
+    pub files: [Vec<String>; 2],
 }
 
 impl Case {

@@ -11,6 +11,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a test fails by panicking")]
 
 mod case;
+mod corners;
 mod dice;
 mod oracle;
 mod probe;

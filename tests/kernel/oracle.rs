@@ -66,6 +66,8 @@ pub struct Oracle<'a> {
     /// What must not be created, because a cap that is not `existing` lies at or beneath it.
     reserved: Ways,
     copies: Ways,
+    /// The symlinks that a grant leads through.
+    followed: BTreeSet<&'a AbsPath>,
 }
 
 impl<'a> Oracle<'a> {
@@ -73,6 +75,7 @@ impl<'a> Oracle<'a> {
         let (launch, effective) = (Evaluator::new(policy, Reading::Launch), Evaluator::new(policy, Reading::Effective));
         let [mut needed, mut tolerated, mut held, mut pinned, mut reserved, mut copies, mut made] =
             std::array::from_fn(|_| Ways::default());
+        let mut followed = BTreeSet::new();
         needed.add([&policy.workdir]);
         for (id, grant) in policy.grants.iter().enumerate() {
             let path = &grant.route.path;
@@ -84,6 +87,7 @@ impl<'a> Oracle<'a> {
             tolerated.add(way());
             let shown = effective.view(path) != View::Hidden && grades.of(Rule::Grant(id)) != Grade::Narrower;
             needed.add(way().filter(|_| shown));
+            followed.extend(links(&grant.route).filter(|_| shown));
             copies.add((launch.view(path) == View::Copy).then_some(path));
             held.add(matches!(grant.kind, GrantKind::Scratch).then_some(path));
             for hole in &grant.holes {
@@ -105,7 +109,7 @@ impl<'a> Oracle<'a> {
         for path in made.0.iter().filter(|path| path.is_beneath(&policy.project)) {
             host.0.entry(relative(policy, path).unwrap().into()).or_insert(Node::Directory);
         }
-        Self { policy, launch, target, host, needed, tolerated, held, pinned, reserved, copies }
+        Self { policy, launch, target, host, needed, tolerated, held, pinned, reserved, copies, followed }
     }
 
     /// Every path of the tree and of the rules, a fresh child of each, and the names past each link.
@@ -147,7 +151,8 @@ impl<'a> Oracle<'a> {
 
     /// The target of the symlink at `path`, unless a copy or the way to one stands in its place.
     fn link(&self, path: &AbsPath) -> Option<&str> {
-        let replaced = self.copies.has(path) && !self.is_live(&path.parent()?);
+        let stays = self.is_live(&path.parent()?) || self.followed.contains(path);
+        let replaced = self.launch.view(path) == View::Copy || (self.copies.has(path) && !stays);
         match self.node(path) {
             Some(Node::Link(target)) if !replaced => Some(target),
             _ => None,
