@@ -1,0 +1,73 @@
+//! The host that every law is tried on, and the paths and names at which policies are compared.
+
+use std::sync::LazyLock;
+
+use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::eval::{Evaluator, Reading, View};
+use sbxc_compiler::host::{DescribedHost, Host as _};
+use sbxc_compiler::ir::Policy;
+use sbxc_compiler::output;
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::target::{self, Options, Target};
+use sbxc_compiler::verify::Verified;
+
+const MACHINE: &str = r#"
+home = "/h"
+cwd = "/h/p"
+dirs = ["/h/p/a/b", "/h/p/b/a", "/h/c/a", "/h/d/b", "/t"]
+files = ["/h/p/a/f", "/h/p/a/k.env", "/h/p/a/b/f", "/h/p/k.env", "/h/p/b/f", "/h/c/f", "/h/c/a/k.env", "/h/d/f"]
+links = { "/h/p/l" = "a/b", "/h/c/l" = "../d/f", "/h/d/k.env" = "/h/p/b/f", "/h/p/b/l" = "gone" }
+env = { CONFIG = "/h/c", A = "1", AB = "2", B_KEY = "3" }
+"#;
+
+pub static LINUX: LazyLock<DescribedHost> = LazyLock::new(|| describe("linux"));
+pub static MACOS: LazyLock<DescribedHost> = LazyLock::new(|| describe("macos"));
+
+pub const VARIABLES: [&str; 12] = ["A", "a", "AB", "Ab", "AX", "B", "XB", "AXB", "A_KEY", "B_KEY", "b_key", "X"];
+
+/// Canonical paths, present and absent, with names that the patterns match and names that they miss.
+pub static UNIVERSE: LazyLock<Vec<AbsPath>> = LazyLock::new(|| {
+    let mut level = Vec::from(["/h/p", "/h/c", "/h/d"].map(AbsPath::new));
+    let mut paths = Vec::from(["/", "/x", "/h", "/h/x", "/h/k.env", "/t", "/t/a", "/t/k.env"].map(AbsPath::new));
+    for _ in 0..4 {
+        paths.extend(level.iter().cloned());
+        level =
+            level.iter().flat_map(|path| ["a", "b", "f", "x", "k.env", "z.env"].map(|name| path.join(name))).collect();
+        level.retain(|path| LINUX.read_link(path).is_err());
+    }
+    paths
+});
+
+fn describe(os: &str) -> DescribedHost {
+    DescribedHost::parse("host.toml", format!("os = \"{os}\"{MACHINE}").as_bytes()).unwrap()
+}
+
+/// The first path whose views under the two policies are `wrong`, with those views.
+pub fn witness(before: &Policy, after: &Policy, reading: Reading, wrong: fn(View, View) -> bool) -> Option<String> {
+    let (before, after) = (Evaluator::new(before, reading), Evaluator::new(after, reading));
+    UNIVERSE.iter().find_map(|path| {
+        let (was, is) = (before.view(path), after.view(path));
+        wrong(was, is).then(|| format!("{path} was {was:?} and is {is:?}, as {reading:?}"))
+    })
+}
+
+pub fn wider(was: View, is: View) -> bool {
+    is.on_host() > was.on_host()
+}
+
+/// The names that would reach the command if the launcher had them all.
+pub fn passing(policy: &Policy) -> Vec<&'static str> {
+    VARIABLES.into_iter().filter(|name| policy.environment.verdict(name.as_bytes(), true).passes().is_some()).collect()
+}
+
+/// All that `sbxc compile` can print for a target, or why it cannot.
+pub fn printed(policy: &Verified, host: &DescribedHost, target: Target) -> Result<String, String> {
+    let (options, mut report) = (Options { target, standalone: true, session: Default::default() }, Report::default());
+    let lowered = target::lower(policy, host, &options, &mut report).ok_or_else(|| format!("{:?}", report.finish()))?;
+    let text = output::text(policy, &lowered, host).map_err(|error| format!("{error:?}"))?;
+    Ok(format!("{text}\n{}\n{}", output::plan(policy, &lowered, host), output::ir(policy)))
+}
+
+pub fn targets() -> [(Target, &'static DescribedHost); 3] {
+    [(Target::Native, &LINUX), (Target::Bwrap, &LINUX), (Target::Seatbelt, &MACOS)]
+}
