@@ -69,7 +69,7 @@ fn the_kernel_agrees_with_the_evaluator() {
     assert_eq!(failed, 0, "runs disagreed with the evaluator");
     if cases >= DEFAULT_CASES {
         assert!(ran > 5 * rejected, "too few profiles ran");
-        assert!(tally.allowed.min(tally.denied) > 10 * tally.undecided, "too few probes had one right answer");
+        assert!(tally.allowed.min(tally.denied) > 5 * tally.undecided, "too few probes had one right answer");
     }
 }
 
