@@ -14,9 +14,7 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
     let mut errors: Vec<_> = own
         .filter_map(|path| {
             let message = format!("the run could rewrite `{path}`, which governs it");
-            // Beneath a scratch directory no cap binds, and the host's file is out of reach.
-            let verdict = evaluator.verdict(path);
-            let safe = verdict.limit < Access::Write || verdict.view == View::Scratch;
+            let safe = evaluator.verdict(path).limit < Access::Write;
             ensure(safe, Code::SelfWidening, &message, &Place::built_in()).err()
         })
         .collect();
