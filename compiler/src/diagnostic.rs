@@ -197,6 +197,10 @@ impl Report {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.list.iter()
+    }
+
     pub fn has_errors(&self) -> bool {
         self.errors > 0
     }

@@ -8,6 +8,7 @@
 //! look-up for each component of the path, and one match for each glob.
 
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use crate::ir::{Absence, Access, Cap, CapId, CapOrigin, Grant, GrantId, GrantKind, Policy, Rule, is_always_present};
 use crate::path::{AbsPath, PathMap};
@@ -94,9 +95,9 @@ impl Verdict {
 
 #[derive(Default)]
 struct Rules {
-    grants: Vec<GrantId>,
-    holes: Vec<GrantId>,
-    caps: Vec<CapId>,
+    grants: SmallVec<[GrantId; 1]>,
+    holes: SmallVec<[GrantId; 1]>,
+    caps: SmallVec<[CapId; 1]>,
 }
 
 pub struct Evaluator<'a> {
@@ -110,10 +111,10 @@ pub struct Evaluator<'a> {
 /// The rules met on the way from the root to a path, shallowest first.
 #[derive(Default)]
 struct Met<'a> {
-    grants: Vec<(GrantId, &'a Grant)>,
+    grants: SmallVec<[(GrantId, &'a Grant); 4]>,
     holed: Vec<(GrantId, &'a Grant)>,
     /// With the length of the prefix at which each stands.
-    caps: Vec<(CapId, &'a Cap, usize)>,
+    caps: SmallVec<[(CapId, &'a Cap, usize); 4]>,
     /// Grants from above the prefix of this length stop there.
     barrier: usize,
 }
@@ -191,8 +192,9 @@ impl<'a> Evaluator<'a> {
                 met.grants.push((id, grant));
             }
             if !rules.holes.is_empty() {
-                let holed = |(id, _): &mut (GrantId, _)| rules.holes.binary_search(id).is_ok();
-                met.holed.extend(met.grants.extract_if(.., holed));
+                let holed = |id: &GrantId| rules.holes.binary_search(id).is_ok();
+                met.holed.extend(met.grants.iter().filter(|(id, _)| holed(id)));
+                met.grants.retain(|(id, _)| !holed(id));
             }
             let cap = |id: &CapId| Some((*id, policy.caps.get(*id)?, prefix.len()));
             met.caps.extend(rules.caps.iter().filter_map(cap));

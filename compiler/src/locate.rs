@@ -76,8 +76,16 @@ impl<'a> Locator<'a> {
     pub fn locate(&mut self, spelled: &[u8]) -> Result<Located, String> {
         check_size(spelled)?;
         let os = self.host.facts().os;
-        let mut route = Route::from(AbsPath::root());
-        let mut pending: Vec<Vec<u8>> = components(spelled).rev().map(Vec::from).collect();
+        // Only canonical paths are known, so a known directory is one that no link leads to.
+        let slash = spelled.iter().rposition(|byte| *byte == b'/').unwrap_or_default();
+        let (start, rest) = match self.nodes.get_key_value(spelled.get(..slash).unwrap_or_default()) {
+            Some((parent, node)) if node.kind == FileKind::Directory => {
+                (parent.clone(), spelled.get(slash..).unwrap_or_default())
+            }
+            _ => (AbsPath::root(), spelled),
+        };
+        let mut route = Route::from(start);
+        let mut pending: Vec<Vec<u8>> = components(rest).rev().map(Vec::from).collect();
         let mut end = End::Present(FileKind::Directory);
         while let Some(name) = pending.pop() {
             let next = route.path.join(&name);

@@ -5,6 +5,8 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+extern crate alloc;
+
 pub mod ast;
 mod decode;
 mod error;

@@ -69,6 +69,7 @@ impl<'a> Context<'a> {
             env: shared.env.iter().cloned().collect(),
             chdir: shared.chdir.as_ref().map(bytes),
             foreign: self.described.is_some(),
+            assume_no_hard_links: false,
         };
         Ok(Request { entry, inputs, allow_unenforced: shared.allow_unenforced })
     }

@@ -12,12 +12,14 @@ mod session;
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::process::ExitStatus;
+use std::thread::{Scope, ScopedJoinHandle};
 
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, SigmaskHow};
 use sbxc_compiler::diagnostic::{Diagnostic, Report};
-use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::Policy;
+use sbxc_compiler::host::{FileKind, Host as _};
+use sbxc_compiler::ir::{Cap, CapKind, Policy};
 use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::resolve::has_hard_links;
 use sbxc_compiler::target::Target;
 use sbxc_compiler::text::Bytes;
 
@@ -29,6 +31,9 @@ use crate::request::Request;
 
 /// How often to plan again when the host changes between planning and mounting.
 const ATTEMPTS: usize = 20;
+/// From this many denied directories on, a second thread looks into them.
+const WORTH_A_THREAD: usize = 8;
+const HAS_HARD_LINKS: &str = "a capped file has a hard link";
 
 /// The exit code of a command that hit `limit time`, as with `timeout`.
 pub(crate) const OUT_OF_TIME: u8 = 124;
@@ -122,11 +127,29 @@ struct Attempt<'a> {
     events: Vec<Event>,
     /// What stands in for `scratch` on a target that has no mounts.
     scratch: Option<AbsPath>,
+    /// Gives true if the plan was wrong to assume that no capped file has a hard link.
+    hard_links: Option<ScopedJoinHandle<'a, bool>>,
 }
 
 impl<'a> Attempt<'a> {
     fn new(request: &'a Request, machine: &'a Machine, job: &'a Job) -> Self {
-        Self { request, machine, job, report: Report::default(), events: Vec::new(), scratch: None }
+        Self { request, machine, job, report: Report::default(), events: Vec::new(), scratch: None, hard_links: None }
+    }
+
+    fn look_for_hard_links(&mut self, scope: &'a Scope<'a, '_>, policy: &'a Policy) -> Result<(), Failure> {
+        let machine = self.machine;
+        let look = move || has_hard_links(policy, machine);
+        let is_directory =
+            |cap: &&Cap| cap.kind == CapKind::Deny && policy.kind(&cap.route.path) == Some(FileKind::Directory);
+        if policy.caps.iter().filter(is_directory).count() < WORTH_A_THREAD {
+            return if look() { Err(Failure::Changed(HAS_HARD_LINKS.into())) } else { Ok(()) };
+        }
+        // The thread must not be the one that takes a signal for the command.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Failure::of("block signals"))?;
+        let thread = std::thread::Builder::new().spawn_scoped(scope, look);
+        mask.thread_set_mask().map_err(Failure::of("unblock signals"))?;
+        self.hard_links = Some(thread.map_err(Failure::of("start a thread"))?);
+        Ok(())
     }
 
     fn rejection(&mut self) -> Failure {
@@ -139,11 +162,23 @@ impl<'a> Attempt<'a> {
         if self.job.transparent { relayed().thread_block().map_err(Failure::of("block signals")) } else { Ok(()) }
     }
 
-    /// Says all there is to say before the command starts.
-    fn announce(&mut self, listener: Listener<'_>) {
+    /// Whether [`Self::announce`] would do nothing.
+    #[cfg(target_os = "linux")]
+    fn is_quiet(&self) -> bool {
+        self.hard_links.is_none()
+            && self.events.is_empty()
+            && self.report.iter().all(|warning| warning.code.is_advice())
+    }
+
+    /// The last step before the command starts: confirms the plan, and says all there is to say.
+    fn announce(&mut self, listener: Listener<'_>) -> Result<(), Failure> {
+        if self.hard_links.take().is_some_and(|thread| thread.join().unwrap_or(true)) {
+            return Err(Failure::Changed(HAS_HARD_LINKS.into()));
+        }
         let warnings = std::mem::take(&mut self.report).finish();
         let warnings = warnings.iter().filter(|warning| !warning.code.is_advice());
         warnings.map(|warning| Event::Warning(warning.into())).chain(self.events.drain(..)).for_each(listener);
+        Ok(())
     }
 
     /// The command's environment.
@@ -223,17 +258,28 @@ fn launch_on(
         return Err(Failure::Unavailable("it is for another system; `sbxc compile` can still print it".into()));
     }
     let mut change = String::new();
-    for _ in 0..ATTEMPTS {
+    // Secrets rarely have hard links, so the first plan assumes none, and is checked meanwhile.
+    let mut hopeful = request.clone();
+    hopeful.inputs.assume_no_hard_links = true;
+    for request in std::iter::once(&hopeful).chain(std::iter::repeat_n(request, ATTEMPTS)) {
         let machine = machine.again(OS);
-        let mut attempt = Attempt::new(request, &machine, job);
-        let Some(policy) = request.compile(&machine, &machine, &mut attempt.report) else {
-            return Err(attempt.rejection());
+        let mut report = Report::default();
+        let Some(policy) = request.compile(&machine, &machine, &mut report) else {
+            return Err(Failure::rejected(&report.finish()));
         };
-        let started = match target {
-            #[cfg(target_os = "linux")]
-            Target::Native | Target::Bwrap | Target::Landlock => linux::launch(&mut attempt, &policy, target, listener),
-            _ => seatbelt::launch(&mut attempt, &policy, seatbelt::SANDBOX_EXEC.as_ref(), listener),
-        };
+        let started = std::thread::scope(|scope| {
+            let mut attempt = Attempt { report, ..Attempt::new(request, &machine, job) };
+            if request.inputs.assume_no_hard_links {
+                attempt.look_for_hard_links(scope, &policy)?;
+            }
+            match target {
+                #[cfg(target_os = "linux")]
+                Target::Native | Target::Bwrap | Target::Landlock => {
+                    linux::launch(&mut attempt, &policy, target, listener)
+                }
+                _ => seatbelt::launch(&mut attempt, &policy, seatbelt::SANDBOX_EXEC.as_ref(), listener),
+            }
+        });
         match started {
             Err(Failure::Changed(what)) => change = what,
             Ok(running) => {

@@ -4,16 +4,21 @@
 //! must not allocate, lock or unwind. That cannot be checked, which is why [`fork`] is private
 //! and the functions that may run in a child are named here.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::os::fd::{AsRawFd as _, BorrowedFd};
+use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, IntoRawFd as _, OwnedFd};
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::UnshareFlags;
 
 use super::{check, exit};
 use crate::launch::linux::{command, native, remask};
 
 /// Proof that this process will never return to the code that owns its descriptors and memory.
+/// The init blocks every signal before it does anything with one.
 pub(crate) struct Detached(());
 
 /// # Safety
@@ -35,14 +40,67 @@ pub(crate) fn fork_sandbox(namespaces: libc::c_int, sandbox: &native::Sandbox<'_
     unsafe { fork(namespaces, |detached| sandbox.enter(detached)) }
 }
 
-pub(crate) fn fork_command(start: &command::Start<'_>) -> Result<Pid, Errno> {
-    // SAFETY: `execute` works from data that was prepared for it, with raw system calls.
-    unsafe { fork(0, |_| start.execute()) }
+/// For a child that shares its parent's memory, and only makes raw system calls.
+#[repr(align(16))]
+struct Stack(#[expect(dead_code, reason = "the child uses it")] MaybeUninit<[u8; 64 << 10]>);
+
+/// # Safety
+///
+/// `child` must be async-signal-safe and shallow, every signal must be blocked, and `stack` and
+/// `child` must outlive the new process's use of this memory.
+unsafe fn share_memory<F: Fn() -> i32>(flags: libc::c_int, stack: &mut Stack, child: &F) -> Result<Pid, Errno> {
+    extern "C" fn enter<F: Fn() -> i32>(child: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the reference below, which the caller keeps alive.
+        (unsafe { &*child.cast::<F>() })()
+    }
+    let (top, child) = (std::ptr::from_mut(stack).wrapping_add(1), std::ptr::from_ref(child).cast_mut());
+    // SAFETY: the child has a stack of its own, and the caller answers for the rest.
+    let pid =
+        check(unsafe { libc::clone(enter::<F>, top.cast(), flags | libc::CLONE_VM | libc::SIGCHLD, child.cast()) })?;
+    Pid::from_raw(pid).ok_or(Errno::CHILD)
+}
+
+/// Like `vfork`, which saves copying the memory: it returns once the child has executed a program
+/// or exited.
+pub(crate) fn spawn_command(_: &Detached, start: &command::Start<'_>) -> Result<Pid, Errno> {
+    // SAFETY: a detached process has its signals blocked, `execute` only makes raw system calls, and
+    // this process is suspended for as long as the child uses its memory.
+    unsafe { share_memory(libc::CLONE_VFORK, &mut Stack(MaybeUninit::uninit()), &|| start.execute()) }
+}
+
+/// Runs `meanwhile` while another process makes a network namespace, which takes the kernel as long
+/// as all the mounts do. Gives a socket in that namespace.
+pub(crate) fn with_new_network<T>(_: &Detached, meanwhile: impl FnOnce() -> T) -> (Result<OwnedFd, Errno>, T) {
+    // A descriptor, or a negated error. Neither call touches `errno`, which the two would share.
+    let made = AtomicI32::new(-libc::ECHILD);
+    let make = || {
+        // SAFETY: only the network namespace is unshared, so every descriptor stays valid.
+        let socket = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.and_then(|()| {
+            rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
+        });
+        made.store(socket.map_or_else(|errno| -errno.raw_os_error(), OwnedFd::into_raw_fd), Ordering::SeqCst);
+        0
+    };
+    let mut stack = Stack(MaybeUninit::uninit());
+    // SAFETY: a detached process has its signals blocked, `make` only makes raw system calls, and
+    // the child is waited for below.
+    let child = unsafe { share_memory(libc::CLONE_FILES, &mut stack, &make) };
+    let result = meanwhile();
+    let socket = child.and_then(|child| {
+        // With `SIGCHLD` ignored this fails, but likewise only once the child has ended.
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
+        match made.load(Ordering::SeqCst) {
+            errno @ ..0 => Err(Errno::from_raw_os_error(-errno)),
+            // SAFETY: the child made this descriptor in the shared table, and gave it up.
+            socket => Ok(unsafe { OwnedFd::from_raw_fd(socket) }),
+        }
+    });
+    (socket, result)
 }
 
 pub(crate) fn fork_remask(job: &remask::Job<'_>) -> Result<Pid, Errno> {
     // SAFETY: `run` works from data that was prepared for it, with raw system calls.
-    unsafe { fork(0, |_| job.run()) }
+    unsafe { fork(0, |detached| job.run(detached)) }
 }
 
 /// Runs the rest of this process, which has just been executed and has one thread.

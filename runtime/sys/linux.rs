@@ -39,6 +39,13 @@ pub(crate) fn owner_of(namespace: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
     adopt(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS) }.into())
 }
 
+/// The network namespace that a socket was made in.
+pub(crate) fn network_of(socket: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
+    const SIOCGSKNS: u32 = 0x894c;
+    // SAFETY: this request takes no argument.
+    adopt(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSKNS as _) }.into())
+}
+
 pub(crate) fn raise_loopback(socket: BorrowedFd<'_>) -> Result<(), Errno> {
     let mut ifr_name = [0; libc::IFNAMSIZ];
     (ifr_name[0], ifr_name[1]) = (b'l' as c_char, b'o' as c_char);

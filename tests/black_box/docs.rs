@@ -34,6 +34,11 @@ fn every_example_profile_and_host_file_is_accepted() {
 #[test]
 fn every_diagnostic_code_is_listed() {
     let text = page("docs/diagnostics.md");
-    let listed: Vec<_> = text.lines().skip_while(|line| !line.starts_with("| ---")).filter_map(|line| line.strip_prefix("| ")?.get(..5)).skip(1).collect();
+    let listed: Vec<_> = text
+        .lines()
+        .skip_while(|line| !line.starts_with("| ---"))
+        .filter_map(|line| line.strip_prefix("| ")?.get(..5))
+        .skip(1)
+        .collect();
     assert_eq!(listed, Code::ALL.iter().map(|code| code.as_str()).collect::<Vec<_>>());
 }

@@ -9,6 +9,7 @@ mod support;
 mod commands;
 mod diagnostics;
 mod diff;
+mod docs;
 mod environment;
 mod exposures;
 mod files;

@@ -236,6 +236,13 @@ fn a_hard_link_to_a_secret_is_denied_too() {
         );
         f.policy("write \".\"\ndeny \"~/.aws\"");
         f.run("cat file first deep/er/second").is_denied().shows("one").lacks("warning");
+        // With this many, `run` looks for the links while it builds the sandbox.
+        f.host("mkdir $(seq 20)");
+        f.policy(&format!(
+            "write \".\"\ndeny \"~/.aws\"{}",
+            (1..=20).map(|n| format!(", \"{n}\"")).collect::<String>()
+        ));
+        f.run("cat file first deep/er/second").is_denied().shows("one").lacks("warning");
     });
 }
 

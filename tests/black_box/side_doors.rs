@@ -60,8 +60,8 @@ fn not_even_root_can_write_the_kernels_settings() {
 fn the_host_s_processes_are_out_of_sight_and_the_init_out_of_reach() {
     under_run(|f| {
         f.flags(["--env", "SOME_TOKEN=SECRET"])
-            .run("echo /proc/[0-9]*; tr -d '\\0' < /proc/1/cmdline")
-            .prints("/proc/1 /proc/2\nsandbox-init");
+            .run("set -- /proc/[0-9]*; echo $#; tr -d '\\0' < /proc/1/cmdline")
+            .prints("2\nsandbox-init");
         for attempt in ["cat /proc/1/environ", "cat /proc/1/mem", "cat /proc/1/fd/0", "cat /proc/1/exe"] {
             f.run(attempt).is_denied();
         }

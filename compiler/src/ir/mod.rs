@@ -138,6 +138,9 @@ const LINUX_DEVICES: &[&str] = &["full", "pts", "console", "core", ".sbxc"];
 /// Whether every sandbox has its own `path`, whatever the rules say: the minimal `/dev`, and
 /// Linux's fresh `/proc`.
 pub fn is_always_present(os: Os, path: &AbsPath) -> bool {
+    if !path.bytes().starts_with(b"/dev/") && !path.bytes().starts_with(b"/proc") {
+        return false;
+    }
     let mut parts = crate::path::components(path.bytes());
     let listed = |names: &[&str], name| names.iter().any(|known| known.as_bytes() == name);
     match (os, parts.next(), parts.next()) {

@@ -8,9 +8,9 @@ use super::Resolver;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host, Identity};
-use crate::ir::{Access, CapKind, CapOrigin, GrantKind, Rule};
+use crate::ir::{Access, CapKind, CapOrigin, GrantKind, Node, Policy, Rule};
 use crate::limits;
-use crate::path::AbsPath;
+use crate::path::{AbsPath, PathMap};
 
 /// A file with more than one name.
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl Linked {
 
 impl Resolver<'_> {
     pub(super) fn cap_hard_links(&mut self) {
-        let mut files = self.linked_files();
+        let mut files = linked_files(&self.policy, &self.locator.nodes, self.host);
         if files.is_empty() {
             return;
         }
@@ -82,47 +82,6 @@ impl Resolver<'_> {
         }
     }
 
-    fn linked_files(&self) -> Files {
-        let (policy, mut files) = (&self.policy, Files::new());
-        let mut add = |path: AbsPath, identity, links| {
-            let file = files.entry(identity).or_default();
-            file.links = links;
-            file.names.insert(path);
-        };
-        let mut look =
-            |root: &AbsPath, inside: bool, covers: &dyn Fn(&AbsPath) -> bool| match self.locator.nodes.get(root) {
-                Some(node) if node.kind == FileKind::Directory && inside => {
-                    visit_files(self.host, root, limits::LINKED_DEPTH, limits::LINKED_ENTRIES, |path, _| {
-                        let path = path();
-                        let found = covers(&path).then(|| self.host.stat(&path).ok().flatten()).flatten();
-                        found
-                            .filter(|meta| meta.links > 1)
-                            .into_iter()
-                            .for_each(|meta| add(path.clone(), meta.identity, meta.links));
-                    });
-                }
-                Some(node) if node.kind == FileKind::File && node.links > 1 && covers(root) => {
-                    node.identity.into_iter().for_each(|identity| add(root.clone(), identity, node.links));
-                }
-                _ => {}
-            };
-        let walked = |base: &AbsPath| {
-            policy.grants.iter().any(|grant| {
-                matches!(grant.kind, GrantKind::Read | GrantKind::Write) && base.is_within(&grant.route.path)
-            })
-        };
-        for cap in policy.caps.iter().filter(|cap| !matches!(cap.origin, CapOrigin::SecondMount { .. })) {
-            // Package managers hard-link whole trees, and those get protected, but not denied.
-            let inside = cap.kind == CapKind::Deny;
-            cap.roots().iter().for_each(|root| look(root, inside, &|_| true));
-            if cap.search.is_some() && !walked(&cap.route.path) {
-                look(&cap.route.path, inside, &|path| cap.covers(path));
-            }
-        }
-        policy.grants.iter().flat_map(|grant| &grant.holes).for_each(|hole| look(&hole.path, true, &|_| true));
-        files
-    }
-
     /// Writable trees, where an earlier run could have left a link, and the user's own readable ones.
     fn trees_to_search(&self) -> Vec<AbsPath> {
         let policy = &self.policy;
@@ -143,6 +102,52 @@ impl Resolver<'_> {
         trees.insert(0, policy.project.clone());
         trees
     }
+}
+
+/// Whether a policy that was resolved with [`Inputs::assume_no_hard_links`](super::Inputs) was wrong to.
+pub fn has_hard_links(policy: &Policy, host: &dyn Host) -> bool {
+    !linked_files(policy, &policy.nodes, host).is_empty()
+}
+
+fn linked_files(policy: &Policy, nodes: &PathMap<Node>, host: &dyn Host) -> Files {
+    let mut files = Files::new();
+    let mut add = |path: AbsPath, identity, links| {
+        let file = files.entry(identity).or_default();
+        file.links = links;
+        file.names.insert(path);
+    };
+    let mut look = |root: &AbsPath, inside: bool, covers: &dyn Fn(&AbsPath) -> bool| match nodes.get(root) {
+        Some(node) if node.kind == FileKind::Directory && inside => {
+            visit_files(host, root, limits::LINKED_DEPTH, limits::LINKED_ENTRIES, |path, _| {
+                let path = path();
+                let found = covers(&path).then(|| host.stat(&path).ok().flatten()).flatten();
+                found
+                    .filter(|meta| meta.links > 1)
+                    .into_iter()
+                    .for_each(|meta| add(path.clone(), meta.identity, meta.links));
+            });
+        }
+        Some(node) if node.kind == FileKind::File && node.links > 1 && covers(root) => {
+            node.identity.into_iter().for_each(|identity| add(root.clone(), identity, node.links));
+        }
+        _ => {}
+    };
+    let walked = |base: &AbsPath| {
+        policy
+            .grants
+            .iter()
+            .any(|grant| matches!(grant.kind, GrantKind::Read | GrantKind::Write) && base.is_within(&grant.route.path))
+    };
+    for cap in policy.caps.iter().filter(|cap| !matches!(cap.origin, CapOrigin::SecondMount { .. })) {
+        // Package managers hard-link whole trees, and those get protected, but not denied.
+        let inside = cap.kind == CapKind::Deny;
+        cap.roots().iter().for_each(|root| look(root, inside, &|_| true));
+        if cap.search.is_some() && !walked(&cap.route.path) {
+            look(&cap.route.path, inside, &|path| cap.covers(path));
+        }
+    }
+    policy.grants.iter().flat_map(|grant| &grant.holes).for_each(|hole| look(&hole.path, true, &|_| true));
+    files
 }
 
 /// Finds further names of the files in one tree.

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use sbxc_grammar::ast::{Kind, Statement, Subject};
 
 pub use git::gitlinks;
+pub use hard_links::has_hard_links;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};
@@ -46,6 +47,8 @@ pub struct Inputs {
     pub chdir: Option<Bytes>,
     /// Whether the host is a described one, which the profile files are not on.
     pub foreign: bool,
+    /// Skips the look for hard links. The caller must ask [`has_hard_links`] before anything runs.
+    pub assume_no_hard_links: bool,
 }
 
 struct Resolver<'a> {
@@ -210,7 +213,9 @@ impl Resolver<'_> {
         self.open_caps();
         self.note_project_repository();
         self.cap_second_mounts();
-        self.cap_hard_links();
+        if !inputs.assume_no_hard_links {
+            self.cap_hard_links();
+        }
         self.spare_placeholders();
         self.screen_exposures();
         self.choose_workdir(chdir);

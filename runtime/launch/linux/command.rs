@@ -1,7 +1,8 @@
 //! The last steps, between the init's `fork` and the command's `exec`.
 
+use std::cell::Cell;
 use std::ffi::CString;
-use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd as _, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
@@ -9,7 +10,7 @@ use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
 use super::landlock::Layer;
-use super::wire::{self, Fault, Message, Stage};
+use super::wire::{Fault, Stage};
 use crate::sys::{self, Strings};
 
 /// All that the init needs to start the command. On `bwrap` it travels through a descriptor.
@@ -59,16 +60,14 @@ pub(crate) struct Start<'a> {
     pub program: &'a Program<'a>,
     pub ruleset: Option<&'a OwnedFd>,
     pub terminal: Option<&'a OwnedFd>,
-    /// Closes on `exec`; a failure is sent here.
-    pub report: BorrowedFd<'a>,
+    /// The child shares the init's memory, and leaves its failure here.
+    pub fault: Cell<Option<Fault>>,
 }
 
 impl Start<'_> {
     /// Returns only if the command could not be executed. Does not allocate.
     pub fn execute(&self) -> i32 {
-        let fault = self.confine().err().unwrap_or_else(|| self.try_candidates());
-        // If the init is gone, there is no one left to tell.
-        let _ = wire::send(self.report, Message::Failed(fault));
+        self.fault.set(Some(self.confine().err().unwrap_or_else(|| self.try_candidates())));
         127
     }
 

@@ -75,8 +75,8 @@ pub(super) fn fault(Fault { stage, index, errno }: Fault, launch: &Launch<'_>) -
             return Failure::Unavailable(namespaces("map the user into a namespace", errno));
         }
         Stage::Root => return Failure::Unavailable(namespaces("mount a new root", errno)),
-        Stage::Loopback => {
-            return Failure::Unavailable(namespaces("bring up the loopback interface", errno));
+        Stage::Network => {
+            return Failure::Unavailable(namespaces("set up a network namespace", errno));
         }
         Stage::Step => return step("carry out", index, errno, launch),
         Stage::Check => return step("check", index, errno, launch),

@@ -68,11 +68,10 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     for signal in &crate::launch::relayed() {
         sys::take_pending(signal);
     }
-    let (listen, report) = wire::pair().map_err(&failed)?;
-    let start = Start { program, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), report: report.as_fd() };
-    let command = sys::fork_command(&start).map_err(&failed)?;
-    drop(report);
-    if let Some((Message::Failed(fault), _)) = wire::receive(listen.as_fd()).map_err(&failed)? {
+
+    let start = Start { program, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), fault: Default::default() };
+    let command = sys::spawn_command(detached, &start).map_err(&failed)?;
+    if let Some(fault) = start.fault.get() {
         return Err(fault);
     }
     wire::send(control, Message::Started).map_err(&failed)?;

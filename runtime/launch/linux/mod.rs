@@ -96,18 +96,28 @@ pub(super) fn launch(
     attempt.hold_signals()?;
     let prepared = prepare::prepare(&plan.mounts.preparation)?;
 
+    let aftermath = Aftermath::new(policy, attempt.machine.again(OS), &plan.mounts.vacant);
+    aftermath.set_redirects_aside(listener);
+
     let (ours, theirs) = wire::pair().map_err(Failure::of("make a socket pair"))?;
+    let go = |control: BorrowedFd<'_>| wire::send(control, Message::Go).map_err(Failure::of("start the command"));
+    // With nothing to say first, the word can wait for the init, which saves two wake-ups.
+    let quiet = attempt.is_quiet();
+    if quiet {
+        go(ours.as_fd())?;
+    }
     let (pid, complaints) = match target {
         Target::Bwrap => bwrap::spawn(&launch, theirs).map(|(pid, stderr)| (pid, Some(stderr)))?,
         _ => (native::spawn(&launch, theirs)?, None),
     };
     let mut sandbox = Sandbox { pid, control: Arc::new(ours), complaints, reaped: false };
-    let aftermath = Aftermath::new(policy, attempt.machine.again(OS), &plan.mounts.vacant);
     let guards = remask::guards(&plan.mounts.steps);
-    let namespace = await_message(&mut sandbox, Message::Ready, &launch)?;
-    attempt.announce(listener);
-    aftermath.set_redirects_aside(listener);
-    wire::send(sandbox.control.as_fd(), Message::Go).map_err(Failure::of("start the command"))?;
+    // Whoever lets go of the namespace last has to take it down, which is better left to the init.
+    let namespace = await_message(&mut sandbox, Message::Ready, &launch)?.filter(|_| !guards.is_empty());
+    if !quiet {
+        attempt.announce(listener)?;
+        go(sandbox.control.as_fd())?;
+    }
     let started = await_message(&mut sandbox, Message::Started, &launch);
 
     let time_limit = policy.process.milliseconds.as_ref().map(|limit| Duration::from_millis(limit.value));

@@ -23,6 +23,9 @@ use crate::sys;
 pub(super) const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
+/// An empty directory of mode 000 in the staging area, on a read-only mount.
+const MASK: &CStr = c"/proc/mask";
+
 const DEVICES: [(&CStr, &CStr); 6] = [
     (c"dev/null", c"null"),
     (c"dev/zero", c"zero"),
@@ -113,13 +116,14 @@ pub(super) fn expect(file: &OwnedFd, fits: impl Fn(FileType) -> bool, identity: 
 }
 
 pub(super) struct Builder<'a> {
-    /// The host's root. The new one is stacked on it, which a lookup from here never enters.
+    /// The host's root.
     host: OwnedFd,
     root: OwnedFd,
-    /// A tmpfs that holds the copies.
+    /// A tmpfs that holds the new root and the copies. It covers the host's `/proc`, where no source lies.
     staging: OwnedFd,
-    /// An empty directory of mode 000, on a read-only mount.
-    mask: OwnedFd,
+
+    /// The directory at [`MASK`].
+    mask: Identity,
     inputs: &'a [Option<OwnedFd>],
     /// The launcher's terminal, which `ttyname` must be able to find.
     console: Option<&'a CStr>,
@@ -132,12 +136,13 @@ impl<'a> Builder<'a> {
         inputs: &'a [Option<OwnedFd>],
         console: Option<&'a CStr>,
     ) -> Result<(), Fault> {
-        // A bind of the host's root must be taken before anything is stacked on that.
+        // A bind of the host's root must be taken before the staging area is mounted in that.
         let whole =
             operations.first().filter(|first| first.step.path.is_root() && first.step.action != Action::ReadOnly);
         let builder = Self::new(whole, inputs, console).map_err(Stage::Root.failed())?;
+        let mut entered = None;
         for (index, operation) in operations.iter().enumerate().skip(whole.into_iter().count()) {
-            builder.apply(operation).map_err(Stage::Step.at(index))?;
+            builder.apply(operation, &mut entered).map_err(Stage::Step.at(index))?;
         }
         builder.pivot().map_err(Stage::Pivot.failed())
     }
@@ -158,22 +163,20 @@ impl<'a> Builder<'a> {
             None => new_mount(c"tmpfs", &[(c"mode", c"755")], INERT)?,
         };
         let staging = new_mount(c"tmpfs", &[(c"mode", c"700")], INERT)?;
-        attach(&staging, &host)?;
+        attach(&staging, &open(host.as_fd(), c"proc", OFlags::DIRECTORY)?)?;
         rustix::fs::mkdirat(&staging, c"mask", Mode::empty())?;
         let point = open(staging.as_fd(), c"mask", OFlags::DIRECTORY)?;
-        let mask = clone_tree(point.as_fd(), READ_ONLY)?;
-        rustix::fs::mkdirat(&staging, c"read-only", Mode::empty())?;
-        attach(&mask, &open(staging.as_fd(), c"read-only", OFlags::DIRECTORY)?)?;
+        attach(&clone_tree(point.as_fd(), READ_ONLY)?, &point)?;
+        let found = rustix::fs::fstat(&point)?;
         rustix::fs::mkdirat(&staging, c"root", Mode::empty())?;
         attach(&root, &open(staging.as_fd(), c"root", OFlags::DIRECTORY)?)?;
-        Ok(Self { host, root, staging, mask, inputs, console })
+        Ok(Self { host, root, staging, mask: Identity { device: found.st_dev, inode: found.st_ino }, inputs, console })
     }
 
     fn pivot(self) -> Result<(), Errno> {
         rustix::process::fchdir(&self.root)?;
         rustix::process::pivot_root(c".", c".")?;
-        // The old root now lies on the new one, with the staging area on top of it.
-        rustix::mount::unmount(c".", UnmountFlags::DETACH)?;
+        // The old root now lies on the new one.
         rustix::mount::unmount(c".", UnmountFlags::DETACH)?;
         rustix::process::chdir(c"/")
     }
@@ -197,7 +200,25 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn apply(&self, operation: &Operation<'_>) -> Result<(), Errno> {
+    /// Masks come by the thousand, and `mount` takes a third of the time that descriptors do. It
+    /// follows a symlink in the last component, so what the name leads to is checked afterwards.
+    fn mask_directory(&self, operation: &Operation<'_>, entered: bool) -> Result<(), Errno> {
+        let name = operation.name.as_c_str();
+        if !entered {
+            rustix::process::fchdir(self.parent(operation)?)?;
+        }
+        if operation.step.create {
+            rustix::fs::mkdir(name, Mode::empty())?;
+        }
+        rustix::mount::mount_bind(MASK, name)?;
+        let found = rustix::fs::lstat(name)?;
+        if (Identity { device: found.st_dev, inode: found.st_ino }) == self.mask { Ok(()) } else { Err(Errno::STALE) }
+    }
+
+    /// `entered` is the working directory, if the step before left it at its own parent.
+    fn apply<'o>(&self, operation: &'o Operation<'_>, entered: &mut Option<&'o CStr>) -> Result<(), Errno> {
+        let parent = (operation.step.action == Action::MaskDirectory).then_some(operation.parent.as_c_str());
+        let is_entered = std::mem::replace(entered, parent) == parent;
         let (path, name) = (operation.path.as_c_str(), operation.name.as_c_str());
         let on_host = |flags| open(self.host.as_fd(), path, flags);
         match operation.step.action {
@@ -232,9 +253,7 @@ impl<'a> Builder<'a> {
             }
             Action::Directory { mode } => rustix::fs::mkdirat(self.parent(operation)?, name, Mode::from_raw_mode(mode)),
             Action::Symlink { .. } => rustix::fs::symlinkat(operation.detail.as_c_str(), self.parent(operation)?, name),
-            Action::MaskDirectory => {
-                self.place(&clone_tree(self.mask.as_fd(), MountAttrFlags::empty())?, operation, true)
-            }
+            Action::MaskDirectory => self.mask_directory(operation, is_entered),
             Action::MaskFile => {
                 let null = open(self.host.as_fd(), c"dev/null", OFlags::empty())?;
                 self.place(&clone_tree(null.as_fd(), INERT | READ_ONLY)?, operation, false)

@@ -7,9 +7,8 @@ use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::Pid;
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use super::command::Program;
 use super::mounts::{self, Builder, Operation};
@@ -53,8 +52,8 @@ pub(super) fn spawn(launch: &Launch<'_>, control: OwnedFd) -> Result<Pid, Failur
     };
     // The child inherits this thread's handlers, and none of them may run there.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Failure::of("block signals"))?;
-    let network = if launch.plan.host_network { 0 } else { libc::CLONE_NEWNET };
-    let child = sys::fork_sandbox(if launch.spec.namespaces { NAMESPACES | network } else { 0 }, &sandbox);
+
+    let child = sys::fork_sandbox(if launch.spec.namespaces { NAMESPACES } else { 0 }, &sandbox);
     mask.thread_set_mask().map_err(Failure::of("unblock signals"))?;
     child.map_err(|errno| match errno {
         Errno::AGAIN | Errno::NOMEM => Failure::of("start a process")(errno),
@@ -77,23 +76,33 @@ impl Sandbox<'_> {
         detached.wipe(&self.arguments, init::TITLE.to_bytes());
         init::attach(self.launch.streams)?;
         if self.launch.spec.namespaces {
-            self.furnish()?;
+            self.furnish(detached)?;
         }
         drop_privileges().map_err(Stage::Capabilities.failed())?;
         rustix::process::chdir(self.workdir.as_c_str()).map_err(Stage::Workdir.failed())?;
         sys::install_seccomp(&plan.seccomp.program).map_err(Stage::Seccomp.failed())
     }
 
-    fn furnish(&self) -> Result<(), Fault> {
+    fn furnish(&self, detached: &Detached) -> Result<(), Fault> {
         self.map_identity().map_err(Stage::Identity.failed())?;
-        if !self.launch.plan.host_network {
-            let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
-            socket.and_then(|socket| sys::raise_loopback(socket.as_fd())).map_err(Stage::Loopback.failed())?;
+        let mount = || {
+            let umask = rustix::process::umask(Mode::empty());
+            Builder::build(&self.operations, &self.launch.inputs, self.console.as_deref())?;
+            rustix::process::umask(umask);
+            Ok(())
+        };
+        if self.launch.plan.host_network {
+            return mount();
         }
-        let umask = rustix::process::umask(Mode::empty());
-        Builder::build(&self.operations, &self.launch.inputs, self.console.as_deref())?;
-        rustix::process::umask(umask);
-        Ok(())
+        let (socket, mounted) = sys::with_new_network(detached, mount);
+        let join = |socket: OwnedFd| {
+            rustix::thread::move_into_link_name_space(
+                sys::network_of(socket.as_fd())?.as_fd(),
+                Some(LinkNameSpaceType::Network),
+            )?;
+            sys::raise_loopback(socket.as_fd())
+        };
+        mounted.and(socket.and_then(join).map_err(Stage::Network.failed()))
     }
 
     /// The user stays who they are, and no one else exists.

@@ -22,7 +22,7 @@ use super::mounts::{INERT, READ_ONLY, attach, clone_tree, new_mount, open};
 use super::wire::{self, Message, Stage};
 use crate::host::{cause, os_path};
 use crate::launch::event::{Listener, warning};
-use crate::sys;
+use crate::sys::{self, Detached};
 
 /// A mount on a file of the host's.
 pub(super) struct Guard {
@@ -44,7 +44,8 @@ pub(super) fn guards(steps: &[Step]) -> Vec<Guard> {
 
 pub(super) struct Watcher {
     guards: Vec<Guard>,
-    namespace: OwnedFd,
+    /// The sandbox's mount namespace, if it has guards.
+    namespace: Option<OwnedFd>,
     inotify: OwnedFd,
     directories: Vec<AbsPath>,
     /// The names that matter, in whichever directory.
@@ -56,7 +57,7 @@ impl Watcher {
     pub fn new<'a>(
         guards: Vec<Guard>,
         others: impl Iterator<Item = &'a AbsPath>,
-        namespace: OwnedFd,
+        namespace: Option<OwnedFd>,
     ) -> Result<Self, Errno> {
         let paths = guards.iter().map(|guard| guard.path.clone()).chain(others.cloned());
         let ways: HashSet<_> = paths.flat_map(|path| path.ancestors().chain([path])).collect();
@@ -102,12 +103,10 @@ impl Watcher {
                 Err(error) => return Err(error),
             }
         }
-        if self.guards.is_empty() {
-            return Ok(());
-        }
+        let Some(namespace) = &self.namespace else { return Ok(()) };
         let (listen, report) = wire::pair()?;
         let paths = self.guards.iter().map(|guard| (c_string(guard.path.bytes()), guard.hides)).collect();
-        let helper = sys::fork_remask(&Job { paths, namespace: self.namespace.as_fd(), report: report.as_fd() })?;
+        let helper = sys::fork_remask(&Job { paths, namespace: namespace.as_fd(), report: report.as_fd() })?;
         drop(report);
         let mut outcome = Ok(());
         while let Some((message, _)) = wire::receive(listen.as_fd())? {
@@ -140,8 +139,10 @@ pub(crate) struct Job<'a> {
 
 impl Job<'_> {
     /// Does not allocate.
-    pub fn run(&self) -> i32 {
+    pub fn run(&self, detached: &Detached) -> i32 {
         let work = || {
+            // The launcher's locks on its placeholders must end with the launcher.
+            detached.close_from(0, &[self.namespace, self.report])?;
             let owner = sys::owner_of(self.namespace)?;
             rustix::thread::move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
             rustix::thread::move_into_link_name_space(self.namespace, Some(LinkNameSpaceType::Mount))?;

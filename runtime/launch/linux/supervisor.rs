@@ -177,8 +177,8 @@ impl Supervisor {
         listener: Listener<'_>,
     ) -> Result<(), Errno> {
         if first {
-            let namespace = self.namespace.take().ok_or(Errno::BADF)?;
-            *watcher = Some(Watcher::new(std::mem::take(&mut self.guards), aftermath.redirects(), namespace)?);
+            *watcher =
+                Some(Watcher::new(std::mem::take(&mut self.guards), aftermath.redirects(), self.namespace.take())?);
         }
         if let Some(watcher) = watcher
             && (first || watcher.is_stirred()?)

@@ -51,7 +51,7 @@ pub(super) fn launch(
     attempt.hold_signals()?;
     let prepared = prepare::prepare(&plan.preparation)?;
     let aftermath = Aftermath::new(policy, attempt.machine.again(OS), &[]);
-    attempt.announce(listener);
+    attempt.announce(listener)?;
     aftermath.set_redirects_aside(listener);
 
     let job = attempt.job;

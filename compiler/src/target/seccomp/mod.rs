@@ -131,11 +131,12 @@ impl Emitter {
     }
 
     fn refuse(&mut self, calls: &[Call], result: u32) {
-        for call in calls {
-            self.emit(IF_EQUAL, 0, 1, (self.number)(call));
-            self.emit(RETURN, 0, 0, result);
+        // They share one return: the kernel's time to load the program grows with its length.
+        for (after, call) in calls.iter().rev().enumerate().rev() {
+            self.emit(IF_EQUAL, after as u8, u8::from(after == 0), (self.number)(call));
             self.seccomp.refuses.push(call.0.into());
         }
+        self.emit(RETURN, 0, 0, result);
     }
 
     /// Compares only the low 32 bits of the argument, as the kernel ignores the rest.
