@@ -53,7 +53,8 @@ fn a_killed_run_leaves_the_other_protected_and_the_tree_ends_up_clean() {
     under_run(|f| {
         f.repository().policy("git write \".\"\nprotect \".vscode\"");
         let before = f.host("ls -A . .git").stdout;
-        let (mut killed, ended, survivor) = (f.start("true"), f.start("true"), f.start("echo alive; touch .vscode/x"));
+        let (mut killed, ended, survivor) =
+            (f.start("true"), f.start("true"), f.start("echo alive; mkdir -p .vscode; touch .vscode/x"));
         killed.0.kill().unwrap();
         killed.0.wait().unwrap();
         ended.finish().succeeds();
