@@ -97,6 +97,7 @@ impl Failure {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Ending {
     Status(ExitStatus),
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux keeps time"))]
     OutOfTime,
 }
 

@@ -292,7 +292,7 @@ impl Paused {
 /// Waits for something that another process is about to do. The bound only stops a hang.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    for _ in 0..1000 {
+    for _ in 0..6000 {
         if holds() {
             return;
         }

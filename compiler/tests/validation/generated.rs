@@ -127,3 +127,8 @@ fn bubblewrap_arguments_agree_with_the_evaluator() {
 fn sbpl_agrees_with_the_evaluator() {
     never_mismatches(Target::Seatbelt);
 }
+
+#[test]
+fn landlock_rules_agree_with_the_evaluator() {
+    never_mismatches(Target::Landlock);
+}

@@ -4,6 +4,7 @@
 
 mod corners;
 mod generated;
+mod landlock;
 mod mounts;
 mod sbpl;
 mod seccomp;

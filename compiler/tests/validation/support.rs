@@ -18,7 +18,8 @@ pub struct Compiled {
 /// `host` is a host file without its `os`. The profile may `use "std/base"`, whose text is `base`.
 pub fn try_compile(target: Target, host: &str, base: &str, profile: &str) -> Result<Compiled, Vec<Diagnostic>> {
     let os = if target == Target::Seatbelt { "macos" } else { "linux" };
-    let host = DescribedHost::parse("host.toml", format!("os = '{os}'\n{host}").as_bytes()).unwrap();
+    let abi = if target == Target::Landlock && !host.contains("landlock") { "landlock = 6" } else { "" };
+    let host = DescribedHost::parse("host.toml", format!("os = '{os}'\n{abi}\n{host}").as_bytes()).unwrap();
     let entry = Entry::Text { name: "test.sbx".into(), bytes: profile.into() };
     let library = Library { machine: &host, built_in: &[("std/base", base)] };
     let session = Session { scratch: Some(sbxc_compiler::path::AbsPath::new("/private/run")), ..Session::default() };
