@@ -5,6 +5,9 @@ pub const SOURCE_BYTES: usize = 4 << 20;
 pub const FILES: usize = 256;
 pub const USE_DEPTH: usize = 32;
 pub const RULES: usize = 100_000;
+pub const RULES_ON_ONE_PATH: usize = 1000;
+/// Quoted strings in one file. They are counted before it is parsed, which bounds the tree.
+pub const STRINGS: usize = 120_000;
 pub const GLOBS: usize = 1000;
 pub const VARIABLE_RULES: usize = 4096;
 pub const NAME_PATTERNS: usize = 256;

@@ -200,6 +200,11 @@ impl Loader<'_> {
             return Err(Diagnostic::new(Code::Limit, message).help("use fewer or smaller files"));
         }
         let (text, damage) = sbxc_grammar::decode(&found.bytes);
+        if text.matches('"').count() > 2 * limits::STRINGS {
+            let message = format!("`{}` has more than {} strings", found.name, limits::STRINGS);
+            return Err(Diagnostic::new(Code::Limit, message)
+                .help("a rule covers all beneath its path, so name directories instead of files"));
+        }
         let source = Source::new(id, &found.name, text);
         self.units.complete &= damage.is_none();
         let (parsed, errors) = match damage {

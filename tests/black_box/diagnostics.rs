@@ -149,6 +149,8 @@ fn input_past_a_limit_is_refused_within_bounded_memory() {
         doubling("\"x\""),
         doubling("env LIST split \":\""),
         backwards,
+        "read \".\"\n".repeat(50_000),
+        (0..100_001).map(|n| format!("deny \"{n}\"\n")).collect(),
         "deny \"a\"\n".repeat(200_000),
         format!("deny {}\"a\"", "\"a\",".repeat(900_000)),
         format!("read \"{}\"", "a".repeat(3 << 20)),

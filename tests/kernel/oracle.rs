@@ -195,6 +195,7 @@ impl<'a> Oracle<'a> {
             (View::Read | View::Write, Some(node)) => only_if(*node == Node::Directory),
             (View::Scratch | View::FrozenScratch, _) if self.needed.has(path) => Expect::Works,
             (View::Copy, _) => Expect::Fails,
+            (View::Scratch | View::FrozenScratch, _) if made_up => Expect::Either,
             _ if made_up && verdict.limit > Access::None => Expect::Either,
             _ => Expect::Fails,
         }

@@ -146,6 +146,20 @@ impl Resolver<'_> {
                 }
             }
         }
+        // Every question about a path goes through all the rules on it.
+        let mut counts = PathMap::<usize>::default();
+        let grants = self.policy.grants.iter().map(|grant| (&grant.route.path, &grant.place));
+        for (path, place) in grants.chain(self.policy.caps.iter().map(|cap| (&cap.route.path, &cap.place))) {
+            let count = counts.entry(path.clone()).or_default();
+            *count += 1;
+            if *count > limits::RULES_ON_ONE_PATH {
+                let message = format!("more than {} rules stand on `{path}`", limits::RULES_ON_ONE_PATH);
+                self.report.push(
+                    Diagnostic::new(Code::Limit, message).at(place, "this among them").help("remove the repeats"),
+                );
+                return None;
+            }
+        }
         Some(())
     }
 

@@ -111,6 +111,11 @@ impl Comparison<'_> {
         }
     }
 
+    fn is_beneath_a_file(&self, id: Id) -> bool {
+        let mut above = self.table.witnesses.lineage(Some(id)).filter_map(|id| self.sights.get(id));
+        above.any(|sight| matches!(sight.found, Found::Copy { .. } | Found::Device))
+    }
+
     fn is_narrower(&self, verdict: &Verdict) -> bool {
         verdict.grant.is_some_and(|id| self.grades.of(Rule::Grant(id)) == Grade::Narrower)
     }
@@ -131,6 +136,9 @@ impl Comparison<'_> {
             }
             (View::Device, Found::Device) => sight.reachable,
             (View::Copy | View::Device | View::System, _) => false,
+
+            // Nothing lies beneath a file that a grant puts into a scratch directory.
+            (View::Scratch | View::FrozenScratch, Found::Absent(Room::Nowhere)) if self.is_beneath_a_file(id) => true,
 
             // Access is judged where a symlink leads, and its pin is checked apart.
             (_, Found::Host(_)) if is_link => true,
