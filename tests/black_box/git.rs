@@ -130,11 +130,11 @@ fn an_embedded_repository_in_the_index_is_guarded_whatever_the_index_format() {
 fn in_tree_hooks_and_included_configs_are_protected() {
     everywhere(|f| {
         f.repository().host(
-            "mkdir .githooks; git config core.hooksPath .githooks; git config include.path ../shared.config
-             git config 'includeIf.onbranch:x.path' ../absent.config; touch shared.config",
+            "mkdir .githooks; git config core.hooksPath .githooks; git config include.path ../team.config
+             git config 'includeIf.onbranch:x.path' ../absent.config; touch team.config",
         );
-        f.policy(WRITE).run(&format!("{COMMIT}; git ls-files")).prints("two\nnew\nshared.config\ntracked");
-        for target in [".githooks/pre-commit", "shared.config", "absent.config"] {
+        f.policy(WRITE).run(&format!("{COMMIT}; git ls-files")).prints("two\nnew\nteam.config\ntracked");
+        for target in [".githooks/pre-commit", "team.config", "absent.config"] {
             f.run(&format!("echo x >> {target}")).is_denied();
         }
     });
