@@ -62,8 +62,8 @@ fn memory_file(bytes: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-fn reap(child: Pid, options: WaitOptions) -> Result<(), Errno> {
-    match rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), options)) {
+fn reap(child: Pid) -> Result<(), Errno> {
+    match rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty())) {
         // A program that ignores `SIGCHLD` has its children reaped for it.
         Ok(_) | Err(Errno::CHILD) => Ok(()),
         Err(error) => Err(error),

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt as _;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
-use rustix::process::WaitOptions;
+
 use rustix::thread::LinkNameSpaceType;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::target::mounts::{Action, Role, Step};
@@ -125,7 +125,7 @@ impl Watcher {
                 _ => break,
             }
         }
-        super::reap(helper, WaitOptions::empty())?;
+        super::reap(helper)?;
         outcome
     }
 }

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::Pid;
 
 use super::remask::{Guard, Watcher};
 use super::wire::{self, Message};
@@ -42,7 +42,7 @@ impl Sandbox {
             return Ok(());
         }
         rustix::net::shutdown(&*self.control, rustix::net::Shutdown::Both)?;
-        super::reap(self.pid, WaitOptions::empty())
+        super::reap(self.pid)
     }
 }
 
@@ -94,10 +94,7 @@ impl Supervisor {
         let control = Arc::clone(&self.sandbox.control);
         Box::new(move |signal| {
             Signal::try_from(signal)?;
-            match wire::send(control.as_fd(), Message::Signal { signal, foreground: false }) {
-                Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
-                Err(error) => Err(error.into()),
-            }
+            send_signal(&control, signal, false)
         })
     }
 
@@ -193,10 +190,7 @@ impl Supervisor {
         let foreground =
             self.own_group && signal == libc::SIGCONT && self.terminal.as_ref().is_some_and(Terminal::is_ours);
         self.lent |= foreground;
-        match wire::send(self.sandbox.control.as_fd(), Message::Signal { signal, foreground }) {
-            Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        send_signal(&self.sandbox.control, signal, foreground)
     }
 
     fn stop(&mut self, signal: i32) -> io::Result<()> {
@@ -208,5 +202,13 @@ impl Supervisor {
             terminal.reclaim(false);
         }
         Ok(stop_with(Signal::try_from(signal)?)?)
+    }
+}
+
+/// Does nothing once the sandbox has ended.
+fn send_signal(control: &OwnedFd, signal: i32, foreground: bool) -> io::Result<()> {
+    match wire::send(control.as_fd(), Message::Signal { signal, foreground }) {
+        Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }
