@@ -350,3 +350,11 @@ fn a_checkout_that_cannot_be_written_needs_no_placeholder() {
         f.run("git log --format=%s; touch .git/config.worktree").is_denied().shows("one");
     });
 }
+
+#[test]
+fn an_index_that_cannot_be_read_refuses_the_run_as_it_may_name_repositories() {
+    everywhere(|f| {
+        f.repository().policy(WRITE).run("echo spoiled > .git/index").succeeds();
+        f.run("echo ran").is_refused("cannot tell which files git obeys").says("index");
+    });
+}

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::host::FileKind;
+use crate::host::{FileKind, HostError};
 use crate::ir::{Absence, Cap, CapKind, CapOrigin, Repository, Route};
 use crate::limits;
 use crate::locate::End;
@@ -74,6 +74,22 @@ impl<'r, 'a> Guard<'r, 'a> {
             || (kind("config").is_some_and(|kind| kind != FileKind::Directory) && kind("hooks").is_some())
     }
 
+    fn refuse(&mut self, file: &AbsPath, error: &HostError) {
+        let message = format!("cannot tell which files git obeys: cannot read `{file}`: {error}");
+        let help = "make it ordinary and readable, or use `git read`";
+        self.resolver.report.push(Diagnostic::new(Code::BadHost, message).at(self.place, "here").help(help));
+    }
+
+    /// An earlier run may have made `file` unreadable, to leave what it names unguarded.
+    fn or_refuse<T>(&mut self, read: Result<Vec<T>, HostError>, file: &AbsPath) -> Vec<T> {
+        read.unwrap_or_else(|error| {
+            if error != HostError::Absent {
+                self.refuse(file, &error);
+            }
+            Vec::new()
+        })
+    }
+
     fn over_limit(&mut self) -> bool {
         let over = self.seen.len() > limits::GIT_DIRECTORIES;
         if over {
@@ -125,7 +141,8 @@ impl<'r, 'a> Guard<'r, 'a> {
         }
         self.git_directory(&common);
         self.configuration(tree, &git_dir, &common);
-        for submodule in super::gitlinks(self.resolver.host, tree, &git_dir).unwrap_or_default() {
+        let submodules = super::gitlinks(self.resolver.host, tree, &git_dir);
+        for submodule in self.or_refuse(submodules, &git_dir.join("index")) {
             self.repository.submodules.push(submodule.clone());
             // `git submodule update` adopts what it finds there.
             self.watch(git_dir.join("modules").join(submodule.strip(tree).unwrap_or_default()));
@@ -198,7 +215,11 @@ impl<'r, 'a> Guard<'r, 'a> {
     fn hooks(&mut self, spelled: &[u8], absence: Absence) {
         self.protect(spelled, absence);
         let Ok(found) = self.resolver.locator.locate(spelled) else { return };
-        let mut entries = self.resolver.host.list(&found.route.path, limits::GIT_DIRECTORIES).unwrap_or_default();
+        if found.end != End::Present(FileKind::Directory) {
+            return;
+        }
+        let entries = self.resolver.host.list(&found.route.path, limits::GIT_DIRECTORIES);
+        let mut entries = self.or_refuse(entries, &found.route.path);
         entries.retain(|entry| entry.kind == FileKind::Symlink);
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         for entry in entries {
@@ -209,9 +230,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     fn configuration(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
         let settings = self.resolver.git_settings(git_dir, common);
         if let Some((file, error)) = settings.unreadable {
-            let message = format!("cannot tell which files git obeys: cannot read `{file}`: {error}");
-            let help = "make it an ordinary, readable file, or use `git read`";
-            self.resolver.report.push(Diagnostic::new(Code::BadHost, message).at(self.place, "here").help(help));
+            self.refuse(&file, &error);
         }
         let in_tree = |spelled: &[u8], absence| {
             let path = AbsPath::new(spelled);
