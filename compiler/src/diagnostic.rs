@@ -81,6 +81,7 @@ codes! {
     ScriptLeaves = "W0014",
     WritableOutput = "W0015",
     TargetGap = "W0016",
+    RunsLater = "W0017",
 }
 
 impl Code {
@@ -90,7 +91,7 @@ impl Code {
 
     /// Advice is for whoever writes the profile, so `run` does not repeat it at every launch.
     pub fn is_advice(self) -> bool {
-        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::NoEffect)
+        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::NoEffect | Self::RunsLater)
     }
 }
 

@@ -101,6 +101,12 @@ pub(super) enum Command {
     List,
     /// Print a profile's text
     Show { name: OsString },
+    /// Rewrite profiles in the one canonical style
+    Fmt(super::fmt::Fmt),
+    /// Run a command in a generous sandbox, and write the profile that it needs
+    Learn(super::learn::Learn),
+    /// Serve an editor over the Language Server Protocol, on the standard streams
+    Lsp(super::lsp::Lsp),
 }
 
 #[derive(Args)]
@@ -112,6 +118,9 @@ pub(super) struct Run {
     /// Also write each event to this descriptor, as a line of JSON
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(3..))]
     pub status_fd: Option<i32>,
+    /// Report what the profile refused, and the lines that would allow it
+    #[arg(long)]
+    pub trace: bool,
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub argv: Vec<OsString>,
 }

@@ -8,6 +8,9 @@ mod context;
 mod diff;
 mod doctor;
 mod explain;
+mod fmt;
+mod learn;
+mod lsp;
 mod probe;
 mod render;
 mod run;
@@ -42,6 +45,9 @@ pub fn command_line() -> ExitCode {
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target } => test::test(&console, &shared, profile, *target),
         Command::Doctor => doctor::doctor(&console),
+        Command::Fmt(fmt) => fmt::fmt(&console, &shared, fmt),
+        Command::Learn(learn) => learn::learn(&console, &shared, learn),
+        Command::Lsp(lsp) => lsp::lsp(&console, &shared, lsp),
         Command::List => catalogue::list(&console),
         Command::Show { name } => catalogue::show(&console, name),
     };

@@ -6,21 +6,35 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apps;
 mod commands;
+mod completions;
 mod diagnostics;
 mod diff;
 mod docs;
+mod editors;
 mod environment;
 mod exposures;
 mod files;
+mod fmt;
 mod git;
 mod hosts;
+mod init;
+mod install;
 mod landlock;
+mod learn;
+mod lsp;
+mod network;
 mod placeholders;
 mod process;
 mod profiles;
+mod schema;
 mod secrets;
 mod shell;
 mod side_doors;
 mod snapshots;
+mod sockets;
 mod terminal;
+mod tools;
+mod trace;
+mod with;
