@@ -21,6 +21,19 @@ pub enum Entry {
     Named(Bytes),
     /// Text that is not in a file.
     Text { name: String, bytes: Vec<u8> },
+    /// Statements that form one more file, which uses `base`.
+    With { base: Box<Entry>, text: Vec<u8> },
+}
+
+impl Entry {
+    /// Adds a line to the file `<--with>`, which uses this profile.
+    pub fn with(self, statement: &[u8]) -> Self {
+        let (base, before) = match self {
+            Self::With { base, text } => (base, text),
+            Self::Named(_) | Self::Text { .. } => (Box::new(self), Vec::new()),
+        };
+        Self::With { base, text: [&before, statement, b"\n"].concat() }
+    }
 }
 
 /// Where profiles come from: always this machine, even when compiling for another.
@@ -56,6 +69,14 @@ pub struct Found {
     pub bytes: Vec<u8>,
     key: Vec<u8>,
     spelled: Option<Vec<u8>>,
+    /// A profile that it uses without saying so.
+    base: Option<Box<Found>>,
+}
+
+impl Found {
+    fn text(name: &str, bytes: &[u8]) -> Self {
+        Self { name: name.into(), bytes: bytes.into(), key: Vec::new(), spelled: None, base: None }
+    }
 }
 
 pub fn is_file(spec: &[u8]) -> bool {
@@ -84,6 +105,16 @@ impl Library<'_> {
     /// Looks `spec` up as the command line would.
     pub fn find(&self, spec: &[u8]) -> Result<Found, Diagnostic> {
         self.find_from(spec, None)
+    }
+
+    fn open(&self, entry: &Entry) -> Result<Found, Diagnostic> {
+        match entry {
+            Entry::Named(spec) => self.find(spec),
+            Entry::Text { name, bytes } => Ok(Found::text(name, bytes)),
+            Entry::With { base, text } => {
+                Ok(Found { base: Some(Box::new(self.open(base)?)), ..Found::text("<--with>", text) })
+            }
+        }
     }
 
     /// `user` is the name and the spelled path of the file whose `use` asks.
@@ -124,7 +155,7 @@ impl Library<'_> {
         }
         let found = self.built_in.iter().find(|(name, _)| name.as_bytes() == spec);
         let (name, text) = found.ok_or_else(|| self.unknown(&shown))?;
-        Ok(Found { name: (*name).into(), bytes: (*text).into(), key: spec.into(), spelled: None })
+        Ok(Found { key: spec.into(), ..Found::text(name, text.as_bytes()) })
     }
 
     fn read(&self, name: String, spelled: Vec<u8>) -> Result<Found, HostError> {
@@ -139,7 +170,7 @@ impl Library<'_> {
             return Err(HostError::NotAFile(FileKind::Device));
         }
         let bytes = self.machine.read(&located.route.path, limits::SOURCE_BYTES)?;
-        Ok(Found { name, bytes, key: located.route.path.bytes().into(), spelled: Some(spelled) })
+        Ok(Found { name, bytes, key: located.route.path.bytes().into(), spelled: Some(spelled), base: None })
     }
 
     fn unknown(&self, name: &str) -> Diagnostic {
@@ -156,15 +187,9 @@ impl Library<'_> {
 }
 
 pub fn load(entry: &Entry, library: Library<'_>, os: Os, report: &mut Report) -> Units {
-    let found = match entry {
-        Entry::Named(spec) => library.find(spec),
-        Entry::Text { name, bytes } => {
-            Ok(Found { name: name.clone(), bytes: bytes.clone(), key: Vec::new(), spelled: None })
-        }
-    };
     let units = Units { list: Vec::new(), complete: true };
     let mut loader = Loader { library, os, report, units, keys: Vec::new(), open: Vec::new(), bytes: 0 };
-    if let Err(error) = found.and_then(|found| loader.add(found)) {
+    if let Err(error) = library.open(entry).and_then(|found| loader.add(found)) {
         loader.fail(error);
     }
     loader.units
@@ -227,6 +252,10 @@ impl Loader<'_> {
         self.units.list.push(unit);
 
         let mut uses = std::collections::BTreeSet::new();
+        if let Some(base) = found.base {
+            let used = self.add(*base)?;
+            uses.extend(self.with_all_it_uses(used));
+        }
         let mut seen = std::collections::HashSet::new();
         for name in imports {
             let place = Place::new(&source, name.span);
@@ -235,10 +264,7 @@ impl Loader<'_> {
             }
             self.open.push((id, place.clone()));
             match self.import(&name, spelled.as_deref().map(|path| (source.name.as_str(), path))) {
-                Ok(used) => {
-                    uses.insert(used);
-                    uses.extend(self.units.list.get(used).into_iter().flat_map(|unit| &unit.uses));
-                }
+                Ok(used) => uses.extend(self.with_all_it_uses(used)),
                 Err(error) if error.labels.is_empty() => self.fail(error.at(&place, "used here")),
                 Err(error) => self.fail(error),
             }
@@ -248,6 +274,10 @@ impl Loader<'_> {
             unit.uses = uses.into_iter().collect();
         }
         Ok(id)
+    }
+
+    fn with_all_it_uses(&self, file: FileId) -> impl Iterator<Item = FileId> {
+        self.units.list.get(file).into_iter().flat_map(|unit| &unit.uses).copied().chain([file])
     }
 
     fn import(&mut self, name: &Str, user: Option<(&str, &[u8])>) -> Result<FileId, Diagnostic> {

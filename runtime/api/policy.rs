@@ -43,6 +43,14 @@ impl Profile {
         Self::new(Entry::Text { name: name.into(), bytes: text.into() })
     }
 
+    /// Adds a statement, as `--with` does. Together they form one file, which uses the profile.
+    ///
+    /// Trusted, and read as syntax: pass a path that came from elsewhere through [`set`](Self::set).
+    pub fn with(mut self, statement: &str) -> Self {
+        self.0.entry = self.0.entry.with(statement.as_bytes());
+        self
+    }
+
     /// What relative paths are relative to; by default the working directory. Trusted.
     pub fn project(mut self, directory: impl AsRef<Path>) -> Self {
         self.0.inputs.project = Some(bytes(directory.as_ref()));

@@ -54,6 +54,17 @@ pub(super) struct Shared {
     /// When to use colour
     #[arg(long, global = true, default_value = "auto", value_name = "WHEN")]
     pub color: ColorChoice,
+    /// Those of the subcommand's [`With`].
+    #[arg(skip)]
+    pub statements: Vec<Bytes>,
+}
+
+/// For the commands that compile one profile at a time.
+#[derive(Args)]
+pub(super) struct With {
+    /// Add a statement, as if in a file that uses the profile; may be repeated
+    #[arg(long = "with", value_name = "STATEMENT", value_parser = statement())]
+    statements: Vec<Bytes>,
 }
 
 #[derive(Subcommand)]
@@ -65,6 +76,8 @@ pub(super) enum Command {
         /// Also report what this target cannot hold
         #[arg(long)]
         target: Option<Product>,
+        #[command(flatten)]
+        with: With,
     },
     /// Print a profile as a script, SBPL, a plan or the IR
     Compile {
@@ -75,6 +88,8 @@ pub(super) enum Command {
         /// Write to this file instead of standard output
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        #[command(flatten)]
+        with: With,
     },
     /// Run a command under a profile
     Run(Run),
@@ -94,6 +109,8 @@ pub(super) enum Command {
         /// [default: the first that works here]
         #[arg(long)]
         target: Option<Sandbox>,
+        #[command(flatten)]
+        with: With,
     },
     /// Try each target on this host, and say what stops it
     Doctor,
@@ -115,6 +132,8 @@ pub(super) struct Run {
     /// [default: the first that works here]
     #[arg(long)]
     pub target: Option<Sandbox>,
+    #[command(flatten)]
+    with: With,
     /// Also write each event to this descriptor, as a line of JSON
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(3..))]
     pub status_fd: Option<i32>,
@@ -131,6 +150,8 @@ pub(super) struct Explain {
     /// Whose grades to show [default: native on Linux, seatbelt on macOS]
     #[arg(long)]
     pub target: Option<Sandbox>,
+    #[command(flatten)]
+    with: With,
     /// Can the command read this path?
     #[arg(long, value_name = "PATH", group = "question")]
     pub read: Option<OsString>,
@@ -173,6 +194,21 @@ pub(super) enum Product {
     Ir,
 }
 
+impl Arguments {
+    pub fn read() -> Result<Self, clap::Error> {
+        let mut arguments = Self::try_parse()?;
+        if let Command::Check { with, .. }
+        | Command::Compile { with, .. }
+        | Command::Test { with, .. }
+        | Command::Run(Run { with, .. })
+        | Command::Explain(Explain { with, .. }) = &mut arguments.command
+        {
+            arguments.shared.statements = std::mem::take(&mut with.statements);
+        }
+        Ok(arguments)
+    }
+}
+
 impl Sandbox {
     pub fn target(self) -> Target {
         match self {
@@ -203,5 +239,13 @@ fn assignment() -> impl TypedValueParser<Value = (Bytes, Bytes)> {
             (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
             _ => Err("write it as NAME=VALUE"),
         }
+    })
+}
+
+/// An empty one is most likely a shell variable that was not set, and it may have been a `deny`.
+fn statement() -> impl TypedValueParser<Value = Bytes> {
+    OsStringValueParser::new().try_map(|text| match text.as_bytes().trim_ascii() {
+        [] => Err("it is empty"),
+        _ => Ok(Bytes::from(text.as_bytes())),
     })
 }

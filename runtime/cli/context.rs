@@ -63,6 +63,7 @@ impl<'a> Context<'a> {
         } else {
             Entry::Named(name)
         };
+        let entry = shared.statements.iter().fold(entry, |entry, statement| entry.with(statement));
         let inputs = Inputs {
             project: shared.project.as_ref().map(bytes),
             set: shared.set.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),

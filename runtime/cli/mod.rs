@@ -18,7 +18,7 @@ mod test;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory as _, Parser as _};
+use clap::CommandFactory as _;
 
 use self::arguments::{Arguments, Command};
 use self::console::Console;
@@ -30,20 +30,20 @@ const TROUBLE: u8 = 2;
 
 /// The whole of the `sbxc` binary. Not part of the library's API.
 pub fn command_line() -> ExitCode {
-    let Arguments { command, shared } = match Arguments::try_parse() {
+    let Arguments { command, shared } = match Arguments::read() {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error).into(),
     };
     let console = Console::new(shared.color, shared.format);
     let status = match &command {
-        Command::Check { profiles, target } => compile::check(&console, &shared, profiles, *target),
-        Command::Compile { profile, target, output } => {
+        Command::Check { profiles, target, .. } => compile::check(&console, &shared, profiles, *target),
+        Command::Compile { profile, target, output, .. } => {
             compile::compile(&console, &shared, profile, *target, output.as_deref())
         }
         Command::Run(run) => run::run(&shared, run),
         Command::Explain(explain) => explain::explain(&console, &shared, explain),
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
-        Command::Test { profile, target } => test::test(&console, &shared, profile, *target),
+        Command::Test { profile, target, .. } => test::test(&console, &shared, profile, *target),
         Command::Doctor => doctor::doctor(&console),
         Command::Fmt(fmt) => fmt::fmt(&console, &shared, fmt),
         Command::Learn(learn) => learn::learn(&console, &shared, learn),
