@@ -1,12 +1,73 @@
-//! `sbxc lsp`.
+//! `sbxc lsp`: a language server on the standard streams.
+//!
+//! It only loads and compiles, as `sbxc check` does, so a profile that is opened can make it neither
+//! create nor run anything. Only a request to go to a built-in profile writes a file.
 
+mod completion;
+mod cursor;
+mod definition;
+mod diagnostics;
+mod document;
+mod hover;
+mod overlay;
+mod server;
+mod transport;
+mod uri;
+mod workspace;
+
+use std::sync::mpsc;
+
+use self::server::Server;
+use self::transport::Incoming;
+use self::workspace::Workspace;
+use super::TROUBLE;
 use super::arguments::Shared;
 use super::console::Console;
+use crate::host::cause;
 
 #[derive(clap::Args)]
-pub(super) struct Lsp {}
+pub(super) struct Lsp {
+    /// Accepted because editors pass it; there is no other transport
+    #[arg(long)]
+    stdio: bool,
+}
 
-pub(super) fn lsp(console: &Console, _: &Shared, _: &Lsp) -> u8 {
-    console.error("`lsp` is not in this build");
-    super::TROUBLE
+pub(super) fn lsp(console: &Console, shared: &Shared, _: &Lsp) -> u8 {
+    let outcome = Workspace::new(shared).map_err(|error| error.summary()).and_then(|workspace| {
+        serve(Server::new(workspace)).map_err(|error| format!("cannot talk to the editor: {}", cause(error)))
+    });
+    outcome.unwrap_or_else(|message| {
+        console.error(&message);
+        TROUBLE
+    })
+}
+
+fn serve(mut server: Server<'_>) -> std::io::Result<u8> {
+    // A thread reads ahead, so that a burst of changes is checked once, at its end.
+    let (sender, messages) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let mut stdin = std::io::stdin().lock();
+        while let Some(message) = transport::read(&mut stdin).transpose() {
+            let is_last = message.is_err();
+            if sender.send(message).is_err() || is_last {
+                break;
+            }
+        }
+    })?;
+    loop {
+        let next = match messages.try_recv() {
+            Ok(message) => Some(message),
+            Err(_) => {
+                server.publish()?;
+                messages.recv().ok()
+            }
+        };
+        match next.transpose()? {
+            Some(Incoming::Request { id, method, params }) => server.request(&id, &method, &params)?,
+            Some(Incoming::Notification { method, params }) if method != "exit" => server.notice(&method, &params)?,
+            Some(Incoming::Invalid { id, failure, may_be_change }) => server.reject(&id, failure, may_be_change)?,
+            Some(Incoming::Response) => {}
+            Some(Incoming::Notification { .. }) | None => return Ok(u8::from(!server.is_shut_down())),
+        }
+    }
 }

@@ -1,0 +1,135 @@
+//! Completion: the keywords that may come next, profiles after `use`, and names in `${…}`.
+
+use std::collections::BTreeMap;
+
+use sbxc_compiler::diagnostic::Code;
+use sbxc_compiler::host::{FileKind, Host as _};
+use sbxc_compiler::load::{Entry, load};
+use sbxc_compiler::locate::Locator;
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::text::quoted;
+use sbxc_grammar::{TokenKind, next_keywords};
+use serde_json::{Value, json};
+
+use super::cursor::Cursor;
+use super::definition::in_scope;
+use super::document::Document;
+use super::workspace::{Snapshot, Workspace};
+use crate::host::OS;
+use crate::request::reporting;
+
+/// The protocol's kinds of item.
+const VARIABLE: u8 = 6;
+const MODULE: u8 = 9;
+const KEYWORD: u8 = 14;
+
+const MOST_ITEMS: usize = 1000;
+/// No statement is this long, once each list is cut to its first item.
+const MOST_WORDS: usize = 32;
+
+pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) -> Vec<Value> {
+    let cursor = Cursor::after(document.text(), offset);
+    let snapshot = workspace.snapshot(document, &document.contents);
+    let span = cursor.token.map_or((offset..offset).into(), |token| token.span);
+    match cursor.token.map(|token| token.kind) {
+        Some(TokenKind::Comment) => Vec::new(),
+        // Past the closing quote.
+        Some(TokenKind::String) if offset == span.end && cursor.token.is_some_and(|t| is_closed(t.text)) => Vec::new(),
+        _ if cursor.follows("use") => {
+            // An editor filters by what is typed, so a quote that is there stays out of the edit.
+            let (span, quotes) = match cursor.string() {
+                Some(string) if is_closed(string.text) => ((span.start + 1..span.end - 1).into(), ["", ""]),
+                Some(_) => ((span.start + 1..offset).into(), ["", "\""]),
+                None => (span, ["\"", "\""]),
+            };
+            items(MODULE, &document.range(span), quotes, profiles(&snapshot, document))
+        }
+        Some(TokenKind::String) => {
+            let Some((_, span)) = cursor.name(offset).filter(|(_, span)| span.start <= offset) else {
+                return Vec::new();
+            };
+            let closing = if document.text().as_bytes().get(span.end) == Some(&b'}') { "" } else { "}" };
+            let units = snapshot.load();
+            let mut names = BTreeMap::from([("home", "built in"), ("project", "built in")]);
+            for (_, keyword, name) in in_scope(&units) {
+                names.entry(name.text).or_insert(keyword);
+            }
+            items(VARIABLE, &document.range(span), ["", closing], names)
+        }
+        _ => {
+            let keywords = keywords(&snapshot, &cursor).into_iter().map(|word| (word, "keyword"));
+            items(KEYWORD, &document.range(span), ["", ""], keywords)
+        }
+    }
+}
+
+/// Each offer is a label and its detail. It replaces `range`, between `before` and `after`.
+fn items<'a>(
+    kind: u8,
+    range: &Value,
+    [before, after]: [&str; 2],
+    offers: impl IntoIterator<Item = (impl AsRef<str>, &'a str)>,
+) -> Vec<Value> {
+    let item = |label: &str, detail: &str| {
+        let text = format!("{before}{label}{after}");
+        let edit = json!({ "range": range, "newText": text });
+        json!({ "label": label, "kind": kind, "detail": detail, "filterText": text, "textEdit": edit })
+    };
+    offers.into_iter().take(MOST_ITEMS).map(|(label, detail)| item(label.as_ref(), detail)).collect()
+}
+
+fn is_closed(string: &str) -> bool {
+    string.len() > 1 && string.ends_with('"')
+}
+
+fn keywords(snapshot: &Snapshot<'_>, cursor: &Cursor<'_>) -> Vec<&'static str> {
+    let mut words: Vec<&str> = Vec::new();
+    for token in &cursor.before {
+        if words.pop_if(|last| *last == ",").is_none() {
+            words.push(if token.kind == TokenKind::String { "\"text\"" } else { token.text });
+        }
+    }
+    if words.len() > MOST_WORDS {
+        return Vec::new();
+    }
+    let start = words.join(" ");
+    let in_deny = cursor.blocks.contains(&"deny");
+    // The grammar takes any modifier anywhere, and leaves it to the loader to object.
+    let is_misplaced = |keyword: &str| {
+        let line = format!("{start} {keyword}");
+        let text = if in_deny { format!("deny \"text\" {{ {line} }}") } else { line };
+        let entry = Entry::Text { name: String::new(), bytes: text.into() };
+        let (_, errors) = reporting(|report| Some(load(&entry, snapshot.library(), OS, report)));
+        errors.iter().any(|error| error.code == Code::Misplaced)
+    };
+    let mut keywords = next_keywords(&start);
+    keywords.retain(|keyword| match *keyword {
+        _ if !start.is_empty() => !is_misplaced(keyword),
+        "read" | "write" | "when" => true,
+        "expose" => in_deny,
+        "sbx" => cursor.is_first,
+        _ => !in_deny,
+    });
+    keywords
+}
+
+/// What `use` can name, as it is written between quotes, and where each comes from.
+fn profiles(snapshot: &Snapshot<'_>, document: &Document) -> BTreeMap<String, &'static str> {
+    let library = snapshot.library();
+    let built_in = library.built_in.iter().map(|(name, _)| (name.as_bytes().to_vec(), "built in"));
+    let users = library.user_names().into_iter().map(|name| (name.into_bytes(), "yours"));
+    let files = neighbours(snapshot, document).unwrap_or_default().into_iter().map(|name| (name, "beside this file"));
+    let spell =
+        |(name, origin): (Vec<u8>, _)| Some((quoted(&name).strip_prefix('"')?.strip_suffix('"')?.into(), origin));
+    built_in.chain(users).chain(files).filter_map(spell).collect()
+}
+
+fn neighbours(snapshot: &Snapshot<'_>, document: &Document) -> Option<Vec<Vec<u8>>> {
+    let own = AbsPath::new(&**document.path.as_ref()?);
+    let directory = Locator::new(&snapshot.overlay).locate(own.parent()?.bytes()).ok()?.route.path;
+    let mut entries = snapshot.overlay.list(&directory, usize::MAX).ok()?;
+    entries.retain(|entry| {
+        entry.name.ends_with(b".sbx") && *entry.name != *own.name() && entry.kind != FileKind::Directory
+    });
+    Some(entries.iter().map(|entry| [b"./", &*entry.name].concat()).collect())
+}

@@ -1,0 +1,157 @@
+//! Hover: what a string comes to on this machine, and the policy's verdict on it.
+//!
+//! The text is plain, so that no path is ever taken for markup.
+
+use sbxc_compiler::explain::{Answer, path_query, variable_query};
+use sbxc_compiler::host::Host;
+use sbxc_compiler::ir::{Access, CapOrigin, NamePattern, Policy, Rule, Subject, Trust, ValuePart};
+use sbxc_compiler::load::Unit;
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::source::{Place, Source};
+use sbxc_compiler::text::visible;
+use sbxc_grammar::ast::Span;
+use serde_json::{Value, json};
+
+use super::cursor::Cursor;
+use super::definition::declared;
+use super::document::Document;
+use super::workspace::Workspace;
+
+const MOST_PARAGRAPHS: usize = 8;
+const LONGEST_LINE: usize = 200;
+
+pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) -> Option<Value> {
+    let cursor = Cursor::on(document.text(), offset);
+    let span = cursor.token?.span;
+    let mut paragraphs = Vec::new();
+    if let Some(string) = cursor.string().filter(|_| cursor.follows("use")) {
+        paragraphs.extend(workspace.used_by(document, string.text).first().map(profile));
+    } else {
+        paragraphs.extend(cursor.name(offset).and_then(|(name, _)| value(workspace, document, name)));
+        paragraphs.extend(cursor.string().and_then(|_| meaning(workspace, document, &cursor)).into_iter().flatten());
+    }
+    let contents = json!({ "kind": "plaintext", "value": paragraphs.join("\n\n") });
+    (!paragraphs.is_empty()).then(|| json!({ "contents": contents, "range": document.range(span) }))
+}
+
+fn line_at(source: &Source, offset: usize) -> String {
+    let line = source.text.lines().nth(source.line(offset) - 1).unwrap_or_default();
+    visible(line.trim().chars().take(LONGEST_LINE).collect::<String>())
+}
+
+/// Where a used profile is, and the comment that it opens with.
+fn profile(unit: &Unit) -> String {
+    let origin = if unit.spelled.is_some() { "" } else { " (built in)" };
+    let about = line_at(&unit.source, 0).strip_prefix('#').map(|comment| format!("\n{}", comment.trim()));
+    format!("{}{origin}{}", unit.source.name, about.unwrap_or_default())
+}
+
+/// A name's value and declarations. The value is what `env set` would make of it, which keeps an
+/// inherited variable by name, so no secret comes on screen.
+fn value(workspace: &Workspace<'_>, document: &Document, name: &str) -> Option<String> {
+    const PROBE: &str = "SBXC_HOVER";
+    let text = format!("{}\nenv set {PROBE} = \"${{{name}}}\"", document.contents);
+    let snapshot = workspace.snapshot(document, &text);
+    let assignment = snapshot.resolve().and_then(|(mut policy, _)| policy.environment.set.remove(PROBE));
+    let part = |part: &ValuePart| match part {
+        ValuePart::Text(text) => text.to_string(),
+        ValuePart::Variable(variable) => format!("${variable}"),
+    };
+    let value = assignment.map(|set| format!("{name} = {}", set.value.iter().map(part).collect::<String>()));
+    let units = snapshot.load();
+    let declarations = declared(&units, name).into_iter().take(MOST_PARAGRAPHS).map(|(unit, token)| {
+        format!("{} ({})", line_at(&unit.source, token.span.start), cite(&Place::new(&unit.source, token.span)))
+    });
+    let lines: Vec<_> = value.into_iter().chain(declarations).collect();
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn cite(place: &Place) -> String {
+    if place.file() == 0 { format!("line {}", place.line()) } else { place.to_string() }
+}
+
+/// What the policy has from the string under the cursor.
+fn meaning(workspace: &Workspace<'_>, document: &Document, cursor: &Cursor<'_>) -> Option<Vec<String>> {
+    let snapshot = workspace.snapshot(document, &document.contents);
+    let (policy, whole) = snapshot.resolve()?;
+    let (host, span) = (snapshot.host(), cursor.token?.span);
+    let is_here = |place: &Place| place.file() == 0 && place.span == span;
+    let mut paths = match cursor.before.iter().find(|token| token.text == "except") {
+        Some(except) => holes(&policy, (cursor.before.first()?.span.start..except.span.start).into()),
+        None => paths(&policy, &is_here),
+    };
+    paths.dedup();
+    let mut paragraphs: Vec<_> =
+        paths.iter().take(MOST_PARAGRAPHS).map(|(path, remark)| describe(&policy, host, path, remark)).collect();
+    let more = paths.len() - paragraphs.len();
+    paragraphs.extend((more > 0).then(|| format!("and {more} more")));
+
+    let names = variables(&policy, &is_here).into_iter().filter(|name| name.is_literal()).take(MOST_PARAGRAPHS);
+    paragraphs.extend(names.map(|name| verdict(&variable_query(&policy, host, name.0.as_bytes()))));
+    if paragraphs.is_empty() {
+        // A glob that matches nothing today, or a rule that is not about paths.
+        let caps = policy.caps.iter().enumerate().filter(|(_, cap)| is_here(&cap.place));
+        let others = policy.other_rules().into_iter().filter(|(_, place)| is_here(place));
+        let rules = caps.map(|(id, _)| policy.describe(Rule::Cap(id))).chain(others.map(|(rule, _)| rule));
+        paragraphs.extend(rules.take(MOST_PARAGRAPHS));
+    }
+    let notes = policy.notes.iter().filter(|note| is_here(&note.place)).take(MOST_PARAGRAPHS);
+    paragraphs.extend(notes.map(|note| format!("note: {}", note.text)));
+    if !whole && !paragraphs.is_empty() {
+        paragraphs.push("note: the profile has errors, so rules may be missing from this".into());
+    }
+    Some(paragraphs)
+}
+
+/// Each path of the rules and expectations at a place, with a remark on it.
+fn paths<'a>(policy: &'a Policy, is_here: &dyn Fn(&Place) -> bool) -> Vec<(&'a AbsPath, String)> {
+    let grants = policy.grants.iter().filter(|grant| is_here(&grant.place));
+    let mut paths: Vec<_> = grants.map(|grant| (&grant.route.path, String::new())).collect();
+    let caps =
+        policy.caps.iter().enumerate().filter(|(_, cap)| cap.origin == CapOrigin::Written && is_here(&cap.place));
+    for (id, cap) in caps {
+        let remark = match cap.search {
+            Some(_) => format!(" (matches {})", policy.describe(Rule::Cap(id))),
+            None if cap.trust == Trust::Untrusted => " (an alias)".into(),
+            None => String::new(),
+        };
+        paths.extend(cap.roots().iter().map(|root| (root, remark.clone())));
+    }
+    for expectation in policy.expectations.iter().filter(|expectation| is_here(&expectation.place)) {
+        if let Subject::Path { path, .. } = &expectation.subject {
+            paths.push((path, String::new()));
+        }
+    }
+    paths
+}
+
+/// A hole has no place of its own, so these are all those of the grants written within `span`.
+fn holes(policy: &Policy, span: Span) -> Vec<(&AbsPath, String)> {
+    let is_within = |place: &Place| place.file() == 0 && (span.start..span.end).contains(&place.span.start);
+    let grants = policy.grants.iter().filter(|grant| is_within(&grant.place));
+    grants.flat_map(|grant| &grant.holes).map(|hole| (&hole.path, String::new())).collect()
+}
+
+fn variables<'a>(policy: &'a Policy, is_here: &dyn Fn(&Place) -> bool) -> Vec<&'a NamePattern> {
+    let kept = policy.environment.keep.iter().map(|keep| (&keep.name, &keep.place));
+    let dropped = policy.environment.drop.iter().map(|drop| (&drop.name, &drop.place));
+    let expected = policy.expectations.iter().filter_map(|expectation| {
+        if let Subject::Variable { name } = &expectation.subject { Some((name, &expectation.place)) } else { None }
+    });
+    kept.chain(dropped).chain(expected).filter(|(_, place)| is_here(place)).map(|(name, _)| name).collect()
+}
+
+fn describe(policy: &Policy, host: &dyn Host, path: &AbsPath, remark: &str) -> String {
+    let absent = if matches!(host.stat(path), Ok(None)) { " (absent)" } else { "" };
+    let ask = |access| path_query(policy, None, host, access, path.bytes()).ok();
+    let answers: Vec<_> = [Access::Read, Access::Write].into_iter().filter_map(ask).collect();
+    let notes = answers.iter().take(1).flat_map(|answer| &answer.notes).map(|note| format!("note: {note}"));
+    let lines = [format!("{path}{absent}{remark}")].into_iter().chain(answers.iter().map(verdict)).chain(notes);
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// The answer, and the rule that decides it.
+fn verdict(answer: &Answer) -> String {
+    let rule = answer.rules.first().map(|reason| format!("; {} {}", reason.role, cite(&reason.source)));
+    format!("{}{}", answer.summary, rule.unwrap_or_default())
+}
