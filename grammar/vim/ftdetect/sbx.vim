@@ -1,0 +1,1 @@
+autocmd BufNewFile,BufRead *.sbx setfiletype sbx

@@ -1,0 +1,8 @@
+" Comments and indentation as `sbxc fmt` writes them.
+if exists('b:did_ftplugin')
+  finish
+endif
+let b:did_ftplugin = 1
+
+setlocal comments=:# commentstring=#\ %s expandtab shiftwidth=2
+let b:undo_ftplugin = 'setlocal comments< commentstring< expandtab< shiftwidth<'
