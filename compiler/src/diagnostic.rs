@@ -182,10 +182,20 @@ impl Serialize for Diagnostic {
 pub struct Report {
     list: Vec<Diagnostic>,
     errors: usize,
+    spares_advice: bool,
 }
 
 impl Report {
     const MOST: usize = sbxc_grammar::MAX_ERRORS;
+
+    /// For a launch, which prints no [advice](Code::is_advice): passes that only advise may be left out.
+    pub fn for_launch() -> Self {
+        Self { spares_advice: true, ..Self::default() }
+    }
+
+    pub(crate) fn wants_advice(&self) -> bool {
+        !self.spares_advice
+    }
 
     pub fn push(&mut self, diagnostic: Diagnostic) {
         let error = diagnostic.is_error();

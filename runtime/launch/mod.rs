@@ -264,7 +264,7 @@ fn launch_on(
     hopeful.inputs.assume_no_hard_links = true;
     for request in std::iter::once(&hopeful).chain(std::iter::repeat_n(request, ATTEMPTS)) {
         let machine = machine.again(OS);
-        let mut report = Report::default();
+        let mut report = Report::for_launch();
         let Some(policy) = request.compile(&machine, &machine, &mut report) else {
             return Err(Failure::rejected(&report.finish()));
         };

@@ -1,1 +1,3 @@
+//! The per-app profiles.
 
+mod runs_later;

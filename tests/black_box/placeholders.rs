@@ -35,7 +35,7 @@ fn what_sbxc_did_not_create_or_is_no_longer_empty_is_kept() {
 fn a_placeholder_outside_the_project_gets_a_warning_from_check() {
     let mut f = crate::support::fixture();
     f.policy("write \"~\"\ndeny \"~/.netrc\", \".env\"").ask("check", &[]).succeeds().warns("empty directory");
-    f.policy("write \"~\"\ndeny \"~/.netrc\" existing").ask("check", &[]).succeeds().lacks("warning");
+    f.policy("write \"~\"\ndeny \"~/.netrc\" existing").ask("check", &[]).succeeds().lacks("W0006");
 }
 
 #[test]

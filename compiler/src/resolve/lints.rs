@@ -1,11 +1,15 @@
 //! Rules that cannot mean what their author meant.
 
+pub(super) mod runs_later;
+
 use std::collections::BTreeMap;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Os};
-use crate::ir::{Absence, Access, Cap, CapId, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Trust};
+use crate::ir::{
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Expectation, Grant, GrantKind, GrantOrigin, Policy, Subject, Trust,
+};
 use crate::path::AbsPath;
 use crate::verify::may_open;
 
@@ -96,6 +100,14 @@ impl Lints<'_> {
         let path = &grant.route.path;
         let is_file = matches!(grant.kind, GrantKind::Write) && self.policy.kind(path) == Some(FileKind::File);
         let parent = path.parent().filter(|parent| is_file && self.evaluator.view(parent) != View::Write)?;
+        // An `expect cannot write` in the directory, from the same author, rules out the advice below.
+        let rules_out = |expected: &Expectation| {
+            matches!(&expected.subject, Subject::Path { access: Access::Write, path } if path.is_beneath(&parent))
+                && (expected.can, expected.place.file()) == (false, grant.place.file())
+        };
+        if self.policy.expectations.iter().any(rules_out) {
+            return None;
+        }
         let message = format!("`{}` can be rewritten in place, but not replaced", self.policy.show(path));
         Some(Diagnostic::new(Code::FileWrite, message).at(&grant.place, "a single file").help(format!(
             "a program that saves by rename needs the directory: `write {}`",

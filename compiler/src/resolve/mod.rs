@@ -235,6 +235,7 @@ impl Resolver<'_> {
         self.choose_workdir(chdir);
         self.policy.nodes = std::mem::take(&mut self.locator.nodes);
         lints::check(&self.policy, self.report);
+        lints::runs_later::check(&self.policy, self.host, self.report);
         git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
     }
 
