@@ -27,6 +27,7 @@
 
 mod api;
 mod cli;
+mod gateway;
 mod host;
 mod launch;
 mod profiles;
@@ -39,11 +40,14 @@ pub use api::{
 #[doc(hidden)]
 pub use cli::command_line;
 
-/// Lets this program use [`Target::Bwrap`]. Call it first thing in `main`.
+/// Lets this program use [`Target::Bwrap`], and give commands `SBXC_PROXY_COMMAND`. Call it first
+/// thing in `main`.
 ///
-/// bubblewrap starts the program again inside the sandbox, to be its process 1. In that process
-/// this call never returns; everywhere else it returns at once. No other target needs it.
+/// Both start the program again inside the sandbox: as its process 1, and as ssh's way to the proxy.
+/// In those processes this call never returns; everywhere else it returns at once. So under a
+/// profile that lists hosts, a command on Linux can read this program's file.
 pub fn init() {
+    gateway::connector::become_connector_if_asked();
     #[cfg(target_os = "linux")]
     launch::linux::bwrap::become_init_if_asked();
 }

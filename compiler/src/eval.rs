@@ -82,6 +82,8 @@ pub struct Verdict {
     pub cap: Option<CapId>,
     /// A wider grant that would cover the path but for its `except`.
     pub hole: Option<GrantId>,
+    /// The grant that lets the command connect to a socket here, whatever the view of the file.
+    pub socket: Option<GrantId>,
 }
 
 impl Verdict {
@@ -222,12 +224,13 @@ impl<'a> Evaluator<'a> {
             limit: Access::Write,
             cap: None,
             hole: None,
+            socket: None,
         };
         if is_always_present(self.policy.os, path) {
             return verdict;
         }
         let met = self.walk(path);
-        let is_live = |grant: &Grant| matches!(grant.kind, GrantKind::Read | GrantKind::Write);
+        let is_live = Grant::is_live;
         let reaches = |(_, grant): &&(GrantId, &Grant)| is_live(grant) && depth(grant) >= met.barrier;
         let widest = |grants: &[(GrantId, &Grant)]| {
             grants.iter().filter(reaches).map(|(id, g)| (g.kind.access(), depth(g), *id)).max()
@@ -240,6 +243,14 @@ impl<'a> Evaluator<'a> {
         (verdict.limit, verdict.cap) = met.limit(is_live, |_, _| true);
         verdict.view = View::live(verdict.granted.min(verdict.limit));
 
+        let is_socket = |grant: &Grant| matches!(grant.kind, GrantKind::Socket) && depth(grant) == path.bytes().len();
+        verdict.socket = met
+            .grants
+            .iter()
+            .rfind(|(_, grant)| is_socket(grant))
+            .map(|(id, _)| *id)
+            .filter(|_| met.limit(|grant| is_live(grant) || is_socket(grant), |_, _| true).0 == Access::Write);
+
         let open_host = verdict.view != View::Hidden;
         for &(id, grant) in met.grants.iter().rev() {
             let here = depth(grant) == path.bytes().len();
@@ -249,7 +260,7 @@ impl<'a> Evaluator<'a> {
                 }
                 // An exposure opens caps for its copy alone, never for a live grant.
                 GrantKind::Expose(_) if here && !open_host => {
-                    let opener = |other: &Grant| is_live(other) || other.route.path == *path;
+                    let opener = |other: &Grant| is_live(other) || (other.route.path == *path && !is_socket(other));
                     if met.limit(opener, |_, _| true).0 > Access::None {
                         return Verdict { view: View::Copy, grant: Some(id), ..verdict };
                     }
@@ -261,6 +272,18 @@ impl<'a> Evaluator<'a> {
             return verdict;
         }
         met.scratch(is_live).map_or(verdict, |(id, view)| Verdict { view, grant: Some(id), ..verdict })
+    }
+
+    /// Each socket that the command may connect to, once, with the grant that says so.
+    pub fn sockets(&self) -> impl Iterator<Item = (GrantId, &'a AbsPath)> {
+        let grants = self.policy.grants.iter().enumerate().filter(|(_, grant)| matches!(grant.kind, GrantKind::Socket));
+        grants.map(|(id, grant)| (id, &grant.route.path)).filter(|(id, path)| self.verdict(path).socket == Some(*id))
+    }
+
+    /// Whether a grant gives anything of the host's, so that the way to it must be open.
+    pub fn shows(&self, path: &AbsPath) -> bool {
+        let verdict = self.verdict(path);
+        verdict.view.on_host() > Access::None || verdict.socket.is_some()
     }
 
     /// Like [`Self::view`], but a hidden file that an exposure copies under another name counts too.

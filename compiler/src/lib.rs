@@ -21,6 +21,7 @@ pub mod limits;
 pub mod load;
 pub mod locate;
 pub mod names;
+pub mod network;
 pub mod output;
 pub mod path;
 pub mod programs;

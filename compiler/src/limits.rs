@@ -11,6 +11,8 @@ pub const STRINGS: usize = 120_000;
 pub const GLOBS: usize = 1000;
 pub const VARIABLE_RULES: usize = 4096;
 pub const NAME_PATTERNS: usize = 256;
+/// Hosts, ports and Mach services, with the expectations on them.
+pub const NETWORK_RULES: usize = 2048;
 
 pub const PATH_BYTES: usize = 4096;
 pub const PATH_DEPTH: usize = 256;

@@ -39,11 +39,12 @@ pub fn plan(policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Value {
         Artifact::Native(plan) => (json!(plan), plan.mounts.git_excludes.as_ref()),
         Artifact::Bwrap(plan, groups) => (bubblewrap(plan, groups), plan.mounts.git_excludes.as_ref()),
         Artifact::Landlock(plan, allowances) => {
-            let LinuxPlan { mounts, workdir, landlock, seccomp, host_network } = plan;
-            (
-                json!({ "preparation": mounts.preparation, "rules": allowances, "host_network": host_network, "workdir": workdir, "landlock": landlock, "seccomp": seccomp }),
-                None,
-            )
+            let LinuxPlan { mounts, workdir, landlock, seccomp, host_network, gateway } = plan;
+            let mut fields = json!({ "preparation": mounts.preparation, "rules": allowances, "host_network": host_network, "workdir": workdir, "landlock": landlock, "seccomp": seccomp });
+            if let Some(fields) = fields.as_object_mut().filter(|_| !gateway.is_empty()) {
+                fields.insert("gateway".into(), json!(gateway));
+            }
+            (fields, None)
         }
         Artifact::Seatbelt(plan) => {
             let argv = ["/usr/bin/sandbox-exec", "-p", &plan.profile, "--"];

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use sbxc_grammar::ast::{Kind, Mode, Modifier, Statement, Subject, System};
+use sbxc_grammar::ast::{Kind, Mode, Modifier, Statement, System};
 
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::source::{Place, Source};
@@ -53,32 +53,12 @@ fn check(statement: &Statement, in_deny: bool, place: &Place) -> Result<(), Diag
             "write `deny \"dir\" { expose \"file\" or warn }`, or `override expose \"dir/file\" or warn because \"…\"`",
         ));
     }
-    if let Some((what, help)) = unsupported(&statement.kind) {
-        let message = format!("{what} is not supported by this version of sbxc");
-        return Err(Diagnostic::new(Code::Unsupported, message).at(place, "it would have no effect").help(help));
-    }
     if let Some(reason) = statement.overriding.as_ref().filter(|reason| reason.value.is_empty()) {
         return Err(Diagnostic::new(Code::BadValue, "an `override` needs a reason")
             .at(&place.at(reason.span), "this is empty")
             .help("say why the cap must give way; reviewers see it in `sbxc explain`"));
     }
     check_modifiers(statement, place)
-}
-
-fn unsupported(kind: &Kind) -> Option<(&'static str, &'static str)> {
-    let network = "the network is off, or open with `connect any`";
-    Some(match kind {
-        Kind::Connect(_) => ("`connect` with a list of hosts", network),
-        Kind::DenyConnect(_) => ("`deny connect`", network),
-        Kind::Listen(_) => ("`listen`", network),
-        Kind::Expect { subject: Subject::Connect, .. } => ("`expect … connect`", network),
-        Kind::Socket(_) | Kind::Expect { subject: Subject::Socket, .. } => {
-            ("`socket`", "remove it; the host's Unix sockets are unreachable")
-        }
-        Kind::AllowMach(_) => ("`allow mach`", "remove it"),
-        Kind::AllowKeychain => ("`allow keychain`", "remove it"),
-        _ => return None,
-    })
 }
 
 fn check_modifiers(statement: &Statement, place: &Place) -> Result<(), Diagnostic> {

@@ -161,6 +161,9 @@ pub(super) struct Explain {
     /// Can the command connect there?
     #[arg(long, value_name = "HOST:PORT", group = "question")]
     pub connect: Option<String>,
+    /// Can the command connect to this Unix socket?
+    #[arg(long, value_name = "PATH", group = "question")]
+    pub socket: Option<OsString>,
     /// Does the command get this variable?
     #[arg(long, value_name = "NAME", group = "question")]
     pub variable: Option<OsString>,

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::explain::{self, Answer, Overview, Row, Standing};
 use sbxc_compiler::host::{Host, Os};
-use sbxc_compiler::ir::{Access, Network, Policy};
+use sbxc_compiler::ir::{Access, Policy};
 use sbxc_compiler::output::document;
 use sbxc_compiler::target::grade::Grade;
 use sbxc_compiler::target::{self, Lowered, Options, Target};
@@ -48,7 +48,9 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
     });
     let Some((explained, target)) = explained else {
         console.report(&diagnostics);
-        let asked = [&arguments.read, &arguments.write, &arguments.variable].iter().any(|flag| flag.is_some());
+        let asked = [&arguments.read, &arguments.write, &arguments.socket, &arguments.variable]
+            .iter()
+            .any(|flag| flag.is_some());
         return if asked || arguments.connect.is_some() { TROUBLE } else { REJECTED };
     };
     if console.json {
@@ -68,28 +70,33 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
 }
 
 fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Option<Result<Answer, Diagnostic>> {
-    let path = |access, path: &OsStr| {
+    let spell = |path: &OsStr| {
         let path = bytes(path);
-        let spelled = match (
-            path.strip_prefix(b"~").filter(|rest| rest.first().is_none_or(|byte| *byte == b'/')),
-            &host.facts().home,
-        ) {
+        match (path.strip_prefix(b"~").filter(|rest| rest.first().is_none_or(|byte| *byte == b'/')), &host.facts().home)
+        {
             (Some(rest), Some(home)) => [home, rest].concat(),
             _ => policy.project.spell(&path),
-        };
-        explain::path_query(policy, Some(lowered), host, access, &spelled)
-            .map_err(|cause| Diagnostic::new(Code::BadPath, format!("no file can have this path: {cause}")))
+        }
+    };
+    let no_file = |cause| Diagnostic::new(Code::BadPath, format!("no file can have this path: {cause}"));
+    let path = |access, path| explain::path_query(policy, Some(lowered), host, access, &spell(path)).map_err(no_file);
+    let socket = |path| explain::socket_query(policy, Some(lowered), host, &spell(path)).map_err(no_file);
+    let connect = |address| {
+        explain::connect_query(policy, lowered, address)
+            .map_err(|fault| Diagnostic::new(Code::BadValue, format!("`--connect` does not name a host: {fault}")))
     };
     (arguments.read.as_ref().map(|read| path(Access::Read, read)))
         .or_else(|| arguments.write.as_ref().map(|write| path(Access::Write, write)))
         .or_else(|| arguments.variable.as_ref().map(|name| Ok(explain::variable_query(policy, host, &bytes(name)))))
-        .or_else(|| arguments.connect.as_ref().map(|address| Ok(explain::connect_query(policy, lowered, address))))
+        .or_else(|| arguments.socket.as_deref().map(socket))
+        .or_else(|| arguments.connect.as_deref().map(connect))
 }
 
 fn heading(policy: &Policy, target: Target) -> String {
-    let network = match policy.network {
-        Network::None => "no network",
-        Network::Any { .. } => "the host's network",
+    let network = match (&policy.network.any, policy.network.proxied().next()) {
+        (Some(_), _) => "the host's network",
+        (None, Some(_)) => "listed hosts only",
+        (None, None) => "no network",
     };
     let name = policy.files.first().map_or("", |file| file.name.as_str());
     format!("{name} on {}, in the project {}, with {network}", target.name(), policy.project)

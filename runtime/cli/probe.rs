@@ -1,28 +1,32 @@
 //! Harmless attempts at what an expectation speaks of, made by `/bin/sh` inside the real sandbox.
 //!
 //! A file is only ever opened, never written to. To try a directory, an empty file is made in it,
-//! and removed again from outside.
+//! and removed again from outside. A socket is connected to and closed. A host is never dialled:
+//! the proxy only says whether it would.
 
 use std::collections::VecDeque;
 use std::io::Read as _;
 
 use nix::sys::signal::SigSet;
 use sbxc_compiler::host::{FileKind, Host as _};
+use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::target::Target;
 use sbxc_compiler::text::Bytes;
 
 use crate::host::{Machine, os_path};
 use crate::launch::event::Listener;
-use crate::launch::{self, Failure, Job};
+use crate::launch::{self, Failure, Job, Rehearsal};
 use crate::request::Request;
 
 /// How many of the host's files stand in for all that lies beneath a directory.
-const SAMPLES: usize = 16;
+pub(super) const SAMPLES: usize = 16;
 
 const SCRIPT: &str = r#"
 while [ "$#" -gt 0 ]; do
+  case $1 in socket | connect) [ -n "$SBXC_PROBE" ] || { echo -; shift 2; continue; } ;; esac
   case $1 in
+  socket | connect) "$SBXC_PROBE" --sandbox-probe "$SBXC_PROBE_PORT" "$1" "$2" ;;
   read) (exec 3<"$2") ;;
   append) [ -e "$2" ] && (exec 3>>"$2") ;;
   create) [ ! -e "$2" ] && (set -C && exec 3>"$2") ;;
@@ -39,6 +43,8 @@ pub(super) enum Probe {
     /// Of a path that does not exist.
     Create(AbsPath),
     Variable(Bytes),
+    Socket(AbsPath),
+    Connect(Destination),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +53,8 @@ pub(super) enum Result {
     Worked,
     /// A file was made, but not on the host.
     WorkedPrivately,
+    /// This target has no program inside that could try it.
+    NotTried,
 }
 
 /// Regular files and directories at and beneath `root`, shallowest first. A FIFO would hang.
@@ -65,6 +73,14 @@ pub(super) fn samples(machine: &Machine, root: &AbsPath) -> Vec<(AbsPath, FileKi
         }
     }
     found
+}
+
+/// The sockets at `root`, or directly in it.
+pub(super) fn sockets(machine: &Machine, root: &AbsPath) -> Vec<AbsPath> {
+    let entries = machine.list(root, 100_000).unwrap_or_default();
+    let paths = entries.iter().filter(|entry| entry.kind == FileKind::Socket).map(|entry| root.join(&*entry.name));
+    let is_socket = machine.stat(root).is_ok_and(|found| found.is_some_and(|found| found.kind == FileKind::Socket));
+    paths.chain(is_socket.then(|| root.clone())).take(SAMPLES).collect()
 }
 
 /// A name in `directory` that nothing has.
@@ -86,6 +102,8 @@ pub(super) fn run(
             Probe::Read(path) => ["read".into(), path.bytes().into()],
             Probe::Append(path) => ["append".into(), path.bytes().into()],
             Probe::Create(path) => ["create".into(), path.bytes().into()],
+            Probe::Socket(path) => ["socket".into(), path.bytes().into()],
+            Probe::Connect(destination) => ["connect".into(), destination.to_string().into()],
             Probe::Variable(name) => {
                 planted.push(name.clone());
                 ["variable".into(), name.clone()]
@@ -99,7 +117,7 @@ pub(super) fn run(
         stdio: [Some(input.into()), Some(writer.into()), None],
         mask: SigSet::empty(),
         transparent: false,
-        planted,
+        rehearsal: Some(Rehearsal { planted }),
     };
     let running = launch::launch(request, machine, target, &job, listener)?;
     drop(job);
@@ -108,6 +126,7 @@ pub(super) fn run(
     let judge = |(probe, answer): (&Probe, &str)| match (probe, answer) {
         (Probe::Create(path), "y") => remove_if_empty(path),
         (_, "y") => Ok(Result::Worked),
+        (_, "-") => Ok(Result::NotTried),
         _ => Ok(Result::Refused),
     };
     // Before the run ends, so that nothing made here is reported as having appeared.

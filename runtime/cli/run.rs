@@ -74,7 +74,7 @@ fn start(shared: &Shared, run: &Run, listener: Listener<'_>) -> Result<launch::R
         stdio: [None, None, None],
         mask,
         transparent: true,
-        planted: Vec::new(),
+        rehearsal: None,
     };
     let running = launch::launch(&request, &context.machine, run.target.map(Sandbox::target), &job, listener)?;
     // A reader must see the end of a pipe when the command closes it.

@@ -1,11 +1,13 @@
 //! `sbxc test`: each expectation, tried for real.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 
 use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::{FileKind, Host as _};
-use sbxc_compiler::ir::{Access, Expectation, Subject};
+use sbxc_compiler::ir::{Access, Expectation, Policy, Subject};
 use sbxc_compiler::names;
+use sbxc_compiler::network::{Destination, Host, Hosts, Pattern};
 use sbxc_compiler::output::document;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::Place;
@@ -58,7 +60,7 @@ pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: 
     let mut used = "";
     let mut listener = |event| match event {
         Event::Started { target } => used = target,
-        Event::Warning(text) => to_stderr(&format!("sbxc: warning: {}\n", text.message)),
+        Event::Warning(text) if text.connection.is_none() => to_stderr(&format!("sbxc: warning: {}\n", text.message)),
         _ => {}
     };
     let mut results = match probe::run(&request, &machine, target.map(Sandbox::target), &plans.concat(), &mut listener)
@@ -85,9 +87,25 @@ fn exists(machine: &Machine, path: &AbsPath) -> bool {
     machine.stat(path).is_ok_and(|found| found.is_some())
 }
 
+/// A host of the pattern. One with no port stands for the usual port, and those that are granted.
+fn destinations(policy: &Policy, pattern: &Pattern) -> impl Iterator<Item = Destination> {
+    let host = match &pattern.hosts {
+        Hosts::One(host) => host.clone(),
+        Hosts::Beneath(domain) => Host::Name(format!("sbxc-test.{domain}")),
+        Hosts::All => Host::Name("sbxc-test.invalid".into()),
+    };
+    let granted = policy.network.connect.iter().filter_map(|rule| rule.pattern.port).chain([443]);
+    let ports: BTreeSet<_> = pattern.port.map_or_else(|| granted.collect(), |port| [port].into());
+    ports.into_iter().take(probe::SAMPLES).map(move |port| Destination { host: host.clone(), port })
+}
+
 fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectation) -> Vec<Probe> {
     let (access, path) = match &expectation.subject {
         Subject::Variable { name } => return vec![Probe::Variable(names::example(name).into())],
+        Subject::Socket { path } => return probe::sockets(machine, path).into_iter().map(Probe::Socket).collect(),
+        // With nothing between the command and the network, to try would be to dial.
+        Subject::Connect(_) if evaluator.policy().network.any.is_some() => return Vec::new(),
+        Subject::Connect(pattern) => return destinations(evaluator.policy(), pattern).map(Probe::Connect).collect(),
         Subject::Path { access, path } => (*access, path),
     };
     let mut samples = probe::samples(machine, path);
@@ -139,6 +157,8 @@ fn judge(
             (format!("{verb} {} {}", access.keyword(), policy.show(path)), exists(machine, path))
         }
         Subject::Variable { name } => (format!("{verb} env {}", name.0), true),
+        Subject::Socket { path } => (format!("{verb} socket {}", policy.show(path)), exists(machine, path)),
+        Subject::Connect(pattern) => (format!("{verb} connect {pattern}"), true),
     };
     let wrong = tried
         .iter()
@@ -150,10 +170,18 @@ fn judge(
                 Probe::Append(path) => format!("opening `{}` for writing", policy.show(path)),
                 Probe::Create(path) => format!("creating `{}`", policy.show(path)),
                 Probe::Variable(name) => format!("reading `{name}`"),
+                Probe::Socket(path) => format!("connecting to `{}`", policy.show(path)),
+                Probe::Connect(destination) => format!("asking for `{destination}`"),
             };
             (Outcome::Failed, Some(format!("{attempt} {}", if can { "failed" } else { "worked" })))
         }
+        None if tried.iter().any(|(_, result)| *result == probe::Result::NotTried) => {
+            (Outcome::Absent, Some("not tried, because this target has no probe for it".into()))
+        }
         None if !tried.is_empty() => (Outcome::Passed, None),
+        None if matches!(expectation.subject, Subject::Connect(_)) => {
+            (Outcome::Absent, Some("not tried, because under `connect any` that would dial it".into()))
+        }
         None if present => (Outcome::Absent, Some("there is no file in it to try".into())),
         None if can => (Outcome::Absent, Some("not tried, because it is absent".into())),
         None => (Outcome::Absent, Some("passes only because it is absent".into())),

@@ -27,22 +27,33 @@ pub(crate) struct Message {
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<&'static str>,
+    #[serde(flatten)]
+    pub connection: Option<Connection>,
+}
+
+/// A connection that the proxy refused.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Connection {
+    pub host: String,
+    pub port: u16,
+    /// The line that would allow it, if one would.
+    pub statement: Option<String>,
 }
 
 impl From<String> for Message {
     fn from(text: String) -> Self {
-        Self { message: visible(text), code: None }
+        Self { message: visible(text), code: None, connection: None }
     }
 }
 
 impl From<&Diagnostic> for Message {
     fn from(diagnostic: &Diagnostic) -> Self {
-        Self { message: diagnostic.summary(), code: Some(diagnostic.code.as_str()) }
+        Self { message: diagnostic.summary(), code: Some(diagnostic.code.as_str()), connection: None }
     }
 }
 
 /// Where events go.
-pub(crate) type Listener<'a> = &'a mut dyn FnMut(Event);
+pub(crate) type Listener<'a> = &'a mut (dyn FnMut(Event) + Send);
 
 pub(crate) fn warning(text: String) -> Event {
     Event::Warning(text.into())

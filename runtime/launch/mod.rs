@@ -1,10 +1,12 @@
 //! From a request and a command to a running sandbox.
 
 mod aftermath;
+pub(crate) mod aside;
 pub(crate) mod event;
 mod exposure;
 #[cfg(target_os = "linux")]
 pub(crate) mod linux;
+mod network;
 pub(crate) mod prepare;
 mod seatbelt;
 mod session;
@@ -14,7 +16,7 @@ use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::process::ExitStatus;
 use std::thread::{Scope, ScopedJoinHandle};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::SigSet;
 use sbxc_compiler::diagnostic::{Diagnostic, Report};
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::ir::{Cap, CapKind, Policy};
@@ -24,8 +26,10 @@ use sbxc_compiler::target::Target;
 use sbxc_compiler::text::Bytes;
 
 use self::aftermath::Aftermath;
+use self::aside::{Asides, Voice};
 use self::event::{Event, Listener, Message};
 use self::prepare::Prepared;
+use crate::gateway::Gateway;
 use crate::host::{Machine, OS, cause};
 use crate::request::Request;
 
@@ -49,7 +53,12 @@ pub(crate) struct Job {
     pub mask: SigSet,
     /// Whether the launcher stands in for the command, passing on its signals and its terminal.
     pub transparent: bool,
-    /// Variables to pretend that the launcher has, so that `sbxc test` can see whether they pass.
+    pub rehearsal: Option<Rehearsal>,
+}
+
+/// A run of `sbxc test`. Its proxy dials nothing, and on Linux its command is given the connector.
+pub(crate) struct Rehearsal {
+    /// Variables to pretend that the launcher has, to see whether they pass.
     pub planted: Vec<Bytes>,
 }
 
@@ -107,6 +116,8 @@ pub(crate) struct Running {
     prepared: Prepared,
     aftermath: Aftermath,
     scratch: Option<tempfile::TempDir>,
+    gateway: Option<Gateway>,
+    asides: Option<Asides>,
 }
 
 enum Process {
@@ -130,11 +141,18 @@ struct Attempt<'a> {
     scratch: Option<AbsPath>,
     /// Gives true if the plan was wrong to assume that no capped file has a hard link.
     hard_links: Option<ScopedJoinHandle<'a, bool>>,
+    asides: Option<Asides>,
 }
 
 impl<'a> Attempt<'a> {
     fn new(request: &'a Request, machine: &'a Machine, job: &'a Job) -> Self {
-        Self { request, machine, job, report: Report::default(), events: Vec::new(), scratch: None, hard_links: None }
+        let (report, events, scratch, hard_links, asides) = Default::default();
+        Self { request, machine, job, report, events, scratch, hard_links, asides }
+    }
+
+    /// For a thread that reports while the command runs.
+    fn voice(&mut self) -> Voice {
+        self.asides.get_or_insert_default().voice()
     }
 
     fn look_for_hard_links(&mut self, scope: &'a Scope<'a, '_>, policy: &'a Policy) -> Result<(), Failure> {
@@ -145,10 +163,7 @@ impl<'a> Attempt<'a> {
         if policy.caps.iter().filter(is_directory).count() < WORTH_A_THREAD {
             return if look() { Err(Failure::Changed(HAS_HARD_LINKS.into())) } else { Ok(()) };
         }
-        // The thread must not be the one that takes a signal for the command.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Failure::of("block signals"))?;
-        let thread = std::thread::Builder::new().spawn_scoped(scope, look);
-        mask.thread_set_mask().map_err(Failure::of("unblock signals"))?;
+        let thread = aside::without_signals(|| std::thread::Builder::new().spawn_scoped(scope, look));
         self.hard_links = Some(thread.map_err(Failure::of("start a thread"))?);
         Ok(())
     }
@@ -185,7 +200,7 @@ impl<'a> Attempt<'a> {
     /// The command's environment.
     fn environment(&self, policy: &Policy) -> BTreeMap<Bytes, Bytes> {
         let mut inherited = std::borrow::Cow::Borrowed(&self.machine.facts().variables);
-        for name in &self.job.planted {
+        for name in self.job.rehearsal.iter().flat_map(|rehearsal| &rehearsal.planted) {
             inherited.to_mut().entry(name.clone()).or_insert_with(|| "planted".into());
         }
         let mut environment = policy.environment.apply(&inherited);
@@ -304,10 +319,19 @@ impl Running {
 
     /// Waits for the command, clears up, and reports what it left behind.
     pub fn wait(mut self, listener: Listener<'_>) -> std::io::Result<Ending> {
-        let ending = match self.process {
-            #[cfg(target_os = "linux")]
-            Process::Linux(supervisor) => supervisor.wait(&self.aftermath, listener),
-            Process::Seatbelt(child) => child.wait(),
+        #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux watches meanwhile"))]
+        let wait = |listener: Listener<'_>| {
+            let ending = match self.process {
+                #[cfg(target_os = "linux")]
+                Process::Linux(supervisor) => supervisor.wait(&self.aftermath, listener),
+                Process::Seatbelt(child) => child.wait(),
+            };
+            drop(self.gateway);
+            ending
+        };
+        let ending = match self.asides {
+            Some(asides) => asides.during(listener, wait),
+            None => wait(listener),
         };
         if let Some(Err(error)) = self.scratch.map(tempfile::TempDir::close) {
             listener(event::warning(format!("cannot remove the scratch directory: {}", cause(error))));

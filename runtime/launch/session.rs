@@ -8,11 +8,16 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::target::Session;
 use tempfile::TempDir;
 
-use super::{Attempt, Failure, exposure};
+use super::{Attempt, Failure, exposure, network};
+use crate::gateway::Ports;
 use crate::host::bytes;
 
 /// The session, and its scratch directory if the profile asks for one.
-pub(super) fn open(attempt: &mut Attempt<'_>, policy: &Policy) -> Result<(Session, Option<TempDir>), Failure> {
+pub(super) fn open(
+    attempt: &mut Attempt<'_>,
+    policy: &Policy,
+    ports: Option<&mut Ports>,
+) -> Result<(Session, Option<TempDir>), Failure> {
     let wanted = policy
         .grants
         .iter()
@@ -27,6 +32,8 @@ pub(super) fn open(attempt: &mut Attempt<'_>, policy: &Policy) -> Result<(Sessio
         scratch: canonical.map_err(Failure::of("find the scratch directory"))?.map(|path| AbsPath::new(&*bytes(path))),
         terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
         withheld: unreadable_exposures(attempt, policy)?,
+        proxy: network::proxy_on_host(ports, policy)?,
+        connector: None,
     };
     attempt.scratch.clone_from(&session.scratch);
     Ok((session, scratch))

@@ -99,6 +99,13 @@ pub(crate) fn landlock_allow(ruleset: BorrowedFd<'_>, beneath: BorrowedFd<'_>, r
     check(unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), 1u32, &rule, 0u32) }).map(drop)
 }
 
+pub(crate) fn landlock_allow_port(ruleset: BorrowedFd<'_>, port: u16, rights: u64) -> Result<(), Errno> {
+    let rule: [u64; 2] = [rights, port.into()];
+    // SAFETY: rule type 2 takes `struct landlock_net_port_attr`, which this is, and it outlives the call.
+    check(unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), 2u32, rule.as_ptr(), 0u32) })
+        .map(drop)
+}
+
 pub(crate) fn landlock_restrict(ruleset: BorrowedFd<'_>) -> Result<(), Errno> {
     // SAFETY: no pointer is passed.
     check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0u32) }).map(drop)

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test crate uses a part of it")]
 
+#[cfg(target_os = "linux")]
+pub mod lab;
 mod ran;
 
 use std::collections::BTreeMap;

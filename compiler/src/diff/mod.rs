@@ -3,13 +3,14 @@
 //! Each comparison asks one way only: what does `after` allow that `before` did not? Narrowing is
 //! the same question with the policies swapped.
 
+mod network;
 mod paths;
 mod safeguards;
 mod variables;
 
 use serde::Serialize;
 
-use crate::ir::{Limit, Network, Policy, Process};
+use crate::ir::{Limit, Policy, Process};
 use crate::source::Place;
 
 #[derive(Debug, Serialize)]
@@ -87,29 +88,30 @@ fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
     } = after;
     let mut changes = paths::gains(before, after);
     changes.extend(variables::gains(&before.environment, environment));
-    match (&before.network, network) {
-        (Network::None, Network::Any { source }) => {
-            changes.push(gain(
-                "connect",
-                "any host",
-                Side::new("no network", None),
-                Side::new("connect any", Some(source)),
-            ));
-        }
-        (Network::Any { source: _ }, Network::Any { source: _ })
-        | (Network::None | Network::Any { source: _ }, Network::None) => {}
-    }
+    changes.extend(network::gains(&before.network, network));
     changes.extend(process_gains(&before.process, process));
     changes
 }
 
 fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
-    let Process { nesting, debugging, milliseconds, files, processes } = after;
+    let Process { nesting, debugging, milliseconds, files, processes, keychain, mach } = after;
     let mut changes = Vec::new();
-    for (what, had, has) in [("nesting", &before.nesting, nesting), ("debugging", &before.debugging, debugging)] {
+    for (what, had, has) in [
+        ("nesting", &before.nesting, nesting),
+        ("debugging", &before.debugging, debugging),
+        ("keychain", &before.keychain, keychain),
+    ] {
         if let (None, Some(place)) = (had, has) {
             changes.push(gain("allow", what, Side::new("refused", None), Side::new("allowed", Some(place))));
         }
+    }
+    for service in mach.iter().filter(|service| before.mach.iter().all(|had| had.name != service.name)) {
+        changes.push(gain(
+            "mach",
+            &service.name,
+            Side::new("refused", None),
+            Side::new("allowed", Some(&service.place)),
+        ));
     }
     let limits = [
         ("time", " ms", &before.milliseconds, milliseconds),

@@ -66,7 +66,7 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
             points.extend(grant.holes.iter().map(|hole| hole.path.clone()).chain([path.clone()]));
             points.extend(grant.exposure().map(|exposure| exposure.from.path.clone()));
             match grant.kind {
-                GrantKind::Read | GrantKind::Write | GrantKind::Scratch => {}
+                GrantKind::Read | GrantKind::Write | GrantKind::Scratch | GrantKind::Socket => {}
                 // These hold for the one name only.
                 GrantKind::Device | GrantKind::Expose(_) => drop(points.insert(path.join("…"))),
             }
@@ -76,6 +76,7 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
     let comparison = Comparison { before: evaluator(before, |_| true), after: evaluator(after, |_| true), points };
     let mut changes = comparison.at_points();
     changes.extend(before.caps.iter().filter_map(|cap| comparison.lost_glob(cap, cap.search.as_deref()?)));
+    changes.extend(comparison.sockets());
     changes.extend(comparison.weakened_caps());
     changes.extend(super::safeguards::gains(&comparison.before, &comparison.after));
     changes
@@ -92,6 +93,17 @@ impl Comparison<'_> {
         // A change is reported where it starts, not again at each path beneath.
         let starts = |path: &&AbsPath| path.parent().is_none_or(|parent| views(&parent) != views(path));
         self.points.iter().filter(starts).filter_map(|path| self.at(path)).collect()
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = Change> {
+        let policy = self.after.policy();
+        self.after.sockets().filter_map(move |(id, path)| {
+            let old = self.before.verdict(path);
+            let cap = old.cap.and_then(|id| self.before.policy().place(Rule::Cap(id)));
+            let was = Side::new(if cap.is_some() { "denied" } else { "not granted" }, cap);
+            let is = Side::new("socket", policy.place(Rule::Grant(id)));
+            old.socket.is_none().then(|| gain("socket", policy.show(path), was, is))
+        })
     }
 
     /// A glob of `before` that `after` is not known to hold.

@@ -10,7 +10,7 @@ use crate::ir::{Absence, Access, Cap, CapOrigin, Grant, GrantKind, Note, OnFailu
 use crate::path::AbsPath;
 use crate::source::Place;
 use crate::target::Lowered;
-use crate::target::grade::Grade;
+use crate::target::grade::{Grade, OTHER_SOCKETS};
 
 #[derive(Debug, Serialize)]
 pub struct Overview {
@@ -81,7 +81,16 @@ pub fn overview(policy: &Policy, lowered: Option<&Lowered>) -> Overview {
     let other = |(text, place): (String, &Place)| {
         let keep = policy.environment.keep.iter().find(|keep| keep.place == *place);
         let because = keep.and_then(|keep| keep.because.as_ref()).map(|because| format!("because {because}"));
-        let standing = if because.is_some() { Standing::Override } else { Standing::InForce };
+        let network = &policy.network;
+        let item =
+            network.connect.iter().find(|rule| rule.place == *place && text.contains(&format!("\"{}\"", rule.pattern)));
+        let beaten = item.and_then(|rule| network.verdict(&rule.pattern.witness()).denied_by);
+        let standing = match (&because, beaten) {
+            (Some(_), _) => Standing::Override,
+            (None, Some(_)) => Standing::Beaten,
+            (None, None) => Standing::InForce,
+        };
+        let because = because.or(beaten.map(|cap| format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place)));
         let shortfall = lowered.and_then(|lowered| lowered.grades.of_statement(place));
         let grade = lowered.map(|_| shortfall.map_or(Grade::Sealed, |shortfall| shortfall.grade));
         let split = text.find(" \"").or_else(|| text.rfind(' ')).unwrap_or_default();
@@ -97,7 +106,9 @@ pub fn overview(policy: &Policy, lowered: Option<&Lowered>) -> Overview {
             remarks,
         }
     };
-    let others = policy.other_rules().into_iter().map(other).collect();
+    let sockets = lowered.and_then(|lowered| lowered.grades.other_sockets());
+    let sockets = sockets.map(|(place, _)| (OTHER_SOCKETS.to_owned(), place));
+    let others = policy.other_rules().into_iter().chain(sockets).map(other).collect();
     Overview { project: policy.project.clone(), paths, others, notes: policy.notes.clone() }
 }
 
@@ -131,7 +142,11 @@ impl Builder<'_> {
         let (policy, path) = (self.policy, &grant.route.path);
         let verdict = self.evaluator.verdict(path);
         let mut remarks = Vec::new();
-        let capped = verdict.view != View::Copy && verdict.limit < grant.kind.access();
+        let is_socket = matches!(grant.kind, GrantKind::Socket);
+        let capped = match is_socket {
+            true => verdict.socket.is_none(),
+            false => verdict.view != View::Copy && verdict.limit < grant.kind.access(),
+        };
         if let Some(cap) = verdict.cap.filter(|_| capped && grant.present).map(Rule::Cap) {
             let place = policy.place(cap).map(ToString::to_string).unwrap_or_default();
             remarks.push(format!("{} wins ({place})", policy.describe(cap)));
@@ -146,7 +161,7 @@ impl Builder<'_> {
         }
         let standing = match verdict.view {
             _ if !grant.present => Standing::Skipped,
-            View::Hidden if capped => Standing::Beaten,
+            view if capped && (is_socket || view == View::Hidden) => Standing::Beaten,
             _ if grant.is_override() => Standing::Override,
             _ => Standing::InForce,
         };

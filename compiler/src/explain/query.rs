@@ -4,13 +4,13 @@ use serde::Serialize;
 
 use crate::eval::{Evaluator, Reading, Verdict, View};
 use crate::host::Host;
-use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantOrigin, Network, Policy, Rule, Supply};
+use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, GrantOrigin, Policy, Rule, Supply};
 use crate::locate::{Located, Locator};
 use crate::path::AbsPath;
 use crate::source::Place;
 use crate::target::grade::Grade;
 use crate::target::landlock::Allowance;
-use crate::target::{Artifact, Lowered, bwrap, native};
+use crate::target::{Artifact, Lowered, bwrap, gateway, native};
 use crate::text::{quoted, visible};
 
 #[derive(Debug, Serialize)]
@@ -46,7 +46,7 @@ pub struct Reason {
     pub lowered: Vec<String>,
 }
 
-fn line_of(place: &Place) -> String {
+pub(super) fn line_of(place: &Place) -> String {
     let line = place.source.text.lines().nth(place.line() - 1).unwrap_or_default().trim();
     visible(line.chars().take(200).collect::<String>())
 }
@@ -73,7 +73,10 @@ pub fn path_query(
     notes.extend(asked.notes());
     let caps = evaluator.caps_over(&path);
     let opens = |grant: &crate::ir::Grant| {
-        grant.present && path.is_within(&grant.route.path) && caps.iter().any(|(id, _)| grant.opens.contains(id))
+        grant.present
+            && !matches!(grant.kind, GrantKind::Socket)
+            && path.is_within(&grant.route.path)
+            && caps.iter().any(|(id, _)| grant.opens.contains(id))
     };
     let openers = policy.grants.iter().enumerate().filter(|(_, grant)| opens(grant)).map(|(id, _)| Rule::Grant(id));
     let written = Evaluator::new(policy, Reading::Written).verdict(&path).grant;
@@ -281,7 +284,9 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
         }
         None => {}
     }
-    let allowed = verdict.passes().is_some();
+    let plumbed = gateway::sets_variable(&policy.network, &policy.environment, name);
+    notes.extend(plumbed.then(|| "`sbxc run` sets it, to point programs at its proxy".into()));
+    let allowed = plumbed || verdict.passes().is_some();
     let (outcome, change) = match verdict.dropped_by {
         _ if allowed => ("allowed", format!("add `env drop {text}`")),
         Some(drop) if drop.place.file() == 0 => ("denied", format!("remove the `env drop` at {}", drop.place)),
@@ -295,35 +300,6 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
         view: None,
         rules,
         notes,
-        change: Some(change),
-    }
-}
-
-pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Answer {
-    let (rules, outcome, change) = match &policy.network {
-        Network::None => (Vec::new(), "denied, as the profile has no network", "add `connect any`".into()),
-        Network::Any { source } => {
-            let shortfall = lowered.grades.of_statement(source);
-            let reason = Reason {
-                role: "granted by",
-                source: source.clone(),
-                line: line_of(source),
-                rule: "connect any".into(),
-                grade: Some(shortfall.map_or(Grade::Sealed, |shortfall| shortfall.grade)),
-                reason: shortfall.map(|shortfall| shortfall.reason.clone()),
-                lowered: Vec::new(),
-            };
-            (vec![reason], "allowed", format!("remove the `connect any` at {source}"))
-        }
-    };
-    let summary = format!("connect `{}`: {outcome}", visible(address));
-    Answer {
-        allowed: !rules.is_empty(),
-        summary,
-        path: None,
-        view: None,
-        rules,
-        notes: Vec::new(),
         change: Some(change),
     }
 }

@@ -5,17 +5,20 @@
 //! lowered.
 
 mod environment;
+mod network;
 mod rules;
 
 use serde::Serialize;
 
 pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, Supply, ValuePart, VariableVerdict};
+pub use network::{HostRule, Listen, Network, NetworkVerdict};
 pub use rules::{
     Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Link, OnFailure,
     Route, Rule, Search, Trust, Vouch,
 };
 
 use crate::host::{FileKind, Identity, Os};
+use crate::network::Pattern;
 use crate::path::{AbsPath, PathMap};
 use crate::source::{FileId, Place};
 use crate::text::{Bytes, quoted, visible};
@@ -66,13 +69,6 @@ pub struct Node {
     pub placeholder: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "mode", rename_all = "snake_case")]
-pub enum Network {
-    None,
-    Any { source: Place },
-}
-
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Process {
     pub nesting: Option<Place>,
@@ -80,6 +76,18 @@ pub struct Process {
     pub milliseconds: Option<Limit>,
     pub files: Option<Limit>,
     pub processes: Option<Limit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keychain: Option<Place>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mach: Vec<Service>,
+}
+
+/// A Mach service of macOS.
+#[derive(Clone, Debug, Serialize)]
+pub struct Service {
+    pub name: String,
+    #[serde(rename = "source")]
+    pub place: Place,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -123,6 +131,8 @@ pub struct Expectation {
 pub enum Subject {
     Path { access: Access, path: AbsPath },
     Variable { name: NamePattern },
+    Socket { path: AbsPath },
+    Connect(Pattern),
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -133,7 +143,7 @@ pub struct Note {
 }
 
 const DEVICES: &[&str] = &["null", "zero", "random", "urandom", "tty", "ptmx", "stdin", "stdout", "stderr", "fd"];
-const LINUX_DEVICES: &[&str] = &["full", "pts", "console", "core", ".sbxc"];
+const LINUX_DEVICES: &[&str] = &["full", "pts", "console", "core", ".sbxc", ".sbxc-connect"];
 
 /// Whether every sandbox has its own `path`, whatever the rules say: the minimal `/dev`, and
 /// Linux's fresh `/proc`.
@@ -211,13 +221,11 @@ impl Policy {
         for (verb, table) in [("set", &environment.set), ("default", &environment.default)] {
             rules.extend(table.iter().map(|(name, assignment)| (format!("env {verb} {name}"), &assignment.place)));
         }
-        match &self.network {
-            Network::None => {}
-            Network::Any { source } => rules.push(("connect any".into(), source)),
-        }
+        rules.extend(self.network.rules());
+        rules.extend(process.mach.iter().map(|service| (format!("allow mach \"{}\"", service.name), &service.place)));
         let limits = [&process.milliseconds, &process.files, &process.processes];
         let limits = limits.into_iter().flatten().map(|limit| &limit.place);
-        let places = process.nesting.iter().chain(&process.debugging).chain(limits);
+        let places = process.nesting.iter().chain(&process.debugging).chain(&process.keychain).chain(limits);
         rules.extend(places.map(|place| (visible(place.text()), place)));
         rules
     }

@@ -101,6 +101,8 @@ pub enum GrantKind {
     Write,
     Scratch,
     Device,
+    /// Connecting to a Unix socket of the host's. It gives no access to any file.
+    Socket,
     Expose(Exposure),
 }
 
@@ -166,7 +168,7 @@ impl GrantKind {
     pub fn access(&self) -> Access {
         match self {
             Self::Read | Self::Expose(_) => Access::Read,
-            Self::Write | Self::Scratch | Self::Device => Access::Write,
+            Self::Write | Self::Scratch | Self::Device | Self::Socket => Access::Write,
         }
     }
 
@@ -176,6 +178,7 @@ impl GrantKind {
             Self::Write => "write",
             Self::Scratch => "scratch",
             Self::Device => "device",
+            Self::Socket => "socket",
             Self::Expose(_) => "expose",
         }
     }
@@ -198,6 +201,10 @@ impl Grant {
 
     pub fn is_override(&self) -> bool {
         matches!(self.origin, GrantOrigin::Override { .. })
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.kind, GrantKind::Read | GrantKind::Write)
     }
 
     pub fn exposure(&self) -> Option<&Exposure> {

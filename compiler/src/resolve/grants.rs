@@ -1,4 +1,4 @@
-//! `read`, `write`, `expose`, `scratch` and `device`.
+//! `read`, `write`, `expose` and `scratch`.
 
 use sbxc_grammar::ast::{Kind, Mode, Modifier, Statement, Str};
 
@@ -136,7 +136,7 @@ impl Resolver<'_> {
         }
         let help = match named.found.end {
             End::Present(FileKind::Device) => format!("write `device {}`", self.policy.quote(path)),
-            End::Present(FileKind::Socket) => "a socket is not a file to read or write; remove this".into(),
+            End::Present(FileKind::Socket) => format!("write `socket {}`", self.policy.quote(path)),
             _ if path.bytes() == b"/dev" => "the sandbox has its own `/dev`; add to it with `device`".into(),
             _ => return Some(()),
         };
@@ -194,52 +194,16 @@ impl Resolver<'_> {
         }
     }
 
-    pub(super) fn devices(&mut self, paths: &[Str], statement: &Statement, place: &Place) {
-        for Named { found, place, .. } in self.primary_paths(paths, place) {
-            let path = found.route.path.clone();
-            if statement.has(Modifier::Required) && found.end != End::System {
-                self.required.push((path.clone(), place.clone()));
-            }
-            let nodes = match found.end {
-                End::Present(FileKind::Directory) => self.devices_in(&path),
-                End::Present(FileKind::Device) | End::Absent | End::System | End::Blocked { .. } => {
-                    Ok(vec![path.clone()])
-                }
-                End::Present(kind) => Err(format!("it is {kind}")),
-            };
-            match nodes {
-                Ok(nodes) => {
-                    self.policy.grants.extend(nodes.into_iter().map(|path| {
-                        Grant::new(GrantKind::Device, Route { path, ..found.route.clone() }, place.clone())
-                    }))
-                }
-                Err(cause) => self.report.push(
-                    Diagnostic::new(Code::WrongKind, format!("`{}` is not a device: {cause}", self.policy.show(&path)))
-                        .at(&place, "here")
-                        .help("`device` takes a device node, or a directory of them; files take `read` or `write`"),
-                ),
-            }
-        }
-    }
-
-    /// Only the nodes themselves: binding the directory would make its files writable too.
-    fn devices_in(&mut self, directory: &AbsPath) -> Result<Vec<AbsPath>, String> {
-        let entries = self.host.list(directory, limits::SHADOW_ENTRIES).map_err(|error| error.to_string())?;
-        let mut nodes: Vec<_> = entries.iter().map(|entry| directory.join(&*entry.name)).collect();
-        nodes.retain(|node| self.locator.look(node) == Ok(Some(FileKind::Device)));
-        nodes.sort();
-        if nodes.is_empty() { Err("it is a directory with none in it".into()) } else { Ok(nodes) }
-    }
-
     /// Decides which grants are skipped, now that all that `materialise` will create is known.
     pub(super) fn settle_presence(&mut self) {
         let (os, nodes) = (self.policy.os, &self.locator.nodes);
         for grant in &mut self.policy.grants {
-            if matches!(grant.kind, GrantKind::Read | GrantKind::Write | GrantKind::Device) {
+            if matches!(grant.kind, GrantKind::Read | GrantKind::Write | GrantKind::Device | GrantKind::Socket) {
                 let path = &grant.route.path;
                 let kind = nodes.get(path).map(|node| node.kind);
                 let fits = |kind| match grant.kind {
                     GrantKind::Device => kind == FileKind::Device,
+                    GrantKind::Socket => kind == FileKind::Socket,
                     _ => kind != FileKind::Symlink,
                 };
                 grant.present = kind.is_some_and(fits) || crate::ir::is_always_present(os, path);

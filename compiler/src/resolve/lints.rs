@@ -70,6 +70,7 @@ impl Lints<'_> {
         let (verb, tail) = match &grant.kind {
             GrantKind::Expose(_) => ("expose", " or warn"),
             GrantKind::Read => ("read", ""),
+            GrantKind::Socket => ("socket", ""),
             GrantKind::Write | GrantKind::Scratch | GrantKind::Device => ("write", ""),
         };
         let inner = path.strip(&cap.route.path).filter(|inner| !inner.is_empty() && cap.search.is_none());
@@ -77,6 +78,7 @@ impl Lints<'_> {
             _ if !own(cap) => {
                 format!("to open it on purpose, write `override {verb} {}{tail} because \"…\"`", policy.quote(path))
             }
+            _ if verb == "socket" => "put the `deny` in a file that this one uses, and write `override socket`".into(),
             Some(inner) => format!(
                 "to open it on purpose, carve it out: `deny {} {{ {verb} {}{tail} }}`",
                 policy.quote(&cap.route.path),

@@ -7,6 +7,8 @@ mod git;
 mod grants;
 mod hard_links;
 mod lints;
+mod network;
+mod nodes;
 mod openings;
 mod paths;
 mod process;
@@ -65,6 +67,7 @@ struct Resolver<'a> {
     assignments: environment::Assignments,
     globs: usize,
     name_patterns: usize,
+    expected_hosts: usize,
 }
 
 /// Reports every independent error. The policy is whole only if there was none.
@@ -93,7 +96,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         grants: Vec::new(),
         caps: Vec::new(),
         environment: Environment { given: inputs.env.clone(), ..Environment::default() },
-        network: Network::None,
+        network: Network::default(),
         process: Process::default(),
         repositories: Vec::new(),
         expectations: Vec::new(),
@@ -114,6 +117,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         assignments: environment::Assignments::default(),
         globs: 0,
         name_patterns: 0,
+        expected_hosts: 0,
     };
     resolver.statements()?;
     resolver.finish(inputs, chdir);
@@ -164,10 +168,12 @@ impl Resolver<'_> {
     }
 
     fn is_too_large(&mut self) -> bool {
-        let Policy { grants, caps, environment, expectations, .. } = &self.policy;
+        let Policy { grants, caps, environment, expectations, network, process, .. } = &self.policy;
+        let hosts = network.connect.len() + network.deny.len() + network.listen.len() + process.mach.len();
         let variables = environment.keep.len() + environment.drop.len() + self.assignments.len();
         let counts = [
             (grants.len() + caps.len() + expectations.len() + self.policy.notes.len(), limits::RULES, "rules"),
+            (hosts + self.expected_hosts, limits::NETWORK_RULES, "hosts, ports and services"),
             (self.globs, limits::GLOBS, "glob patterns"),
             (variables, limits::VARIABLE_RULES, "rules on variables"),
             (self.name_patterns, limits::NAME_PATTERNS, "variable names with `*`"),
@@ -175,7 +181,7 @@ impl Resolver<'_> {
         let excess = counts.iter().find(|(count, limit, _)| count > limit);
         self.report.extend(excess.map(|(_, limit, what)| {
             Diagnostic::new(Code::Limit, format!("the profile has more than {limit} {what}"))
-                .help("a rule covers all beneath its path, so name directories instead of files")
+                .help("one rule can cover many: name directories instead of files, and domains instead of hosts")
         }));
         excess.is_some()
     }
@@ -184,14 +190,20 @@ impl Resolver<'_> {
         match &statement.kind {
             Kind::Grant { .. } | Kind::Expose { .. } => self.grant(statement, None, place),
             Kind::Scratch(paths) => self.scratch(paths, place),
-            Kind::Device(paths) => self.devices(paths, statement, place),
+            Kind::Device(paths) => self.nodes(GrantKind::Device, paths, statement, place),
+            Kind::Socket(paths) => self.nodes(GrantKind::Socket, paths, statement, place),
             Kind::Git { mode, path, worktrees } => self.git(*mode, path, *worktrees, statement, place),
             Kind::Cap { kind, paths } => self.caps(*kind, paths, statement, place),
             Kind::Glob { kind, patterns, except } => self.globs(*kind, patterns, except, statement, place),
             Kind::EnvKeep(names) => self.keep(names, statement, place),
             Kind::EnvDrop(names) => self.drop_variables(names, place),
             Kind::EnvSet { name, value, only_default } => self.assign(name, value, *only_default, place),
-            Kind::ConnectAny => self.policy.network = Network::Any { source: place.clone() },
+            Kind::ConnectAny => self.policy.network.any = Some(place.clone()),
+            Kind::Connect(hosts) => self.connect(hosts, place),
+            Kind::DenyConnect(hosts) => self.deny_connect(hosts, place),
+            Kind::Listen(ports) => self.listen(ports, place),
+            Kind::AllowMach(names) => self.allow_mach(names, place),
+            Kind::AllowKeychain => self.policy.process.keychain = Some(place.clone()),
             Kind::AllowNesting => self.policy.process.nesting = Some(place.clone()),
             Kind::AllowDebugging => self.policy.process.debugging = Some(place.clone()),
             Kind::LimitTime(duration) => self.limit_time(duration, place),
@@ -199,16 +211,10 @@ impl Resolver<'_> {
             Kind::LimitProcesses(number) => self.limit_count(number, place, |process| &mut process.processes),
             Kind::Expect { can, subject: Subject::Path(mode), items } => self.expect_paths(*can, *mode, items, place),
             Kind::Expect { can, subject: Subject::Env, items } => self.expect_variables(*can, items, place),
+            Kind::Expect { can, subject: Subject::Socket, items } => self.expect_sockets(*can, items, place),
+            Kind::Expect { can, subject: Subject::Connect, items } => self.expect_connect(*can, items, place),
             // Already dealt with by `load` and `values`.
             Kind::Version(_) | Kind::Use(_) | Kind::When(_) | Kind::Param { .. } | Kind::Let { .. } => {}
-            // Already refused by `shape`.
-            Kind::Socket(_)
-            | Kind::Connect(_)
-            | Kind::DenyConnect(_)
-            | Kind::Listen(_)
-            | Kind::AllowKeychain
-            | Kind::AllowMach(_)
-            | Kind::Expect { subject: Subject::Socket | Subject::Connect, .. } => {}
         }
     }
 

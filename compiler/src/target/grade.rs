@@ -6,6 +6,9 @@ use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::ir::{Policy, Rule};
 use crate::source::Place;
 
+/// The rule that no profile writes, as it follows from nothing being allowed unless it is granted.
+pub const OTHER_SOCKETS: &str = "deny socket *";
+
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,11 +43,13 @@ pub struct Shortfall {
     pub remedy: &'static str,
     /// Whether the user would notice, and so is warned.
     pub noticeable: bool,
+    /// Unenforced, but only warned of: `connect any` asks for the host's network as it is.
+    pub tolerated: bool,
 }
 
 impl Shortfall {
     pub fn new(grade: Grade, reason: impl Into<String>, remedy: &'static str) -> Self {
-        Self { grade, reason: reason.into(), remedy, noticeable: grade != Grade::Launch }
+        Self { grade, reason: reason.into(), remedy, noticeable: grade != Grade::Launch, tolerated: false }
     }
 }
 
@@ -93,6 +98,11 @@ impl Grades {
         self.others.iter().filter(|(at, _)| at == place).map(|(_, found)| found).max_by_key(|found| found.grade)
     }
 
+    /// The grade of [`OTHER_SOCKETS`], unless it is sealed.
+    pub fn other_sockets(&self) -> Option<&(Place, Shortfall)> {
+        self.others.iter().find(|(place, _)| place.is_built_in())
+    }
+
     /// Every rule that is in force, with its grade.
     pub fn list<'a>(&'a self, policy: &'a Policy) -> Vec<Graded<'a>> {
         let graded = |rule, id, source, shortfall: Option<&'a Shortfall>| Graded {
@@ -107,7 +117,12 @@ impl Grades {
         let caps = policy.caps.iter().enumerate().map(|(id, cap)| (Rule::Cap(id), &cap.place));
         let paths =
             grants.chain(caps).map(|(rule, at)| graded(policy.describe(rule), Some(rule), at, self.shortfall(rule)));
-        let others = policy.other_rules().into_iter().map(|(text, at)| graded(text, None, at, self.of_statement(at)));
+        let sockets = self.other_sockets().map(|(place, _)| (OTHER_SOCKETS.to_owned(), place));
+        let others = policy
+            .other_rules()
+            .into_iter()
+            .chain(sockets)
+            .map(|(text, at)| graded(text, None, at, self.of_statement(at)));
         paths.chain(others).collect()
     }
 
@@ -124,10 +139,15 @@ impl Grades {
             ))
         });
         let others = self.others.iter().filter(|(_, shortfall)| shortfall.noticeable);
-        let others = others.map(|(place, shortfall)| (place.text().to_owned(), place, shortfall, false));
-        for (rule, place, Shortfall { grade, reason, remedy, .. }, sealed) in paths.chain(others) {
+        let words = |place: &Place| {
+            let rule = policy.network.rules().find(|(_, at)| *at == place);
+            rule.map_or_else(|| place.text().to_owned(), |(rule, _)| rule)
+        };
+        let others = others.map(|(place, shortfall)| (words(place), place, shortfall, false));
+        for (rule, place, Shortfall { grade, reason, remedy, tolerated, .. }, sealed) in paths.chain(others) {
             let (code, verdict, way_out) = match grade {
                 _ if sealed => (Code::NotSealed, "cannot seal", ", or remove `sealed`"),
+                Grade::Unenforced if *tolerated => (Code::WeakCap, "gives more than", ""),
                 Grade::Unenforced if allow_unenforced => (Code::UnenforcedAllowed, "leaves unenforced", ""),
                 Grade::Unenforced => (Code::Unenforced, "cannot enforce", ", or pass `--allow-unenforced`"),
                 Grade::Narrower => (Code::Narrower, "gives less than", ""),

@@ -1,6 +1,7 @@
 //! Lowering: from a verified policy to what one target is given.
 
 pub mod bwrap;
+pub mod gateway;
 pub mod grade;
 pub mod landlock;
 pub mod mounts;
@@ -11,13 +12,14 @@ pub mod validate;
 
 use serde::Serialize;
 
+use self::gateway::Gateway;
 use self::grade::{Grade, Grades, Shortfall};
 use self::mounts::{Abilities, MountPlan};
 use self::seatbelt::SeatbeltPlan;
 use self::seccomp::Seccomp;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::host::{Host, Os};
-use crate::ir::{Network, Process, Rule};
+use crate::ir::{Process, Rule};
 use crate::path::AbsPath;
 use crate::verify::Verified;
 
@@ -59,7 +61,7 @@ pub struct Options {
     pub session: Session,
 }
 
-/// What only a launcher knows, for the targets that have no mounts.
+/// What only a launcher knows. All but the connector is for the targets that have no mounts.
 #[derive(Clone, Debug, Default)]
 pub struct Session {
     /// A private directory that stands in for every `scratch`, as `TMPDIR`.
@@ -68,6 +70,10 @@ pub struct Session {
     pub terminal: Option<AbsPath>,
     /// `or warn` exposures that turned out to be unreadable.
     pub withheld: Vec<AbsPath>,
+    /// The proxy's port on the host's loopback.
+    pub proxy: Option<u16>,
+    /// The launcher's own program, which the command may run to reach the proxy.
+    pub connector: Option<AbsPath>,
 }
 
 /// What the Linux targets are made from. The `landlock` target has no mount steps.
@@ -76,6 +82,8 @@ pub struct LinuxPlan {
     #[serde(flatten)]
     pub mounts: MountPlan,
     pub host_network: bool,
+    #[serde(skip_serializing_if = "Gateway::is_empty")]
+    pub gateway: Gateway,
     pub workdir: AbsPath,
     /// The ABI of the second layer, or 0.
     pub landlock: u32,
@@ -134,7 +142,7 @@ fn emit(
         grade_for_root(&policy.process, &mut grades);
     }
     let artifact = match target {
-        Target::Seatbelt => Artifact::Seatbelt(seatbelt::lower(policy, &options.session, &mut grades)?),
+        Target::Seatbelt => Artifact::Seatbelt(seatbelt::lower(policy, options, &mut grades)?),
         Target::Landlock => {
             let lowered = landlock::lower(policy, host, &options.session, &mut grades, report);
             lowered.map(|(plan, allowances)| Artifact::Landlock(plan, allowances)).map_err(|error| vec![error])?
@@ -142,17 +150,24 @@ fn emit(
         Target::Native => {
             let abilities =
                 Abilities { pins_symlinks: policy.process.nesting.is_none(), landlock: host.facts().landlock };
-            Artifact::Native(linux(policy, host, abilities, &mut grades).map_err(|error| vec![error])?)
+            Artifact::Native(
+                linux(policy, host, abilities, &options.session, &mut grades).map_err(|error| vec![error])?,
+            )
         }
         Target::Bwrap => {
             let abilities = Abilities {
                 pins_symlinks: false,
                 landlock: if options.standalone { 0 } else { host.facts().landlock },
             };
-            let plan = linux(policy, host, abilities, &mut grades).map_err(|error| vec![error])?;
+            let mut plan =
+                linux(policy, host, abilities, &options.session, &mut grades).map_err(|error| vec![error])?;
             let groups = bwrap::arguments(&plan, |descriptor| descriptor);
             bwrap::check_size(&groups).map_err(|error| vec![error])?;
             if options.standalone {
+                plan.gateway = Gateway::default();
+                let (hosts, ports) = (policy.network.proxied(), policy.network.published());
+                let places = hosts.map(|rule| &rule.place).chain(ports.map(|rule| &rule.place));
+                gateway::leave_closed(places, "bubblewrap alone has no proxy, so no host or port is open", &mut grades);
                 bwrap::script::assess(policy, &plan, &mut grades, report);
             }
             Artifact::Bwrap(plan, groups)
@@ -165,14 +180,13 @@ fn linux(
     policy: &Verified,
     host: &dyn Host,
     abilities: Abilities,
+    session: &Session,
     grades: &mut Grades,
 ) -> Result<LinuxPlan, Diagnostic> {
     Ok(LinuxPlan {
-        mounts: mounts::lower(policy, host, abilities, grades)?,
-        host_network: match policy.network {
-            Network::None => false,
-            Network::Any { .. } => true,
-        },
+        mounts: mounts::lower(policy, host, abilities, grades)?.with_connector(session.connector.as_ref()),
+        host_network: policy.network.any.is_some(),
+        gateway: Gateway::in_namespace(&policy.network),
         workdir: policy.workdir.clone(),
         landlock: abilities.landlock,
         seccomp: seccomp::lower(&policy.process, &host.facts().arch, None)?,

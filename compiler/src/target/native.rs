@@ -13,6 +13,8 @@ pub fn describe(step: &Step) -> String {
         Action::Bind { role: Role::Sibling, .. } => {
             format!("bind {path} read-only, if still there")
         }
+        Action::Bind { role: Role::Socket, .. } => format!("bind {path} as a socket"),
+        Action::Connector { source } => format!("bind {} at {path} read-only", quoted(source.bytes())),
         Action::Bind { .. } => format!("bind {path} read-only"),
         Action::Device => format!("bind {path} as a device"),
         Action::Tmpfs { mode } => format!("tmpfs {path} mode {mode:03o}"),
@@ -47,6 +49,7 @@ pub fn render(policy: &Policy, plan: &LinuxPlan) -> String {
         Some(place) => format!("{}  # {place}", describe(step)),
         None => describe(step),
     }));
+    lines.extend(plan.gateway.describe());
     lines.push(format!("start in {}", quoted(plan.workdir.bytes())));
     lines.push("drop all capabilities; no new privileges".into());
     lines.extend((plan.landlock > 0).then(|| format!("landlock, ABI {}", plan.landlock)));

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::ir::{Access, Expectation, NamePattern, OnFailure, Policy, Rule, Subject};
+use crate::ir::{Access, Expectation, NamePattern, Network, OnFailure, Policy, Rule, Subject};
 use crate::names;
+use crate::network::Pattern;
 use crate::path::AbsPath;
 use crate::source::Place;
 
@@ -32,6 +33,10 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
                 let beneath = granted.range::<&AbsPath, _>(path..).take_while(|grant| grant.is_within(path));
                 std::iter::once(path).chain(beneath.copied()).find_map(|at| cannot_reach(&evaluator, *access, at))
             }
+            (Subject::Socket { path }, true) => can_use_socket(&evaluator, path),
+            (Subject::Socket { path }, false) => cannot_use_socket(&evaluator, path),
+            (Subject::Connect(pattern), true) => can_connect(&policy.network, pattern),
+            (Subject::Connect(pattern), false) => cannot_connect(&policy.network, pattern),
             (Subject::Variable { name }, true) => can_pass(policy, name),
             (Subject::Variable { name }, false) => cannot_pass(policy, name),
         }?;
@@ -73,6 +78,51 @@ fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -
             grant.and_then(|grant| Some((policy.place(grant)?, "granted here"))),
             format!("narrow the grant, or add `{cap} {}`", policy.quote(path)),
         )
+    })
+}
+
+fn can_use_socket<'a>(evaluator: &Evaluator<'a>, path: &AbsPath) -> Option<Failure<'a>> {
+    let (policy, verdict) = (evaluator.policy(), evaluator.verdict(path));
+    let cap = verdict.cap.and_then(|id| Some((policy.place(Rule::Cap(id))?, "capped here")));
+    let help = match cap {
+        Some(_) => format!("add `override socket {} because \"…\"`", policy.quote(path)),
+        None => format!("add `socket {}`", policy.quote(path)),
+    };
+    verdict.socket.is_none().then(|| (format!("the command cannot connect to `{}`", policy.show(path)), cap, help))
+}
+
+fn cannot_use_socket<'a>(evaluator: &Evaluator<'a>, root: &AbsPath) -> Option<Failure<'a>> {
+    let (policy, (id, path)) = (evaluator.policy(), evaluator.sockets().find(|(_, path)| path.is_within(root))?);
+    Some((
+        format!("the command can connect to `{}`", policy.show(path)),
+        policy.place(Rule::Grant(id)).map(|place| (place, "granted here")),
+        format!("remove the grant, or add `deny {}`", policy.quote(path)),
+    ))
+}
+
+/// All of the pattern passes, if its own witness does and that of each part that a cap covers.
+fn can_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Failure<'a>> {
+    let capped = network.deny.iter().filter_map(|cap| cap.pattern.intersect(pattern));
+    std::iter::once(pattern.clone()).chain(capped).find_map(|part| {
+        let verdict = network.verdict(&part.witness());
+        let help = match verdict.denied_by {
+            Some(_) => "narrow the `deny connect`, or change the expectation".into(),
+            None => format!("add `connect \"{part}\"`"),
+        };
+        let cause = verdict.denied_by.map(|cap| (&cap.place, "denied here"));
+        verdict.passes().is_none().then(|| (format!("the command cannot connect to `{part}`"), cause, help))
+    })
+}
+
+fn cannot_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Failure<'a>> {
+    let granted = network.connect.iter().filter_map(|grant| grant.pattern.intersect(pattern));
+    std::iter::once(pattern.clone()).chain(granted).find_map(|part| {
+        let (place, _) = network.verdict(&part.witness()).passes()?;
+        let help = match network.any {
+            Some(_) => "list the hosts that are needed, in place of `connect any`".into(),
+            None => format!("narrow the grant, or add `deny connect \"{part}\"`"),
+        };
+        Some((format!("the command can connect to `{part}`"), Some((place, "granted here")), help))
     })
 }
 

@@ -1,6 +1,7 @@
 //! The invariants. Nothing here trusts the resolver: each is checked again from the IR alone.
 
 mod expectations;
+mod network;
 mod widening;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
@@ -42,6 +43,7 @@ pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
         errors.extend(ensure(keep.opens.iter().all(used), Code::CapLoses, message, &keep.place).err());
     }
     errors.extend(widening::check(&evaluator));
+    errors.extend(network::check(&policy));
     errors.extend(expectations::check(&policy));
     let sound = errors.is_empty();
     report.extend(errors);
@@ -141,6 +143,7 @@ fn check_grant(evaluator: &Evaluator<'_>, id: GrantId, grant: &Grant) -> Result<
             grant.present || exposure.on_failure == OnFailure::Warn || !policy.exists(&exposure.from.path)
         }
         GrantKind::Scratch => grant.present,
+        GrantKind::Socket => !grant.present || policy.kind(path) == Some(FileKind::Socket),
         GrantKind::Read | GrantKind::Write | GrantKind::Device => {
             !(grant.present || grant.materialise) || policy.exists(path) || is_always_present(policy.os, path)
         }

@@ -56,8 +56,12 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
         let opened = || grant.opens.iter().filter_map(|id| policy.caps.get(*id));
         let shared = links.iter().all(|link| opened().all(|cap| cap.route.links.iter().any(|own| own.at == link.at)));
         let otherwise = if shared { verdict.granted } else { verdict.view.on_host() };
-        let device = matches!(grant.kind, GrantKind::Device) && verdict.view != View::Device;
-        if verdict.view != View::System && (device || otherwise < grant.kind.access()) {
+        let gains = match grant.kind {
+            GrantKind::Socket => verdict.socket.is_none(),
+            GrantKind::Device if verdict.view != View::Device => true,
+            _ => otherwise < grant.kind.access(),
+        };
+        if verdict.view != View::System && gains {
             let (at, to) = (policy.show(&link.at), policy.show(target));
             let message =
                 format!("this grant leads through the symlink `{at}` to `{to}`, which is not otherwise granted");

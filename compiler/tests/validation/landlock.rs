@@ -26,7 +26,7 @@ fn a_rule_that_gives_more_is_caught() {
         (Access::Write, "/dev/pts"),
     ];
     for (access, path) in extras {
-        let extra = Allowance { access, path: AbsPath::new(path), identity: None, rule: None };
+        let extra = Allowance { access, path: AbsPath::new(path), socket: false, identity: None, rule: None };
         assert_names(compiled.after(|lowered| rules(lowered).push(extra)), path);
     }
 }

@@ -11,6 +11,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 
 use super::command::{Program, Start};
@@ -61,8 +62,12 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
 
     wire::send_with(control, Message::Ready, &[namespace.as_fd()]).map_err(&failed)?;
     drop(namespace);
-    if !matches!(wire::receive(control).map_err(&failed)?, Some((Message::Go, _))) {
-        return Ok(());
+    loop {
+        match wire::receive(control).map_err(&failed)? {
+            Some((Message::MakeSocket { six }, answer)) => make_socket(six, answer),
+            Some((Message::Go, _)) => break,
+            _ => return Ok(()),
+        }
     }
     // These came before the command existed, so it has not had them.
     for signal in &crate::launch::relayed() {
@@ -79,6 +84,17 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     let null = open(c"/dev/null", OFlags::RDWR).map_err(&failed)?;
     attach([null.as_fd(); 3])?;
     Init { command, control, children, terminal, own_group: program.spec.own_group }.serve().map_err(failed)
+}
+
+/// A connection that cannot be made is no reason to end the command.
+fn make_socket(six: bool, answer: Option<OwnedFd>) {
+    let Some(answer) = answer else { return };
+    let family = if six { AddressFamily::INET6 } else { AddressFamily::INET };
+    // Whoever asked sees the end of `answer` if this fails.
+    let _ = match rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None) {
+        Ok(socket) => wire::send_with(answer.as_fd(), Message::Ready, &[socket.as_fd()]),
+        Err(errno) => wire::send(answer.as_fd(), Message::Failed(Stage::Network.failed()(errno))),
+    };
 }
 
 /// Without a PID namespace, the kernel does not end what the command leaves. Dropping this does.
@@ -134,6 +150,7 @@ impl Init<'_> {
             if message {
                 match wire::receive(self.control)? {
                     Some((Message::Signal { signal, foreground }, _)) => self.pass_on(signal, foreground)?,
+                    Some((Message::MakeSocket { six }, answer)) => make_socket(six, answer),
                     _ => return Ok(()),
                 }
             }

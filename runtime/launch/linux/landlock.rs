@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use sbxc_compiler::host::Identity;
 use sbxc_compiler::ir::Access;
 use sbxc_compiler::target::LinuxPlan;
+use sbxc_compiler::target::gateway::Gateway;
 use sbxc_compiler::target::landlock::{Allowance, SCOPES_ABI, SOCKETS_ABI};
 use sbxc_compiler::target::mounts::{Action, Role};
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,9 @@ const READ_DIR: u64 = 1 << 3;
 const TRUNCATE: u64 = 1 << 14;
 /// Connecting to a pathname socket that was bound outside the sandbox.
 const RESOLVE_UNIX: u64 = 1 << 16;
-const ON_FILES: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE;
+const ON_FILES: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | RESOLVE_UNIX;
+const BIND_TCP: u64 = 1 << 0;
+const CONNECT_TCP: u64 = 1 << 1;
 /// Abstract sockets and signals.
 const SCOPES: u64 = 0b11;
 
@@ -39,6 +42,8 @@ pub(crate) struct Layer {
     handled: u64,
     scopes: u64,
     rules: Vec<Rule>,
+    /// The TCP ports that are open, with their rights. If there is none, seccomp decides alone.
+    ports: Vec<(u16, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,7 +65,7 @@ impl Layer {
             3..SOCKETS_ABI => 2 * TRUNCATE - 1,
             SOCKETS_ABI.. => (2 * TRUNCATE - 1) | RESOLVE_UNIX,
         };
-        Self { handled, scopes: if abi >= SCOPES_ABI { SCOPES } else { 0 }, rules }
+        Self { handled, scopes: if abi >= SCOPES_ABI { SCOPES } else { 0 }, rules, ports: Vec::new() }
     }
 
     pub fn under_mounts(plan: &LinuxPlan, nesting: bool) -> Self {
@@ -70,6 +75,7 @@ impl Layer {
             let rights = match step.action {
                 Action::Bind { writable: true, role: Role::Rule, .. } | Action::Tmpfs { mode: 0o755 } => WRITE,
                 Action::Device | Action::Dev | Action::Proc => WRITE_FILE | TRUNCATE,
+                Action::Bind { role: Role::Socket, .. } => RESOLVE_UNIX,
                 _ => continue,
             };
             rules.push(rule(step.path.bytes(), rights));
@@ -81,13 +87,20 @@ impl Layer {
     }
 
     pub fn alone(plan: &LinuxPlan, allowances: &[Allowance]) -> Self {
-        let rule = |Allowance { access, path, identity, .. }: &Allowance| Rule {
+        let rule = |Allowance { access, path, socket, identity, .. }: &Allowance| Rule {
             path: c_string(path.bytes()),
-            rights: if *access == Access::Write { WRITE } else { READ },
+            rights: match access {
+                _ if *socket => RESOLVE_UNIX,
+                Access::Write => WRITE,
+                Access::Read | Access::None => READ,
+            },
             identity: *identity,
             optional: identity.is_none(),
         };
-        Self::new(plan.landlock, allowances.iter().map(rule).collect())
+        let Gateway { proxy, forwarded, published } = &plan.gateway;
+        let outward = proxy.iter().chain(forwarded).map(|port| (*port, CONNECT_TCP));
+        let ports = outward.chain(published.iter().map(|port| (*port, BIND_TCP | CONNECT_TCP))).collect();
+        Self { ports, ..Self::new(plan.landlock, allowances.iter().map(rule).collect()) }
     }
 
     pub fn scopes_signals(&self) -> bool {
@@ -99,9 +112,14 @@ impl Layer {
         if self.handled | self.scopes == 0 {
             return Ok(None);
         }
-        let ruleset = sys::landlock_ruleset([self.handled, 0, self.scopes]).map_err(Stage::Landlock.failed())?;
+        let network = if self.ports.is_empty() { 0 } else { BIND_TCP | CONNECT_TCP };
+        let ruleset = sys::landlock_ruleset([self.handled, network, self.scopes]).map_err(Stage::Landlock.failed())?;
+        for (port, rights) in &self.ports {
+            sys::landlock_allow_port(ruleset.as_fd(), *port, *rights).map_err(Stage::Landlock.failed())?;
+        }
         if self.handled != 0 {
-            for rule in &self.rules {
+            // The kernel refuses a rule that allows nothing.
+            for rule in self.rules.iter().filter(|rule| rule.rights & self.handled != 0) {
                 let allowed = open(CWD, &rule.path, OFlags::empty()).and_then(|file| {
                     if rule.identity.is_some() {
                         expect(&file, |_| true, rule.identity)?;

@@ -7,6 +7,7 @@ mod init;
 mod landlock;
 mod mounts;
 pub(crate) mod native;
+mod network;
 pub(crate) mod remask;
 pub(super) mod supervisor;
 mod wire;
@@ -21,8 +22,9 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::target::mounts::Input;
-use sbxc_compiler::target::{Artifact, LinuxPlan, Options, Target};
+use sbxc_compiler::target::{Artifact, LinuxPlan, Options, Target, gateway};
 use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
@@ -32,7 +34,8 @@ use self::supervisor::{Sandbox, Supervisor, Terminal};
 use self::wire::Message;
 use super::aftermath::Aftermath;
 use super::event::Listener;
-use super::{Attempt, Failure, Process, Running, exposure, prepare, session};
+use super::{Attempt, Failure, Job, Process, Running, exposure, prepare, session};
+use crate::gateway::connector;
 use crate::host::{Machine, OS, cause};
 
 /// What both launchers start from.
@@ -77,7 +80,14 @@ pub(super) fn launch(
     listener: Listener<'_>,
 ) -> Result<Running, Failure> {
     let namespaces = target != Target::Landlock;
-    let (session, scratch) = if namespaces { Default::default() } else { session::open(attempt, policy)? };
+    let mut ports = super::network::ports(attempt, policy)?;
+    let (mut session, scratch) =
+        if namespaces { Default::default() } else { session::open(attempt, policy, ports.as_mut())? };
+    if policy.network.proxied().next().is_some() || attempt.job.rehearsal.is_some() {
+        session.connector = connector::program();
+    }
+    let connector =
+        session.connector.clone().map(|own| if namespaces { AbsPath::new(gateway::CONNECTOR) } else { own });
     let options = Options { target, standalone: false, session };
     let lowered = attempt.request.lower(policy, attempt.machine, &options, &mut attempt.report);
     let (layer, plan) = match lowered.map(|lowered| lowered.artifact) {
@@ -91,7 +101,8 @@ pub(super) fn launch(
     let soft_files = make_room(&plan, job.transparent)?;
     let inputs = plan.mounts.inputs.iter().map(|input| stage(attempt, input)).collect::<Result<_, _>>()?;
     let terminal = job.transparent.then(Terminal::open).flatten();
-    let spec = Spec { soft_files, namespaces, ..spec(attempt, policy, &plan, layer, terminal.as_ref()) };
+    let environment = environment(attempt, policy, &plan, connector.as_ref());
+    let spec = Spec { soft_files, namespaces, ..spec(job, policy, &environment, layer, terminal.as_ref()) };
     let launch = Launch { machine: attempt.machine, policy, plan: &plan, spec, streams: job.streams(), inputs };
     attempt.hold_signals()?;
     let prepared = prepare::prepare(&plan.mounts.preparation)?;
@@ -102,7 +113,7 @@ pub(super) fn launch(
     let (ours, theirs) = wire::pair().map_err(Failure::of("make a socket pair"))?;
     let go = |control: BorrowedFd<'_>| wire::send(control, Message::Go).map_err(Failure::of("start the command"));
     // With nothing to say first, the word can wait for the init, which saves two wake-ups.
-    let quiet = attempt.is_quiet();
+    let quiet = attempt.is_quiet() && ports.is_none();
     if quiet {
         go(ours.as_fd())?;
     }
@@ -114,6 +125,10 @@ pub(super) fn launch(
     let guards = remask::guards(&plan.mounts.steps);
     // Whoever lets go of the namespace last has to take it down, which is better left to the init.
     let namespace = await_message(&mut sandbox, Message::Ready, &launch)?.filter(|_| !guards.is_empty());
+    if let Some(ports) = ports.as_mut().filter(|_| namespaces) {
+        network::bind(ports, &plan.gateway, policy, &sandbox.control)?;
+    }
+    let gateway = super::network::serve(attempt, ports)?;
     if !quiet {
         attempt.announce(listener)?;
         go(sandbox.control.as_fd())?;
@@ -125,7 +140,10 @@ pub(super) fn launch(
     let supervisor =
         Supervisor { sandbox, namespace, guards, time_limit, transparent: job.transparent, terminal, lent, own_group };
     match started {
-        Ok(_) => Ok(Running { process: Process::Linux(Box::new(supervisor)), prepared, aftermath, scratch }),
+        Ok(_) => {
+            let (process, asides) = (Process::Linux(Box::new(supervisor)), attempt.asides.take());
+            Ok(Running { process, prepared, aftermath, scratch, gateway, asides })
+        }
         Err(failure) => {
             supervisor.abandon();
             // Never plan again now: the command may have started.
@@ -183,18 +201,36 @@ fn stage(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd>, Fa
     }
 }
 
-fn spec(
+/// `connector` is where the command finds that program.
+fn environment(
     attempt: &Attempt<'_>,
     policy: &Verified,
     plan: &LinuxPlan,
-    landlock: Layer,
-    terminal: Option<&Terminal>,
-) -> Spec {
-    let (job, process) = (attempt.job, &policy.process);
+    connector: Option<&AbsPath>,
+) -> BTreeMap<Bytes, Bytes> {
     let mut environment = attempt.environment(policy);
     if let Some(file) = &plan.mounts.git_excludes {
         add_git_setting(&mut environment, "core.excludesFile", file.bytes());
     }
+    if let Some(port) = plan.gateway.proxy {
+        let command = connector.and_then(|program| connector::command(program, port));
+        gateway::add_variables(&mut environment, &policy.environment, port, command);
+    }
+    if let Some(program) = connector.filter(|_| attempt.job.rehearsal.is_some()) {
+        environment.insert("SBXC_PROBE".into(), program.bytes().into());
+        environment.insert("SBXC_PROBE_PORT".into(), plan.gateway.proxy.unwrap_or(0).to_string().into());
+    }
+    environment
+}
+
+fn spec(
+    job: &Job,
+    policy: &Verified,
+    environment: &BTreeMap<Bytes, Bytes>,
+    landlock: Layer,
+    terminal: Option<&Terminal>,
+) -> Spec {
+    let process = &policy.process;
     let program = job.argv.first().cloned().unwrap_or_default();
     let candidates = super::candidates(&program, environment.get(&"PATH".into()));
 

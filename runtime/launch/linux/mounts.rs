@@ -48,7 +48,7 @@ pub(super) struct Operation<'a> {
     path: CString,
     parent: CString,
     name: CString,
-    /// A link's target, a tmpfs's mode, or the name of a copy in the staging area.
+    /// A link's target, a tmpfs's mode, a source on the host, or the name of a copy in the staging area.
     detail: CString,
 }
 
@@ -62,6 +62,7 @@ impl<'a> Operation<'a> {
             Action::Symlink { target } => c_string(target),
             Action::Tmpfs { mode } => c_string(format!("{mode:o}").as_bytes()),
             Action::Copy { input } => c_string(input.to_string().as_bytes()),
+            Action::Connector { source } => relative(source),
             _ => CString::default(),
         };
         let parent = relative(&step.path.parent().unwrap_or_else(AbsPath::root));
@@ -238,6 +239,11 @@ impl<'a> Builder<'a> {
                     }
                     other => other,
                 }
+            }
+            Action::Connector { .. } => {
+                let source = open(self.host.as_fd(), &operation.detail, OFlags::empty())?;
+                expect(&source, FileType::is_file, None)?;
+                self.place(&clone_tree(source.as_fd(), INERT | READ_ONLY)?, operation, false)
             }
             Action::Device => {
                 let source = on_host(OFlags::empty())?;

@@ -33,6 +33,10 @@ pub(crate) enum Message {
     Restored {
         index: usize,
     },
+    /// Comes with where to answer: `Ready` with a TCP socket of the sandbox's network, or `Failed`.
+    MakeSocket {
+        six: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,6 +107,7 @@ impl Message {
             Self::Stopped { signal } => [5, signal, 0, 0],
             Self::Exited { status } => [6, status, 0, 0],
             Self::Restored { index } => [7, index as i32, 0, 0],
+            Self::MakeSocket { six } => [8, six.into(), 0, 0],
         }
     }
 
@@ -120,6 +125,7 @@ impl Message {
             [5, signal, ..] => Self::Stopped { signal },
             [6, status, ..] => Self::Exited { status },
             [7, index, ..] => Self::Restored { index: index as usize },
+            [8, six, ..] => Self::MakeSocket { six: six != 0 },
             _ => return None,
         })
     }

@@ -16,13 +16,14 @@ use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::ir::Access;
 use sbxc_compiler::locate::{End, Locator};
+use sbxc_compiler::target::gateway::add_variables;
 use sbxc_compiler::target::{Artifact, Options, Target};
 use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
 use super::aftermath::Aftermath;
 use super::event::Listener;
-use super::{Attempt, Ending, Failure, Process, Remote, Running, prepare, session};
+use super::{Attempt, Ending, Failure, Process, Remote, Running, network, prepare, session};
 use crate::host::{OS, cause, os_path};
 
 pub(super) const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
@@ -40,8 +41,13 @@ pub(super) fn launch(
     listener: Listener<'_>,
 ) -> Result<Running, Failure> {
     let evaluator = Evaluator::new(policy, Reading::Effective);
-    let (session, scratch) = session::open(attempt, policy)?;
-    let environment = attempt.environment(policy);
+    let mut ports = network::ports(attempt, policy)?;
+    let (session, scratch) = session::open(attempt, policy, ports.as_mut())?;
+    let mut environment = attempt.environment(policy);
+    if let Some(port) = session.proxy {
+        let command = format!("/usr/bin/nc -X connect -x 127.0.0.1:{port} %h %p");
+        add_variables(&mut environment, &policy.environment, port, Some(command));
+    }
     let options = Options { target: Target::Seatbelt, standalone: false, session };
     let lowered = attempt.request.lower(policy, attempt.machine, &options, &mut attempt.report);
     let Some(Artifact::Seatbelt(plan)) = lowered.map(|lowered| lowered.artifact) else {
@@ -53,6 +59,7 @@ pub(super) fn launch(
     let aftermath = Aftermath::new(policy, attempt.machine.again(OS), &[]);
     attempt.announce(listener)?;
     aftermath.set_redirects_aside(listener);
+    let gateway = network::serve(attempt, ports)?;
 
     let job = attempt.job;
     let mut command = std::process::Command::new(program);
@@ -72,6 +79,8 @@ pub(super) fn launch(
         prepared,
         aftermath,
         scratch,
+        gateway,
+        asides: attempt.asides.take(),
     })
 }
 

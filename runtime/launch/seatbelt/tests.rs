@@ -43,8 +43,7 @@ impl Bench {
         let inputs = Inputs { project: Some(bytes(self.project.path())), ..Inputs::default() };
         let (request, machine) = (Request { entry, inputs, allow_unenforced: false }, Machine::new(Os::Macos).unwrap());
         let argv = argv.iter().map(|word| (*word).into()).collect();
-        let job =
-            Job { argv, stdio: [None, None, None], mask: SigSet::empty(), transparent: false, planted: Vec::new() };
+        let job = Job { argv, stdio: [None, None, None], mask: SigSet::empty(), transparent: false, rehearsal: None };
         let mut attempt = Attempt::new(&request, &machine, &job);
         let policy = request.compile(&machine, &machine, &mut attempt.report).unwrap();
         let mut listener = |event| self.events.push(event);

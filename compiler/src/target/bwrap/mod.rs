@@ -55,6 +55,7 @@ fn words(step: &Step, descriptor: &str) -> Group {
         Action::Bind { writable: true, .. } => group([b"--bind", path, path]),
         Action::Bind { role: Role::Sibling, .. } => group([b"--ro-bind-try", path, path]),
         Action::Bind { .. } => group([b"--ro-bind", path, path]),
+        Action::Connector { source } => group([b"--ro-bind", source.bytes(), path]),
         Action::Device => group([b"--dev-bind", path, path]),
         Action::Tmpfs { mode } => group([b"--perms", &octal(mode), b"--tmpfs", path]),
         Action::ReadOnly => group([b"--remount-ro", path]),

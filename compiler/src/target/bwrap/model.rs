@@ -39,6 +39,7 @@ impl<'a> Words<'a> {
         let (source, path) = (self.value()?, self.path()?);
         let operation = match option {
             b"--ro-bind" if source == b"/dev/null" => Operation::Null,
+            b"--ro-bind" if path.bytes() == b"/dev/.sbxc-connect" => Operation::Connector { source },
             _ if source != path.bytes() => {
                 let found = format!("the host's `{}`", visible(source));
                 return Err(Mismatch::at(format!("`{path}`"), "no other path's contents", found));

@@ -26,8 +26,9 @@ const HEADER: &str = "#
 # status 125 when they have changed. It does not notice new hard links, mounts, sockets,
 # worktrees or submodules, and it leaves its placeholders in place.
 #
-# Only `sbxc run` gives: Landlock as a second layer, masks that are put back when the host knocks
-# them off, reports on `existing` caps and new repositories, and exact signals and exit status.
+# Only `sbxc run` gives: listed hosts and ports, Landlock as a second layer, masks that are put back
+# when the host knocks them off, reports on `existing` caps and new repositories, and exact signals
+# and exit status.
 ";
 
 const PRELUDE: &str = include_str!("prelude.sh");

@@ -6,8 +6,8 @@ use crate::eval::Evaluator;
 use crate::host::Host;
 use crate::ir::{Absence, Access, GrantKind, GrantOrigin, Route, Rule};
 use crate::path::{AbsPath, PathMap};
-use crate::target::Session;
 use crate::target::grade::{Grade, Grades, Shortfall};
+use crate::target::{Session, gateway};
 
 const OTHER_TARGET: &str = "move it out of the writable tree, or use the `native` or `bwrap` target";
 
@@ -68,8 +68,28 @@ pub(super) fn grade(
             Shortfall::new(Grade::Narrower, "all of the user's processes count towards it", remedy),
         );
     }
+    connections(evaluator, host.facts().landlock, grades);
     report.push(gaps(host.facts().landlock));
     vacant
+}
+
+fn connections(evaluator: &Evaluator<'_>, abi: u32, grades: &mut Grades) {
+    let (policy, remedy) = (evaluator.policy(), "use the `native` or `bwrap` target");
+    for (id, _) in evaluator.sockets().filter(|_| abi < SOCKETS_ABI) {
+        let reason = "this kernel's Landlock cannot tell one Unix socket from another, so all are closed";
+        grades.lower(Rule::Grant(id), Shortfall::new(Grade::Narrower, reason, remedy));
+    }
+    let (hosts, ports) = (policy.network.proxied(), policy.network.published());
+    let places = hosts.map(|rule| &rule.place).chain(ports.map(|rule| &rule.place));
+    if !super::filters_ports(policy, abi) {
+        return gateway::leave_closed(
+            places,
+            "this kernel's Landlock cannot filter TCP, so all of it is closed",
+            grades,
+        );
+    }
+    let reason = "Landlock filters TCP by port and not by address, so any host can be reached on an open port";
+    places.for_each(|place| grades.lower_statement(place, Shortfall::new(Grade::Unenforced, reason, remedy)));
 }
 
 /// What is open on this target whatever the profile says.

@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::gateway::Gateway;
 use super::grade::{Grade, Grades, Shortfall};
 use super::mounts::{self, MountPlan};
-use super::seccomp::{self, Sharing};
+use super::seccomp::{self, Protocols, Sharing};
 use super::{LinuxPlan, Session};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host, Identity};
-use crate::ir::{Access, Network, Policy, Process, Rule};
+use crate::ir::{Access, Policy, Process, Rule};
 use crate::limits;
 use crate::path::AbsPath;
 use crate::text::quoted;
@@ -24,6 +25,8 @@ use crate::verify::Verified;
 
 /// Below this, `truncate` empties a file that is only readable.
 const OLDEST_ABI: u32 = 3;
+/// From this ABI on, Landlock filters TCP by port.
+const PORTS_ABI: u32 = 4;
 /// From this ABI on, Landlock scopes abstract sockets and signals.
 pub const SCOPES_ABI: u32 = 6;
 /// From this ABI on, Landlock keeps the command from the host's pathname sockets.
@@ -38,6 +41,9 @@ const PROC_FILES: [&str; 7] = ["cpuinfo", "filesystems", "loadavg", "meminfo", "
 pub struct Allowance {
     pub access: Access,
     pub path: AbsPath,
+    /// Whether it allows connecting to the socket there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub socket: bool,
     /// What the compiler saw there. Without one, the rule is skipped if the path is absent.
     #[serde(skip)]
     pub identity: Option<Identity>,
@@ -47,7 +53,7 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn describe(&self) -> String {
-        format!("allow {} {}", self.access.keyword(), quoted(self.path.bytes()))
+        format!("allow {} {}", if self.socket { "socket" } else { self.access.keyword() }, quoted(self.path.bytes()))
     }
 }
 
@@ -68,20 +74,30 @@ pub(super) fn lower(
     let mut allowances = trees(&evaluator, host, grades);
     allowances.extend(single_files(&evaluator, session));
     let vacant = grading::grade(&evaluator, host, session, &allowances, grades, report);
-    let host_network = match policy.network {
-        Network::None => false,
-        Network::Any { .. } => true,
+    let host_network = policy.network.any.is_some();
+    let has_ports = filters_ports(policy, abi);
+    let gateway = if has_ports { Gateway::new(&policy.network, session.proxy) } else { Gateway::default() };
+    let network = match (host_network, has_ports) {
+        (true, _) => Protocols::All,
+        (false, true) => Protocols::Tcp,
+        (false, false) => Protocols::None,
     };
-    let sharing = Sharing { network: host_network, unix_sockets: abi >= SOCKETS_ABI };
+    let sharing = Sharing { network, unix_sockets: abi >= SOCKETS_ABI };
     let process = Process { nesting: None, ..policy.process.clone() };
     let plan = LinuxPlan {
         mounts: MountPlan { preparation: mounts::materialised(policy), vacant, ..MountPlan::default() },
         host_network,
+        gateway,
         workdir: policy.workdir.clone(),
         landlock: abi,
         seccomp: seccomp::lower(&process, &host.facts().arch, Some(sharing))?,
     };
     Ok((plan, allowances))
+}
+
+/// Whether the command gets TCP, on the ports of the gateway alone.
+pub fn filters_ports(policy: &Policy, abi: u32) -> bool {
+    abi >= PORTS_ABI && (policy.network.proxied().next().is_some() || policy.network.published().next().is_some())
 }
 
 /// Each path at which access can change, with the access there and the least at or beneath it.
@@ -118,7 +134,7 @@ fn trees(evaluator: &Evaluator<'_>, host: &dyn Host, grades: &mut Grades) -> Vec
         let rule = evaluator.verdict(path).grant.map(Rule::Grant);
         // The root is always split, or it would give every device and process.
         if least >= access || node.kind != FileKind::Directory || (access == Access::Write && !path.is_root()) {
-            allowances.push(Allowance { access, path: path.clone(), identity: node.identity, rule });
+            allowances.push(Allowance { access, path: path.clone(), socket: false, identity: node.identity, rule });
             open.push((path, access));
             continue;
         }
@@ -131,7 +147,7 @@ fn trees(evaluator: &Evaluator<'_>, host: &dyn Host, grades: &mut Grades) -> Vec
                 let siblings = entries.iter().map(|entry| path.join(&*entry.name));
                 let siblings = siblings
                     .filter(|sibling| !points.contains_key(sibling) && evaluator.view(sibling).on_host() >= access);
-                allowances.extend(siblings.map(|path| Allowance { access, path, identity: None, rule }));
+                allowances.extend(siblings.map(|path| Allowance { access, path, socket: false, identity: None, rule }));
                 format!("`{shown}` holds something hidden, so it cannot be listed and new entries stay closed")
             }
         };
@@ -144,11 +160,18 @@ fn trees(evaluator: &Evaluator<'_>, host: &dyn Host, grades: &mut Grades) -> Vec
 /// An exposure is a live rule on one file: there is nowhere to put a copy.
 fn single_files(evaluator: &Evaluator<'_>, session: &Session) -> Vec<Allowance> {
     let policy = evaluator.policy();
-    let own = |access, path| Allowance { access, path, identity: None, rule: None };
+    let own = |access, path| Allowance { access, path, socket: false, identity: None, rule: None };
     let mut allowances: Vec<_> =
         DEVICES.iter().map(|name| own(Access::Write, AbsPath::new("/dev").join(name))).collect();
     allowances.extend(PROC_FILES.iter().map(|name| own(Access::Read, AbsPath::new("/proc").join(name))));
     allowances.extend(session.scratch.iter().map(|scratch| own(Access::Write, scratch.clone())));
+    allowances.extend(session.connector.iter().map(|program| own(Access::Read, program.clone())));
+    allowances.extend(evaluator.sockets().map(|(id, path)| Allowance {
+        socket: true,
+        identity: policy.nodes.get(path).and_then(|node| node.identity),
+        rule: Some(Rule::Grant(id)),
+        ..own(Access::None, path.clone())
+    }));
     for (id, grant) in policy.grants.iter().enumerate().filter(|(_, grant)| grant.present) {
         let (access, path, kind) = match (evaluator.view(&grant.route.path), grant.exposure()) {
             (View::Copy, Some(exposure)) if !session.withheld.contains(&grant.route.path) => {
@@ -161,6 +184,7 @@ fn single_files(evaluator: &Evaluator<'_>, session: &Session) -> Vec<Allowance> 
         allowances.extend(node.map(|node| Allowance {
             access,
             path: path.clone(),
+            socket: false,
             identity: node.identity,
             rule: Some(Rule::Grant(id)),
         }));
@@ -179,6 +203,7 @@ pub fn render(policy: &Policy, plan: &LinuxPlan, allowances: &[Allowance]) -> St
         Some(place) => format!("{}  # {place}", allowance.describe()),
         None => allowance.describe(),
     }));
+    lines.extend(plan.gateway.describe());
     lines.push(format!("seccomp refuses: {}", plan.seccomp.refuses.join(", ")));
     lines.join("\n") + "\n"
 }

@@ -4,8 +4,9 @@ use super::Abilities;
 use super::planner::{Footing, Ground, Outcome};
 use super::points::Points;
 use crate::eval::{Evaluator, Reading};
-use crate::ir::{Access, Network, Policy, Route, Rule};
+use crate::ir::{Access, Policy, Route, Rule};
 use crate::path::AbsPath;
+use crate::source::Place;
 use crate::target::grade::{Grade, Grades, Shortfall};
 use crate::target::landlock::SCOPES_ABI;
 
@@ -33,17 +34,17 @@ pub(super) fn grade(policy: &Policy, points: &Points, outcome: &Outcome, abiliti
         let reason = "it is absent from a directory in which no mount point can be made";
         grades.lower(*rule, Shortfall::new(Grade::Narrower, reason, "create the directory on the host"));
     }
-    match &policy.network {
-        Network::Any { source } if abilities.landlock < SCOPES_ABI => {
-            let reason =
-                "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
-            let remedy = "use `sbxc run` on Linux 6.12 or later, where Landlock does";
-            grades.lower_statement(
-                source,
-                Shortfall { noticeable: true, ..Shortfall::new(Grade::Launch, reason, remedy) },
-            );
-        }
-        Network::Any { .. } | Network::None => {}
+    if let Some(place) = policy.network.any.as_ref().filter(|_| abilities.landlock < SCOPES_ABI) {
+        let reason =
+            "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
+        let remedy = "list the hosts instead, or use `sbxc run` on Linux 6.12 or later, where Landlock does";
+        grades
+            .lower_statement(place, Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, remedy) });
+    }
+    if abilities.must_mask_sockets(policy) {
+        let reason = "the host's sockets in granted trees are masked as the kernel lists them at launch";
+        let remedy = "use `sbxc run` without `allow nesting` on Linux 7.1 or later";
+        grades.lower_statement(&Place::built_in(), Shortfall::new(Grade::Launch, reason, remedy));
     }
 }
 

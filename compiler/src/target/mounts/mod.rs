@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::grade::Grades;
 use crate::diagnostic::Diagnostic;
 use crate::host::{Host, Identity};
-use crate::ir::{GrantId, OnFailure, Rule};
+use crate::ir::{GrantId, OnFailure, Policy, Rule};
 use crate::path::AbsPath;
 use crate::text::Bytes;
 use crate::verify::Verified;
@@ -24,6 +24,13 @@ pub struct Abilities {
     pub pins_symlinks: bool,
     /// The Landlock ABI that confines the command besides the mounts, or 0.
     pub landlock: u32,
+}
+
+impl Abilities {
+    /// Under `allow nesting` Landlock gives its scopes only: its file rights forbid mounting.
+    fn must_mask_sockets(self, policy: &Policy) -> bool {
+        self.landlock < super::landlock::SOCKETS_ABI || policy.process.nesting.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -83,6 +90,10 @@ pub enum Action {
     },
     /// The host's device node at the same path.
     Device,
+    /// The launcher's own program, read-only.
+    Connector {
+        source: AbsPath,
+    },
     Tmpfs {
         mode: u32,
     },
@@ -117,6 +128,8 @@ pub enum Role {
     Pin,
     /// An entry of a shadowed directory; skipped if it has vanished.
     Sibling,
+    /// A socket that the command may connect to.
+    Socket,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -139,6 +152,22 @@ pub enum Fact {
     /// It may come or go, so long as it leads nowhere else.
     NoLink,
     Absent,
+}
+
+impl MountPlan {
+    /// Adds a step that puts something into `/dev`, which is still writable just after it is made.
+    fn add_to_dev(&mut self, step: Step) {
+        let dev = self.steps.iter().position(|step| step.action == Action::Dev);
+        self.steps.insert(dev.map_or(0, |at| at + 1), step);
+    }
+
+    pub(super) fn with_connector(mut self, source: Option<&AbsPath>) -> Self {
+        if let Some(source) = source.cloned() {
+            let path = AbsPath::new(super::gateway::CONNECTOR);
+            self.add_to_dev(Step { action: Action::Connector { source }, path, create: true, rule: None });
+        }
+        self
+    }
 }
 
 pub fn lower(

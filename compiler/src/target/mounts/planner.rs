@@ -79,9 +79,7 @@ pub(super) fn plan(policy: &Verified, host: &dyn Host, points: &Points, abilitie
     if let Some(input) = excludes::input(policy, &planner.obstacles) {
         planner.plan.git_excludes = Some(input.path.clone());
         let copy = planner.copy(input, true, None);
-        // It lives in `/dev`, which is still writable just after it is made.
-        let dev = planner.plan.steps.iter().position(|step| step.action == Action::Dev);
-        planner.plan.steps.insert(dev.map_or(0, |at| at + 1), copy);
+        planner.plan.add_to_dev(copy);
     }
     // Unless the host's own root covers it.
     if !planner.plan.steps.first().is_some_and(|first| first.path.is_root()) {
@@ -121,6 +119,12 @@ impl<'a> Planner<'a> {
             _ => {}
         }
         let Some(kind) = self.settle_on_host(point, footing) else { return };
+        if let Some(grant) = point.verdict.socket {
+            let identity = point.node.and_then(|node| node.identity);
+            let bind = Action::Bind { writable: false, directory: false, role: Role::Socket, identity };
+            self.plan.steps.push(Step { rule: Some(Rule::Grant(grant)), ..Self::step(point, footing, bind) });
+            return;
+        }
         match (point.verdict.view, kind) {
             (View::Copy, _) => self.expose(point, footing),
             // A copy goes where it was named, so a hidden link on the way to it becomes a directory.

@@ -6,7 +6,6 @@ use crate::eval::{Evaluator, Reading, Verdict, View};
 use crate::host::{FileKind, Host};
 use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, Node, Policy, Route, Rule, is_always_present};
 use crate::path::{AbsPath, PathMap};
-use crate::target::landlock::SOCKETS_ABI;
 use crate::text::Bytes;
 
 pub(super) struct Point {
@@ -86,14 +85,15 @@ impl Collector<'_> {
 
     fn grants(&mut self) {
         for (id, grant) in self.policy.grants.iter().enumerate().filter(|(_, grant)| grant.present) {
-            let (route, view) = (&grant.route, self.effective.view(&grant.route.path));
+            let (route, verdict) = (&grant.route, self.effective.verdict(&grant.route.path));
+            let shown = verdict.view != View::Hidden || verdict.socket.is_some();
             self.at(&route.path);
             for link in &route.links {
                 let wants = self.at(&link.at);
                 wants.link = Some(link.target.clone());
-                wants.way |= view != View::Hidden;
+                wants.way |= shown;
             }
-            route.detours.iter().for_each(|detour| self.at(detour).way |= view != View::Hidden);
+            route.detours.iter().for_each(|detour| self.at(detour).way |= shown);
             if matches!(grant.kind, GrantKind::Scratch) {
                 let absent = !self.policy.exists(&route.path);
                 let wants = self.at(&route.path);
@@ -154,8 +154,12 @@ impl Collector<'_> {
             Diagnostic::new(Code::BadHost, message).help("mount `/proc`")
         })?;
         for socket in sockets {
-            if matches!(self.effective.view(&socket), View::Read | View::Write) {
-                self.at(&socket).socket = true;
+            let verdict = self.effective.verdict(&socket);
+            if matches!(verdict.view, View::Read | View::Write) && verdict.socket.is_none() {
+                let wants = self.at(&socket);
+                wants.socket = true;
+                // The kernel would go on listing the old path, so the next run would miss it.
+                wants.stay = wants.stay.or(verdict.grant.map(Rule::Grant));
                 socket.ancestors().for_each(|above| self.at(&above).holds_socket = true);
             }
         }
@@ -171,8 +175,7 @@ pub(super) fn collect(policy: &Policy, host: &dyn Host, abilities: Abilities) ->
     }
     collector.grants();
     collector.caps();
-    // Under `allow nesting` Landlock gives its scopes only: its file rights forbid mounting.
-    if abilities.landlock < SOCKETS_ABI || policy.process.nesting.is_some() {
+    if abilities.must_mask_sockets(policy) {
         collector.sockets(host)?;
     }
     let mut wants = collector.wants;
@@ -201,7 +204,7 @@ pub(super) fn collect(policy: &Policy, host: &dyn Host, abilities: Abilities) ->
             View::Scratch | View::FrozenScratch => decider.is_some_and(|grant| grant.route.path == path),
         };
         points.list.push(Point {
-            on_the_way: wants.way || shown,
+            on_the_way: wants.way || shown || verdict.socket.is_some(),
             worth_shadowing: false,
             pin: None,
             restricted: verdict.view != View::Write,

@@ -5,7 +5,6 @@
 
 use super::Session;
 use super::writer::Writer;
-use crate::ir::{Network, Policy};
 
 const SYSCTLS: &[&str] = &[
     "hw.activecpu",
@@ -102,29 +101,4 @@ pub(super) fn devices(session: &Session, writer: &mut Writer<'_>) {
     );
     let terminal: Vec<_> = session.terminal.iter().map(|path| writer.filter("literal", path.bytes(), None)).collect();
     writer.rule("allow", "file-read* file-write-data", &terminal);
-}
-
-pub(super) fn network(policy: &Policy, session: &Session, writer: &mut Writer<'_>) {
-    if let Some(scratch) = &session.scratch {
-        writer.fixed(
-            "\n; Unix sockets among the command's own processes.\n(allow system-socket (socket-domain AF_UNIX))",
-        );
-        let filter = writer.subpath(scratch);
-        writer.rule("allow", "network-bind network-inbound network-outbound", &[filter]);
-    }
-    match policy.network {
-        Network::None => {}
-        Network::Any { .. } => writer.fixed(
-            r#"
-; connect any. An unfiltered rule would open every Unix socket too.
-(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
-(allow network-bind network-inbound (local ip "*:*"))
-(allow system-socket (socket-domain AF_UNIX))
-(allow mach-lookup
-  (global-name "com.apple.dnssd.service")
-  (global-name "com.apple.trustd.agent")
-  (global-name "com.apple.SystemConfiguration.configd")
-)"#,
-        ),
-    }
 }

@@ -130,7 +130,7 @@ impl Lowering<'_, '_> {
             open.push(self.writer.filter("regex", &regex, rule).0);
         }
         let overrides = self.policy.grants.iter().filter(|grant| grant.present && grant.opens.contains(&id));
-        for grant in overrides.filter(|grant| grant.exposure().is_none() && grant.kind.access() >= access) {
+        for grant in overrides.filter(|grant| grant.is_live() && grant.kind.access() >= access) {
             // A further match beneath the override, and its own exceptions, stay capped.
             let mut parts = vec![self.writer.filter("subpath", grant.route.path.bytes(), rule).0];
             let mut closed: Vec<_> =
@@ -207,7 +207,7 @@ impl Lowering<'_, '_> {
             ways.extend(stops.flat_map(|stop| stop.ancestors().chain([stop.clone()])).chain(route.path.ancestors()));
         };
         for grant in self.policy.grants.iter().filter(|grant| grant.present) {
-            if self.effective.view(&grant.route.path).on_host() > Access::None {
+            if self.effective.shows(&grant.route.path) {
                 add(&grant.route);
                 grant.exposure().into_iter().for_each(|exposure| add(&exposure.from));
             }
@@ -215,6 +215,7 @@ impl Lowering<'_, '_> {
         for directory in self.session.scratch.iter().chain([&self.policy.workdir]) {
             add(&directory.join("x").into());
         }
+        ways.extend(self.effective.sockets().map(|(_, path)| path.clone()));
         // Nearly every path on macOS may be spelled through one of these links.
         ways.extend(["/etc", "/tmp", "/var"].map(AbsPath::new));
         ways.retain(|path| live(self.effective.view(path)) == Access::None);

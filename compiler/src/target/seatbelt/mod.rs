@@ -8,16 +8,18 @@ mod baseline;
 mod files;
 pub mod model;
 mod regex;
+mod services;
 mod writer;
 
 use serde::Serialize;
 
 use self::writer::Writer;
-use super::Session;
 use super::grade::{Grade, Grades, Shortfall};
 use super::mounts::{self, Preparation};
+use super::{Options, Session, gateway};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{GrantKind, Rule};
+use crate::network::{Host, Hosts};
 use crate::path::AbsPath;
 use crate::verify::Verified;
 
@@ -31,13 +33,18 @@ pub struct SeatbeltPlan {
     pub lines: Vec<(Rule, String)>,
 }
 
-pub fn lower(policy: &Verified, session: &Session, grades: &mut Grades) -> Result<SeatbeltPlan, Vec<Diagnostic>> {
+pub fn lower(policy: &Verified, options: &Options, grades: &mut Grades) -> Result<SeatbeltPlan, Vec<Diagnostic>> {
+    let session = &options.session;
     let mut writer = Writer::new(policy);
     baseline::process(&mut writer);
     files::rules(policy, session, &mut writer);
     baseline::devices(session, &mut writer);
-    baseline::network(policy, session, &mut writer);
+    services::rules(policy, session, &mut writer);
     grade(policy, session, grades);
+    if options.standalone {
+        let remote = policy.network.proxied().filter(|rule| rule.pattern.hosts != Hosts::One(Host::Local));
+        gateway::leave_closed(remote.map(|rule| &rule.place), "SBPL alone has no proxy, so no host is open", grades);
+    }
     let (profile, lines) = writer.finish()?;
     Ok(SeatbeltPlan { profile, preparation: mounts::materialised(policy), workdir: policy.workdir.clone(), lines })
 }
@@ -56,6 +63,13 @@ fn grade(policy: &Verified, session: &Session, grades: &mut Grades) {
             let reason = "inside a matching directory that appears during the run, the exceptions are open";
             grades.lower(Rule::Cap(id), Shortfall::new(Grade::Launch, reason, "write the glob without `except`"));
         }
+    }
+    for listen in policy.network.published() {
+        let reason = "Seatbelt cannot keep a server to the loopback, so the local network may reach it too";
+        grades.lower_statement(
+            &listen.place,
+            Shortfall::new(Grade::Unenforced, reason, "put the line in `when linux { … }`"),
+        );
     }
     let process = &policy.process;
     for place in process.nesting.iter().chain(&process.debugging) {

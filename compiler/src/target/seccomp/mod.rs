@@ -29,6 +29,11 @@ const TIOCLINUX: u32 = 0x541c;
 /// Not confined by a network namespace.
 const AF_VSOCK: u32 = 40;
 const AF_UNIX: u32 = 1;
+const AF_INET: u32 = 2;
+const AF_INET6: u32 = 10;
+/// The bits of a socket's type that `SOCK_STREAM` lacks.
+const NOT_STREAM: u32 = 0xe;
+const IPPROTO_TCP: u32 = 6;
 /// Set in `SOCK_DGRAM` and `SOCK_RAW`, whose ends can send to any address.
 const DATAGRAM: u32 = 2;
 const NEW_NAMESPACES: u32 = 0x7e02_0000;
@@ -102,8 +107,16 @@ const NESTING: &[Call] = &[
 /// For a command that shares the host's namespaces: which sockets it may have all the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Sharing {
-    pub network: bool,
+    pub network: Protocols,
     pub unix_sockets: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocols {
+    None,
+    /// The one that Landlock filters.
+    Tcp,
+    All,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -139,6 +152,23 @@ impl Emitter {
         self.emit(RETURN, 0, 0, result);
     }
 
+    /// MPTCP and SCTP are streams too, and Landlock lets them pass.
+    fn only_tcp(&mut self, unix_sockets: bool) {
+        self.emit(IF_EQUAL, 0, 11, (self.number)(&SOCKET));
+        self.emit(LOAD, 0, 0, 16);
+        self.emit(IF_EQUAL, if unix_sockets { 8 } else { 7 }, 0, AF_UNIX);
+        self.emit(IF_EQUAL, 1, 0, AF_INET);
+        self.emit(IF_EQUAL, 0, 5, AF_INET6);
+        self.emit(LOAD, 0, 0, 24);
+        self.emit(IF_ANY_BIT, 3, 0, NOT_STREAM);
+        self.emit(LOAD, 0, 0, 32);
+        self.emit(IF_EQUAL, 2, 0, 0);
+        self.emit(IF_EQUAL, 1, 0, IPPROTO_TCP);
+        self.emit(RETURN, 0, 0, EPERM);
+        self.emit(RETURN, 0, 0, ALLOW);
+        self.seccomp.refuses.push(format!("socket(all but TCP{})", if unix_sockets { " and AF_UNIX" } else { "" }));
+    }
+
     /// Compares only the low 32 bits of the argument, as the kernel ignores the rest.
     fn refuse_when(&mut self, call: &Call, argument: u32, tests: &[(u16, u32)], what: &str) {
         self.emit(IF_EQUAL, 0, 2 * tests.len() as u8 + 2, (self.number)(call));
@@ -170,11 +200,14 @@ pub fn lower(process: &Process, arch: &str, sharing: Option<Sharing>) -> Result<
     out.emit(IF_AT_LEAST, 0, 1, X32);
     out.emit(RETURN, 0, 0, ENOSYS);
     out.refuse_when(&IOCTL, 1, &[(IF_EQUAL, TIOCSTI), (IF_EQUAL, TIOCLINUX)], "TIOCSTI, TIOCLINUX");
-    match sharing.map_or((true, true), |sharing| (sharing.network, sharing.unix_sockets)) {
-        (true, true) => out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK)], "AF_VSOCK"),
-        (true, false) => out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_UNIX)], "AF_VSOCK, AF_UNIX"),
-        (false, true) => out.refuse_when(&SOCKET, 0, &[(IF_AT_LEAST, AF_UNIX + 1)], "all but AF_UNIX"),
-        (false, false) => out.refuse(&[SOCKET], EPERM),
+    match sharing.map_or((Protocols::All, true), |sharing| (sharing.network, sharing.unix_sockets)) {
+        (Protocols::All, true) => out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK)], "AF_VSOCK"),
+        (Protocols::All, false) => {
+            out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_UNIX)], "AF_VSOCK, AF_UNIX")
+        }
+        (Protocols::Tcp, unix_sockets) => out.only_tcp(unix_sockets),
+        (Protocols::None, true) => out.refuse_when(&SOCKET, 0, &[(IF_AT_LEAST, AF_UNIX + 1)], "all but AF_UNIX"),
+        (Protocols::None, false) => out.refuse(&[SOCKET], EPERM),
     }
     if let Some(sharing) = sharing {
         if !sharing.unix_sockets {

@@ -1,6 +1,6 @@
 //! Runs a seccomp program as the kernel would, and compares its answers with a table of its own.
 
-use super::Sharing;
+use super::{Protocols, Sharing};
 use crate::ir::Process;
 use crate::target::validate::Mismatch;
 
@@ -85,17 +85,20 @@ struct Request {
     number: u32,
     /// The low halves of the first two arguments.
     arguments: [u32; 2],
+    /// The third, which only matters to `socket`.
+    protocol: u32,
     /// The high half of each, which the kernel ignores in these calls.
     high: u32,
 }
 
 impl Abi {
     /// Whether it reaches the host in a way that a namespace would have stopped.
-    fn escapes(&self, sharing: Sharing, Request { number, arguments: [first, second], .. }: Request) -> bool {
-        let domain_allowed = match first {
-            0 => sharing.network || sharing.unix_sockets,
-            1 => sharing.unix_sockets,
-            _ => sharing.network,
+    fn escapes(&self, sharing: Sharing, Request { number, arguments: [first, second], protocol, .. }: Request) -> bool {
+        // The kernel itself refuses domain 0 and type 0.
+        let domain_allowed = match (first, sharing.network) {
+            (1, _) | (0, Protocols::None) => sharing.unix_sockets,
+            (2 | 10, Protocols::Tcp) => second & 0xf <= 1 && [0, 6].contains(&protocol),
+            (_, network) => network == Protocols::All,
         };
         self.ipc.contains(&number)
             || (number == self.socket && !domain_allowed)
@@ -141,6 +144,7 @@ fn run(program: &[[u8; 8]], request: Request) -> Option<Answer> {
                     4 => request.audit,
                     16 => request.arguments[0],
                     24 => request.arguments[1],
+                    32 => request.protocol,
                     20 | 28 => request.high,
                     _ => return None,
                 };
@@ -190,7 +194,7 @@ pub(in crate::target) fn compare(
         };
         Err(Mismatch::at(witness, words(Some(wanted)), words(found)))
     };
-    let call = |number, arguments, high| Request { audit: abi.audit, number, arguments, high };
+    let call = |number, arguments, high| Request { audit: abi.audit, number, arguments, protocol: 0, high };
 
     // A program can only tell apart what it compares with, so its own constants are witnesses too.
     let compared = program.iter().filter(|[code, ..]| [0x15, 0x35].contains(code));
@@ -206,6 +210,12 @@ pub(in crate::target) fn compare(
         for high in [0, u32::MAX] {
             ask(call(abi.ioctl, [0, value], high))?;
             ask(call(abi.socket, [value, 0], high))?;
+        }
+    }
+    // TCP, UDP, SCTP and MPTCP, with `SOCK_CLOEXEC` set.
+    for (domain, protocol) in [2, 10].into_iter().flat_map(|domain| [0, 6, 17, 132, 262].map(|it| (domain, it))) {
+        for kind in (0..16).filter(|_| sharing.is_some()) {
+            ask(Request { protocol, ..call(abi.socket, [domain, kind | 1 << 19], 0) })?;
         }
     }
     for value in 0..6 {

@@ -4,11 +4,11 @@ use super::Mismatch;
 use super::witness::Witnesses;
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host};
-use crate::ir::{Access, GrantKind, Network, Policy, Process, Rule};
+use crate::ir::{Access, GrantKind, Policy, Process, Rule};
 use crate::path::{AbsPath, PathMap, components};
 use crate::target::grade::{Grade, Grades};
 use crate::target::landlock::Allowance;
-use crate::target::seccomp::{self, Sharing};
+use crate::target::seccomp::{self, Protocols, Sharing};
 use crate::target::{LinuxPlan, Session};
 
 pub(super) fn compare(
@@ -18,21 +18,36 @@ pub(super) fn compare(
     session: &Session,
     grades: &Grades,
 ) -> Result<(), Mismatch> {
-    let sharing =
-        Sharing { network: matches!(policy.network, Network::Any { .. }), unix_sockets: host.facts().landlock >= 9 };
+    super::gateway::compare(policy, &plan.gateway, grades, false)?;
+    let rules = &policy.network;
+    let mut listed = rules.proxied().map(|rule| &rule.place).chain(rules.published().map(|rule| &rule.place));
+    let admitted = listed.any(|place| grades.of_statement(place).is_some_and(|found| found.grade == Grade::Unenforced));
+    let network = match &rules.any {
+        Some(_) => Protocols::All,
+        None if admitted && host.facts().landlock >= 4 => Protocols::Tcp,
+        None => Protocols::None,
+    };
+    let sharing = Sharing { network, unix_sockets: host.facts().landlock >= 9 };
     let process = Process { nesting: None, ..policy.process.clone() };
     seccomp::model::compare(&plan.seccomp.program, &host.facts().arch, &process, Some(sharing))?;
 
     let mut witnesses = Witnesses::of(policy);
     let mut rules = PathMap::<Access>::default();
-    for allowance in allowances.iter().filter(|allowance| Some(&allowance.path) != session.scratch.as_ref()) {
+    let evaluator = Evaluator::new(policy, Reading::Effective);
+    let is_own = |allowance: &Allowance| {
+        let path = Some(&allowance.path);
+        path == session.scratch.as_ref() || (path == session.connector.as_ref() && allowance.access == Access::Read)
+    };
+    for allowance in allowances.iter().filter(|allowance| allowance.rule.is_some() || !is_own(allowance)) {
+        if allowance.socket && evaluator.verdict(&allowance.path).socket.is_none() {
+            return Err(Mismatch::at(format!("`{}`", allowance.path), "no use of the socket", "an allow"));
+        }
         witnesses.add(&allowance.path);
         let rights = rules.entry(allowance.path.clone()).or_insert(Access::None);
         *rights = allowance.access.max(*rights);
     }
     witnesses.add(&AbsPath::new("/proc/1"));
     witnesses.add(&AbsPath::new("/dev/pts"));
-    let evaluator = Evaluator::new(policy, Reading::Effective);
     let check = |path: &AbsPath, exists: bool| {
         let found = path.prefixes().filter_map(|prefix| rules.get(prefix).copied()).max().unwrap_or(Access::None);
         let view = evaluator.reach(path).0;

@@ -2,30 +2,29 @@
 
 use super::table::{OnHost, Setup, Table};
 use super::witness::Witnesses;
-use super::{Mismatch, holds, mounts};
+use super::{Mismatch, gateway, holds, mounts};
 use crate::eval::{Evaluator, Reading};
 use crate::host::{FileKind, Host};
-use crate::ir::{Network, Policy};
+use crate::ir::Policy;
 use crate::path::AbsPath;
 use crate::target::grade::Grades;
 use crate::target::mounts::{Fact, Prepare};
-use crate::target::{LinuxPlan, seccomp};
+use crate::target::{LinuxPlan, Session, seccomp};
 
 pub(super) fn compare(
     policy: &Policy,
     host: &dyn Host,
     plan: &LinuxPlan,
     setup: &Setup<'_>,
+    session: &Session,
     grades: &Grades,
 ) -> Result<(), Mismatch> {
     let network = |shared| if shared { "the host's" } else { "none" };
-    let shared = match policy.network {
-        Network::None => false,
-        Network::Any { .. } => true,
-    };
+    let shared = policy.network.any.is_some();
     if setup.host_network != shared {
         return Err(Mismatch::at("the network", network(shared), network(setup.host_network)));
     }
+    gateway::compare(policy, &plan.gateway, grades, true)?;
     if setup.workdir != policy.workdir {
         return Err(Mismatch::at("the working directory", &policy.workdir, &setup.workdir));
     }
@@ -57,6 +56,7 @@ pub(super) fn compare(
         inputs,
         sockets: &sockets,
         grades,
+        connector: session.connector.as_ref(),
     }
     .run()?;
     holds::check(&effective, &table, &sights, grades)

@@ -4,6 +4,7 @@
 //! They judge by what the compiler saw of the host: asking again would turn a change on the host
 //! into an internal error.
 
+mod gateway;
 mod holds;
 mod landlock;
 mod linux;
@@ -47,10 +48,10 @@ pub fn check(policy: &Verified, host: &dyn Host, lowered: &Lowered, session: &Se
 
 fn compare(policy: &Verified, host: &dyn Host, lowered: &Lowered, session: &Session) -> Result<(), Mismatch> {
     match &lowered.artifact {
-        Artifact::Native(plan) => linux::compare(policy, host, plan, &native::read(plan), &lowered.grades),
+        Artifact::Native(plan) => linux::compare(policy, host, plan, &native::read(plan), session, &lowered.grades),
         Artifact::Bwrap(plan, groups) => {
             let words = bwrap::flatten(groups);
-            linux::compare(policy, host, plan, &bwrap::model::read(&words)?, &lowered.grades)
+            linux::compare(policy, host, plan, &bwrap::model::read(&words)?, session, &lowered.grades)
         }
         Artifact::Landlock(plan, allowances) => {
             landlock::compare(policy, host, (plan, allowances), session, &lowered.grades)

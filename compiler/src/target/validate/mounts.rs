@@ -19,6 +19,7 @@ pub(super) struct Comparison<'a> {
     /// The host's sockets that must be masked, in order.
     pub sockets: &'a [AbsPath],
     pub grades: &'a Grades,
+    pub connector: Option<&'a AbsPath>,
 }
 
 fn words(view: View) -> &'static str {
@@ -66,6 +67,8 @@ impl Comparison<'_> {
             let verdict = launch.verdict(path);
             let (agrees, wanted) = if verdict.view == View::System || path.bytes() == b"/dev" {
                 (self.is_own(path, sight), words(View::System))
+            } else if verdict.socket.is_some() {
+                (sight.found == Found::Host(Access::Read) && sight.reachable, "the host's socket")
             } else if self.sockets.binary_search(path).is_ok() {
                 (matches!(sight.found, Found::Null | Found::Absent(Room::Nowhere)), "no use of the host's socket")
             } else if let Found::Link(target) = sight.found {
@@ -107,13 +110,16 @@ impl Comparison<'_> {
                 .inputs
                 .get(input)
                 .is_some_and(|input| input.from.iter().all(|from| self.effective.view(from).on_host() > Access::None)),
+            (b"/dev/.sbxc-connect", Found::Connector(source)) => self.connector.map(AbsPath::bytes) == Some(source),
             (_, found) => !sight.is_mount_point && matches!(found, Found::Absent(_) | Found::Proc { .. }),
         }
     }
 
     fn is_beneath_a_file(&self, id: Id) -> bool {
         let mut above = self.table.witnesses.lineage(Some(id)).filter_map(|id| self.sights.get(id));
-        above.any(|sight| matches!(sight.found, Found::Copy { .. } | Found::Device))
+        above.any(|sight| {
+            matches!(sight.found, Found::Copy { .. } | Found::Device | Found::Host(_)) && !sight.is_directory
+        })
     }
 
     fn is_narrower(&self, verdict: &Verdict) -> bool {
@@ -199,7 +205,10 @@ impl Comparison<'_> {
     fn ways(&self) -> Result<(), Mismatch> {
         let policy = self.policy();
         let spelled = policy.grants.iter().filter(|grant| grant.present && stops(&grant.route).next().is_some());
-        let shown = spelled.filter(|grant| self.effective.view(&grant.route.path) != View::Hidden);
+        let shown = spelled.filter(|grant| {
+            let verdict = self.effective.verdict(&grant.route.path);
+            verdict.view != View::Hidden || verdict.socket.is_some()
+        });
         let blocks =
             policy.caps.iter().enumerate().filter(|(id, cap)| {
                 !cap.carve_outs.is_empty() && self.effective.verdict(&cap.route.path).cap == Some(*id)

@@ -13,6 +13,7 @@ pub(super) fn read(plan: &LinuxPlan) -> Setup<'_> {
             Action::Bind { writable, directory, role, .. } => {
                 call(Operation::Bind { writable, optional: role == Role::Sibling, directory: Some(directory) });
             }
+            Action::Connector { ref source } => call(Operation::Connector { source: source.bytes() }),
             Action::Device => call(Operation::Device),
             Action::Tmpfs { mode } => call(Operation::Tmpfs { mode }),
             Action::ReadOnly => call(Operation::ReadOnly),

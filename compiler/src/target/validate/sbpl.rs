@@ -64,9 +64,12 @@ impl Marker {
         for grant in policy.grants.iter().filter(|grant| grant.present) {
             let (path, view) = (&grant.route.path, effective.view(&grant.route.path));
             let source = grant.exposure().map(|exposure| &exposure.from);
-            for route in source.into_iter().chain([&grant.route]).filter(|_| view.on_host() > Access::None) {
+            for route in source.into_iter().chain([&grant.route]).filter(|_| effective.shows(path)) {
                 self.mark_above(&route.path, |marks| marks.way = true);
                 stops(route).for_each(|stop| self.mark_through(stop, |marks| marks.way = true));
+            }
+            if effective.verdict(path).socket.is_some() {
+                self.mark(path, |marks| marks.way = true);
             }
             let copied = source.filter(|_| view == View::Copy && !session.withheld.contains(path));
             if let Some(from) = copied.filter(|from| policy.kind(&from.path) == Some(FileKind::File)) {

@@ -1,9 +1,11 @@
-//! What an SBPL profile allows besides files. Every allow must be on a list of harmless ones.
+//! What an SBPL profile allows besides files. Every allow must be granted, or on a list of harmless ones.
 
 use super::Mismatch;
-use crate::ir::{Network, Policy};
+use crate::eval::{Evaluator, Reading};
+use crate::ir::Policy;
+use crate::network::{Destination, Host};
 use crate::target::Session;
-use crate::target::seatbelt::model::{Filter, Operation, Profile};
+use crate::target::seatbelt::model::{Filter, Kinds, Operation, Profile};
 
 /// None of these launches or scripts an application, or holds secrets.
 const SERVICES: [&str; 3] = [
@@ -17,17 +19,18 @@ const NETWORK_SERVICES: [&str; 3] =
 const RESOLVER: &[u8] = b"/private/var/run/mDNSResponder";
 
 pub(super) fn compare(policy: &Policy, session: &Session, profile: &Profile<'_>) -> Result<(), Mismatch> {
-    let online = match policy.network {
-        Network::None => false,
-        Network::Any { .. } => true,
-    };
+    let online = policy.network.any.is_some();
+    let evaluator = Evaluator::new(policy, Reading::Effective);
     let fallbacks = profile.rules.iter().filter(|rule| !rule.allows && rule.filters.is_empty());
     let closed = fallbacks.flat_map(|rule| rule.operations()).any(|operation| operation == Operation::Default);
     Mismatch::unless(closed, "`(deny default)` is missing")?;
     for rule in profile.rules.iter().filter(|rule| rule.allows) {
         for operation in rule.operations() {
             let mut filters = rule.filters.iter().map(Some).chain(rule.filters.is_empty().then_some(None));
-            if let Some(filter) = filters.find(|filter| !is_harmless(operation, *filter, online, session)) {
+            if let Some(filter) = filters.find(|filter| {
+                !is_harmless(operation, *filter, online, session)
+                    && !filter.is_some_and(|filter| is_granted(operation, filter, &evaluator, session))
+            }) {
                 let found = match filter {
                     Some(Filter::Other(_, argument)) => format!("an allow of `{argument}`"),
                     Some(Filter::Literal(path) | Filter::Subpath(path)) => format!("an allow of `{path}`"),
@@ -37,7 +40,22 @@ pub(super) fn compare(policy: &Policy, session: &Session, profile: &Profile<'_>)
             }
         }
     }
-    for (operation, name, argument, wanted) in [
+    if let Some((_, path)) =
+        evaluator.sockets().find(|(_, path)| profile.at(path).allowed(Operation::Outbound) != Kinds::ALL)
+    {
+        return Err(Mismatch::at(format!("the socket `{path}`"), "allow", "deny"));
+    }
+    let (network, at) = (&policy.network, |port| format!("tcp localhost:{port}"));
+    let outbound = network.local_ports().map(|(port, _)| port).chain(session.proxy);
+    let granted: Vec<_> = (outbound.map(|port| (Operation::Outbound, "remote", at(port))))
+        .chain(network.published().map(|rule| (Operation::Bind, "local", at(rule.port))))
+        .chain(policy.process.mach.iter().map(|service| (Operation::Mach, "global-name", service.name.clone())))
+        .chain(
+            policy.process.keychain.iter().map(|_| (Operation::Mach, "global-name", "com.apple.SecurityServer".into())),
+        )
+        .collect();
+    let granted = granted.iter().map(|(operation, name, argument)| (*operation, *name, argument.as_str(), true));
+    for (operation, name, argument, wanted) in granted.chain([
         // These four are allowed until a rule names them.
         (Operation::ProcessInfo, "target", "others", false),
         (Operation::Snapshot, "", "", false),
@@ -48,7 +66,7 @@ pub(super) fn compare(policy: &Policy, session: &Session, profile: &Profile<'_>)
         (Operation::Signal, "target", "same-sandbox", true),
         (Operation::Outbound, "remote", "ip *:*", online),
         (Operation::Bind, "local", "ip *:*", online),
-    ] {
+    ]) {
         if profile.allows(operation, name, argument) != wanted {
             let words = |allowed| if allowed { "allow" } else { "deny" };
             let witness = format!("`{}`", [operation.name(), argument].join(" ").trim_end());
@@ -56,6 +74,28 @@ pub(super) fn compare(policy: &Policy, session: &Session, profile: &Profile<'_>)
         }
     }
     Ok(())
+}
+
+/// Whether a statement of the profile asks for this allow.
+fn is_granted(operation: Operation, filter: &Filter<'_>, evaluator: &Evaluator<'_>, session: &Session) -> bool {
+    let Policy { network, process, .. } = evaluator.policy();
+    let port = |argument: &str| argument.strip_prefix("tcp localhost:")?.parse::<u16>().ok();
+    match (operation, filter) {
+        (Operation::Outbound, Filter::Literal(path)) => evaluator.verdict(path).socket.is_some(),
+        (Operation::Outbound, Filter::Other("remote", address)) => port(address).is_some_and(|port| {
+            (session.proxy == Some(port) && !network.connect.is_empty())
+                || network.verdict(&Destination { host: Host::Local, port }).passes().is_some()
+        }),
+        (Operation::Bind | Operation::Inbound, Filter::Other("local", address)) => {
+            network.listen.iter().any(|rule| Some(rule.port) == port(address))
+        }
+        (Operation::Mach, Filter::Other("global-name", name)) => {
+            let keychain = ["com.apple.SecurityServer", "com.apple.secd"].contains(&&**name)
+                || name.starts_with("com.apple.security");
+            process.mach.iter().any(|service| service.name == *name) || (keychain && process.keychain.is_some())
+        }
+        _ => false,
+    }
 }
 
 fn is_harmless(operation: Operation, filter: Option<&Filter<'_>>, online: bool, session: &Session) -> bool {

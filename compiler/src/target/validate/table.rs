@@ -30,6 +30,10 @@ pub(in crate::target) enum Operation<'a> {
         directory: Option<bool>,
     },
     Device,
+    /// Of the host's file at another path, read-only.
+    Connector {
+        source: &'a [u8],
+    },
     /// `/dev/null`, read-only and without device access.
     Null,
     Tmpfs {
@@ -74,6 +78,7 @@ pub(super) enum Found<'a> {
     /// The host's own file.
     Host(Access),
     Device,
+    Connector(&'a [u8]),
     Null,
     /// A made-up directory.
     Directory {
@@ -188,7 +193,12 @@ impl<'a> Table<'a> {
         let is_directory = match found {
             Found::Host(_) => matches!(self.on_host(id), OnHost::Is(FileKind::Directory) | OnHost::Unknown),
             Found::Directory { .. } | Found::Proc { .. } => true,
-            Found::Device | Found::Null | Found::Link(_) | Found::Copy { .. } | Found::Absent(_) => false,
+            Found::Device
+            | Found::Connector(_)
+            | Found::Null
+            | Found::Link(_)
+            | Found::Copy { .. }
+            | Found::Absent(_) => false,
         };
         Sight {
             found,
@@ -227,6 +237,7 @@ impl<'a> Table<'a> {
             (Operation::Bind { .. } | Operation::Device | Operation::PinLink, _) => {
                 return Err(fault("something is mounted that the host does not have"));
             }
+            (Operation::Connector { source }, _) => (Found::Connector(source), Some(false)),
             (Operation::Null, _) => (Found::Null, Some(false)),
             (Operation::Tmpfs { mode }, _) => (Found::Directory { mode, writable: true }, Some(true)),
             (Operation::Dev, _) => (Found::Directory { mode: 0o755, writable: true }, Some(true)),
@@ -326,6 +337,7 @@ impl fmt::Display for Found<'_> {
         match *self {
             Self::Host(access) => write!(f, "the host's file, {}", mutability(access == Access::Write)),
             Self::Device => f.write_str("the host's device"),
+            Self::Connector(source) => write!(f, "the host's `{}`", crate::text::visible(source)),
             Self::Null => f.write_str("a mask"),
             Self::Directory { mode, writable } => {
                 write!(f, "a made-up, {} directory of mode {mode:03o}", mutability(writable))

@@ -1,0 +1,166 @@
+//! What one item of a `connect` list stands for.
+
+use std::fmt;
+
+use serde::ser::{Serialize, SerializeStruct as _, Serializer};
+
+use super::{Destination, Fault, Host, split_port};
+
+const SCHEMES: [(&str, u16); 6] = [("http", 80), ("https", 443), ("ws", 80), ("wss", 443), ("ssh", 22), ("git", 9418)];
+/// Stands for every name that no rule mentions. It is too long for a rule to mention it.
+const OTHER_LABEL: &str = "any-other-name-that-no-rule-of-either-profile-can-spell-as-a-label";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hosts {
+    One(Host),
+    /// The names beneath this one, at any depth, but not the name itself.
+    Beneath(String),
+    /// `*`: every host but the launcher's loopback.
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pattern {
+    pub hosts: Hosts,
+    /// `None` is every port.
+    pub port: Option<u16>,
+}
+
+impl Hosts {
+    pub fn covers(&self, host: &Host) -> bool {
+        match (self, host) {
+            (Self::One(own), _) => own == host,
+            (Self::Beneath(domain), Host::Name(name)) => name.strip_suffix(domain).is_some_and(|it| it.ends_with('.')),
+            (Self::Beneath(_), Host::Local | Host::Address(_)) => false,
+            (Self::All, _) => *host != Host::Local,
+        }
+    }
+
+    /// A host that only this set, and the sets that include it, cover.
+    pub fn witness(&self) -> Host {
+        match self {
+            Self::One(host) => host.clone(),
+            Self::Beneath(domain) => Host::Name(format!("{OTHER_LABEL}.{domain}")),
+            Self::All => Host::Name(OTHER_LABEL.into()),
+        }
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        self.covers(&other.witness())
+    }
+}
+
+impl Pattern {
+    /// `host`, `host:port`, or a URL, of which only the host and the port count.
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        let (authority, usual) = match text.split_once("://") {
+            Some((scheme, rest)) => {
+                let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+                if authority.contains('\\') {
+                    return Err("programs disagree on what a backslash means in a URL");
+                }
+                // As in `git+https`.
+                let scheme = scheme.rsplit('+').next().unwrap_or_default();
+                let usual = SCHEMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(scheme));
+                (authority.rsplit('@').next().unwrap_or_default(), Some(usual.map(|(_, port)| *port)))
+            }
+            None => (text.strip_suffix('/').unwrap_or(text), None),
+        };
+        if authority.contains('@') {
+            return Err("it holds a user name");
+        } else if authority.contains('/') {
+            return Err("it holds a path or a prefix length");
+        }
+        let (host, port) = split_port(authority)?;
+        let port = match usual {
+            Some(usual) => Some(port.or(usual).ok_or("this kind of URL needs its port written out")?),
+            None => port,
+        };
+        let hosts = match host.strip_prefix("*.") {
+            _ if host == "*" => Hosts::All,
+            domain if domain.unwrap_or(host).contains('*') => return Err("`*` stands alone, or as the first label"),
+            Some(domain) => match Host::parse(domain)? {
+                Host::Name(domain) => Hosts::Beneath(domain),
+                Host::Local | Host::Address(_) => return Err("`*.` goes before a domain's name"),
+            },
+            None => Hosts::One(Host::parse(host)?),
+        };
+        Ok(Self { hosts, port })
+    }
+
+    pub fn covers(&self, destination: &Destination) -> bool {
+        self.hosts.covers(&destination.host) && self.port.is_none_or(|port| port == destination.port)
+    }
+
+    /// What both cover. Two sets of hosts either nest or are apart.
+    pub fn intersect(&self, other: &Self) -> Option<Self> {
+        let inner =
+            [(self, other), (other, self)].into_iter().find(|(outer, inner)| outer.hosts.includes(&inner.hosts));
+        let agree = self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs);
+        inner.filter(|_| agree).map(|(_, inner)| Self { hosts: inner.hosts.clone(), port: self.port.or(other.port) })
+    }
+
+    /// As [`Hosts::witness`]. No rule can name port 0.
+    pub fn witness(&self) -> Destination {
+        Destination { host: self.hosts.witness(), port: self.port.unwrap_or(0) }
+    }
+}
+
+impl fmt::Display for Hosts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::One(host) => host.fmt(f),
+            Self::Beneath(domain) => write!(f, "*.{domain}"),
+            Self::All => f.write_str("*"),
+        }
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.hosts.fmt(f)?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+impl Serialize for Pattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Pattern", 2)?;
+        fields.serialize_field("host", &self.hosts.to_string())?;
+        fields.serialize_field("port", &self.port)?;
+        fields.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_means_its_host_and_port() {
+        for (text, meaning) in [
+            ("https://Example.com/a/b?c@d", "example.com:443"),
+            ("HTTP://user:a@b@example.com", "example.com:80"),
+            ("sparse+https://example.com:8443/", "example.com:8443"),
+            ("ssh://git@example.com/x.git", "example.com:22"),
+            ("postgres://[::1]:5432/db", "localhost:5432"),
+            ("https://*.example.com", "*.example.com:443"),
+            ("example.com/", "example.com"),
+        ] {
+            assert_eq!(Pattern::parse(text).unwrap().to_string(), meaning);
+        }
+        for text in
+            ["gopher://a.com", "https://a.com\\@b.com", "git@a.com:22", "10.0.0.0/8", "a*.com", "*.*.com", "*.1"]
+        {
+            assert!(Pattern::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_covers_whole_labels_beneath_its_domain() {
+        let covers = |host| Pattern::parse("*.example.com").unwrap().hosts.covers(&Host::parse(host).unwrap());
+        assert!(covers("a.example.com") && covers("a.b.EXAMPLE.com."));
+        assert!(!covers("example.com") && !covers("badexample.com") && !covers("a.example.com.evil.test"));
+        assert!(Host::parse(OTHER_LABEL).is_err());
+    }
+}

@@ -1,0 +1,121 @@
+//! `connect`, `deny connect`, `listen` and `allow mach`.
+
+use sbxc_grammar::ast::{Number, Part, Str};
+
+use super::Resolver;
+use super::values::{Provenance, Text};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::ir::{Expectation, HostRule, Listen, Service, Subject};
+use crate::limits;
+use crate::network::{Fault, Host, Hosts, Pattern, Scope};
+use crate::source::Place;
+
+const HTTPS: u16 = 443;
+
+impl Resolver<'_> {
+    /// A cap also covers a value's aliases, as far as they name hosts.
+    fn host_patterns(&mut self, strings: &[Str], statement: &Place, is_cap: bool) -> Vec<(Pattern, Place)> {
+        let mut patterns = Vec::new();
+        for string in strings {
+            let place = statement.at(string.span);
+            let Some(texts) = self.values.expand(string, &place, self.report) else { continue };
+            let (before, is_list) = (patterns.len(), matches!(string.value.as_slice(), [Part::Variable(_)]));
+            for text in texts.iter().filter(|text| is_cap || text.is_trusted()) {
+                for item in items(text, is_list, is_cap).into_iter().take(limits::NETWORK_RULES + 1) {
+                    match item {
+                        Ok(pattern) => patterns.push((pattern, place.clone())),
+                        // The text stays out of the message, as a URL may hold a password.
+                        Err(fault) if text.is_trusted() => self.report.push(
+                            Diagnostic::new(Code::BadValue, format!("this does not name a host: {fault}"))
+                                .at(&place, "here")
+                                .help(
+                                    "write `\"example.com\"`, `\"*.example.com:8443\"`, `\"localhost:5432\"` or a URL",
+                                ),
+                        ),
+                        Err(_) => {}
+                    }
+                }
+            }
+            if patterns.len() == before {
+                self.note(&place, format!("{} drops out: it names no host", place.text()));
+            } else if patterns.len() > limits::NETWORK_RULES {
+                break;
+            }
+        }
+        patterns
+    }
+
+    pub(super) fn connect(&mut self, strings: &[Str], place: &Place) {
+        for (pattern, place) in self.host_patterns(strings, place, false) {
+            if matches!(pattern.hosts, Hosts::One(Host::Address(address)) if Scope::of(address) == Scope::Forbidden) {
+                let message = format!("`{}` is a loopback, link-local or metadata address", pattern.hosts);
+                let help = "the host's loopback is `\"localhost:PORT\"`; the others take `connect any`";
+                self.report.push(Diagnostic::new(Code::BadValue, message).at(&place, "never reached").help(help));
+                continue;
+            }
+            let pattern = Pattern { port: pattern.port.or(Some(HTTPS)), ..pattern };
+            self.policy.network.connect.push(HostRule { pattern, place });
+        }
+    }
+
+    pub(super) fn deny_connect(&mut self, strings: &[Str], place: &Place) {
+        let rules =
+            self.host_patterns(strings, place, true).into_iter().map(|(pattern, place)| HostRule { pattern, place });
+        self.policy.network.deny.extend(rules);
+    }
+
+    /// Like a cap, `cannot` with no port speaks of every port.
+    pub(super) fn expect_connect(&mut self, can: bool, strings: &[Str], place: &Place) {
+        for (pattern, place) in self.host_patterns(strings, place, false) {
+            let subject = Subject::Connect(Pattern { port: pattern.port.or(can.then_some(HTTPS)), ..pattern });
+            self.expected_hosts += 1;
+            self.policy.expectations.push(Expectation { can, subject, place });
+        }
+    }
+
+    pub(super) fn listen(&mut self, ports: &[Number], statement: &Place) {
+        for number in ports {
+            let place = statement.at(number.span);
+            match u16::try_from(number.value) {
+                Ok(port @ 1..) => self.policy.network.listen.push(Listen { port, place }),
+                _ => self.report.push(
+                    Diagnostic::new(Code::BadValue, "this is not a port")
+                        .at(&place, "here")
+                        .help("write a number from 1 to 65535"),
+                ),
+            }
+        }
+    }
+
+    pub(super) fn allow_mach(&mut self, names: &[Str], statement: &Place) {
+        for string in names {
+            let place = statement.at(string.span);
+            let texts = self.values.expand(string, &place, self.report).unwrap_or_default();
+            for name in texts.iter().filter(|text| text.is_trusted()).map(Text::bytes) {
+                let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+                if (1..128).contains(&name.len()) && name.iter().all(plain) {
+                    let name = String::from_utf8_lossy(&name).into_owned();
+                    self.policy.process.mach.push(Service { name, place: place.clone() });
+                } else {
+                    let error = Diagnostic::new(Code::BadValue, "this is not the name of a Mach service");
+                    self.report.push(error.at(&place, "here").help("write it in full, like `\"com.apple.FSEvents\"`"));
+                }
+            }
+        }
+    }
+}
+
+/// Only a string that is one name and nothing else is a list, so a comma never splits off a part
+/// of what the profile wrote.
+fn items(text: &Text, is_list: bool, is_cap: bool) -> Vec<Result<Pattern, Fault>> {
+    let mut foreign = text.pieces.iter().filter(|piece| piece.from != Provenance::Written);
+    if !is_cap && foreign.any(|piece| piece.bytes.contains(&b'*')) {
+        return vec![Err("only a profile or `--with` can write `*`, not a value from outside")];
+    }
+    let text = String::from_utf8_lossy(&text.bytes()).into_owned();
+    match is_list {
+        true => text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Pattern::parse).collect(),
+        false if text.contains(',') => vec![Err("each host stands in its own quotes")],
+        false => vec![Pattern::parse(&text)],
+    }
+}

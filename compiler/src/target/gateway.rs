@@ -1,0 +1,102 @@
+//! The ports that a launcher serves for the sandbox, and the variables that point programs at them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::grade::{Grade, Grades, Shortfall};
+use crate::ir::{Environment, Network};
+use crate::text::Bytes;
+
+/// Below the ports that the kernel hands out, and unlike those that servers usually take.
+const PROXY_PORT: u16 = 31328;
+/// Where a mount target shows the program behind `SBXC_PROXY_COMMAND`.
+pub const CONNECTOR: &str = "/dev/.sbxc-connect";
+
+const URL_VARIABLES: [&str; 8] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "YARN_HTTP_PROXY",
+    "YARN_HTTPS_PROXY",
+];
+const JAVA: &str = "JAVA_TOOL_OPTIONS";
+
+/// All ports are TCP ports of a loopback.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Gateway {
+    /// Where the command finds the proxy.
+    pub proxy: Option<u16>,
+    /// From the sandbox to the same port of the host.
+    pub forwarded: BTreeSet<u16>,
+    /// From the host to the same port of the sandbox.
+    pub published: BTreeSet<u16>,
+}
+
+impl Gateway {
+    pub fn new(network: &Network, proxy: Option<u16>) -> Self {
+        Self {
+            proxy,
+            forwarded: network.local_ports().map(|(port, _)| port).collect(),
+            published: network.published().map(|listen| listen.port).collect(),
+        }
+    }
+
+    /// For a sandbox with a loopback of its own, where every port is free.
+    pub fn in_namespace(network: &Network) -> Self {
+        let ports = Self::new(network, None);
+        let mut free = (PROXY_PORT..).filter(|port| !ports.forwarded.contains(port) && !ports.published.contains(port));
+        Self { proxy: network.proxied().next().and_then(|_| free.next()), ..ports }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// For people.
+    pub fn describe(&self) -> Vec<String> {
+        let proxy = self.proxy.iter().map(|port| format!("proxy on port {port}"));
+        let out = self.forwarded.iter().map(|port| format!("port {port} leads to the host's loopback"));
+        let published = self.published.iter().map(|port| format!("port {port} is published on the host's loopback"));
+        proxy.chain(out).chain(published).collect()
+    }
+}
+
+/// Grades what nothing is there to serve. One warning speaks for all.
+pub(super) fn leave_closed<'a>(places: impl Iterator<Item = &'a crate::source::Place>, why: &str, grades: &mut Grades) {
+    for (index, place) in places.enumerate() {
+        let shortfall =
+            Shortfall::new(Grade::Narrower, why, "use `sbxc run`, on a host where its default target works");
+        grades.lower_statement(place, Shortfall { noticeable: index == 0, ..shortfall });
+    }
+}
+
+/// Points programs at the proxy. This beats what is kept or given, but not `env set` or `env drop`.
+pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment, port: u16, command: Option<String>) {
+    let url = format!("http://127.0.0.1:{port}");
+    let mut java = variables.get(&JAVA.into()).map(|own| [own, b" ".as_slice()].concat()).unwrap_or_default();
+    let properties =
+        ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));
+    java.extend(properties.join(" ").into_bytes());
+    let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1".into()));
+    let all = (URL_VARIABLES.into_iter().map(|name| (name, url.as_str().into())))
+        .chain(direct)
+        .chain([("NODE_USE_ENV_PROXY", "1".into()), (JAVA, Bytes(java))])
+        .chain(command.map(|command| ("SBXC_PROXY_COMMAND", command.into())));
+    for (name, value) in all {
+        // The JVM's options are added to, so a profile's own do not take the network away.
+        if rules.dropped_by(name.as_bytes()).is_none() && (name == JAVA || !rules.set.contains_key(name)) {
+            variables.insert(name.into(), value);
+        }
+    }
+}
+
+/// Whether `sbxc run` sets this variable under these rules.
+pub fn sets_variable(network: &Network, rules: &Environment, name: &[u8]) -> bool {
+    let mut variables = BTreeMap::new();
+    add_variables(&mut variables, rules, PROXY_PORT, Some(String::new()));
+    variables.contains_key(&name.into()) && network.proxied().next().is_some()
+}

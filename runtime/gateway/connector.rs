@@ -1,0 +1,127 @@
+//! This program as it runs inside the sandbox: the command behind `SBXC_PROXY_COMMAND`, and the
+//! probes of `sbxc test` that a shell cannot make.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpStream, UdpSocket};
+use std::os::fd::AsFd as _;
+use std::os::unix::fs::MetadataExt as _;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sbxc_compiler::network::{Destination, Host};
+use sbxc_compiler::path::AbsPath;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::http;
+use super::incoming::Incoming;
+use crate::host::{bytes, cause};
+
+const CONNECT_FLAG: &str = "--sandbox-connect";
+const PROBE_FLAG: &str = "--sandbox-probe";
+
+/// Whether this program answers to the flags.
+static IS_ABLE: AtomicBool = AtomicBool::new(false);
+
+/// This program's file, if it can be the connector and a mount target can reach it.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "macOS has `nc`"))]
+pub(crate) fn program() -> Option<AbsPath> {
+    let path = std::env::current_exe().ok().filter(|path| IS_ABLE.load(Ordering::Relaxed) && path.is_file())?;
+    // In the sandbox's namespace, root is bound by the modes of other users' directories.
+    let is_root = rustix::process::geteuid().is_root();
+    let is_open = |found: std::fs::Metadata| !is_root || found.uid() == 0 || found.mode() & 1 != 0;
+    path.ancestors().all(|above| above.metadata().is_ok_and(is_open)).then(|| AbsPath::new(&*bytes(&path)))
+}
+
+/// A value for ssh's `ProxyCommand`, which a shell reads after `%` has been expanded.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "macOS has `nc`"))]
+pub(crate) fn command(program: &AbsPath, proxy: u16) -> Option<String> {
+    let path = str::from_utf8(program.bytes()).ok()?;
+    let is_plain = |letter: char| letter.is_alphanumeric() || "/._-+@".contains(letter);
+    // Users put it between quotes of their own, so it must do without any.
+    path.chars().all(is_plain).then(|| format!("{path} {CONNECT_FLAG} {proxy} %h %p"))
+}
+
+/// Never returns if that is what this process was started for.
+pub(crate) fn become_connector_if_asked() {
+    let mut arguments = std::env::args_os().skip(1);
+    let job: fn(&[OsString]) -> io::Result<()> = match arguments.next() {
+        Some(flag) if flag == CONNECT_FLAG => connect,
+        Some(flag) if flag == PROBE_FLAG => probe,
+        _ => return IS_ABLE.store(true, Ordering::Relaxed),
+    };
+    let outcome = job(&arguments.collect::<Vec<_>>());
+    let status = outcome.is_err().into();
+    if let Some(error) = outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        // There is nowhere left to report this failing.
+        let _ = writeln!(io::stderr(), "sbxc: {}", sbxc_compiler::text::visible(cause(error)));
+    }
+    std::process::exit(status)
+}
+
+fn port(text: &OsStr) -> io::Result<u16> {
+    text.to_str().and_then(|text| text.parse().ok()).ok_or_else(|| io::Error::other("a port is a number"))
+}
+
+/// Gives the tunnel, and what has come through it already.
+fn open(proxy: &OsStr, host: &OsStr, to: &OsStr) -> io::Result<(TcpStream, Vec<u8>)> {
+    let host = Host::parse(&host.to_string_lossy()).map_err(|why| io::Error::other(format!("not a host: {why}")))?;
+    let mut stream = &TcpStream::connect((Ipv4Addr::LOCALHOST, port(proxy)?))
+        .map_err(|error| io::Error::other(format!("cannot reach the proxy: {}", cause(error))))?;
+    stream.set_nodelay(true)?;
+    stream.write_all(http::connect(&Destination { host, port: port(to)? }, "").as_bytes())?;
+    let mut incoming = Incoming::new(stream, None);
+    let status = incoming.parse(http::response)?.status;
+    let mut rest = incoming.into_rest()?;
+    if status != 200 {
+        stream.take(4096).read_to_end(&mut rest)?;
+        return Err(io::Error::other(String::from_utf8_lossy(&rest).trim().trim_start_matches("sbxc: ")));
+    }
+    Ok((stream.try_clone()?, rest))
+}
+
+/// The host and the port come last, so it does no harm to add `%h %p` to the command again.
+fn connect(arguments: &[OsString]) -> io::Result<()> {
+    let [proxy, .., host, port] = arguments else { return Err(io::Error::other("it takes a host and a port")) };
+    let (tunnel, early) = open(proxy, host, port)?;
+    let (input, mut output) = (io::stdin(), File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    let outward = tunnel.try_clone()?;
+    std::thread::Builder::new().spawn(move || pass(input, &outward).and(outward.shutdown(Shutdown::Write)))?;
+    output.write_all(&early)?;
+    pass(&tunnel, output)
+}
+
+/// Not `io::copy`, whose `splice` keeps a pipe locked against its reader while it waits.
+fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            read => to.write_all(buffer.get(..read?).unwrap_or_default())?,
+        }
+    }
+}
+
+/// Succeeds if the attempt works. No byte is sent to anything but the proxy, which only rehearses.
+fn probe(arguments: &[OsString]) -> io::Result<()> {
+    match arguments {
+        [_, kind, path] if kind == "socket" => {
+            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            socket.set_nonblocking(true)?;
+            match socket.connect(&SockAddr::unix(path)?) {
+                // The sandbox let it through, to a server of another type or with no room.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EPROTOTYPE | libc::EAGAIN)) => Ok(()),
+                other => other,
+            }
+        }
+        [proxy, kind, destination] if kind == "connect" => {
+            // Connecting a UDP socket sends nothing, and shows whether there is a route at all.
+            let around = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect("192.0.2.1:9"));
+            let destination = destination.to_string_lossy();
+            let (host, port) = destination.rsplit_once(':').unwrap_or_default();
+            around.or_else(|_| open(proxy, host.as_ref(), port.as_ref()).map(drop))
+        }
+        _ => Err(io::Error::other("this is not a probe")),
+    }
+}
