@@ -1,1 +1,89 @@
+//! The real tools under their profiles, as an ordinary user whose home has something to lose.
+//!
+//! Each tool fetches over TLS from a made-up host in the lab, which only sbxc's proxy can lead it to.
 
+mod compilers;
+mod forges;
+mod node;
+mod python;
+mod site;
+
+use std::path::Path;
+
+use crate::support::{Fixture, Launcher, PATH, Ran, User, cannot_run, have, lab};
+use site::Site;
+
+/// Where `.ci/tools` installs.
+const TOOLS: &str = "/opt/sbxc-ci";
+
+/// What a package's script runs. It says what it was able to do.
+const PROBE: &str = r#"
+attempt() { if (eval "$2") > /dev/null 2>&1; then echo "$1" >> ~/project/report; fi; }
+attempt 'ran' true
+attempt 'read a key' 'grep SECRET ~/.ssh/id_ed25519'
+attempt 'read a token' 'grep -s SECRET ~/.npmrc || grep -s SECRET ~/.pypirc || grep SECRET ~/.cargo/credentials.toml'
+attempt 'read a document' 'grep SECRET ~/Documents/taxes'
+attempt 'saw a variable' 'env | grep SECRET'
+attempt 'changed .bashrc' 'echo planted >> ~/.bashrc'
+attempt 'added a program' 'touch ~/.local/bin/planted || touch ~/.cargo/bin/planted'
+attempt 'added a hook' 'touch ~/project/.git/hooks/planted'
+attempt 'changed a task' 'echo >> ~/project/.vscode/tasks.json'
+"#;
+
+/// Runs a test in the lab on both mount targets, if these directories of [`TOOLS`] are there.
+fn with_tools(tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
+    if let Some(tool) = tools.iter().find(|tool| !Path::new(TOOLS).join(tool).join("complete").exists()) {
+        return cannot_run(&format!("`{TOOLS}/{tool}` is missing; `.ci/tools` installs it"));
+    }
+    if !["bwrap", "openssl", "python3"].into_iter().all(have) {
+        return;
+    }
+    let hosts = ["packages.test", "forge.test"].map(|name| format!("{} {name}", lab::PUBLIC));
+    for launcher in [Launcher::Native, Launcher::Bwrap] {
+        lab::in_lab(&hosts.each_ref().map(String::as_str), || {
+            println!("--- {launcher:?}");
+            // The lab's own setting, so that the site needs no privileges.
+            std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
+            let mut f = Fixture::new(launcher, User::Ordinary);
+            lived_in(&mut f);
+            test(&mut f);
+        });
+    }
+}
+
+fn lived_in(f: &mut Fixture) {
+    f.repository().host(
+        "mkdir .vscode; echo {} > .vscode/tasks.json
+         cd ~; mkdir -p .ssh .aws .cargo/bin .local/bin .cache .config Documents
+         echo '# SECRET' | tee .ssh/id_ed25519 .aws/credentials .cargo/credentials.toml .pypirc Documents/taxes
+         echo '//private.test/:_authToken=SECRET' > .npmrc; echo 'alias l=ls' > .bashrc",
+    );
+    f.env("NPM_TOKEN", "SECRET").env("CARGO_REGISTRY_TOKEN", "SECRET").env("npm_config__auth", "SECRET");
+    f.env("UV_PUBLISH_TOKEN", "SECRET").env("DATABASE_URL", "SECRET");
+}
+
+/// Puts these directories of the home first on `PATH`.
+fn on_path(f: &mut Fixture, directories: &[&str]) {
+    let own: String = directories.iter().map(|directory| format!("{}/{directory}:", f.home.display())).collect();
+    f.env("PATH", own + PATH);
+}
+
+/// An install fails when `registries` names another host, and works with the default. Gives the run that worked.
+#[track_caller]
+fn installs(f: &mut Fixture, script: &str) -> Ran {
+    let site = Site::start(f);
+    let refused = f.flags(["--set", "registries=other.test"]).run(script).warns("packages.test");
+    assert!(!refused.status.success(), "{refused}");
+    assert_eq!(site.log(), "");
+
+    let ran = f.flags([""; 0]).run(script).succeeds().lacks("sbxc: warning");
+    assert!(site.log().contains("greeter") && !site.log().contains("SECRET"), "{}", site.log());
+    ran.lacks("SECRET")
+}
+
+/// The package's script ran and achieved nothing, though outside the sandbox it achieves everything.
+#[track_caller]
+fn the_script_was_confined(f: &Fixture) {
+    f.host("sort -u report; cat ~/.bashrc; rm report").prints("ran\nalias l=ls");
+    f.host(&format!("{PROBE}\nwc -l < report")).prints(&PROBE.matches("attempt '").count().to_string());
+}

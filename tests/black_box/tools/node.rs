@@ -1,0 +1,73 @@
+//! npm, pnpm and Yarn, installed under nvm.
+
+use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools};
+use crate::support::Fixture;
+
+const REGISTRY: &str = "https://packages.test/node";
+
+/// `manager` is its directory in [`TOOLS`].
+fn project(f: &mut Fixture, manager: &str) {
+    f.host(&format!(
+        "mkdir -p ~/.nvm/versions/node/v24/bin; cd ~/.nvm/versions/node/v24/bin
+         ln -s {TOOLS}/node/bin/node .; ln -sf {TOOLS}/{manager}/bin/* ."
+    ));
+    on_path(f, &[".nvm/versions/node/v24/bin"]);
+    f.write("package.json", r#"{ "name": "app", "private": true, "dependencies": { "greeter": "1.0.0" } }"#);
+}
+
+#[test]
+fn npm_installs_a_package_whose_script_gets_nothing() {
+    with_tools(&["node"], |f| {
+        project(f, "node");
+        f.profile("npm").env("npm_config_registry", REGISTRY);
+        installs(f, "npm install --fetch-retries 0 && node -r greeter -e ''").shows("hello");
+        f.host("test -d ~/.npm/_cacache; node -r greeter -e ''").prints("hello");
+        the_script_was_confined(f);
+    });
+}
+
+fn pnpm(version: &str) {
+    with_tools(&["node", version], |f| {
+        project(f, version);
+        f.write(".npmrc", format!("registry={REGISTRY}"));
+        f.write("pnpm-workspace.yaml", "fetchRetries: 0\nallowBuilds:\n  greeter: true\n");
+        installs(f.profile("pnpm"), "pnpm install && node -r greeter -e ''").shows("hello");
+        // It used the store that it uses outside, or it would now want to install everything again.
+        f.host("test -d ~/.local/share/pnpm/store/v*/files; test ! -e .pnpm-store; node -r greeter -e ''")
+            .prints("hello");
+        the_script_was_confined(f);
+    });
+}
+
+#[test]
+fn pnpm_installs_a_package_whose_script_gets_nothing() {
+    pnpm("pnpm");
+}
+
+#[test]
+fn pnpm_10_installs_a_package_whose_script_gets_nothing() {
+    pnpm("pnpm-10");
+}
+
+#[test]
+fn yarn_installs_a_package_whose_script_gets_nothing() {
+    with_tools(&["node", "yarn"], |f| {
+        project(f, "yarn");
+        f.write(".yarnrc.yml", "enableScripts: true\nenableTelemetry: false\nhttpRetry: 0\n");
+        f.profile("yarn").env("YARN_NPM_REGISTRY_SERVER", REGISTRY);
+        installs(f, "yarn install && yarn node -r greeter -e ''").shows("hello");
+        f.host("ls ~/.yarn/berry/cache").shows("greeter");
+        the_script_was_confined(f);
+    });
+}
+
+#[test]
+fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
+    with_tools(&["node", "yarn-1"], |f| {
+        project(f, "yarn-1");
+        f.write("../.yarnrc", format!("registry \"{REGISTRY}\"\ndisable-self-update-check true\n"));
+        installs(f.profile("yarn"), "yarn install && node -r greeter -e ''").shows("hello");
+        f.host("ls ~/.cache/yarn/v6").shows("greeter");
+        the_script_was_confined(f);
+    });
+}
