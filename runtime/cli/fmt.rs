@@ -84,7 +84,7 @@ pub(super) fn fmt(console: &Console, _: &Shared, arguments: &Fmt) -> u8 {
 }
 
 fn is_stdin(file: &Path) -> bool {
-    file.as_os_str() == "-"
+    file.as_os_str() == "-" || file.as_os_str() == "/dev/stdin"
 }
 
 fn format_file(machine: &Machine, file: &Path, name: &str) -> Result<Formatted, Vec<Diagnostic>> {
@@ -101,7 +101,9 @@ fn read(machine: &Machine, file: &Path) -> Result<(Option<PathBuf>, Vec<u8>), Ho
     if is_stdin(file) {
         return Ok((None, read_bounded(io::stdin().lock(), SOURCE_BYTES)?));
     }
-    let path = file.canonicalize().map_err(|error| HostError::Other(cause(error)))?;
+    // A shell's process substitution is there, but leads to no path.
+    let reason = |error| if file.exists() { "it is not a regular file".into() } else { cause(error) };
+    let path = file.canonicalize().map_err(|error| HostError::Other(reason(error)))?;
     let contents = machine.read(&AbsPath::new(&*bytes(&path)), SOURCE_BYTES)?;
     Ok((Some(path), contents))
 }

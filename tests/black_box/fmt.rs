@@ -42,6 +42,15 @@ fn a_file_is_replaced_whole_and_keeps_its_mode() {
 }
 
 #[test]
+fn a_stream_under_another_name_is_never_taken_for_a_file() {
+    let f = fixture();
+    f.write("a.sbx", UNTIDY);
+    f.host("$ROOT/sbxc fmt /dev/stdin < a.sbx").prints(TIDY.trim_end());
+    assert_eq!(text(&f, "a.sbx"), UNTIDY);
+    f.host("cat a.sbx | $ROOT/sbxc fmt /dev/fd/3 3<&0 || echo $?").prints("1").says("it is not a regular file");
+}
+
+#[test]
 fn root_leaves_a_file_to_its_owner_and_nobody_else_takes_one_over() {
     if !is_root() {
         return cannot_run("a file of another user's needs root");
