@@ -5,22 +5,15 @@ use std::os::unix::ffi::OsStrExt as _;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+use clap::{Args, ColorChoice, FromArgMatches as _, Parser, Subcommand, ValueEnum, ValueHint};
 use sbxc_compiler::target::Target;
 use sbxc_compiler::text::Bytes;
 
-const AFTER_HELP: &str = "\
-PROFILE is a file if it ends in .sbx or starts with . or /, and - is standard input.
-Otherwise it is a name: see `sbxc list`.
-
-Examples:
-  sbxc run shell -- make test          Run a command under the built-in shell profile
-  sbxc explain shell --read ~/.ssh     Ask whether a path can be read, and why
-  sbxc compile shell -o ~/sandbox.sh   Write a script that needs only bubblewrap";
+use super::examples;
 
 /// Compiles a short sandbox profile for bubblewrap, Seatbelt or its own runtime, and runs commands under it
 #[derive(Parser)]
-#[command(name = "sbxc", version, after_help = AFTER_HELP)]
+#[command(name = "sbxc", version, after_help = examples::SBXC)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -31,7 +24,7 @@ pub(super) struct Arguments {
 #[derive(Args)]
 pub(super) struct Shared {
     /// What relative paths are relative to [default: the working directory]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub project: Option<OsString>,
     /// Set a parameter of the profile
     #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment())]
@@ -40,7 +33,7 @@ pub(super) struct Shared {
     #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment())]
     pub env: Vec<(Bytes, Bytes)>,
     /// Start the command there (untrusted: it can only take access away)
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub chdir: Option<OsString>,
     /// List the rules that the target cannot enforce, instead of refusing
     #[arg(long, global = true)]
@@ -69,8 +62,17 @@ pub(super) struct With {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Write a first profile for the project, and never over another
+    #[command(after_help = examples::INIT)]
+    Init {
+        /// Write this file, or - for standard output [default: sandbox.sbx in the project]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Report every error and warning in profiles
+    #[command(after_help = examples::CHECK)]
     Check {
+        /// Names from `sbxc list`, files, or - for standard input
         #[arg(required = true, value_name = "PROFILE")]
         profiles: Vec<OsString>,
         /// Also report what this target cannot hold
@@ -80,9 +82,11 @@ pub(super) enum Command {
         with: With,
     },
     /// Print a profile as a script, SBPL, a plan or the IR
+    #[command(after_help = examples::COMPILE)]
     Compile {
+        /// A name from `sbxc list`, a file, or - for standard input
         profile: OsString,
-        /// [default: bwrap on Linux, seatbelt on macOS]
+        /// What to print [default: bwrap on Linux, seatbelt on macOS]
         #[arg(long)]
         target: Option<Product>,
         /// Write to this file instead of standard output
@@ -92,44 +96,76 @@ pub(super) enum Command {
         with: With,
     },
     /// Run a command under a profile
+    #[command(after_help = examples::RUN)]
     Run(Run),
     /// Show what a profile allows, or answer one question about it
+    #[command(after_help = examples::EXPLAIN)]
     Explain(Explain),
     /// Show what became reachable or unreachable; exit 1 if anything widened
+    #[command(after_help = examples::DIFF)]
     Diff {
+        /// The earlier profile, or a ceiling
         old: OsString,
+        /// The profile to judge
         new: OsString,
         /// Compare the profiles as they apply on this target's system
         #[arg(long)]
         target: Option<Sandbox>,
     },
     /// Try each expectation in the real sandbox
+    #[command(after_help = examples::TEST)]
     Test {
+        /// A name from `sbxc list`, a file, or - for standard input
         profile: OsString,
-        /// [default: the first that works here]
+        /// What carries out the profile [default: the first that works here]
         #[arg(long)]
         target: Option<Sandbox>,
         #[command(flatten)]
         with: With,
     },
     /// Try each target on this host, and say what stops it
+    #[command(after_help = examples::DOCTOR)]
     Doctor,
     /// List the user's and the built-in profiles
+    #[command(after_help = examples::LIST)]
     List,
     /// Print a profile's text
-    Show { name: OsString },
+    #[command(after_help = examples::SHOW)]
+    Show {
+        /// A name from `sbxc list`, or a file
+        name: OsString,
+    },
     /// Rewrite profiles in the one canonical style
+    #[command(after_help = examples::FMT)]
     Fmt(super::fmt::Fmt),
     /// Run a command in a generous sandbox, and write the profile that it needs
+    #[command(after_help = examples::LEARN)]
     Learn(super::learn::Learn),
     /// Serve an editor over the Language Server Protocol, on the standard streams
+    #[command(after_help = examples::LSP)]
     Lsp(super::lsp::Lsp),
+    /// Print a shell's completion script, which also knows the profiles' names
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    #[command(after_help = examples::MAN)]
+    Man,
+    /// Print the JSON Schema of the IR or of a plan
+    #[command(after_help = examples::SCHEMA)]
+    Schema {
+        /// What to describe
+        document: super::schema::Document,
+    },
 }
 
 #[derive(Args)]
 pub(super) struct Run {
+    /// A name from `sbxc list`, a file, or - for standard input
     pub profile: OsString,
-    /// [default: the first that works here]
+    /// What carries out the profile [default: the first that works here]
     #[arg(long)]
     pub target: Option<Sandbox>,
     #[command(flatten)]
@@ -140,12 +176,14 @@ pub(super) struct Run {
     /// Report what the profile refused, and the lines that would allow it
     #[arg(long)]
     pub trace: bool,
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub argv: Vec<OsString>,
 }
 
 #[derive(Args)]
 pub(super) struct Explain {
+    /// A name from `sbxc list`, a file, or - for standard input
     pub profile: OsString,
     /// Whose grades to show [default: native on Linux, seatbelt on macOS]
     #[arg(long)]
@@ -207,6 +245,13 @@ impl Arguments {
         | Command::Explain(Explain { with, .. }) = &mut arguments.command
         {
             arguments.shared.statements = std::mem::take(&mut with.statements);
+        }
+        // Given both before and after the subcommand, a repeatable flag would keep only the later values.
+        if std::env::args_os().nth(1).is_some_and(|first| first.as_bytes().starts_with(b"-")) {
+            let leading = Shared::augment_args(clap::Command::new("sbxc")).allow_external_subcommands(true);
+            let earlier = Shared::from_arg_matches(&leading.try_get_matches()?)?;
+            arguments.shared.set.splice(..0, earlier.set);
+            arguments.shared.env.splice(..0, earlier.env);
         }
         Ok(arguments)
     }

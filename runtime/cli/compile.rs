@@ -126,6 +126,11 @@ fn save(file: &Path, text: &str, executable: bool) -> io::Result<()> {
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return std::fs::write(file, text);
     }
+    stage(file, text, executable)?.persist(file).map(drop).map_err(|failure| failure.error)
+}
+
+/// Writes `text` beside `file`, under a temporary name.
+pub(super) fn stage(file: &Path, text: &str, executable: bool) -> io::Result<tempfile::NamedTempFile> {
     let directory = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mode = std::fs::Permissions::from_mode(if executable { 0o777 } else { 0o666 });
     let mut temporary = tempfile::Builder::new()
@@ -133,5 +138,5 @@ fn save(file: &Path, text: &str, executable: bool) -> io::Result<()> {
         .tempfile_in(directory)
         .map_err(|error| io::Error::from(error.kind()))?;
     temporary.write_all(text.as_bytes())?;
-    temporary.persist(file).map(drop).map_err(|failure| failure.error)
+    Ok(temporary)
 }

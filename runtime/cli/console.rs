@@ -66,7 +66,12 @@ impl Console {
 
     pub fn print(&self, bytes: impl AsRef<[u8]>) {
         let mut stdout = io::stdout().lock();
-        match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        self.wrote(stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()));
+    }
+
+    /// Takes note of how a write to standard output went.
+    pub fn wrote(&self, result: io::Result<()>) {
+        match result {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe && !self.write_failed.replace(true) => {
                 self.error(&format!("cannot write the output: {}", crate::host::cause(error)));
             }

@@ -51,7 +51,6 @@ impl<'a> Context<'a> {
     }
 
     pub fn request(&self, profile: &OsStr) -> Result<Request, Diagnostic> {
-        let shared = self.shared;
         let name = bytes(profile);
         // Standard input, or a shell's process substitution.
         let entry = if [b"-".as_slice(), b"/dev/stdin"].contains(&&*name)
@@ -63,6 +62,11 @@ impl<'a> Context<'a> {
         } else {
             Entry::Named(name)
         };
+        Ok(self.request_for(entry))
+    }
+
+    pub fn request_for(&self, entry: Entry) -> Request {
+        let shared = self.shared;
         let entry = shared.statements.iter().fold(entry, |entry, statement| entry.with(statement));
         let inputs = Inputs {
             project: shared.project.as_ref().map(bytes),
@@ -72,7 +76,7 @@ impl<'a> Context<'a> {
             foreign: self.described.is_some(),
             assume_no_hard_links: false,
         };
-        Ok(Request { entry, inputs, allow_unenforced: shared.allow_unenforced })
+        Request { entry, inputs, allow_unenforced: shared.allow_unenforced }
     }
 
     pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(Request, Verified)> {

@@ -3,17 +3,22 @@
 mod arguments;
 mod catalogue;
 mod compile;
+mod completions;
 mod console;
 mod context;
 mod diff;
 mod doctor;
+mod examples;
 mod explain;
 mod fmt;
+mod init;
 mod learn;
 mod lsp;
+mod man;
 mod probe;
 mod render;
 mod run;
+mod schema;
 mod test;
 
 use std::process::ExitCode;
@@ -50,6 +55,10 @@ pub fn command_line() -> ExitCode {
         Command::Lsp(lsp) => lsp::lsp(&console, &shared, lsp),
         Command::List => catalogue::list(&console),
         Command::Show { name } => catalogue::show(&console, name),
+        Command::Completions { shell } => completions::completions(&console, *shell),
+        Command::Man => man::man(&console),
+        Command::Schema { document } => schema::schema(&console, *document),
+        Command::Init { output } => init::init(&console, &shared, output.as_deref()),
     };
     console.conclude(status).into()
 }
@@ -60,7 +69,12 @@ fn usage(error: &clap::Error) -> u8 {
         console::to_stderr(&format!("sbxc: refused: {}", error.to_string().trim_start_matches("error: ")));
         return REFUSED;
     }
-    // If the terminal is gone, the status still tells.
-    let _ = error.print();
-    if error.use_stderr() { TROUBLE } else { 0 }
+    let printed = error.print();
+    if error.use_stderr() {
+        // If the terminal is gone, the status still tells.
+        return TROUBLE;
+    }
+    let console = Console::new(clap::ColorChoice::Auto, arguments::Format::Text);
+    console.wrote(printed);
+    console.conclude(0)
 }
