@@ -40,6 +40,10 @@ pub use api::{
 #[doc(hidden)]
 pub use cli::command_line;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Manual;
+
 /// Lets this program use [`Target::Bwrap`], and give commands `SBXC_PROXY_COMMAND`. Call it first
 /// thing in `main`.
 ///

@@ -1,6 +1,6 @@
 //! `list`, `show`, `compile` and `test`, and finding a profile.
 
-use crate::support::{Ran, fixture, have, under_run};
+use crate::support::{Ran, fixture, under_run};
 
 #[test]
 fn a_name_is_the_user_s_profile_or_a_built_in_but_never_a_file_in_the_project() {
@@ -53,22 +53,14 @@ fn a_closed_pipe_is_quiet_and_a_full_disk_is_an_error() {
 }
 
 #[test]
-fn a_harness_can_launch_bubblewrap_from_the_json_plan() {
-    if !have("python3") || !have("bwrap") {
-        return;
-    }
-    let mut f = fixture();
-    f.host("mkdir ~/.aws; echo region > ~/.aws/config; echo SECRET > ~/.aws/credentials");
-    f.policy("read \"~\"\ndeny \"~/.aws\" { expose \"config\" or refuse }");
-    f.write("plan.json", f.ask("compile", &["--format", "json"]).succeeds().stdout);
-    let harness = "import json, os
-plan = json.load(open('plan.json'))
-for wanted in plan['descriptors']:
-    data = bytes.fromhex(wanted['hex']) if wanted['kind'] == 'seccomp' else open(wanted['from'], 'rb').read()
-    fd = os.memfd_create('input'); os.write(fd, data); os.lseek(fd, 0, 0); os.dup2(fd, wanted['fd']); os.close(fd)
-names = plan['environment']['names']
-os.execvpe('bwrap', plan['argv'] + ['sh', '-c', 'cat ~/.aws/config ~/.aws/credentials'], {n: os.environ[n] for n in names})";
-    Ran::of(f.program("/usr/bin/python3").args(["-c", harness])).is_denied().shows("region");
+fn a_host_file_s_no_break_space_is_named() {
+    let f = fixture();
+    let check = |space: &str| {
+        f.write("host.toml", format!("os ={space}\"linux\"\nhome = \"/home/dev\""));
+        f.sbxc(["check", "shell", "--host", "host.toml"])
+    };
+    check(" ").succeeds();
+    check("\u{a0}").exits(1).says("invisible character (U+00A0)");
 }
 
 #[test]

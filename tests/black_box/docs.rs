@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sbxc_compiler::diagnostic::Code;
 
-use crate::support::fixture;
+use crate::support::{Fixture, PATH, Ran, fixture, have};
 
 fn page(name: impl AsRef<Path>) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap()
@@ -14,10 +14,113 @@ fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
     text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
 }
 
+fn pages() -> Vec<String> {
+    let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+    let names = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    names.chain(["README.md".into()]).collect()
+}
+
+fn with_sbxc_on_path() -> Fixture {
+    let mut f = fixture();
+    let path = format!("{}:{PATH}", f.root.display());
+    f.env("PATH", path);
+    f
+}
+
+/// Whether the lines are the same, where `…` on its own stands for any number of them.
+fn fits(shown: &[&str], real: &[&str]) -> bool {
+    match shown.split_first() {
+        None => real.is_empty(),
+        Some((first, rest)) if first.trim() == "…" => (0..=real.len()).any(|skipped| fits(rest, &real[skipped..])),
+        Some((first, rest)) => real.first().is_some_and(|line| line.trim_end() == *first) && fits(rest, &real[1..]),
+    }
+}
+
+/// Follows a page in one shell: saves each profile that opens with `# NAME.sbx`, types each command of a
+/// `console` block, and compares what it prints with the page. The page's home is `/home/you`.
+fn follow(f: &Fixture, name: &str) {
+    let text = page(name);
+    let (mut script, mut steps) = (String::from("exec 2>&1\n"), Vec::new());
+    for (language, body) in text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()) {
+        let file = body.strip_prefix("# ").and_then(|rest| rest.split([':', '\n']).next());
+        match (language, file.filter(|file| file.ends_with(".sbx"))) {
+            ("sbx", Some(file)) => script += &format!("cat > {file} <<'END'\n{body}END\n"),
+            ("console", _) => {
+                for step in body.strip_prefix("$ ").unwrap().split("\n$ ") {
+                    let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
+                    script += &format!("{command}\nprintf '\\0'\n");
+                    steps.push((command, shown.trim_end()));
+                }
+            }
+            _ => {}
+        }
+    }
+    let printed = Ran::of(f.program("bash").args(["-c", &script])).succeeds().stdout;
+    let printed = printed.replace(f.home.to_str().unwrap(), "/home/you");
+    assert!(!steps.is_empty() && printed.matches('\0').count() == steps.len(), "{printed}");
+    let differences: String = (steps.iter().zip(printed.split('\0')))
+        .filter(|((_, shown), real)| !fits(&Vec::from_iter(shown.lines()), &Vec::from_iter(real.trim_end().lines())))
+        .map(|((command, _), real)| format!("$ {command}\n{real}"))
+        .collect();
+    assert!(differences.is_empty(), "{name} does not show what these really print:\n{differences}");
+}
+
+#[test]
+fn the_readme_shows_real_output() {
+    let f = with_sbxc_on_path();
+    f.host("mkdir secrets; touch secrets/key");
+    follow(&f, "README.md");
+}
+
+#[test]
+fn the_tutorial_goes_as_it_says() {
+    if have("git") {
+        follow(&with_sbxc_on_path(), "docs/tutorial.md");
+    }
+}
+
+#[test]
+fn the_launcher_in_python_holds_the_profile() {
+    if !have("python3") || !have("bwrap") || !have("git") {
+        return;
+    }
+    let mut f = with_sbxc_on_path();
+    let launcher = f.write("../../launch.py", blocks(&page("docs/embedding.md"), "python")[0]);
+    f.repository().host("cd ~; mkdir .aws; echo region > .aws/config");
+    f.host("echo SECRET | tee .env ~/.aws/key ~/.aws/locked; chmod 0 ~/.aws/locked");
+    f.env("KEPT", "kept").env("MODE", "SECRET").env("OTHER", "SECRET").policy(
+        r#"git write "."
+           read "~"
+           write "~/cache" materialise
+           deny ".env", "absent"
+           deny "~/.aws" {
+             expose "locked" or warn
+             expose "config" or refuse
+           }
+           let kept = env KEPT
+           env keep "KEPT"
+           env set GREETING = "hello, ${kept}"
+           env default MODE = "default""#,
+    );
+    let launch = |script: &str| {
+        let mut command = f.program("sh");
+        command.args(["-c", "exec 9< ~/.aws/key; exec \"$@\"", "sh", "/usr/bin/python3"]);
+        Ran::of(command.arg(&launcher).arg(f.root.join("profile.sbx")).args(["sh", "-c", script]))
+    };
+    launch("cat ~/.aws/config; touch new ~/cache/new; git status --short").prints("region\n?? new").warns("locked");
+    launch("echo $KEPT $GREETING $MODE $OTHER").prints("kept hello, kept default");
+    for attempt in ["cat ~/.aws/key", "cat .env", "touch absent/x", "touch .git/hooks/x", "cat /proc/self/fd/9"] {
+        launch(attempt).is_denied();
+    }
+    f.host("chmod 0 ~/.aws/config");
+    launch("echo started").exits(1).says("config").lacks("started");
+    f.host("echo oops > $ROOT/profile.sbx");
+    launch("echo started").exits(1).says("unknown statement `oops`").lacks("started");
+}
+
 #[test]
 fn every_example_profile_and_host_file_is_accepted() {
-    let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
-    let text: String = docs.map(|entry| page(entry.unwrap().path())).chain([page("README.md")]).collect();
+    let text: String = pages().iter().map(page).collect();
     let (profiles, hosts) = (blocks(&text, "sbx"), blocks(&text, "toml"));
     assert!(profiles.len() > 5 && !hosts.is_empty());
     let mut f = fixture();

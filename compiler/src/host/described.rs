@@ -88,8 +88,12 @@ impl DescribedHost {
         if let Some(error) = damage {
             return Err(invalid(&error.message, Some(error.span)));
         }
-        let description =
-            toml::from_str(&source.text).map_err(|error| invalid(error.message(), error.span().map(Into::into)))?;
+        let description = toml::from_str(&source.text).map_err(|error| {
+            let culprit = error.span().and_then(|span| source.text.get(span.start..)?.chars().next());
+            let unseen = culprit.filter(|c| !c.is_ascii() && (c.is_whitespace() || crate::is_hidden(*c)));
+            let cause = unseen.map(|c| format!("an invisible character (U+{:04X}) stands here", u32::from(c)));
+            invalid(cause.as_deref().unwrap_or(error.message()), error.span().map(Into::into))
+        })?;
         Self::build(description).map_err(|message| invalid(&message, None))
     }
 
