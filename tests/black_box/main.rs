@@ -20,7 +20,6 @@ mod fmt;
 mod git;
 mod hosts;
 mod init;
-mod install;
 mod landlock;
 mod learn;
 mod lsp;
