@@ -24,6 +24,7 @@ mod test;
 use std::process::ExitCode;
 
 use clap::CommandFactory as _;
+use clap::error::{ContextKind, ErrorKind};
 
 use self::arguments::{Arguments, Command};
 use self::console::Console;
@@ -66,7 +67,9 @@ pub fn command_line() -> ExitCode {
 fn usage(error: &clap::Error) -> u8 {
     let parsed = Arguments::command().ignore_errors(true).try_get_matches();
     if error.use_stderr() && parsed.is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
-        console::to_stderr(&format!("sbxc: refused: {}", error.to_string().trim_start_matches("error: ")));
+        let tip = if lacks_separator(error) { "; put `--` before the command\n" } else { "\n" };
+        let text = error.to_string().replacen('\n', tip, 1);
+        console::to_stderr(&format!("sbxc: refused: {}", text.trim_start_matches("error: ")));
         return REFUSED;
     }
     let printed = error.print();
@@ -77,4 +80,10 @@ fn usage(error: &clap::Error) -> u8 {
     let console = Console::new(clap::ColorChoice::Auto, arguments::Format::Text);
     console.wrote(printed);
     console.conclude(0)
+}
+
+/// Whether a plain word stands where only flags may, and no `--` follows.
+fn lacks_separator(error: &clap::Error) -> bool {
+    let stray = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+    stray.is_some_and(|word| !word.to_string().starts_with('-')) && !std::env::args_os().any(|word| word == "--")
 }

@@ -53,6 +53,15 @@ fn a_closed_pipe_is_quiet_and_a_full_disk_is_an_error() {
 }
 
 #[test]
+fn a_forgotten_separator_is_named() {
+    let f = fixture();
+    f.sbxc(["run", "shell", "echo", "hello"]).is_refused("put `--` before the command");
+    f.sbxc(["run", "shell", "--nonsense"]).is_refused("--nonsense").lacks("put `--`");
+    f.sbxc(["run", "shell", "zero", "--", "echo"]).is_refused("zero").lacks("put `--`");
+    f.sbxc(["run", "shell", "--", "echo", "hello"]).prints("hello");
+}
+
+#[test]
 fn a_host_file_s_no_break_space_is_named() {
     let f = fixture();
     let check = |space: &str| {
