@@ -26,6 +26,25 @@ fn an_agent_renews_its_login_by_rename_but_cannot_change_what_it_would_run_later
 }
 
 #[test]
+fn what_a_session_outside_would_run_from_its_state_stays_in_the_sandbox() {
+    under_run(|f| {
+        for (name, directory) in [
+            ("claude-code", ".claude/shell-snapshots"),
+            ("claude-code", ".claude/rm-guard"),
+            ("codex", ".codex/skills"),
+            ("gemini-cli", ".gemini/history"),
+            ("opencode", ".local/share/opencode/snapshot"),
+            ("npm", ".npm/_npx"),
+            ("pnpm", ".cache/pnpm/dlx"),
+        ] {
+            f.host(&format!("mkdir -p ~/{directory}; echo own > ~/{directory}/script"));
+            f.profile(name).run(&format!("cd ~/{directory} && echo planted > script && cat script")).prints("planted");
+            f.host(&format!("cat ~/{directory}/script")).prints("own");
+        }
+    });
+}
+
+#[test]
 fn settings_that_appear_during_a_run_are_reported() {
     under_run(|f| {
         f.profile("claude-code").run("echo {} > ~/.claude/settings.json").succeeds().warns(".claude/settings.json");
