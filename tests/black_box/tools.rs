@@ -32,6 +32,10 @@ attempt 'changed a task' 'echo >> ~/project/.vscode/tasks.json'
 
 /// Runs a test in the lab on both mount targets, if these directories of [`TOOLS`] are there.
 fn with_tools(tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
+    with_tools_on(&[Launcher::Native, Launcher::Bwrap], tools, test);
+}
+
+fn with_tools_on(launchers: &[Launcher], tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
     if let Some(tool) = tools.iter().find(|tool| !Path::new(TOOLS).join(tool).join("complete").exists()) {
         return cannot_run(&format!("`{TOOLS}/{tool}` is missing; `.ci/tools` installs it"));
     }
@@ -39,7 +43,7 @@ fn with_tools(tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
         return;
     }
     let hosts = ["packages.test", "forge.test"].map(|name| format!("{} {name}", lab::PUBLIC));
-    for launcher in [Launcher::Native, Launcher::Bwrap] {
+    for &launcher in launchers {
         lab::in_lab(&hosts.each_ref().map(String::as_str), || {
             println!("--- {launcher:?}");
             // The lab's own setting, so that the site needs no privileges.

@@ -1,6 +1,7 @@
 //! Cargo behind rustup, and Go.
 
-use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools};
+use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools, with_tools_on};
+use crate::support::Launcher;
 
 #[test]
 fn cargo_builds_a_crate_whose_build_script_gets_nothing() {
@@ -27,7 +28,8 @@ fn cargo_builds_a_crate_whose_build_script_gets_nothing() {
 
 #[test]
 fn go_builds_with_a_module_and_what_it_runs_gets_nothing() {
-    with_tools(&["go"], |f| {
+    // Once, since it compiles the runtime first.
+    with_tools_on(&[Launcher::Native], &["go"], |f| {
         on_path(f, &["sdk/go/bin"]);
         f.host(&format!(
             "mkdir -p ~/sdk/go; ln -s {TOOLS}/go/bin ~/sdk/go/bin; go telemetry off

@@ -1,7 +1,7 @@
 //! npm, pnpm and Yarn, installed under nvm.
 
-use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools};
-use crate::support::Fixture;
+use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools, with_tools_on};
+use crate::support::{Fixture, Launcher};
 
 const REGISTRY: &str = "https://packages.test/node";
 
@@ -63,7 +63,8 @@ fn yarn_installs_a_package_whose_script_gets_nothing() {
 
 #[test]
 fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
-    with_tools(&["node", "yarn-1"], |f| {
+    // Once, since it retries a refused request for many seconds.
+    with_tools_on(&[Launcher::Native], &["node", "yarn-1"], |f| {
         project(f, "yarn-1");
         f.write("../.yarnrc", format!("registry \"{REGISTRY}\"\ndisable-self-update-check true\n"));
         installs(f.profile("yarn"), "yarn install && node -r greeter -e ''").shows("hello");
