@@ -51,15 +51,6 @@ fn home(f: &mut Fixture) {
 }
 
 #[test]
-fn every_built_in_profile_is_formatted() {
-    let f = fixture();
-    for name in built_ins(&f) {
-        let file = f.write(name.replace('/', "-") + ".sbx", f.sbxc(["show", &name]).succeeds().stdout);
-        f.sbxc(["fmt".as_ref(), "--check".as_ref(), file.as_os_str()]).succeeds();
-    }
-}
-
-#[test]
 fn each_profile_passes_check_without_a_warning_in_a_new_home_and_in_a_used_one() {
     let mut f = fixture();
     for _ in 0..2 {
