@@ -1,5 +1,6 @@
 //! This machine, as the compiler sees it.
 
+mod sockets;
 mod tables;
 
 use std::ffi::OsStr;
@@ -175,6 +176,6 @@ impl Host for Machine {
     }
 
     fn sockets(&self) -> Result<Vec<AbsPath>, HostError> {
-        tables::sockets()
+        sockets::find(self.mounts()?)
     }
 }

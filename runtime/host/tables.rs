@@ -1,18 +1,15 @@
-//! The kernel's tables of mounts and of Unix sockets. Only Linux's targets ask for them.
+//! The kernel's table of mounts. Only Linux's targets ask for it.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt as _;
-use std::os::unix::fs::FileTypeExt as _;
 
 use sbxc_compiler::host::{HostError, Mount};
 use sbxc_compiler::path::AbsPath;
 
-use super::{bytes, cause, read_bounded};
+use super::{cause, read_bounded};
 
 const TABLE_BYTES: usize = 256 << 20;
 
-fn table(path: &str) -> Result<Vec<u8>, HostError> {
+pub(super) fn table(path: &str) -> Result<Vec<u8>, HostError> {
     let file = fs::File::open(path).map_err(|error| HostError::Other(format!("`{path}`: {}", cause(error))))?;
     read_bounded(file, TABLE_BYTES)
 }
@@ -39,17 +36,6 @@ fn unescape(field: &[u8]) -> AbsPath {
         path.extend(rest);
     }
     AbsPath::new(path)
-}
-
-pub(super) fn sockets() -> Result<Vec<AbsPath>, HostError> {
-    let table = table("/proc/net/unix")?;
-    let start = |line: &[u8]| line.windows(2).position(|pair| pair == b" /");
-    let names = table.split(|byte| *byte == b'\n').filter_map(|line| line.get(start(line)? + 1..));
-    let canonical = |name: &[u8]| {
-        let path = fs::canonicalize(OsStr::from_bytes(name)).ok()?;
-        fs::metadata(&path).ok()?.file_type().is_socket().then(|| AbsPath::new(&*bytes(path)))
-    };
-    Ok(names.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(canonical).collect())
 }
 
 #[cfg(test)]

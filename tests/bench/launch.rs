@@ -83,7 +83,7 @@ fn peak_memory(home: &Home, profile: &str) -> String {
     let mut command = native(home, profile, &["sh", "-c", "sleep 0.2; echo; read line"]);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let peak = measure::peak_memory(&child);
     child.wait().unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim().into()
+    peak
 }

@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 /// A throw-away home with a project in it.
@@ -65,10 +65,18 @@ pub fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [f6
             samples.extend((round > 0).then(|| start.elapsed().as_secs_f64() * 1000.0));
         }
     }
-    samples.map(|mut samples| {
-        samples.sort_by(f64::total_cmp);
-        samples[samples.len() / 2]
-    })
+    samples.map(median)
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// Of a process that is still running.
+pub fn peak_memory(child: &Child) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim().into()
 }
 
 pub fn report(what: &str, ours: f64, baseline: &str, theirs: f64) {

@@ -1,10 +1,7 @@
-//! Ways round the mounts: descriptors, capabilities, system calls, sockets, signals and helpers.
+//! Ways round the mounts: descriptors, capabilities, system calls, signals and helpers.
 
 use std::io::Write as _;
 use std::net::TcpListener;
-use std::os::linux::net::SocketAddrExt as _;
-use std::os::unix::fs::PermissionsExt as _;
-use std::os::unix::net::{SocketAddr, UnixListener};
 use std::os::unix::process::CommandExt as _;
 
 use crate::support::{Fixture, Launcher, Ran, User, everywhere, have, on, under_run};
@@ -158,37 +155,6 @@ fn there_is_no_network_but_the_sandbox_s_own_loopback_until_connect_any() {
         python(f.policy(""), &fetch).exits(1).says("refused");
         python(f, "import socket as s; a = s.create_server(('127.0.0.1', 0)); s.create_connection(a.getsockname())")
             .succeeds();
-    });
-}
-
-#[test]
-fn a_host_s_socket_in_a_granted_tree_is_unreachable_but_the_sandbox_s_own_work() {
-    let connect = |name: &str| format!("import socket as s; s.socket(s.AF_UNIX).connect('{name}')");
-    for (abi, grant) in [("99", "write"), ("6", "write"), ("0", "read")] {
-        everywhere(|f| {
-            let _server = UnixListener::bind(f.project.join("host.sock")).unwrap();
-            std::fs::set_permissions(f.project.join("host.sock"), std::fs::Permissions::from_mode(0o777)).unwrap();
-            Ran::of(f.program(PYTHON).args(["-c", &connect("host.sock")])).succeeds();
-            f.env("SBXC_LANDLOCK_ABI", abi).policy(&format!("{grant} \".\"\nscratch \"/tmp\""));
-            python(f, &connect("host.sock")).exits(1).says("Error");
-            let own = "import socket as s; a = s.socket(s.AF_UNIX); a.bind('/tmp/own'); a.listen()";
-            python(f, &format!("{own}\n{}", connect("/tmp/own"))).succeeds();
-        });
-    }
-}
-
-#[test]
-fn abstract_sockets_under_connect_any_are_closed_or_else_announced() {
-    under_run(|f| {
-        let name = f.root.to_str().unwrap().to_owned();
-        let _server = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-        let connect = format!("import socket as s; s.socket(s.AF_UNIX).connect('\\0{name}')");
-        let plan = f.policy("connect any").ask("compile", &["--target", "native", "--format", "json"]).json();
-        if plan["landlock"].as_u64().unwrap() < 6 {
-            return crate::support::cannot_run("this kernel's Landlock has no scopes");
-        }
-        python(f, &connect).is_denied().lacks("warning");
-        python(f.env("SBXC_LANDLOCK_ABI", "3"), &connect).succeeds().warns("abstract");
     });
 }
 

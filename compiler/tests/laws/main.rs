@@ -6,6 +6,7 @@
 
 mod comparison;
 mod monotony;
+mod network;
 mod order;
 mod profile;
 mod robustness;

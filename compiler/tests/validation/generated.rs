@@ -84,6 +84,12 @@ fn statement() -> impl Strategy<Value = String> {
         "override expose 'P' or warn because 'test'",
         "allow nesting",
         "connect any",
+        "socket 'P'",
+        "override socket 'P' because 'test'",
+        "connect 'a.test', 'localhost:31328'",
+        "deny connect 'localhost'",
+        "listen 31329",
+        "allow keychain",
         "git write '/p'",
         "git read '/p'",
     ];

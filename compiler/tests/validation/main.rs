@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod corners;
+mod gateway;
 mod generated;
 mod landlock;
 mod mounts;

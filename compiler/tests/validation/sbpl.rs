@@ -37,6 +37,9 @@ fn each_added_allow_is_named() {
         (r#"(allow mach-lookup (global-name "com.apple.SecurityServer"))"#, "SecurityServer"),
         (r#"(allow mach-lookup (global-name "com.apple.trustd.agent"))"#, "trustd"),
         (r#"(allow sysctl-read (sysctl-name-prefix "kern."))"#, "`sysctl-read`"),
+        (r#"(allow network-outbound (remote tcp "localhost:22"))"#, "localhost:22"),
+        (r#"(allow network-inbound (local tcp "localhost:3000"))"#, "localhost:3000"),
+        (r#"(allow network-outbound (literal "/usr/daemon"))"#, "`network-outbound`"),
         ("(allow lsopen)", "an unknown operation"),
     ] {
         assert_names(adding(rule), named);

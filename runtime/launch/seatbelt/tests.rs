@@ -94,3 +94,15 @@ fn a_missing_or_ungranted_program_is_told_apart_before_the_launch() {
     assert!(matches!(bench.run("", &["no-such-program"]), Err(Failure::NotExecuted(127, _))));
     assert!(matches!(bench.run("deny \"stand-in\"", &["./stand-in"]), Err(Failure::NotExecuted(126, _))));
 }
+
+#[test]
+fn the_proxy_s_port_is_the_only_one_that_is_open_and_it_answers() {
+    let mut bench = Bench::new();
+    let script = r#"p=${HTTPS_PROXY##*:}; echo $p > port; exec 3<>/dev/tcp/127.0.0.1/$p
+        printf 'CONNECT b.test:443 HTTP/1.1\r\n\r\n' >&3; cat <&3 > answer"#;
+    assert!(bench.run("connect \"a.test\"", &["bash", "-c", script]).unwrap().success());
+    let (profile, port) = (bench.read("profile"), bench.read("port"));
+    assert!(profile.contains(&format!("(remote tcp \"localhost:{}\")", port.trim())));
+    assert!(profile.matches("(remote ").count() == 1 && bench.read("answer").starts_with("HTTP/1.1 403"));
+    assert!(matches!(&bench.events[..], [Event::Warning(warning)] if warning.message.contains("b.test")));
+}

@@ -1,0 +1,68 @@
+//! Servers on a loopback, which record what reaches them.
+
+use std::io::{BufRead as _, BufReader, Read as _, Write as _};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+/// Serves each connection on a thread of its own. Gives the port.
+pub fn serve(address: &str, each: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
+    let (listener, each) = (TcpListener::bind(address).unwrap(), Arc::new(each));
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let each = Arc::clone(&each);
+            std::thread::spawn(move || each(client));
+        }
+    });
+    port
+}
+
+/// Sends back what it gets, and then `.` once the client has no more to say.
+pub fn echo(mut client: TcpStream) {
+    if std::io::copy(&mut client.try_clone().unwrap(), &mut client).is_ok() {
+        drop(client.write_all(b"."));
+    }
+}
+
+/// The head of a request, or `None` at the end.
+pub fn head(client: &mut impl std::io::BufRead) -> Option<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        client.read_line(&mut head).ok().filter(|length| *length > 0)?;
+    }
+    Some(head)
+}
+
+/// Answers `hello` to every request, and ignores `Connection: close`.
+pub struct Web {
+    pub port: u16,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Web {
+    pub fn at(address: &str) -> Self {
+        let requests = Arc::<Mutex<Vec<String>>>::default();
+        let seen = Arc::clone(&requests);
+        let port = serve(address, move |client| {
+            let mut client = BufReader::new(client);
+            while let Some(mut request) = head(&mut client) {
+                let length = request.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+                drop((&mut client).take(length.unwrap_or(0)).read_to_string(&mut request));
+                while request.contains("chunked") && !request.ends_with("\r\n0\r\n\r\n") {
+                    if client.read_line(&mut request).unwrap_or(0) == 0 {
+                        break;
+                    }
+                }
+                seen.lock().unwrap().push(request);
+                let answer = b"HTTP/1.1 200 OK\r\nConnection: keep-alive\r\nContent-Length: 6\r\n\r\nhello\n";
+                drop(client.get_mut().write_all(answer));
+            }
+        });
+        Self { port, requests }
+    }
+
+    /// Those since the last call.
+    pub fn requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.requests.lock().unwrap())
+    }
+}
