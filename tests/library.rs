@@ -111,9 +111,11 @@ fn a_launch_that_cannot_work_says_why() {
 
 #[test]
 fn a_run_has_its_own_proxy_whose_ports_close_with_it() {
-    let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let free = taken.local_addr().unwrap();
+    rustix::net::shutdown(taken, rustix::net::Shutdown::Both).unwrap();
     let (_project, policy) = compiled(&format!("connect \"a.test\"\nlisten {}", free.port()));
-    for _ in 0..2 {
+    for _ in 0..10 {
         let output = policy.command("curl").args(["-s", "http://b.test/"]).output().unwrap();
         assert!(output.stdout.starts_with(b"sbxc: a connection to `b.test:80` was refused"));
         assert!(matches!(&output.warnings[..], [warning] if warning.contains("connect \"b.test:80\"")));

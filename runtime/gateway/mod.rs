@@ -46,10 +46,20 @@ enum Service {
     Publish(u16, Arc<Sockets>),
 }
 
+struct Listener(TcpListener);
+
+impl Drop for Listener {
+    /// Closing is not enough: a sandbox that another thread is building holds a copy for a moment.
+    fn drop(&mut self) {
+        // macOS refuses this, and has no such copies.
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
+    }
+}
+
 /// A gateway that listens, and does not answer yet.
 pub(crate) struct Ports {
     router: Router,
-    listeners: Vec<(TcpListener, Service)>,
+    listeners: Vec<(Listener, Service)>,
 }
 
 /// Dropping it passes on what the command had sent, and closes every connection.
@@ -71,7 +81,7 @@ impl Ports {
     }
 
     pub fn proxy(&mut self, sockets: &Sockets, port: u16) -> Result<u16, String> {
-        let bound = listen(sockets, (Ipv4Addr::LOCALHOST, port).into()).and_then(|it| Ok((it.local_addr()?, it)));
+        let bound = listen(sockets, (Ipv4Addr::LOCALHOST, port).into()).and_then(|it| Ok((it.0.local_addr()?, it)));
         let (address, listener) = bound.map_err(|error| format!("cannot start the proxy: {}", cause(error)))?;
         self.listeners.push((listener, Service::Proxy));
         Ok(address.port())
@@ -112,25 +122,25 @@ impl Ports {
     }
 }
 
-fn listen(sockets: &Sockets, address: SocketAddr) -> io::Result<TcpListener> {
+fn listen(sockets: &Sockets, address: SocketAddr) -> io::Result<Listener> {
     let socket = sockets(Domain::for_address(address))?;
     // The connections of an earlier run must not keep the port for a minute.
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     socket.set_nonblocking(true)?;
-    Ok(socket.into())
+    Ok(Listener(socket.into()))
 }
 
 struct Acceptor {
-    listeners: Vec<(TcpListener, Service)>,
+    listeners: Vec<(Listener, Service)>,
     router: Arc<Router>,
     links: Arc<Links>,
 }
 
 impl Acceptor {
     fn run(&self, stopped: &PipeReader) {
-        let listeners = self.listeners.iter().map(|(listener, _)| PollFd::new(listener, PollFlags::IN));
+        let listeners = self.listeners.iter().map(|(listener, _)| PollFd::new(&listener.0, PollFlags::IN));
         let mut fds: Vec<_> = listeners.chain([PollFd::new(stopped, PollFlags::IN)]).collect();
         loop {
             if let Err(error) = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None)) {
@@ -139,7 +149,7 @@ impl Acceptor {
             // A command may connect, send and exit before it is heard, so the last round takes all.
             let is_last = fds.last().is_some_and(|fd| !fd.revents().is_empty());
             for ((listener, service), _) in self.listeners.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()) {
-                self.accept(listener, service, if is_last { BACKLOG } else { 16 });
+                self.accept(&listener.0, service, if is_last { BACKLOG } else { 16 });
             }
             if is_last {
                 return;

@@ -55,6 +55,12 @@ expect cannot env "*_KEY"
 }
 
 #[test]
+fn a_failed_expectation_blames_the_override_that_opened_the_cap() {
+    let profile = "use \"std/credentials\"\nwrite \"~\"\noverride read \"~/.aws\" because \"x\"\nexpect cannot read \"~/.aws/key\"";
+    check(profile).exits(1).says("opened here").says("override read").lacks("add `deny");
+}
+
+#[test]
 fn each_mistake_has_its_code_and_underlines_its_cause() {
     let cases = [
         ("use \"std/sytem\"", "E0001 \"std/sytem\""),

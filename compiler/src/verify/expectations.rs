@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::ir::{Access, Expectation, NamePattern, Network, OnFailure, Policy, Rule, Subject};
+use crate::ir::{Access, CapId, Expectation, Grant, NamePattern, Network, OnFailure, Policy, Rule, Subject};
 use crate::names;
 use crate::network::Pattern;
 use crate::path::AbsPath;
@@ -73,11 +73,21 @@ fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -
     (view.on_host() >= access).then(|| {
         let grant = if view == View::Copy { rule } else { evaluator.verdict(path).grant.map(Rule::Grant) };
         let cap = if access == Access::Read { "deny" } else { "protect" };
-        (
-            format!("the command can {} `{}`", access.keyword(), policy.show(path)),
-            grant.and_then(|grant| Some((policy.place(grant)?, "granted here"))),
-            format!("narrow the grant, or add `{cap} {}`", policy.quote(path)),
-        )
+        // Where a cap would have held, what opens it is the cause.
+        let caps = evaluator.caps_over(path);
+        let opens = |grant: &&Grant| {
+            let is_decisive = |id: &CapId| policy.caps.get(*id).is_some_and(|cap| cap.kind.limit() < access);
+            (grant.is_live() && grant.kind.access() >= access && path.is_within(&grant.route.path))
+                && grant.opens.iter().any(|id| is_decisive(id) && caps.iter().any(|(over, _)| over == id))
+        };
+        let (cause, help) = match policy.grants.iter().find(opens) {
+            Some(opener) => (Some((&opener.place, "opened here")), "narrow this, or change the expectation".into()),
+            None => (
+                grant.and_then(|grant| Some((policy.place(grant)?, "granted here"))),
+                format!("narrow the grant, or add `{cap} {}`", policy.quote(path)),
+            ),
+        };
+        (format!("the command can {} `{}`", access.keyword(), policy.show(path)), cause, help)
     })
 }
 
