@@ -33,6 +33,7 @@ mod launch;
 mod profiles;
 mod request;
 mod sys;
+mod trace;
 
 pub use api::{
     Access, Child, Command, Decision, Diagnostic, Error, Location, Outcome, Output, Plan, Policy, Profile, Rule, Target,

@@ -111,7 +111,7 @@ impl Command {
                     warnings.push(warning.message);
                 }
             };
-            let job = Job { argv, stdio, mask: SigSet::empty(), transparent: false, rehearsal: None };
+            let job = Job { argv, stdio, mask: SigSet::empty(), transparent: false, rehearsal: None, tracer: None };
             let launched =
                 launch::launch(&policy.0.request, &policy.0.machine, target.map(Target::inner), &job, &mut listener);
             drop(job);

@@ -242,6 +242,7 @@ impl Arguments {
         | Command::Compile { with, .. }
         | Command::Test { with, .. }
         | Command::Run(Run { with, .. })
+        | Command::Learn(super::learn::Learn { with, .. })
         | Command::Explain(Explain { with, .. }) = &mut arguments.command
         {
             arguments.shared.statements = std::mem::take(&mut with.statements);

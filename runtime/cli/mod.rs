@@ -66,7 +66,7 @@ pub fn command_line() -> ExitCode {
 
 fn usage(error: &clap::Error) -> u8 {
     let parsed = Arguments::command().ignore_errors(true).try_get_matches();
-    if error.use_stderr() && parsed.is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
+    if error.use_stderr() && parsed.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "learn"))) {
         let tip = if lacks_separator(error) { "; put `--` before the command\n" } else { "\n" };
         let text = error.to_string().replacen('\n', tip, 1);
         console::to_stderr(&format!("sbxc: refused: {}", text.trim_start_matches("error: ")));

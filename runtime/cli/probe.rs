@@ -118,6 +118,7 @@ pub(super) fn run(
         mask: SigSet::empty(),
         transparent: false,
         rehearsal: Some(Rehearsal { planted }),
+        tracer: None,
     };
     let running = launch::launch(request, machine, target, &job, listener)?;
     drop(job);

@@ -1,19 +1,25 @@
 //! `sbxc run`. It adds nothing to standard output, and ends as the command did.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write as _;
 use std::os::unix::process::ExitStatusExt as _;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rustix::process::{Resource, Rlimit};
+use sbxc_compiler::diagnostic::{Diagnostic, Report};
+use sbxc_compiler::target::Target;
 
 use super::arguments::{Format, Run, Sandbox, Shared};
 use super::console::to_stderr;
 use super::context::Context;
-use crate::host::{bytes, cause};
-use crate::launch::event::{Event, Listener, warning};
+use crate::host::{Machine, bytes, cause};
+use crate::launch::event::{Event, Listener, Message, Traced, note, warning};
 use crate::launch::{self, Ending, Failure, Job, OUT_OF_TIME, REFUSED};
+use crate::request::Request;
 use crate::sys;
+use crate::trace::fold::Guide;
+use crate::trace::{Tracer, summary};
 
 pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     let mut status_file = match run.status_fd.map(sys::duplicate).transpose() {
@@ -31,12 +37,97 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
         }
         to_stderr(&line(&event, json));
     };
-    let ending = start(shared, run, &mut listener)
-        .and_then(|running| running.wait(&mut listener).map_err(Failure::of("supervise the command")));
+    let prepare = || {
+        let context = context(shared)?;
+        Ok((context.request(&run.profile).map_err(refusal)?, job(&run.argv, run.trace.then(Tracer::default))?, context))
+    };
+    let (request, job, context) = match prepare() {
+        Ok(prepared) => prepared,
+        Err(failure) => return conclude(Err(failure), &mut listener),
+    };
+    let ending = supervise(&request, &context.machine, run.target.map(Sandbox::target), &job, &mut listener);
+    if let Some(tracer) = &job.tracer {
+        summarise(tracer, &request, &context.machine, !has_succeeded(&ending)).into_iter().for_each(&mut listener);
+    }
+    conclude(ending, &mut listener)
+}
+
+pub(super) fn line(event: &Event, json: bool) -> String {
+    match event {
+        _ if json => format!("{}\n", serde_json::json!(event)),
+        Event::Warning(text) => format!("sbxc: warning: {}\n", text.message),
+        Event::Refused(text) => format!("sbxc: refused: {}\n", text.message),
+        Event::Note(Message { traced: Some(Traced::Refusal(_)), .. }) => String::new(),
+        Event::Note(text) => format!("sbxc: note: {}\n", text.message),
+        Event::Started { .. } | Event::Exited { .. } => String::new(),
+    }
+}
+
+pub(super) fn refusal(error: Diagnostic) -> Failure {
+    Failure::Refused(vec![(&error).into()])
+}
+
+pub(super) fn context(shared: &Shared) -> Result<Context<'_>, Failure> {
+    if shared.host.is_some() {
+        return Err(Failure::refused("`--host` describes another machine, so it is not for `run` or `learn`".into()));
+    }
+    Context::new(shared, None).map_err(refusal)
+}
+
+/// A command that this process stands in for.
+pub(super) fn job(argv: &[OsString], tracer: Option<Tracer>) -> Result<Job, Failure> {
+    // An ignored `SIGCHLD` is inherited, and would leave no status to wait for.
+    sys::default_action(Signal::SIGCHLD).map_err(Failure::of("reset SIGCHLD"))?;
+    let mask = SigSet::thread_get_mask().map_err(Failure::of("read the signal mask"))?;
+    let argv = argv.iter().map(bytes).collect();
+    Ok(Job { argv, stdio: [None, None, None], mask, transparent: true, rehearsal: None, tracer })
+}
+
+/// Runs the command to its end. Afterwards this process has no standard input, and no standard
+/// output unless the job has one of its own.
+pub(super) fn supervise(
+    request: &Request,
+    machine: &Machine,
+    target: Option<Target>,
+    job: &Job,
+    listener: Listener<'_>,
+) -> Result<Ending, Failure> {
+    let running = launch::launch(request, machine, target, job, listener)?;
+    // A reader must see the end of a pipe when the command closes it.
+    let let_go = |null: File| {
+        rustix::stdio::dup2_stdin(&null)?;
+        if let [_, None, _] = job.stdio { Ok(rustix::stdio::dup2_stdout(&null)?) } else { Ok(()) }
+    };
+    if let Err(error) = File::options().read(true).write(true).open("/dev/null").and_then(let_go) {
+        listener(warning(format!("cannot let go of the standard streams: {}", cause(error))));
+    }
+    let mut listener = |event: Event| {
+        job.tracer.iter().for_each(|tracer| tracer.record().overhear(&event));
+        listener(event);
+    };
+    running.wait(&mut listener).map_err(Failure::of("supervise the command"))
+}
+
+pub(super) fn has_succeeded(ending: &Result<Ending, Failure>) -> bool {
+    matches!(ending, Ok(Ending::Status(status)) if status.success())
+}
+
+fn summarise(tracer: &Tracer, request: &Request, machine: &Machine, has_failed: bool) -> Vec<Event> {
+    let record = std::mem::take(&mut *tracer.record());
+    let Some(policy) = &record.policy else { return Vec::new() };
+    let compiles = |lines: &[&str]| {
+        let entry = lines.iter().fold(request.entry.clone(), |entry, line| entry.with(line.as_bytes()));
+        Request { entry, ..request.clone() }.compile(machine, machine, &mut Report::for_launch()).is_some()
+    };
+    summary::notes(&record, &Guide::new(policy, machine), has_failed, compiles)
+}
+
+/// Says how the command ended, and gives the status to exit with. A signal ends this process too.
+pub(super) fn conclude(ending: Result<Ending, Failure>, listener: Listener<'_>) -> u8 {
     let (code, signal) = match ending {
         Ok(Ending::Status(status)) => (status.code(), status.signal()),
         Ok(Ending::OutOfTime) => {
-            listener(Event::Note(String::from("the command ran out of time, and was ended").into()));
+            listener(note("the command ran out of time, and was ended".into()));
             (Some(OUT_OF_TIME.into()), None)
         }
         Err(failure) => {
@@ -47,44 +138,6 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     };
     listener(Event::Exited { code, signal });
     signal.map_or(code.unwrap_or_default() as u8, die_of)
-}
-
-fn line(event: &Event, json: bool) -> String {
-    match event {
-        _ if json => format!("{}\n", serde_json::json!(event)),
-        Event::Warning(text) => format!("sbxc: warning: {}\n", text.message),
-        Event::Refused(text) => format!("sbxc: refused: {}\n", text.message),
-        Event::Note(text) => format!("sbxc: note: {}\n", text.message),
-        Event::Started { .. } | Event::Exited { .. } => String::new(),
-    }
-}
-
-fn start(shared: &Shared, run: &Run, listener: Listener<'_>) -> Result<launch::Running, Failure> {
-    if shared.host.is_some() {
-        return Err(Failure::refused("`--host` describes another machine, so it is not for `run`".into()));
-    }
-    let refusal = |error: sbxc_compiler::diagnostic::Diagnostic| Failure::Refused(vec![(&error).into()]);
-    let context = Context::new(shared, None).map_err(refusal)?;
-    let request = context.request(&run.profile).map_err(refusal)?;
-    // An ignored `SIGCHLD` is inherited, and would leave no status to wait for.
-    sys::default_action(Signal::SIGCHLD).map_err(Failure::of("reset SIGCHLD"))?;
-    let mask = SigSet::thread_get_mask().map_err(Failure::of("read the signal mask"))?;
-    let job = Job {
-        argv: run.argv.iter().map(bytes).collect(),
-        stdio: [None, None, None],
-        mask,
-        transparent: true,
-        rehearsal: None,
-    };
-    let running = launch::launch(&request, &context.machine, run.target.map(Sandbox::target), &job, listener)?;
-    // A reader must see the end of a pipe when the command closes it.
-    let null = File::options().read(true).write(true).open("/dev/null");
-    if let Err(error) =
-        null.and_then(|null| Ok(rustix::stdio::dup2_stdin(&null).and_then(|()| rustix::stdio::dup2_stdout(&null))?))
-    {
-        listener(warning(format!("cannot let go of the standard streams: {}", cause(error))));
-    }
-    Ok(running)
 }
 
 /// Ends this process by the signal that ended the command. Gives a shell's status if it survives.

@@ -18,6 +18,7 @@ use super::refusal::{Reason, Refusals};
 use super::upstream::{Upstream, Upstreams};
 use crate::host::cause;
 use crate::launch::aside::Voice;
+use crate::trace::Tracer;
 
 /// What the machine knows of addresses. Tests put their own in its place.
 pub(super) trait Resolver: Send + Sync {
@@ -48,6 +49,8 @@ pub(crate) struct Router {
     pub(super) refusals: Refusals,
     /// For `sbxc test`: the rules are asked, but nothing is resolved or dialled.
     is_rehearsal: bool,
+    /// Is told of each destination that passes.
+    pub tracer: Option<Tracer>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,6 +86,7 @@ impl Router {
             resolver: Box::new(System),
             refusals: Refusals::new(voice),
             is_rehearsal,
+            tracer: None,
         })
     }
 
@@ -100,6 +104,12 @@ impl Router {
     }
 
     pub(super) fn route(&self, destination: &Destination, purpose: Purpose) -> Result<Route<'_>, Setback> {
+        let route = self.choose(destination, purpose)?;
+        self.tracer.iter().for_each(|tracer| tracer.record().reached(destination));
+        Ok(route)
+    }
+
+    fn choose(&self, destination: &Destination, purpose: Purpose) -> Result<Route<'_>, Setback> {
         let deny = |reason| Setback::Denied(self.refusals.record(destination, reason));
         let verdict = self.network.verdict(destination);
         let scope = match (verdict.denied_by, verdict.grant, &destination.host) {

@@ -32,6 +32,7 @@ use self::prepare::Prepared;
 use crate::gateway::Gateway;
 use crate::host::{Machine, OS, cause};
 use crate::request::Request;
+use crate::trace::{Tracer, Tracing};
 
 /// How often to plan again when the host changes between planning and mounting.
 const ATTEMPTS: usize = 20;
@@ -54,6 +55,8 @@ pub(crate) struct Job {
     /// Whether the launcher stands in for the command, passing on its signals and its terminal.
     pub transparent: bool,
     pub rehearsal: Option<Rehearsal>,
+    /// Only Linux has calls to give it.
+    pub tracer: Option<Tracer>,
 }
 
 /// A run of `sbxc test`. Its proxy dials nothing, and on Linux its command is given the connector.
@@ -79,7 +82,7 @@ impl Failure {
         Self::Refused(vec![text.into()])
     }
 
-    fn rejected(diagnostics: &[Diagnostic]) -> Self {
+    pub fn rejected(diagnostics: &[Diagnostic]) -> Self {
         Self::Refused(diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).map(Message::from).collect())
     }
 
@@ -117,6 +120,7 @@ pub(crate) struct Running {
     aftermath: Aftermath,
     scratch: Option<tempfile::TempDir>,
     gateway: Option<Gateway>,
+    tracing: Option<Tracing>,
     asides: Option<Asides>,
 }
 
@@ -327,6 +331,7 @@ impl Running {
                 Process::Seatbelt(child) => child.wait(),
             };
             drop(self.gateway);
+            drop(self.tracing);
             ending
         };
         let ending = match self.asides {

@@ -14,7 +14,8 @@ pub(super) fn ports(attempt: &mut Attempt<'_>, policy: &Policy) -> Result<Option
         return Ok(None);
     }
     let router = Router::new(network, attempt.machine.facts(), attempt.voice(), attempt.job.rehearsal.is_some());
-    let router = router.map_err(Failure::refused)?;
+    let mut router = router.map_err(Failure::refused)?;
+    router.tracer.clone_from(&attempt.job.tracer);
     attempt.events.extend(router.caveat().map(|text| Event::Note(text.into())));
     Ok(Some(Ports::new(router)))
 }

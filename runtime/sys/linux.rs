@@ -8,7 +8,7 @@ use rustix::mount::MountAttrFlags;
 
 use super::check;
 
-fn adopt(status: libc::c_long) -> Result<OwnedFd, Errno> {
+pub(super) fn adopt(status: libc::c_long) -> Result<OwnedFd, Errno> {
     let number = check(status)? as RawFd;
     // SAFETY: every caller passes the result of a call that has just made a descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(number) })

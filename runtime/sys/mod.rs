@@ -8,6 +8,8 @@
 mod fork;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod notify;
 
 use std::io;
 use std::os::fd::{FromRawFd as _, OwnedFd, RawFd};
@@ -17,7 +19,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal};
 use rustix::io::Errno;
 
 #[cfg(target_os = "linux")]
-pub(crate) use {fork::*, linux::*};
+pub(crate) use {fork::*, linux::*, notify::*};
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn landlock_abi() -> u32 {

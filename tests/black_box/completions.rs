@@ -7,7 +7,7 @@ fn subcommands(f: &Fixture) -> Vec<String> {
     let rows = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let names: Vec<String> = rows.map(|row| row.split_whitespace().next().unwrap().into()).collect();
     assert!(names.iter().any(|name| name == "run"), "{help}");
-    names.into_iter().filter(|name| name != "help" && name != "learn").collect()
+    names.into_iter().filter(|name| name != "help").collect()
 }
 
 /// The commands that `sbxc WORDS… --help` ends with.
@@ -79,6 +79,7 @@ fn no_command_minds_a_closed_pipe() {
         ("list", 0),
         ("show shell", 0),
         ("fmt --check untidy.sbx", 1),
+        ("learn -- true", 0),
         ("lsp", 2),
         ("completions bash", 0),
         ("completions fish", 0),

@@ -80,6 +80,13 @@ fn the_tutorial_goes_as_it_says() {
 }
 
 #[test]
+fn the_page_on_tracing_shows_real_output() {
+    let mut f = with_sbxc_on_path();
+    f.env("ROOT", "").host("mkdir ~/data ~/.ssh; echo 1,2 > ~/data/sales.csv; touch ~/.ssh/id_ed25519");
+    follow(&f, "docs/tracing.md");
+}
+
+#[test]
 fn the_launcher_in_python_holds_the_profile() {
     if !have("python3") || !have("bwrap") || !have("git") {
         return;

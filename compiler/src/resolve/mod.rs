@@ -22,6 +22,7 @@ use sbxc_grammar::ast::{Kind, Statement, Subject};
 
 pub use git::gitlinks;
 pub use hard_links::has_hard_links;
+pub use lints::runs_later::places_that_run_later;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::CString;
-use std::os::fd::{AsFd as _, OwnedFd};
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::Errno;
@@ -10,7 +10,7 @@ use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
 use super::landlock::Layer;
-use super::wire::{Fault, Stage};
+use super::wire::{self, Fault, Message, Stage};
 use crate::sys::{self, Strings};
 
 /// All that the init needs to start the command. On `bwrap` it travels through a descriptor.
@@ -31,6 +31,8 @@ pub(crate) struct Spec {
     /// Whether the command leaves the launcher's process group, and whether it takes the terminal.
     pub own_group: bool,
     pub foreground: bool,
+    /// The seccomp program that reports the command's calls, if they are traced.
+    pub trace: Option<Vec<u8>>,
 }
 
 /// A [`Spec`] in a form that needs no further allocation.
@@ -58,6 +60,7 @@ impl<'a> Program<'a> {
 
 pub(crate) struct Start<'a> {
     pub program: &'a Program<'a>,
+    pub control: BorrowedFd<'a>,
     pub ruleset: Option<&'a OwnedFd>,
     pub terminal: Option<&'a OwnedFd>,
     /// The child shares the init's memory, and leaves its failure here.
@@ -82,6 +85,11 @@ impl Start<'_> {
         // Here and not in the init, so that the init lies outside the command's scope.
         if let Some(ruleset) = self.ruleset {
             sys::landlock_restrict(ruleset.as_fd()).map_err(Stage::Landlock.failed())?;
+        }
+        // Here, so that the init is not traced. The command never holds the listener: it is closed at once.
+        if let Some(filter) = &spec.trace {
+            let send = |listener: OwnedFd| wire::send_with(self.control, Message::Listening, &[listener.as_fd()]);
+            sys::install_listener(filter).and_then(send).map_err(Stage::Trace.failed())?;
         }
         tighten(Resource::Nofile, spec.soft_files, spec.files).map_err(Stage::Limits.failed())?;
         // The init counts as one of the user's processes in this namespace.

@@ -5,12 +5,13 @@ use sbxc_compiler::host::Host as _;
 use sbxc_compiler::locate::{End, Locator};
 use sbxc_compiler::target::mounts::Action;
 use sbxc_compiler::target::native;
-use sbxc_compiler::text::{Bytes, visible};
+use sbxc_compiler::text::visible;
 
 use super::Launch;
 use super::wire::{Fault, Stage};
 use crate::host::{cause, os_path};
 use crate::launch::Failure;
+use crate::trace::interpreter;
 
 const MASKED_PROC: &str = "a container covers parts of `/proc`, so the kernel refuses a fresh one; start the container with `--security-opt systempaths=unconfined` (Docker) or `--security-opt unmask=/proc/*` (Podman)";
 
@@ -87,6 +88,12 @@ pub(super) fn fault(Fault { stage, index, errno }: Fault, launch: &Launch<'_>) -
         Stage::Capabilities => "drop capabilities".into(),
         Stage::Seccomp => "install the seccomp filter".into(),
         Stage::Landlock => "apply Landlock".into(),
+        Stage::Trace if errno == Errno::BUSY => {
+            return Failure::refused(
+                "cannot trace the command: another program already watches this one's system calls".into(),
+            );
+        }
+        Stage::Trace => "trace the command".into(),
         Stage::Limits => "set the limits".into(),
         Stage::Process => "start the command's process".into(),
     };
@@ -142,20 +149,4 @@ fn execution(index: usize, errno: Errno, launch: &Launch<'_>) -> Failure {
         None => "its loader or interpreter is not in the sandbox".into(),
     };
     Failure::NotExecuted(127, format!("cannot execute `{shown}`: {advice}"))
-}
-
-/// What a script's `#!` line, or a 64-bit ELF file's header, says is needed to run it.
-fn interpreter(program: &std::path::Path) -> Option<Bytes> {
-    use std::io::Read as _;
-    let mut head = Vec::new();
-    std::fs::File::open(program).ok()?.take(1 << 16).read_to_end(&mut head).ok()?;
-    if let Some(line) = head.strip_prefix(b"#!") {
-        return line.split(|byte| b" \t\n".contains(byte)).find(|word| !word.is_empty()).map(Bytes::from);
-    }
-    let number = |at: usize| Some(u64::from_le_bytes(*head.get(at..)?.first_chunk()?) as usize);
-    let (table, count) = (number(32).filter(|_| head.starts_with(b"\x7fELF\x02"))?, number(56)? & 0xffff);
-    let header = (0..count)
-        .filter_map(|index| table.checked_add(index * 56))
-        .find(|at| number(*at).is_some_and(|kind| kind as u32 == 3))?;
-    Some(std::ffi::CStr::from_bytes_until_nul(head.get(number(header + 8)?..)?).ok()?.to_bytes().into())
 }

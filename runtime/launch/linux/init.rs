@@ -19,7 +19,7 @@ use super::wire::{self, Fault, Message, Stage};
 use crate::sys::{self, Detached};
 
 /// It does not hold `sbxc`: `pkill sbxc` would otherwise look like a signal to the whole group.
-pub(super) const TITLE: &std::ffi::CStr = c"sandbox-init";
+pub(crate) const TITLE: &std::ffi::CStr = c"sandbox-init";
 
 /// Puts the command's streams on 0, 1 and 2.
 pub(super) fn attach(streams: [BorrowedFd<'_>; 3]) -> Result<(), Fault> {
@@ -74,7 +74,8 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
         sys::take_pending(signal);
     }
 
-    let start = Start { program, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), fault: Default::default() };
+    let start =
+        Start { program, control, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), fault: Default::default() };
     let command = sys::spawn_command(detached, &start).map_err(&failed)?;
     if let Some(fault) = start.fault.get() {
         return Err(fault);

@@ -29,14 +29,18 @@ use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
 use self::command::Spec;
+pub(crate) use self::init::TITLE as INIT_TITLE;
 use self::landlock::Layer;
 use self::supervisor::{Sandbox, Supervisor, Terminal};
 use self::wire::Message;
 use super::aftermath::Aftermath;
-use super::event::Listener;
+use super::event::{Listener, note};
 use super::{Attempt, Failure, Job, Process, Running, exposure, prepare, session};
 use crate::gateway::connector;
 use crate::host::{Machine, OS, cause};
+use crate::trace::{self, Setting, Tracer, Tracing};
+
+const TRACING_LANDLOCK: &str = "on the landlock target the trace shows what the profile refuses, but not what the target refuses besides, such as scratch paths and kinds of socket; `sbxc explain --target landlock` lists those";
 
 /// What both launchers start from.
 pub(crate) struct Launch<'a> {
@@ -98,6 +102,7 @@ pub(super) fn launch(
         Some(Artifact::Seatbelt(_)) | None => return Err(attempt.rejection()),
     };
     let job = attempt.job;
+    attempt.events.extend(job.tracer.iter().filter(|_| !namespaces).map(|_| note(TRACING_LANDLOCK.into())));
     let soft_files = make_room(&plan, job.transparent)?;
     let inputs = plan.mounts.inputs.iter().map(|input| stage(attempt, input)).collect::<Result<_, _>>()?;
     let terminal = job.transparent.then(Terminal::open).flatten();
@@ -133,7 +138,14 @@ pub(super) fn launch(
         attempt.announce(listener)?;
         go(sandbox.control.as_fd())?;
     }
-    let started = await_message(&mut sandbox, Message::Started, &launch);
+    let mut tracing = None;
+    let mut start = || {
+        if let Some(tracer) = &job.tracer {
+            tracing = Some(start_tracing(tracer, attempt, &mut sandbox, &launch)?);
+        }
+        await_message(&mut sandbox, Message::Started, &launch)
+    };
+    let started = start();
 
     let time_limit = policy.process.milliseconds.as_ref().map(|limit| Duration::from_millis(limit.value));
     let (own_group, lent) = (launch.spec.own_group, launch.spec.foreground);
@@ -142,7 +154,7 @@ pub(super) fn launch(
     match started {
         Ok(_) => {
             let (process, asides) = (Process::Linux(Box::new(supervisor)), attempt.asides.take());
-            Ok(Running { process, prepared, aftermath, scratch, gateway, asides })
+            Ok(Running { process, prepared, aftermath, scratch, gateway, tracing, asides })
         }
         Err(failure) => {
             supervisor.abandon();
@@ -154,6 +166,27 @@ pub(super) fn launch(
             })
         }
     }
+}
+
+fn start_tracing(
+    tracer: &Tracer,
+    attempt: &mut Attempt<'_>,
+    sandbox: &mut Sandbox,
+    launch: &Launch<'_>,
+) -> Result<Tracing, Failure> {
+    let listener = await_message(sandbox, Message::Listening, launch)?;
+    let setting = Setting {
+        policy: (**launch.policy).clone(),
+        machine: launch.machine.again(OS),
+        voice: attempt.voice(),
+        candidates: launch.spec.candidates.iter().map(|path| path.as_bytes().into()).collect(),
+        proxy: launch.plan.gateway.proxy,
+        has_mounts: launch.spec.namespaces,
+        scratch: attempt.scratch.clone(),
+    };
+    // The kernel drops a descriptor that the receiver has no room for.
+    let listener = listener.ok_or(io::Error::from(Errno::MFILE));
+    listener.and_then(|listener| tracer.start(listener, setting)).map_err(Failure::of("trace the command"))
 }
 
 /// Waits for `expected`, and gives the descriptor that came with it.
@@ -256,6 +289,7 @@ fn spec(
         namespaces: true,
         own_group,
         foreground: own_group && terminal.is_some_and(Terminal::is_ours),
+        trace: job.tracer.is_some().then(trace::calls::filter),
     }
 }
 

@@ -37,6 +37,8 @@ pub(crate) enum Message {
     MakeSocket {
         six: bool,
     },
+    /// Comes with the listener of the command's calls, which wait for an answer from here on.
+    Listening,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,9 +65,10 @@ pub(crate) enum Stage {
     Limits,
     Process,
     Execute,
+    Trace,
 }
 
-const STAGES: [Stage; 14] = {
+const STAGES: [Stage; 15] = {
     use Stage::*;
     [
         Streams,
@@ -82,6 +85,7 @@ const STAGES: [Stage; 14] = {
         Limits,
         Process,
         Execute,
+        Trace,
     ]
 };
 
@@ -108,6 +112,7 @@ impl Message {
             Self::Exited { status } => [6, status, 0, 0],
             Self::Restored { index } => [7, index as i32, 0, 0],
             Self::MakeSocket { six } => [8, six.into(), 0, 0],
+            Self::Listening => [9, 0, 0, 0],
         }
     }
 
@@ -126,6 +131,7 @@ impl Message {
             [6, status, ..] => Self::Exited { status },
             [7, index, ..] => Self::Restored { index: index as usize },
             [8, six, ..] => Self::MakeSocket { six: six != 0 },
+            [9, ..] => Self::Listening,
             _ => return None,
         })
     }

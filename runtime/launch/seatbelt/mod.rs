@@ -22,11 +22,12 @@ use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
 use super::aftermath::Aftermath;
-use super::event::Listener;
+use super::event::{Listener, note};
 use super::{Attempt, Ending, Failure, Process, Remote, Running, network, prepare, session};
 use crate::host::{OS, cause, os_path};
 
 pub(super) const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+const TRACING: &str = r#"macOS reports refusals only to its log; to see them, run this in another terminal: log stream --style compact --predicate 'sender == "Sandbox"'"#;
 
 pub(super) struct Child {
     /// `None` once the process has been reaped, and its id may be another's.
@@ -57,6 +58,7 @@ pub(super) fn launch(
     attempt.hold_signals()?;
     let prepared = prepare::prepare(&plan.preparation)?;
     let aftermath = Aftermath::new(policy, attempt.machine.again(OS), &[]);
+    attempt.events.extend(attempt.job.tracer.iter().map(|_| note(TRACING.into())));
     attempt.announce(listener)?;
     aftermath.set_redirects_aside(listener);
     let gateway = network::serve(attempt, ports)?;
@@ -80,6 +82,7 @@ pub(super) fn launch(
         aftermath,
         scratch,
         gateway,
+        tracing: None,
         asides: attempt.asides.take(),
     })
 }

@@ -21,6 +21,7 @@ const STAND_IN: &str =
 struct Bench {
     project: tempfile::TempDir,
     events: Vec<Event>,
+    tracer: Option<crate::trace::Tracer>,
 }
 
 impl Bench {
@@ -34,7 +35,7 @@ impl Bench {
             STAND_IN,
         ]);
         assert!(write.current_dir(&project).status().unwrap().success());
-        Self { project, events: Vec::new() }
+        Self { project, events: Vec::new(), tracer: None }
     }
 
     fn run(&mut self, rules: &str, argv: &[&str]) -> Result<ExitStatus, Failure> {
@@ -43,7 +44,14 @@ impl Bench {
         let inputs = Inputs { project: Some(bytes(self.project.path())), ..Inputs::default() };
         let (request, machine) = (Request { entry, inputs, allow_unenforced: false }, Machine::new(Os::Macos).unwrap());
         let argv = argv.iter().map(|word| (*word).into()).collect();
-        let job = Job { argv, stdio: [None, None, None], mask: SigSet::empty(), transparent: false, rehearsal: None };
+        let job = Job {
+            argv,
+            stdio: [None, None, None],
+            mask: SigSet::empty(),
+            transparent: false,
+            rehearsal: None,
+            tracer: self.tracer.clone(),
+        };
         let mut attempt = Attempt::new(&request, &machine, &job);
         let policy = request.compile(&machine, &machine, &mut attempt.report).unwrap();
         let mut listener = |event| self.events.push(event);
@@ -76,6 +84,13 @@ fn scratch_is_a_private_tmpdir_that_goes_and_materialise_stays() {
     assert!(bench.read("profile").contains(&format!("(subpath \"{scratch}\")")) && !Path::new(&scratch).exists());
     assert_eq!(bench.project.path().join("vault").metadata().unwrap().permissions().mode() & 0o7777, 0o700);
     assert!(!bench.project.path().join("absent").exists() && bench.events.is_empty());
+}
+
+#[test]
+fn a_trace_names_the_command_that_shows_the_log() {
+    let mut bench = Bench { tracer: Some(Default::default()), ..Bench::new() };
+    assert!(bench.run("", &["true"]).unwrap().success());
+    assert!(matches!(&bench.events[..], [Event::Note(note)] if note.message.contains("log stream --style")));
 }
 
 #[test]

@@ -91,6 +91,11 @@ pub(in crate::resolve) fn check(policy: &Policy, host: &dyn Host, report: &mut R
     report.extend(found.iter().filter_map(|(grant, places)| warning(policy, policy.grants.get(*grant)?, places)));
 }
 
+/// Every place whose contents the user later runs, as spelled.
+pub fn places_that_run_later(facts: &Facts) -> impl Iterator<Item = Vec<u8>> {
+    places(facts).into_iter().map(|(spelled, _)| spelled)
+}
+
 /// Every place to look at, as spelled, with why it matters.
 fn places(facts: &Facts) -> Vec<(Vec<u8>, &'static str)> {
     let join = |base: &[u8], name: &str| [base, b"/", name.as_bytes()].concat();

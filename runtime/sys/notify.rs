@@ -1,0 +1,49 @@
+//! Seccomp user notification, used only to watch: the one answer that can be given here is "go on".
+
+use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+
+use super::check;
+use super::linux::adopt;
+
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+
+/// Adds a filter to this thread, and gives its close-on-exec listener. `program` is an array of
+/// `struct sock_filter`.
+pub(crate) fn install_listener(program: &[u8]) -> Result<OwnedFd, Errno> {
+    let len = u16::try_from(program.len() / 8).map_err(|_| Errno::INVAL)?;
+    let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
+    let install = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // SAFETY: the kernel copies `len` instructions from `program`, and writes nothing.
+        adopt(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &header) })
+    };
+    // From Linux 5.19, a signal cannot interrupt a call that the listener has taken.
+    match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(Errno::INVAL) => install(0),
+        other => other,
+    }
+}
+
+/// Has the caller and the listener take turns on one processor. It needs Linux 6.6.
+pub(crate) fn wake_in_place(listener: BorrowedFd<'_>) -> Result<(), Errno> {
+    // SAFETY: this request takes a number.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) }).map(drop)
+}
+
+pub(crate) fn take_call(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif, Errno> {
+    // SAFETY: all zeroes is a valid `seccomp_notif`, and the kernel insists on it.
+    let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+    // SAFETY: this request writes one `seccomp_notif`, which outlives the call.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) })?;
+    Ok(call)
+}
+
+/// Fails with `ENOENT` if the caller is no longer waiting.
+pub(crate) fn let_call_go_on(listener: BorrowedFd<'_>, id: u64) -> Result<(), Errno> {
+    let answer =
+        libc::seccomp_notif_resp { id, val: 0, error: 0, flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+    // SAFETY: this request reads one `seccomp_notif_resp`, which outlives the call.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) }).map(drop)
+}
