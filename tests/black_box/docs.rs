@@ -126,6 +126,32 @@ fn the_launcher_in_python_holds_the_profile() {
 }
 
 #[test]
+fn every_link_leads_somewhere_and_the_readme_links_every_page() {
+    let anchor = |heading: &str| {
+        let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let mut broken = Vec::new();
+    for name in pages() {
+        let text = page(&name);
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, part) = link.split_once('#').unwrap_or((link, ""));
+            let own = Path::new(env!("CARGO_MANIFEST_DIR")).join(&name);
+            let file = if file.is_empty() { own } else { own.with_file_name(file) };
+            let has_part = || page(&file).lines().any(|line| line.starts_with('#') && anchor(line) == part);
+            if !file.exists() || !(part.is_empty() || has_part()) {
+                broken.push(format!("{name}: {link}"));
+            }
+        }
+        if name != "README.md" && !page("README.md").contains(&format!("]({name})")) {
+            broken.push(format!("README.md lacks {name}"));
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
+
+#[test]
 fn every_example_profile_and_host_file_is_accepted() {
     let text: String = pages().iter().map(page).collect();
     let (profiles, hosts) = (blocks(&text, "sbx"), blocks(&text, "toml"));
