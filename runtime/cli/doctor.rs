@@ -65,7 +65,8 @@ fn examine(machine: &Machine, target: Target) -> Finding {
     let mut details = Vec::new();
     let mut listener = |event| {
         if let Event::Warning(warning) = event {
-            details.push(warning.message);
+            // The advice to run this command is no use here.
+            details.extend(warning.message.split("; `sbxc doctor`").next().map(String::from));
         }
     };
     let probes =

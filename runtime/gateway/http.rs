@@ -166,6 +166,18 @@ pub(super) fn response(bytes: &[u8]) -> Parsed<Response> {
     Ok(Some((Response { status, head }, length)))
 }
 
+impl Response {
+    /// The whole response, were its body empty.
+    pub fn without_body(&self) -> Vec<u8> {
+        let is_about_body = |line: &&[u8]| {
+            let line = line.to_ascii_lowercase();
+            line.starts_with(b"content-") || line.starts_with(b"transfer-encoding") || line == b"\r\n"
+        };
+        let kept = self.head.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_about_body(line));
+        kept.chain([b"Content-Length: 0\r\n\r\n".as_slice()]).collect::<Vec<_>>().concat()
+    }
+}
+
 /// A line of a chunked body, without its end.
 fn chunk_line(bytes: &[u8]) -> Parsed<&[u8]> {
     let end = bytes.iter().take(CHUNK_LINE_BYTES).position(|byte| *byte == b'\n');

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 /// The most that the head of a request or a response may hold.
 pub(super) const HEAD_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 4096;
 
 /// A parser's answer: a value and how many bytes it took, or `None` if it needs more.
 pub(super) type Parsed<T> = Result<Option<(T, usize)>, Fault>;
@@ -17,6 +18,7 @@ pub(super) enum Fault {
     TooLarge,
     Stalled,
     Ended,
+    Reset,
 }
 
 impl Fault {
@@ -25,7 +27,7 @@ impl Fault {
             Self::Malformed(why) | Self::Unsupported(why) => why,
             Self::TooLarge => "its head is larger than 64 KiB or 128 fields",
             Self::Stalled => "it did not arrive in time",
-            Self::Ended => "the connection ended before it did",
+            Self::Ended | Self::Reset => "the connection ended before it did",
         }
     }
 }
@@ -40,12 +42,13 @@ pub(super) struct Incoming<'a> {
     stream: &'a TcpStream,
     buffer: Vec<u8>,
     deadline: Option<Instant>,
+    late_reads: usize,
 }
 
 impl<'a> Incoming<'a> {
     /// `patience` is for all that is read until [`Self::relax`].
     pub fn new(stream: &'a TcpStream, patience: Option<Duration>) -> Self {
-        Self { stream, buffer: Vec::new(), deadline: patience.map(|patience| Instant::now() + patience) }
+        Self { stream, buffer: Vec::new(), deadline: patience.map(|patience| Instant::now() + patience), late_reads: 0 }
     }
 
     pub fn parse<T>(&mut self, parser: impl Fn(&[u8]) -> Parsed<T>) -> Result<T, Fault> {
@@ -56,7 +59,7 @@ impl<'a> Incoming<'a> {
                     return Ok(value);
                 }
                 None if self.buffer.len() >= HEAD_BYTES => return Err(Fault::TooLarge),
-                None => self.fill(4096.min(HEAD_BYTES - self.buffer.len()))?,
+                None => self.fill(READ_BYTES.min(HEAD_BYTES - self.buffer.len()))?,
             }
         }
     }
@@ -73,8 +76,12 @@ impl<'a> Incoming<'a> {
     fn fill(&mut self, most: usize) -> Result<(), Fault> {
         if let Some(deadline) = self.deadline {
             // What has arrived is still read after the deadline, which Ctrl-Z may have used up.
-            let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_micros(1));
-            self.stream.set_read_timeout(Some(left)).map_err(|_| Fault::Ended)?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            self.late_reads += usize::from(left.is_zero());
+            if self.late_reads > HEAD_BYTES / READ_BYTES {
+                return Err(Fault::Stalled);
+            }
+            self.stream.set_read_timeout(Some(left.max(Duration::from_micros(1)))).map_err(|_| Fault::Ended)?;
         }
         let before = self.buffer.len();
         self.buffer.resize(before + most, 0);
@@ -83,7 +90,8 @@ impl<'a> Incoming<'a> {
         match read.map_err(|error| error.kind()) {
             Ok(1..) | Err(io::ErrorKind::Interrupted) => Ok(()),
             Err(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => Err(Fault::Stalled),
-            Ok(0) | Err(_) => Err(Fault::Ended),
+            Ok(0) => Err(Fault::Ended),
+            Err(_) => Err(Fault::Reset),
         }
     }
 

@@ -3,23 +3,27 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{Shutdown, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit};
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
+
+use super::relay;
 
 const MOST: u64 = 4096;
 /// Descriptors that are left for the launcher's other work, and for the relay's pipes.
 const SPARE: u64 = 96;
-/// After the command's end, what it sent has this long to move on, and this many times over.
-const SETTLE: (Duration, usize) = (Duration::from_secs(1), 10);
+/// A peer that has been silent for this long is asked whether it is still there.
+const QUIET: Duration = Duration::from_secs(60);
 
 pub(super) struct Links {
     state: Mutex<State>,
     changed: Condvar,
-    has_moved: AtomicBool,
+    /// How many writes of the command's bytes are under way, and whether one has ended lately.
+    sending: AtomicUsize,
+    has_sent: AtomicBool,
     owns_process: bool,
     limit: OnceLock<u64>,
 }
@@ -45,8 +49,8 @@ pub(super) struct Link {
 
 impl Links {
     pub fn new(owns_process: bool) -> Self {
-        let (state, changed, has_moved, limit) = Default::default();
-        Self { state, changed, has_moved, owns_process, limit }
+        let (state, changed, sending, has_sent, limit) = Default::default();
+        Self { state, changed, sending, has_sent, owns_process, limit }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -77,23 +81,32 @@ impl Links {
         Ok(Link { links: Arc::clone(self), id })
     }
 
-    /// Wakes every thread that waits on a socket, which then ends.
-    pub fn close(&self) {
-        let (mut state, (pause, rounds)) = (self.state(), SETTLE);
-        for _ in 0..rounds {
-            self.has_moved.store(false, Ordering::Relaxed);
+    /// Gives what the command has sent up to `seconds` to move on, and then wakes every thread that
+    /// waits on a socket. True if some of it was cut off.
+    pub fn close(&self, seconds: usize) -> bool {
+        let (mut state, mut is_busy) = (self.state(), false);
+        for _ in 0..seconds {
+            self.has_sent.store(false, Ordering::SeqCst);
             let owing = |state: &mut State| state.open.values().any(|entry| entry.owes);
-            let waited = self.changed.wait_timeout_while(state, pause, owing).unwrap_or_else(PoisonError::into_inner);
-            state = waited.0;
-            if !waited.1.timed_out() || !self.has_moved.load(Ordering::Relaxed) {
+            let waited = self.changed.wait_timeout_while(state, Duration::from_secs(1), owing);
+            let (guard, waited) = waited.unwrap_or_else(PoisonError::into_inner);
+            state = guard;
+            is_busy =
+                waited.timed_out() && (self.sending.load(Ordering::SeqCst) > 0 || self.has_sent.load(Ordering::SeqCst));
+            if !is_busy {
                 break;
             }
         }
         state.is_closed = true;
-        for socket in state.open.values().flat_map(|entry| &entry.sockets) {
+        for (entry, socket) in state.open.values().flat_map(|entry| entry.sockets.iter().map(move |it| (entry, it))) {
+            if entry.owes && is_busy {
+                // The peer must not take what it has for the whole.
+                relay::reset(socket);
+            }
             // It fails for one that its peer has closed.
             let _ = socket.shutdown(Shutdown::Both);
         }
+        is_busy
     }
 }
 
@@ -103,7 +116,7 @@ impl Link {
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
         // No connection is ever timed out, so this is how a peer that has vanished is noticed.
-        SockRef::from(&socket).set_keepalive(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(QUIET))?;
         let (socket, mut state) = (Arc::new(socket), self.links.state());
         let is_open = !state.is_closed;
         let entry = state.open.get_mut(&self.id).filter(|_| is_open).ok_or(io::ErrorKind::ConnectionAborted)?;
@@ -116,9 +129,13 @@ impl Link {
         self.links.changed.notify_all();
     }
 
-    /// Says that bytes of the command's have been passed on.
-    pub fn note_progress(&self) {
-        self.links.has_moved.store(true, Ordering::Relaxed);
+    /// Runs a write of the command's bytes, which the end of the run waits for.
+    pub fn sending<T>(&self, write: impl FnOnce() -> T) -> T {
+        self.links.sending.fetch_add(1, Ordering::SeqCst);
+        let result = write();
+        self.links.has_sent.store(true, Ordering::SeqCst);
+        self.links.sending.fetch_sub(1, Ordering::SeqCst);
+        result
     }
 }
 

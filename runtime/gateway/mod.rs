@@ -12,6 +12,7 @@ mod plain;
 mod proxy;
 mod refusal;
 mod relay;
+mod resolver;
 mod route;
 mod socks;
 #[cfg(test)]
@@ -25,7 +26,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use socket2::Domain;
+use socket2::{Domain, Socket};
 
 pub(crate) use self::dial::Sockets;
 use self::dial::{loopback, on_host};
@@ -34,7 +35,10 @@ pub(crate) use self::route::Router;
 use crate::host::cause;
 use crate::launch::aside;
 
-const BACKLOG: i32 = 4096;
+pub(crate) const BACKLOG: i32 = 4096;
+/// How long what a command has sent may take to move on after it has succeeded. One that has failed,
+/// or was interrupted, gets a second.
+const DRAIN_SECONDS: usize = 30;
 
 /// What a listener is for.
 #[derive(Clone)]
@@ -60,7 +64,11 @@ impl Drop for Listener {
 pub(crate) struct Ports {
     router: Router,
     listeners: Vec<(Listener, Service)>,
+    promised: Option<Promise>,
 }
+
+/// Waits for a listening socket that another process is making.
+type Promise = Box<dyn FnOnce() -> io::Result<Socket> + Send>;
 
 /// Dropping it passes on what the command had sent, and closes every connection.
 pub(crate) struct Gateway {
@@ -68,23 +76,26 @@ pub(crate) struct Gateway {
     stop: (Arc<PipeReader>, PipeWriter),
     acceptor: Option<JoinHandle<()>>,
     links: Arc<Links>,
+    has_succeeded: bool,
+    router: Arc<Router>,
 }
 
 impl Ports {
     pub fn new(router: Router) -> Self {
-        Self { router, listeners: Vec::new() }
+        Self { router, listeners: Vec::new(), promised: None }
     }
 
     /// For a command that shares the host's loopback. Gives the port.
     pub fn proxy_on_host(&mut self) -> Result<u16, String> {
-        self.proxy(&on_host, 0)
-    }
-
-    pub fn proxy(&mut self, sockets: &Sockets, port: u16) -> Result<u16, String> {
-        let bound = listen(sockets, (Ipv4Addr::LOCALHOST, port).into()).and_then(|it| Ok((it.0.local_addr()?, it)));
+        let bound = listen(&on_host, (Ipv4Addr::LOCALHOST, 0).into()).and_then(|it| Ok((it.0.local_addr()?, it)));
         let (address, listener) = bound.map_err(|error| format!("cannot start the proxy: {}", cause(error)))?;
         self.listeners.push((listener, Service::Proxy));
         Ok(address.port())
+    }
+
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a second loopback"))]
+    pub fn proxy_inside(&mut self, listener: Promise) {
+        self.promised = Some(listener);
     }
 
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a second loopback"))]
@@ -114,11 +125,19 @@ impl Ports {
     /// With `owns_process`, it may raise the limit on open files once the command connects.
     pub fn serve(self, owns_process: bool) -> io::Result<Gateway> {
         let ((stopped, stop), links) = (io::pipe()?, Arc::new(Links::new(owns_process)));
-        let acceptor = Acceptor { listeners: self.listeners, router: Arc::new(self.router), links: Arc::clone(&links) };
-        let stop = (Arc::new(stopped), stop);
+        let (router, stop) = (Arc::new(self.router), (Arc::new(stopped), stop));
+        let mut acceptor =
+            Acceptor { listeners: self.listeners, router: Arc::clone(&router), links: Arc::clone(&links) };
         let stopped = Arc::clone(&stop.0);
-        let acceptor = aside::without_signals(|| relay::thread().spawn(move || acceptor.run(&stopped)))?;
-        Ok(Gateway { stop, acceptor: Some(acceptor), links })
+        let run = move || {
+            // It fails only with the sandbox, whose own failure is reported.
+            if let Ok(promised) = self.promised.map(|wait| wait()).transpose() {
+                acceptor.listeners.extend(promised.map(|socket| (Listener(socket.into()), Service::Proxy)));
+                acceptor.run(&stopped);
+            }
+        };
+        let acceptor = aside::without_signals(|| relay::thread().spawn(run))?;
+        Ok(Gateway { stop, acceptor: Some(acceptor), links, has_succeeded: false, router })
     }
 }
 
@@ -196,11 +215,20 @@ impl Service {
     }
 }
 
+impl Gateway {
+    pub fn close(mut self, has_succeeded: bool) {
+        self.has_succeeded = has_succeeded;
+    }
+}
+
 impl Drop for Gateway {
     fn drop(&mut self) {
         if self.stop.1.write_all(b".").is_ok() {
             drop(self.acceptor.take().map(JoinHandle::join));
         }
-        self.links.close();
+        if self.links.close(if self.has_succeeded { DRAIN_SECONDS } else { 1 }) && self.has_succeeded {
+            let text = format!("not all that the command sent had gone out {DRAIN_SECONDS} seconds after its end");
+            self.router.refusals.trouble(format!("{text}, so the connection was reset"));
+        }
     }
 }

@@ -20,7 +20,6 @@ pub(super) fn forward(
     link: &Link,
     router: &Router,
 ) -> io::Result<()> {
-    link.set_owes(request.body != Body::None);
     let route = router.route(&request.destination, Purpose::Plain).and_then(|route| admit(request, route));
     let opened = route.and_then(|route| Ok((route.plain(&request.destination, link)?, route)));
     let (server, route) = match opened {
@@ -28,18 +27,25 @@ pub(super) fn forward(
         Err(setback) => return turn_away(client, Dialect::Http, &setback),
     };
     incoming.relax()?;
-    (&*server).write_all(&request.head(route.upstream_fields().as_deref()))?;
+    let upstream = route.upstream_fields();
+    (&*server).write_all(&request.head(upstream.as_deref()))?;
+    let has_login = upstream.is_some_and(|fields| !fields.is_empty());
     // Both at once, since a server may answer before it has read the body.
     std::thread::scope(|scope| {
-        relay::thread().spawn_scoped(scope, || respond(&server, client))?;
+        relay::thread().spawn_scoped(scope, || respond(&server, client, has_login))?;
         let sent = send_body(&mut incoming, &server, request.body, link);
         link.set_owes(false);
         if sent.is_err() {
-            // It must not take a part of the body for the whole, and it may have gone already.
+            // It must not wait for the rest of the body, and it may have gone already.
             let _ = server.shutdown(Shutdown::Write);
         }
-        while incoming.take(HEAD_BYTES as u64).is_ok() {}
-        server.shutdown(Shutdown::Write)
+        match std::iter::repeat_with(|| incoming.take(HEAD_BYTES as u64).err()).flatten().next() {
+            Some(Fault::Ended) => server.shutdown(Shutdown::Write).and(relay::outlast(client, &server)),
+            _ => {
+                relay::reset(&server);
+                Ok(())
+            }
+        }
     })
 }
 
@@ -59,9 +65,8 @@ fn send_body(incoming: &mut Incoming<'_>, mut server: &TcpStream, body: Body, li
     let pass = |incoming: &mut Incoming<'_>, mut left: u64, mut server: &TcpStream| {
         while left > 0 {
             let bytes = incoming.take(left)?;
-            server.write_all(bytes.as_slice())?;
+            link.sending(|| server.write_all(bytes.as_slice()))?;
             left -= bytes.len() as u64;
-            link.note_progress();
         }
         Ok(())
     };
@@ -82,11 +87,16 @@ fn send_body(incoming: &mut Incoming<'_>, mut server: &TcpStream, body: Body, li
     }
 }
 
-fn respond(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
+fn respond(server: &TcpStream, mut client: &TcpStream, has_login: bool) -> io::Result<()> {
     let mut incoming = Incoming::new(server, None);
     let head = loop {
         match incoming.parse(http::response) {
             Ok(interim) if interim.status < 200 => client.write_all(&interim.head)?,
+            // A proxy's error page may quote the request, and with it the launcher's password.
+            Ok(error) if has_login && error.status >= 400 => {
+                client.write_all(&error.without_body())?;
+                return client.shutdown(Shutdown::Write);
+            }
             Ok(response) => break response.head,
             Err(fault) => {
                 let text = format!("the server's answer cannot be passed on: {}", fault.describe());
@@ -96,6 +106,6 @@ fn respond(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
         }
     };
     client.write_all(&[head, incoming.into_rest()?].concat())?;
-    relay::pump(server, client, || ());
+    relay::pump(server, client, None);
     Ok(())
 }

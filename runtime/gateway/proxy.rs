@@ -74,7 +74,7 @@ pub(super) fn turn_away(client: &TcpStream, dialect: Dialect, setback: &Setback)
     let (status, reply) = match setback {
         Setback::Denied(_) => ("403 Forbidden", Reply::NotAllowed),
         Setback::Unreachable(_) => ("502 Bad Gateway", Reply::Unreachable),
-        Setback::Request(Fault::Malformed(_) | Fault::Ended) => ("400 Bad Request", Reply::Failed),
+        Setback::Request(Fault::Malformed(_) | Fault::Ended | Fault::Reset) => ("400 Bad Request", Reply::Failed),
         Setback::Request(Fault::Stalled) => ("408 Request Timeout", Reply::Failed),
         Setback::Request(Fault::TooLarge) => ("431 Request Header Fields Too Large", Reply::Failed),
         Setback::Request(Fault::Unsupported(_)) => ("501 Not Implemented", Reply::Unsupported),

@@ -6,6 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags};
 use socket2::SockRef;
 
 use super::links::Link;
@@ -34,17 +35,28 @@ pub(super) fn reset(socket: &TcpStream) {
 /// Relays both ways, until both have ended. `inner` leads to the sandbox.
 pub(super) fn join(inner: &TcpStream, outer: &TcpStream, link: &Link) -> io::Result<()> {
     std::thread::scope(|scope| {
-        let inward = thread().spawn_scoped(scope, || pump(outer, inner, || ()));
+        let inward = thread().spawn_scoped(scope, || pump(outer, inner, None));
         inward.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
-        pump(inner, outer, || link.note_progress());
+        pump(inner, outer, Some(link));
         link.set_owes(false);
-        Ok(())
+        outlast(inner, outer)
     })
 }
 
-/// Relays one way, and passes on how it ended.
-pub(super) fn pump(from: &TcpStream, to: &TcpStream, progress: impl Fn()) {
-    match copy(from, to, progress) {
+/// A client that has said all may still be listening, or may be gone, which only a keep-alive probe
+/// tells. Waits until either side is over, so that a silent server cannot hold the link for ever.
+pub(super) fn outlast(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+    let mut fds = [client, server].map(|socket| PollFd::new(socket, PollFlags::HUP));
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+    if client.take_error()?.is_some() {
+        reset(server);
+    }
+    Ok(())
+}
+
+/// Relays one way, and passes on how it ended. `link` is given for the command's bytes.
+pub(super) fn pump(from: &TcpStream, to: &TcpStream, link: Option<&Link>) {
+    match copy(from, to, link) {
         Ok(()) => drop(to.shutdown(Shutdown::Write)),
         Err(Broken::Source) => reset(to),
         // The other way still delivers what that peer sent before it went, and then ends.
@@ -52,7 +64,7 @@ pub(super) fn pump(from: &TcpStream, to: &TcpStream, progress: impl Fn()) {
     }
 }
 
-fn copy(from: &TcpStream, mut to: &TcpStream, progress: impl Fn()) -> Result<(), Broken> {
+fn copy(from: &TcpStream, to: &TcpStream, link: Option<&Link>) -> Result<(), Broken> {
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     loop {
         buffer.clear();
@@ -60,12 +72,15 @@ fn copy(from: &TcpStream, mut to: &TcpStream, progress: impl Fn()) -> Result<(),
         if read.map_err(|_| Broken::Source)? == 0 {
             return Ok(());
         }
-        to.write_all(&buffer).map_err(|_| Broken::Sink)?;
-        progress();
-        #[cfg(target_os = "linux")]
-        if buffer.len() == buffer.capacity() {
-            bulk::splice(from, to, &progress)?;
-        }
+        let send = || {
+            { to }.write_all(&buffer).map_err(|_| Broken::Sink)?;
+            #[cfg(target_os = "linux")]
+            if buffer.len() == buffer.capacity() {
+                bulk::splice(from, to)?;
+            }
+            Ok(())
+        };
+        link.map_or_else(send, |link| link.sending(send))?;
     }
 }
 
@@ -92,7 +107,7 @@ mod bulk {
     }
 
     /// Moves what has arrived, and never waits for more. Without a pipe, the buffer will do it.
-    pub(super) fn splice(from: &TcpStream, to: &TcpStream, progress: impl Fn()) -> Result<(), Broken> {
+    pub(super) fn splice(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
         let Some(mut slot) = PIPES.iter().find_map(|slot| slot.try_lock().ok()) else { return Ok(()) };
         // Only a pipe that is empty again goes back, so no bytes reach another connection.
         let Some((out, into)) = slot.take().or_else(new_pipe) else { return Ok(()) };
@@ -107,7 +122,6 @@ mod bulk {
                 let moved = retry_on_intr(|| rustix::pipe::splice(&out, None, to, None, left, flags));
                 left -= moved.ok().filter(|moved| *moved > 0).ok_or(Broken::Sink)?;
             }
-            progress();
         }
         *slot = Some((out, into));
         Ok(())

@@ -4,43 +4,22 @@
 //! name is resolved once, and only the addresses that passed are dialled.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs as _};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use sbxc_compiler::host::Facts;
-use sbxc_compiler::ir::Network;
+use sbxc_compiler::ir::{HostRule, Network};
 use sbxc_compiler::network::{Destination, Host, Hosts, Scope};
 
 use super::dial::{self, loopback, on_host};
 use super::incoming::Fault;
 use super::links::Link;
 use super::refusal::{Reason, Refusals};
+use super::resolver::{Resolver, System};
 use super::upstream::{Upstream, Upstreams};
 use crate::host::cause;
 use crate::launch::aside::Voice;
 use crate::trace::Tracer;
-
-/// What the machine knows of addresses. Tests put their own in its place.
-pub(super) trait Resolver: Send + Sync {
-    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
-    fn own_addresses(&self) -> io::Result<Vec<IpAddr>>;
-}
-
-struct System;
-
-impl Resolver for System {
-    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
-        Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
-    }
-
-    fn own_addresses(&self) -> io::Result<Vec<IpAddr>> {
-        let ip = |address: nix::sys::socket::SockaddrStorage| {
-            let four = address.as_sockaddr_in().map(|four| four.ip().into());
-            four.or_else(|| address.as_sockaddr_in6().map(|six| six.ip().into()))
-        };
-        Ok(nix::ifaddrs::getifaddrs()?.filter_map(|interface| ip(interface.address?)).collect())
-    }
-}
 
 pub(crate) struct Router {
     network: Network,
@@ -109,6 +88,13 @@ impl Router {
         Ok(route)
     }
 
+    /// A search domain would turn a name that the command chose into one that no rule has judged.
+    fn spell(&self, name: &str, destination: &Destination) -> String {
+        let names_it =
+            |rule: &HostRule| matches!(rule.pattern.hosts, Hosts::One(_)) && rule.pattern.covers(destination);
+        if self.network.connect.iter().any(names_it) { name.into() } else { format!("{name}.") }
+    }
+
     fn choose(&self, destination: &Destination, purpose: Purpose) -> Result<Route<'_>, Setback> {
         let deny = |reason| Setback::Denied(self.refusals.record(destination, reason));
         let verdict = self.network.verdict(destination);
@@ -125,7 +111,8 @@ impl Router {
             _ if self.is_rehearsal => return Ok(Route::Nowhere),
             Host::Local => return Ok(Route::Direct(loopback(destination.port).into())),
             Host::Address(address) => vec![*address],
-            Host::Name(name) => match self.resolver.resolve(name) {
+            Host::Name(name) if name.ends_with(".localhost") => return Err(deny(Reason::Forbidden)),
+            Host::Name(name) => match self.resolver.resolve(&self.spell(name, destination)) {
                 Ok(addresses) => addresses,
                 // Behind a proxy, a machine often cannot resolve the outside's names.
                 Err(_) if upstream.is_some() => Vec::new(),

@@ -15,7 +15,8 @@ use sbxc_compiler::network::Destination;
 
 use super::http::{self, Request};
 use super::incoming::Parsed;
-use super::route::{Purpose, Resolver, Route, Setback};
+use super::resolver::Resolver;
+use super::route::{Purpose, Route, Setback};
 use super::{Ports, Router, proxy, socks};
 use crate::host::{Machine, OS};
 use crate::launch::aside::Asides;
@@ -85,8 +86,16 @@ fn a_name_is_resolved_once_and_only_if_the_rules_allow_it() {
     let (router, names) = router("connect \"*.a.test\"\ndeny connect \"no.a.test\", \"11.0.0.2\"", &[], &answers);
     assert!(way(&router, "secret.b.test").contains("refused") && way(&router, "no.a.test").contains("refused"));
     assert_eq!(way(&router, "X.a.test."), "11.0.0.1 11.0.0.3");
-    assert_eq!(names.0.lock().unwrap().1, ["x.a.test"]);
+    assert_eq!(names.0.lock().unwrap().1, ["x.a.test."]);
     assert!(way(&router, "x.a.test").contains("refused"));
+}
+
+#[test]
+fn only_a_name_that_the_profile_spells_out_is_tried_under_search_domains() {
+    let (router, names) = router("connect \"*\", \"wiki\"", &[], &["11.0.0.1"; 2]);
+    assert_eq!([way(&router, "wiki"), way(&router, "secret")], ["11.0.0.1"; 2]);
+    assert!(way(&router, "a.localhost").contains("loopback"));
+    assert_eq!(names.0.lock().unwrap().1, ["wiki", "secret."]);
 }
 
 #[test]
@@ -119,7 +128,11 @@ fn a_request_has_a_time_limit_and_a_stream_has_none() {
     for stalled in ["", "CONNECT local"].map(send) {
         assert!(read_to_end(&stalled).starts_with("HTTP/1.1 408"));
     }
-    std::thread::sleep(proxy::PATIENCE / 2);
+    let mut trickle = send("GET http://a/");
+    trickle.set_nodelay(true).unwrap();
+    let pause = || std::thread::sleep(proxy::PATIENCE / 2000);
+    let sent = (0..60_000).take_while(|_| trickle.write_all(b"a").inspect(|()| pause()).is_ok()).count();
+    assert!(sent < 10_000, "the limit was outrun");
     for (client, mut server) in streams {
         client.shutdown(std::net::Shutdown::Write).unwrap();
         read_to_end(&server);

@@ -15,17 +15,16 @@ use sbxc_compiler::path::AbsPath;
 
 use super::{bytes, os_path, tables};
 
-/// How much of a directory is searched for a socket that has been renamed.
+/// How much of a socket's directory is searched for its other names.
 const ENTRIES: usize = 100_000;
 
 pub(super) fn find(mounts: &[Mount]) -> Result<Vec<AbsPath>, HostError> {
     let table = tables::table("/proc/net/unix")?;
     let names: BTreeSet<_> = table.split(|byte| *byte == b'\n').skip(1).filter_map(bound_name).collect();
     let (absolute, relative): (Vec<&Path>, Vec<&Path>) = names.into_iter().partition(|name| name.is_absolute());
-    let (mut found, moved): (Vec<PathBuf>, Vec<PathBuf>) =
-        absolute.into_iter().map(Path::to_path_buf).partition(|path| is_socket(path));
+    let mut found: Vec<PathBuf> = absolute.iter().map(PathBuf::from).collect();
     // ssh and others bind to a temporary name, and then link or rename it.
-    for directory in moved.iter().filter_map(|path| path.parent()).collect::<BTreeSet<_>>() {
+    for directory in absolute.iter().filter_map(|path| path.parent()).collect::<BTreeSet<_>>() {
         let entries = fs::read_dir(directory).into_iter().flatten().take(ENTRIES).flatten();
         found.extend(entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_socket())).map(|it| it.path()));
     }

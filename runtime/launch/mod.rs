@@ -330,7 +330,9 @@ impl Running {
                 Process::Linux(supervisor) => supervisor.wait(&self.aftermath, listener),
                 Process::Seatbelt(child) => child.wait(),
             };
-            drop(self.gateway);
+            if let Some(gateway) = self.gateway {
+                gateway.close(matches!(ending, Ok(Ending::Status(status)) if status.success()));
+            }
             drop(self.tracing);
             ending
         };

@@ -95,7 +95,7 @@ fn without_landlock_a_socket_is_found_under_a_relative_or_a_new_name() {
         let mut relative = relative.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         eventually("it listens", || std::os::unix::net::UnixStream::connect(f.project.join("app/near")).is_ok());
         let _renamed = listen(f.project.join("tmp/control.XYZ"));
-        f.host("mv tmp/control.XYZ tmp/control");
+        std::fs::hard_link(f.project.join("tmp/control.XYZ"), f.project.join("tmp/control")).unwrap();
         f.env("SBXC_LANDLOCK_ABI", "6").policy("write \".\"");
         ["app/near", "tmp/control"].into_iter().for_each(|name| assert_closed(f, name));
         // The kernel would go on listing the old place, and the next run would miss it.

@@ -38,9 +38,10 @@ fn at(before: &Network, after: &Network, part: &Pattern) -> Option<Change> {
     match (old.denied_by, old.grant) {
         (Some(cap), _) => Some(change(Side::new("denied", Some(&cap.place)), "allowed")),
         (None, None) => Some(change(Side::new("not granted", None), "allowed")),
-        (None, Some((earlier, had))) => (had < scope && matches!(witness.host, Host::Name(_))).then(|| Change {
-            certain: false,
-            ..change(Side::new("public addresses only", Some(earlier)), "also on a private network")
+        (None, Some((earlier, had))) => (had < scope).then(|| {
+            let is_name = matches!(witness.host, Host::Name(_));
+            let is = if is_name { "also on a private network" } else { "also if it is this machine's own" };
+            Change { certain: false, ..change(Side::new("public addresses only", Some(earlier)), is) }
         }),
     }
 }

@@ -76,7 +76,7 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
     let comparison = Comparison { before: evaluator(before, |_| true), after: evaluator(after, |_| true), points };
     let mut changes = comparison.at_points();
     changes.extend(before.caps.iter().filter_map(|cap| comparison.lost_glob(cap, cap.search.as_deref()?)));
-    changes.extend(comparison.sockets());
+    changes.extend(comparison.sockets().chain(comparison.uncapped_sockets()));
     changes.extend(comparison.weakened_caps());
     changes.extend(super::safeguards::gains(&comparison.before, &comparison.after));
     changes
@@ -103,6 +103,19 @@ impl Comparison<'_> {
             let was = Side::new(if cap.is_some() { "denied" } else { "not granted" }, cap);
             let is = Side::new("socket", policy.place(Rule::Grant(id)));
             old.socket.is_none().then(|| gain("socket", policy.show(path), was, is))
+        })
+    }
+
+    /// A cap in a directory of sockets stops one that is not there yet.
+    fn uncapped_sockets(&self) -> impl Iterator<Item = Change> {
+        let policy = self.after.policy();
+        self.before.policy().caps.iter().filter_map(move |cap| {
+            let path = &cap.route.path;
+            let grant = self.after.verdict(&path.parent()?).socket?;
+            let is_gone = !policy.exists(path) && policy.caps.iter().all(|kept| kept.route.path != *path);
+            let (was, is) =
+                (Side::new("denied", Some(&cap.place)), Side::new("socket", policy.place(Rule::Grant(grant))));
+            is_gone.then(|| gain("socket", policy.show(path), was, is))
         })
     }
 

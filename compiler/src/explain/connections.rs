@@ -49,6 +49,7 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
     };
     let note = match (verdict.passes(), &destination.host) {
         (Some((_, Scope::Public)), Host::Name(_)) => Some("`*` leads there only if the name has a public address"),
+        (Some((_, Scope::Public)), Host::Address(_)) => Some("`*` does not lead there if it is this machine's own"),
         (_, Host::Local) if network.any.is_none() => Some("this is about the host's loopback, not the sandbox's own"),
         _ => None,
     };

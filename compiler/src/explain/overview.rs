@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::query::origin;
 use crate::eval::{Evaluator, Reading, View};
+use crate::host::FileKind;
 use crate::ir::{Absence, Access, Cap, CapOrigin, Grant, GrantKind, Note, OnFailure, Policy, Rule, Trust};
 use crate::path::AbsPath;
 use crate::source::Place;
@@ -159,7 +160,10 @@ impl Builder<'_> {
                 exposure.because.iter().filter(|_| !grant.is_override()).map(|because| format!("because {because}")),
             );
         }
+        let holds_sockets = is_socket && policy.kind(path) == Some(FileKind::Directory);
+        remarks.extend(holds_sockets.then(|| "those directly in it at launch".into()));
         let standing = match verdict.view {
+            _ if holds_sockets => Standing::InForce,
             _ if !grant.present => Standing::Skipped,
             view if capped && (is_socket || view == View::Hidden) => Standing::Beaten,
             _ if grant.is_override() => Standing::Override,

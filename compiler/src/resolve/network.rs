@@ -3,7 +3,7 @@
 use sbxc_grammar::ast::{Number, Part, Str};
 
 use super::Resolver;
-use super::values::{Provenance, Text};
+use super::values::{Piece, Provenance, Text};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::{Expectation, HostRule, Listen, Service, Subject};
 use crate::limits;
@@ -112,10 +112,27 @@ fn items(text: &Text, is_list: bool, is_cap: bool) -> Vec<Result<Pattern, Fault>
     if !is_cap && foreign.any(|piece| piece.bytes.contains(&b'*')) {
         return vec![Err("only a profile or `--with` can write `*`, not a value from outside")];
     }
+    if (0..text.pieces.len()).any(|index| cuts_in(text, index)) {
+        return vec![Err(
+            "a value from outside holds `/`, `?`, `#` or `@`, which would cut off what the profile wrote",
+        )];
+    }
     let text = String::from_utf8_lossy(&text.bytes()).into_owned();
     match is_list {
         true => text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Pattern::parse).collect(),
         false if text.contains(',') => vec![Err("each host stands in its own quotes")],
         false => vec![Pattern::parse(&text)],
     }
+}
+
+/// Whether a piece from outside has a URL's syntax, and is not the whole of the URL's host and port.
+fn cuts_in(text: &Text, index: usize) -> bool {
+    let Some((before, [piece, after @ ..])) = text.pieces.split_at_checked(index) else { return false };
+    if piece.from == Provenance::Written || !piece.bytes.iter().any(|byte| b"/?#@".contains(byte)) {
+        return false;
+    }
+    let join = |pieces: &[Piece]| pieces.iter().flat_map(|piece| piece.bytes.iter().copied()).collect::<Vec<u8>>();
+    let (before, after) = (join(before), join(after));
+    let is_whole = (before.is_empty() || before.ends_with(b"://")) && (after.is_empty() || after.starts_with(b"/"));
+    !is_whole
 }

@@ -25,7 +25,13 @@ impl Resolver<'_> {
                 self.required.push((path.clone(), place.clone()));
             }
             let nodes = match found.end {
-                End::Present(FileKind::Directory) => self.nodes_in(&path, wanted),
+                // The directory stays in the policy, since it will hold other sockets on another day.
+                End::Present(FileKind::Directory) if wanted == FileKind::Socket => {
+                    self.nodes_in(&path, wanted).map(|nodes| [vec![path.clone()], nodes].concat())
+                }
+                End::Present(FileKind::Directory) => self.nodes_in(&path, wanted).and_then(|nodes| {
+                    if nodes.is_empty() { Err("it is a directory with none in it".into()) } else { Ok(nodes) }
+                }),
                 End::Present(other) if other != wanted => Err(format!("it is {other}")),
                 End::System if wanted == FileKind::Socket => Err("the sandbox has its own".into()),
                 End::Present(_) | End::Absent | End::System | End::Blocked { .. } => Ok(vec![path.clone()]),
@@ -36,12 +42,8 @@ impl Resolver<'_> {
                     let route = Route { path, ..found.route.clone() };
                     Grant { origin: origin.clone(), ..Grant::new(kind.clone(), route, place.clone()) }
                 })),
-                // People set `SSH_AUTH_SOCK=/dev/null` to have no agent, and a server may be down.
-                Err(cause)
-                    if wanted == FileKind::Socket
-                        && !statement.has(Modifier::Required)
-                        && (!written || found.end == End::Present(FileKind::Directory)) =>
-                {
+                // People set `SSH_AUTH_SOCK=/dev/null` to have no agent.
+                Err(cause) if wanted == FileKind::Socket && !statement.has(Modifier::Required) && !written => {
                     self.note(&place, format!("`{shown}` is skipped: {cause}"));
                 }
                 Err(cause) => self.report.push(
@@ -61,7 +63,7 @@ impl Resolver<'_> {
         let mut nodes: Vec<_> = entries.iter().map(|entry| directory.join(&*entry.name)).collect();
         nodes.retain(|node| self.locator.look(node) == Ok(Some(wanted)));
         nodes.sort();
-        if nodes.is_empty() { Err("it is a directory with none in it".into()) } else { Ok(nodes) }
+        Ok(nodes)
     }
 
     pub(super) fn expect_sockets(&mut self, can: bool, items: &[Str], place: &Place) {

@@ -77,6 +77,12 @@ pub(super) fn leave_closed<'a>(places: impl Iterator<Item = &'a crate::source::P
 /// Points programs at the proxy. This beats what is kept or given, but not `env set` or `env drop`.
 pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment, port: u16, command: Option<String>) {
     let url = format!("http://127.0.0.1:{port}");
+    // Such as `ftp_proxy`, with the login of the launcher's own.
+    for (name, value) in variables.iter_mut().filter(|(_, value)| value.contains(&b'@')) {
+        if name.to_ascii_lowercase().ends_with(b"_proxy") && !rules.set.contains_key(&name.to_string()) {
+            *value = url.as_str().into();
+        }
+    }
     let mut java = variables.get(&JAVA.into()).map(|own| [own, b" ".as_slice()].concat()).unwrap_or_default();
     let properties =
         ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));

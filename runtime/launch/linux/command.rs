@@ -88,7 +88,7 @@ impl Start<'_> {
         }
         // Here, so that the init is not traced. The command never holds the listener: it is closed at once.
         if let Some(filter) = &spec.trace {
-            let send = |listener: OwnedFd| wire::send_with(self.control, Message::Listening, &[listener.as_fd()]);
+            let send = |listener: OwnedFd| wire::send_with(self.control, Message::Tracing, &[listener.as_fd()]);
             sys::install_listener(filter).and_then(send).map_err(Stage::Trace.failed())?;
         }
         tighten(Resource::Nofile, spec.soft_files, spec.files).map_err(Stage::Limits.failed())?;

@@ -4,6 +4,7 @@
 //! status. It ends when the command or the launcher does, and all that is left is then killed.
 //! Except under bubblewrap it is a `fork` of the launcher, so nothing here allocates.
 
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal};
@@ -65,6 +66,7 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     loop {
         match wire::receive(control).map_err(&failed)? {
             Some((Message::MakeSocket { six }, answer)) => make_socket(six, answer),
+            Some((Message::Listen { port }, Some(answer))) => listen(port, &answer).map_err(Stage::Network.failed())?,
             Some((Message::Go, _)) => break,
             _ => return Ok(()),
         }
@@ -96,6 +98,14 @@ fn make_socket(six: bool, answer: Option<OwnedFd>) {
         Ok(socket) => wire::send_with(answer.as_fd(), Message::Ready, &[socket.as_fd()]),
         Err(errno) => wire::send(answer.as_fd(), Message::Failed(Stage::Network.failed()(errno))),
     };
+}
+
+fn listen(port: u16, answer: &OwnedFd) -> Result<(), Errno> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?;
+    rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+    rustix::net::listen(&socket, crate::gateway::BACKLOG)?;
+    wire::send_with(answer.as_fd(), Message::Ready, &[socket.as_fd()])
 }
 
 /// Without a PID namespace, the kernel does not end what the command leaves. Dropping this does.

@@ -117,23 +117,26 @@ pub(super) fn launch(
 
     let (ours, theirs) = wire::pair().map_err(Failure::of("make a socket pair"))?;
     let go = |control: BorrowedFd<'_>| wire::send(control, Message::Go).map_err(Failure::of("start the command"));
-    // With nothing to say first, the word can wait for the init, which saves two wake-ups.
-    let quiet = attempt.is_quiet() && ports.is_none();
-    if quiet {
-        go(ours.as_fd())?;
+    if let Some(ports) = ports.as_mut().filter(|_| namespaces) {
+        network::order_proxy(ports, &plan.gateway, &ours)?;
     }
     let (pid, complaints) = match target {
         Target::Bwrap => bwrap::spawn(&launch, theirs).map(|(pid, stderr)| (pid, Some(stderr)))?,
         _ => (native::spawn(&launch, theirs)?, None),
     };
     let mut sandbox = Sandbox { pid, control: Arc::new(ours), complaints, reaped: false };
+    let has_more_ports = namespaces && !(plan.gateway.forwarded.is_empty() && plan.gateway.published.is_empty());
+    let mut gateway = super::network::serve(attempt, ports.take_if(|_| !has_more_ports))?;
+    // With nothing to do first, the word can wait for the init, which saves two wake-ups. If the
+    // init is gone already, it has left its reason.
+    let quiet = attempt.is_quiet() && ports.is_none() && go(sandbox.control.as_fd()).is_ok();
     let guards = remask::guards(&plan.mounts.steps);
     // Whoever lets go of the namespace last has to take it down, which is better left to the init.
     let namespace = await_message(&mut sandbox, Message::Ready, &launch)?.filter(|_| !guards.is_empty());
-    if let Some(ports) = ports.as_mut().filter(|_| namespaces) {
-        network::bind(ports, &plan.gateway, policy, &sandbox.control)?;
+    if let Some(mut ports) = ports {
+        network::bind(&mut ports, &plan.gateway, policy, &sandbox.control)?;
+        gateway = super::network::serve(attempt, Some(ports))?;
     }
-    let gateway = super::network::serve(attempt, ports)?;
     if !quiet {
         attempt.announce(listener)?;
         go(sandbox.control.as_fd())?;
@@ -174,7 +177,7 @@ fn start_tracing(
     sandbox: &mut Sandbox,
     launch: &Launch<'_>,
 ) -> Result<Tracing, Failure> {
-    let listener = await_message(sandbox, Message::Listening, launch)?;
+    let listener = await_message(sandbox, Message::Tracing, launch)?;
     let setting = Setting {
         policy: (**launch.policy).clone(),
         machine: launch.machine.again(OS),

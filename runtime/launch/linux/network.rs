@@ -16,21 +16,30 @@ use crate::gateway::{Ports, Sockets};
 use crate::host::cause;
 use crate::launch::Failure;
 
-/// Each request brings its own way back, so any thread may ask at any time.
-fn make_socket(control: &OwnedFd, domain: Domain) -> io::Result<Socket> {
+/// Each request brings its own way back, so any thread may ask at any time. Gives the wait for the answer.
+fn ask(control: &OwnedFd, request: Message) -> io::Result<impl FnOnce() -> io::Result<Socket> + use<>> {
     let (answer, theirs) = wire::pair()?;
-    wire::send_with(control.as_fd(), Message::MakeSocket { six: domain == Domain::IPV6 }, &[theirs.as_fd()])?;
-    drop(theirs);
-    match wire::receive(answer.as_fd())? {
+    wire::send_with(control.as_fd(), request, &[theirs.as_fd()])?;
+    Ok(move || match wire::receive(answer.as_fd())? {
         Some((Message::Ready, Some(socket))) => Ok(socket.into()),
         Some((Message::Failed(fault), _)) => Err(fault.errno.into()),
         _ => Err(io::Error::other("the sandbox has ended")),
-    }
+    })
 }
 
+/// The init finds the request waiting, so the proxy costs the launch no exchange.
+pub(super) fn order_proxy(ports: &mut Ports, plan: &Gateway, control: &OwnedFd) -> Result<(), Failure> {
+    if let Some(port) = plan.proxy {
+        ports.proxy_inside(Box::new(ask(control, Message::Listen { port }).map_err(Failure::of("start the proxy"))?));
+    }
+    Ok(())
+}
+
+/// The launcher binds these itself, since in the sandbox no one may have a port below 1024.
 pub(super) fn bind(ports: &mut Ports, plan: &Gateway, policy: &Policy, control: &Arc<OwnedFd>) -> Result<(), Failure> {
     let control = Arc::clone(control);
-    let inside: Arc<Sockets> = Arc::new(move |domain| make_socket(&control, domain));
+    let inside: Arc<Sockets> =
+        Arc::new(move |domain| ask(&control, Message::MakeSocket { six: domain == Domain::IPV6 })?());
     for &port in &plan.published {
         ports.publish(&inside, port).map_err(|error| {
             let rule = policy.network.published().find(|rule| rule.port == port);
@@ -46,5 +55,5 @@ pub(super) fn bind(ports: &mut Ports, plan: &Gateway, policy: &Policy, control: 
     for &port in &plan.forwarded {
         ports.forward(&*inside, port).map_err(Failure::of(&format!("listen on port {port} in the sandbox")))?;
     }
-    plan.proxy.iter().try_for_each(|port| ports.proxy(&*inside, *port).map(drop)).map_err(Failure::refused)
+    Ok(())
 }

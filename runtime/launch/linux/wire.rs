@@ -37,8 +37,12 @@ pub(crate) enum Message {
     MakeSocket {
         six: bool,
     },
+    /// The same, for one that listens on this port of the loopback. Its failure ends the launch.
+    Listen {
+        port: u16,
+    },
     /// Comes with the listener of the command's calls, which wait for an answer from here on.
-    Listening,
+    Tracing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,7 +116,8 @@ impl Message {
             Self::Exited { status } => [6, status, 0, 0],
             Self::Restored { index } => [7, index as i32, 0, 0],
             Self::MakeSocket { six } => [8, six.into(), 0, 0],
-            Self::Listening => [9, 0, 0, 0],
+            Self::Tracing => [9, 0, 0, 0],
+            Self::Listen { port } => [10, port.into(), 0, 0],
         }
     }
 
@@ -131,7 +136,8 @@ impl Message {
             [6, status, ..] => Self::Exited { status },
             [7, index, ..] => Self::Restored { index: index as usize },
             [8, six, ..] => Self::MakeSocket { six: six != 0 },
-            [9, ..] => Self::Listening,
+            [9, ..] => Self::Tracing,
+            [10, port, ..] => Self::Listen { port: port.try_into().ok()? },
             _ => return None,
         })
     }

@@ -4,9 +4,9 @@ use std::io::{Read as _, Write as _};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::servers::{echo, serve};
+use super::servers::{Web, echo, serve};
 use super::{PRELUDE, python};
-use crate::support::under_run;
+use crate::support::{Launcher, eventually, on, under_run};
 
 #[test]
 fn the_proxy_listens_before_the_command_starts_and_only_if_it_is_needed() {
@@ -64,16 +64,57 @@ fn what_the_command_sent_just_before_it_ended_still_arrives() {
     let (sender, arrived) = mpsc::channel();
     let port = serve("127.0.0.1:0", move |mut client| {
         // A slow reader leaves most of it with the gateway when the command ends.
-        std::thread::sleep(Duration::from_millis(200));
+        std::thread::sleep(Duration::from_millis(1300));
         sender.send(std::io::copy(&mut client, &mut std::io::sink()).unwrap()).unwrap();
     });
-    under_run(|f| {
+    on(&[Launcher::Native], |f| {
         f.policy(&format!("connect \"localhost:{port}\""));
-        for size in [5, 4_000_000] {
+        for size in [5, 6_000_000] {
             f.run_through("", ["bash", "-c", &format!("head -c {size} /dev/zero > /dev/tcp/127.0.0.1/{port}")])
                 .succeeds();
             assert_eq!(arrived.recv_timeout(Duration::from_secs(60)), Ok(size));
         }
+    });
+}
+
+#[test]
+fn a_plain_request_arrives_although_no_one_waits_for_its_answer() {
+    let web = Web::at("127.0.0.1:0");
+    under_run(|f| {
+        let code =
+            format!("for _ in range(20): proxy().send(b'DELETE http://localhost:{}/ HTTP/1.1\\r\\n\\r\\n')", web.port);
+        python(f.policy(&format!("connect \"localhost:{}\"", web.port)), &format!("{code}\nos._exit(0)")).succeeds();
+        let mut arrived = 0;
+        eventually("all have arrived", || {
+            arrived += web.requests().len();
+            arrived == 20
+        });
+    });
+}
+
+#[test]
+fn a_client_that_is_gone_frees_its_link_although_the_server_stays_silent() {
+    let (sender, held) = mpsc::channel();
+    let port = serve("127.0.0.1:0", move |client| sender.send(client).unwrap());
+    under_run(|f| {
+        let code = format!(
+            "{PRELUDE}
+peers = [tunnel('localhost:{port}')[1], proxy(), proxy()]
+[peer.send(b'GET http://localhost:{port}/ HTTP/1.1\\r\\n\\r\\n') for peer in peers], [peer.shutdown(1) for peer in peers[:2]]
+input()
+[(peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0)), peer.close()) for peer in peers]
+input()"
+        );
+        f.policy(&format!("connect \"localhost:{port}\"\nread \".\"")).write("client.py", code);
+        let mut sandbox = f.start("/usr/bin/python3 client.py");
+        let pid = sandbox.0.id();
+        let threads = || std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count();
+        sandbox.resume();
+        let _servers: Vec<_> = held.iter().take(3).collect();
+        eventually("each link has its two threads", || threads() == 9);
+        sandbox.resume();
+        eventually("they have ended", || threads() == 3);
+        sandbox.finish().succeeds();
     });
 }
 

@@ -107,6 +107,8 @@ fn landlock_holds_ports_but_not_addresses_and_is_graded_so() {
         on(&[Launcher::Landlock], |f| {
             f.policy(&format!("connect \"localhost:{listed}\", \"api.test:{other}\""));
             f.run("echo ran").is_refused("by port and not by address");
+            f.ask("explain", &["--target", "landlock", "--with", "deny connect \"b.test\"", "--connect", "b.test"])
+                .shows("unenforced");
             f.flags(["--allow-unenforced"]);
             python(f, &format!("print(tunnel('api.test:{other}')[0], tunnel('other.test:1')[0])")).prints("200 403");
             python(f, &talk("127.0.0.1", listed)).prints(".");

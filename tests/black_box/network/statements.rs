@@ -33,6 +33,9 @@ fn a_parameter_may_hold_a_list_but_never_a_wildcard() {
     ask("hosts=a.test", "b.test").exits(1);
     ask("hosts=", "b.test").exits(1);
     ask("hosts=*.test", "b.test").exits(2).says("only a profile or `--with` can write `*`");
+    f.bare_policy("param tenant\nconnect \"https://${tenant}.a.test\"");
+    f.ask("explain", &["--set", "tenant=x", "--connect", "x.a.test"]).exits(0);
+    f.ask("explain", &["--set", "tenant=b.test/", "--connect", "b.test"]).exits(2).says("cut off");
     f.bare_policy("let host = env HOST or \"a.test\"\nconnect \"${host}\"");
     f.ask("explain", &["--env", "HOST=b.test", "--connect", "b.test"]).exits(1);
     f.ask("explain", &["--env", "HOST=b.test", "--connect", "a.test"]).exits(0);

@@ -18,6 +18,11 @@ fn an_http_proxy_gets_the_login_and_the_sandbox_does_not() {
         let log = Arc::clone(&seen);
         let port = serve("127.0.0.1:0", move |mut client| {
             let request = head(&mut BufReader::new(&client)).unwrap();
+            if request.contains("/broken") {
+                return drop(
+                    client.write_all(format!("HTTP/1.1 503 No\r\nRetry-After: 1\r\n\r\n{request}").as_bytes()),
+                );
+            }
             let status = if request.contains(LOGIN) { "200 OK" } else { "407 Who" };
             log.lock().unwrap().push(request);
             drop(client.write_all(format!("HTTP/1.1 {status}\r\n\r\nupstream").as_bytes()));
@@ -26,6 +31,7 @@ fn an_http_proxy_gets_the_login_and_the_sandbox_does_not() {
         under_run(|f| {
             let url = format!("http://user:SECRET%401@127.0.0.1:{port}/");
             f.env("HTTPS_PROXY", &url).env("http_proxy", &url).env("ALL_PROXY", &url).env("NO_PROXY", "x, near.test");
+            f.env("npm_config_proxy", &url);
             f.policy("connect \"*.test\", \"far.test:80\"\nenv keep \"*\"");
             f.run("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline").shows("HTTPS_PROXY=").lacks("SECRET");
 
@@ -35,6 +41,7 @@ fn an_http_proxy_gets_the_login_and_the_sandbox_does_not() {
             let [plain] = &seen()[..] else { panic!("not one request") };
             assert!(plain.starts_with("GET http://far.test:80/a HTTP/1.1") && plain.matches("Proxy-").count() == 1);
 
+            f.run("curl -si http://far.test/broken").succeeds().shows("503").shows("Retry-After").lacks("Basic");
             f.run("curl -s -X TRACE http://far.test/").shows("TRACE does not go");
             python(f, "print(*(tunnel(to)[0] for to in ['other.example:443', 'loop.test:443']))").prints("403 403");
             f.run("curl -sp http://near.test:443/").prints("hello");

@@ -88,8 +88,10 @@ fn connections(evaluator: &Evaluator<'_>, abi: u32, grades: &mut Grades) {
             grades,
         );
     }
-    let reason = "Landlock filters TCP by port and not by address, so any host can be reached on an open port";
-    places.for_each(|place| grades.lower_statement(place, Shortfall::new(Grade::Unenforced, reason, remedy)));
+    let reason = "Landlock filters TCP by port and not by address, so any host can be reached on an open port, and a server can listen on a port that the kernel picks";
+    places
+        .chain(policy.network.deny.iter().map(|cap| &cap.place))
+        .for_each(|place| grades.lower_statement(place, Shortfall::new(Grade::Unenforced, reason, remedy)));
 }
 
 /// What is open on this target whatever the profile says.
