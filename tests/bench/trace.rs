@@ -9,8 +9,6 @@ use std::process::Command;
 
 use measure::{Home, medians};
 
-const ROUNDS: usize = 7;
-
 fn output(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?} failed");
@@ -37,14 +35,16 @@ fn main() {
             .unwrap();
     }
     let cargo = format!(
-        "rm -rf out; cargo build -q --frozen -p sbxc-grammar --target-dir out --manifest-path {source:?}/Cargo.toml"
+        "rm -rf out; CARGO_PROFILE_DEV_OPT_LEVEL=0 cargo build -q --frozen -p base64 -p httparse -p libc -p strsim --target-dir out --manifest-path {source:?}/Cargo.toml"
     );
     let cases = [
-        ("cargo build of the grammar crate, from nothing", cargo.as_str()),
-        ("cc of 100 small files, and a link", "for file in *.c; do cc -fPIC -c $file; done; cc -shared *.o"),
-        ("cat of each system header", "find /usr/include -type f -exec cat {} +"),
+        ("cc of 100 small files, and a link", 5, "for file in *.c; do cc -fPIC -c $file; done; cc -shared *.o"),
+        ("cat of each system header", 5, "find /usr/include -type f -exec cat {} +"),
+        ("cargo build of four crates, from nothing", 3, cargo.as_str()),
     ];
-    for (what, script) in cases {
+    // `cargo bench --bench trace -- WORD` runs the cases that hold the word.
+    let word = std::env::args().nth(1).filter(|word| !word.starts_with('-')).unwrap_or_default();
+    for (what, rounds, script) in cases.into_iter().filter(|(what, ..)| what.contains(&word)) {
         let run = |flags: &[&str], wrapper: &[&str]| {
             let mut command = home.sbxc(&["run", &profile, "--target", "native"]);
             command.args(flags).arg("--").args(wrapper).args(["sh", "-ec", script]).stderr(std::process::Stdio::null());
@@ -60,7 +60,7 @@ fn main() {
             strace(&[]),
             strace(&["--seccomp-bpf", "-e", "%file,connect,bind"]),
         ];
-        let [plain, others @ ..] = medians(ROUNDS, commands);
+        let [plain, others @ ..] = medians(rounds, commands);
         println!("{what}: {plain:.0} ms untraced");
         for (name, time) in ["--trace", "strace -f", "strace -f --seccomp-bpf, like calls"].into_iter().zip(others) {
             println!("  {name:36} {time:8.0} ms  {:5.2}x  adds {:6.0} ms", time / plain, time - plain);
