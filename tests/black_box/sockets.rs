@@ -28,8 +28,9 @@ fn connect(f: &Fixture, name: &str) -> Ran {
 /// It can be reached from outside the sandbox, and not from inside.
 #[track_caller]
 fn assert_closed(f: &Fixture, name: &str) {
-    Ran::of(f.program(PYTHON).args(["-c", &connecting(name)])).succeeds();
     connect(f, name).exits(1).says("Error: [Errno");
+    // Second, since a connection puts the socket's name into the kernel's table.
+    Ran::of(f.program(PYTHON).args(["-c", &connecting(name)])).succeeds();
 }
 
 fn landlock_abi(f: &mut Fixture) -> u64 {
