@@ -14,7 +14,6 @@ use sbxc_compiler::path::AbsPath;
 use serde_json::json;
 
 use super::REJECTED;
-use super::arguments::Shared;
 use super::console::Console;
 use crate::host::{Machine, OS, bytes, cause, read_bounded};
 use crate::request::{library, reporting};
@@ -36,7 +35,7 @@ struct Formatted {
     differs: bool,
 }
 
-pub(super) fn fmt(console: &Console, _: &Shared, arguments: &Fmt) -> u8 {
+pub(super) fn fmt(console: &Console, arguments: &Fmt) -> u8 {
     let machine = match Machine::new(OS) {
         Ok(machine) => machine,
         Err(error) => {

@@ -13,9 +13,12 @@ const EXIT_STATUS: &[(&str, &str)] = &[
     ("0", "Success. For `explain`, allowed; for `diff`, nothing widened."),
     ("1", "The profile is rejected, or the answer is no: denied, widened, or an expectation did not hold."),
     ("2", "Wrong usage, output that could not be written, or an error where 1 would be an answer."),
-    ("124", "From `run`: the command ran out of time. Below 124, `run` gives the command's own status."),
-    ("125", "From `run`: refused, and the command never started."),
-    ("126, 127", "From `run`: the command could not be executed, or was not found."),
+    (
+        "124",
+        "From `run` or `learn`: the command ran out of time. But for these cases, it gives the command's own status.",
+    ),
+    ("125", "From `run` or `learn`: refused, and the command never started."),
+    ("126, 127", "From `run` or `learn`: the command could not be executed, or was not found."),
 ];
 
 const FILES: &[(&str, &str)] = &[(

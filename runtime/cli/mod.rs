@@ -19,6 +19,7 @@ mod probe;
 mod render;
 mod run;
 mod schema;
+mod supervise;
 mod test;
 
 use std::process::ExitCode;
@@ -51,7 +52,7 @@ pub fn command_line() -> ExitCode {
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target, .. } => test::test(&console, &shared, profile, *target),
         Command::Doctor => doctor::doctor(&console),
-        Command::Fmt(fmt) => fmt::fmt(&console, &shared, fmt),
+        Command::Fmt(fmt) => fmt::fmt(&console, fmt),
         Command::Learn(learn) => learn::learn(&console, &shared, learn),
         Command::Lsp(lsp) => lsp::lsp(&console, &shared, lsp),
         Command::List => catalogue::list(&console),

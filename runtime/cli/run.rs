@@ -1,21 +1,16 @@
 //! `sbxc run`. It adds nothing to standard output, and ends as the command did.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write as _;
-use std::os::unix::process::ExitStatusExt as _;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use rustix::process::{Resource, Rlimit};
-use sbxc_compiler::diagnostic::{Diagnostic, Report};
-use sbxc_compiler::target::Target;
+use sbxc_compiler::diagnostic::Report;
 
 use super::arguments::{Format, Run, Sandbox, Shared};
 use super::console::to_stderr;
-use super::context::Context;
-use crate::host::{Machine, bytes, cause};
-use crate::launch::event::{Event, Listener, Message, Traced, note, warning};
-use crate::launch::{self, Ending, Failure, Job, OUT_OF_TIME, REFUSED};
+use super::supervise::{conclude, context, has_succeeded, job, line, refusal, supervise};
+use crate::host::{Machine, cause};
+use crate::launch::REFUSED;
+use crate::launch::event::{Event, warning};
 use crate::request::Request;
 use crate::sys;
 use crate::trace::fold::Guide;
@@ -52,66 +47,6 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     conclude(ending, &mut listener)
 }
 
-pub(super) fn line(event: &Event, json: bool) -> String {
-    match event {
-        _ if json => format!("{}\n", serde_json::json!(event)),
-        Event::Warning(text) => format!("sbxc: warning: {}\n", text.message),
-        Event::Refused(text) => format!("sbxc: refused: {}\n", text.message),
-        Event::Note(Message { traced: Some(Traced::Refusal(_)), .. }) => String::new(),
-        Event::Note(text) => format!("sbxc: note: {}\n", text.message),
-        Event::Started { .. } | Event::Exited { .. } => String::new(),
-    }
-}
-
-pub(super) fn refusal(error: Diagnostic) -> Failure {
-    Failure::Refused(vec![(&error).into()])
-}
-
-pub(super) fn context(shared: &Shared) -> Result<Context<'_>, Failure> {
-    if shared.host.is_some() {
-        return Err(Failure::refused("`--host` describes another machine, so it is not for `run` or `learn`".into()));
-    }
-    Context::new(shared, None).map_err(refusal)
-}
-
-/// A command that this process stands in for.
-pub(super) fn job(argv: &[OsString], tracer: Option<Tracer>) -> Result<Job, Failure> {
-    // An ignored `SIGCHLD` is inherited, and would leave no status to wait for.
-    sys::default_action(Signal::SIGCHLD).map_err(Failure::of("reset SIGCHLD"))?;
-    let mask = SigSet::thread_get_mask().map_err(Failure::of("read the signal mask"))?;
-    let argv = argv.iter().map(bytes).collect();
-    Ok(Job { argv, stdio: [None, None, None], mask, transparent: true, rehearsal: None, tracer })
-}
-
-/// Runs the command to its end. Afterwards this process has no standard input, and no standard
-/// output unless the job has one of its own.
-pub(super) fn supervise(
-    request: &Request,
-    machine: &Machine,
-    target: Option<Target>,
-    job: &Job,
-    listener: Listener<'_>,
-) -> Result<Ending, Failure> {
-    let running = launch::launch(request, machine, target, job, listener)?;
-    // A reader must see the end of a pipe when the command closes it.
-    let let_go = |null: File| {
-        rustix::stdio::dup2_stdin(&null)?;
-        if let [_, None, _] = job.stdio { Ok(rustix::stdio::dup2_stdout(&null)?) } else { Ok(()) }
-    };
-    if let Err(error) = File::options().read(true).write(true).open("/dev/null").and_then(let_go) {
-        listener(warning(format!("cannot let go of the standard streams: {}", cause(error))));
-    }
-    let mut listener = |event: Event| {
-        job.tracer.iter().for_each(|tracer| tracer.record().overhear(&event));
-        listener(event);
-    };
-    running.wait(&mut listener).map_err(Failure::of("supervise the command"))
-}
-
-pub(super) fn has_succeeded(ending: &Result<Ending, Failure>) -> bool {
-    matches!(ending, Ok(Ending::Status(status)) if status.success())
-}
-
 fn summarise(tracer: &Tracer, request: &Request, machine: &Machine, has_failed: bool) -> Vec<Event> {
     let record = std::mem::take(&mut *tracer.record());
     let Some(policy) = &record.policy else { return Vec::new() };
@@ -120,35 +55,4 @@ fn summarise(tracer: &Tracer, request: &Request, machine: &Machine, has_failed: 
         Request { entry, ..request.clone() }.compile(machine, machine, &mut Report::for_launch()).is_some()
     };
     summary::notes(&record, &Guide::new(policy, machine), has_failed, compiles)
-}
-
-/// Says how the command ended, and gives the status to exit with. A signal ends this process too.
-pub(super) fn conclude(ending: Result<Ending, Failure>, listener: Listener<'_>) -> u8 {
-    let (code, signal) = match ending {
-        Ok(Ending::Status(status)) => (status.code(), status.signal()),
-        Ok(Ending::OutOfTime) => {
-            listener(note("the command ran out of time, and was ended".into()));
-            (Some(OUT_OF_TIME.into()), None)
-        }
-        Err(failure) => {
-            let status = failure.status();
-            failure.messages().into_iter().map(Event::Refused).for_each(listener);
-            return status;
-        }
-    };
-    listener(Event::Exited { code, signal });
-    signal.map_or(code.unwrap_or_default() as u8, die_of)
-}
-
-/// Ends this process by the signal that ended the command. Gives a shell's status if it survives.
-fn die_of(signal: i32) -> u8 {
-    // Each step only makes the imitation closer, and the fallback below stands in for all of them.
-    // The command has dumped its own core, which sbxc's must not overwrite.
-    let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    if let Ok(known) = Signal::try_from(signal) {
-        let _ = sys::default_action(known);
-        let _ = SigSet::from(known).thread_swap_mask(SigmaskHow::SIG_UNBLOCK);
-    }
-    sys::raise(signal);
-    128u8.wrapping_add(signal as u8)
 }

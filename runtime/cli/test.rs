@@ -7,7 +7,7 @@ use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::ir::{Access, Expectation, Policy, Subject};
 use sbxc_compiler::names;
-use sbxc_compiler::network::{Destination, Host, Hosts, Pattern};
+use sbxc_compiler::network::{Destination, Host, Hosts, Pattern, USUAL_PORT};
 use sbxc_compiler::output::document;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::Place;
@@ -94,7 +94,7 @@ fn destinations(policy: &Policy, pattern: &Pattern) -> impl Iterator<Item = Dest
         Hosts::Beneath(domain) => Host::Name(format!("sbxc-test.{domain}")),
         Hosts::All => Host::Name("sbxc-test.invalid".into()),
     };
-    let granted = policy.network.connect.iter().filter_map(|rule| rule.pattern.port).chain([443]);
+    let granted = policy.network.connect.iter().filter_map(|rule| rule.pattern.port).chain([USUAL_PORT]);
     let ports: BTreeSet<_> = pattern.port.map_or_else(|| granted.collect(), |port| [port].into());
     ports.into_iter().take(probe::SAMPLES).map(move |port| Destination { host: host.clone(), port })
 }

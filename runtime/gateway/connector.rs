@@ -1,20 +1,19 @@
-//! This program as it runs inside the sandbox: the command behind `SBXC_PROXY_COMMAND`, and the
-//! probes of `sbxc test` that a shell cannot make.
+//! This program as it runs inside the sandbox: the command behind `SBXC_PROXY_COMMAND`.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::os::fd::AsFd as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sbxc_compiler::network::{Destination, Host};
 use sbxc_compiler::path::AbsPath;
-use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::http;
 use super::incoming::Incoming;
+use super::probe::probe;
 use crate::host::{bytes, cause};
 
 const CONNECT_FLAG: &str = "--sandbox-connect";
@@ -64,7 +63,7 @@ fn port(text: &OsStr) -> io::Result<u16> {
 }
 
 /// Gives the tunnel, and what has come through it already.
-fn open(proxy: &OsStr, host: &OsStr, to: &OsStr) -> io::Result<(TcpStream, Vec<u8>)> {
+pub(super) fn open(proxy: &OsStr, host: &OsStr, to: &OsStr) -> io::Result<(TcpStream, Vec<u8>)> {
     let host = Host::parse(&host.to_string_lossy()).map_err(|why| io::Error::other(format!("not a host: {why}")))?;
     let mut stream = &TcpStream::connect((Ipv4Addr::LOCALHOST, port(proxy)?))
         .map_err(|error| io::Error::other(format!("cannot reach the proxy: {}", cause(error))))?;
@@ -100,28 +99,5 @@ fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             read => to.write_all(buffer.get(..read?).unwrap_or_default())?,
         }
-    }
-}
-
-/// Succeeds if the attempt works. No byte is sent to anything but the proxy, which only rehearses.
-fn probe(arguments: &[OsString]) -> io::Result<()> {
-    match arguments {
-        [_, kind, path] if kind == "socket" => {
-            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-            socket.set_nonblocking(true)?;
-            match socket.connect(&SockAddr::unix(path)?) {
-                // The sandbox let it through, to a server of another type or with no room.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EPROTOTYPE | libc::EAGAIN)) => Ok(()),
-                other => other,
-            }
-        }
-        [proxy, kind, destination] if kind == "connect" => {
-            // Connecting a UDP socket sends nothing, and shows whether there is a route at all.
-            let around = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect("192.0.2.1:9"));
-            let destination = destination.to_string_lossy();
-            let (host, port) = destination.rsplit_once(':').unwrap_or_default();
-            around.or_else(|_| open(proxy, host.as_ref(), port.as_ref()).map(drop))
-        }
-        _ => Err(io::Error::other("this is not a probe")),
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's table of mounts. Only Linux's targets ask for it.
+//! The kernel's tables in `/proc`. Only Linux's targets ask for them.
 
 use std::fs;
 

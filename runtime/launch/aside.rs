@@ -45,20 +45,23 @@ impl Asides {
         self.voice.clone()
     }
 
-    /// Passes events to `listener` as they come, until `work` is done, and all of them before this returns.
-    pub fn during<T>(self, listener: Listener<'_>, work: impl FnOnce(Listener<'_>) -> T) -> T {
-        let (listener, heard) = (Mutex::new(listener), Mutex::new(self.heard));
+    /// Passes events to `listener` as they come, until `work` is done.
+    pub fn during<T>(&mut self, listener: Listener<'_>, work: impl FnOnce(Listener<'_>) -> T) -> T {
+        let (listener, heard) = (Mutex::new(listener), &mut self.heard);
         let tell = |event| listener.lock().unwrap_or_else(PoisonError::into_inner)(event);
-        let deliver = || heard.lock().unwrap_or_else(PoisonError::into_inner).iter().map_while(|it| it).for_each(tell);
+        let deliver = move || heard.iter().map_while(|event| event).for_each(tell);
         std::thread::scope(|scope| {
-            let thread = without_signals(|| std::thread::Builder::new().spawn_scoped(scope, deliver));
+            // Without the thread, they all come at the end.
+            let _ = without_signals(|| std::thread::Builder::new().spawn_scoped(scope, deliver));
             let result = work(&mut |event| tell(event));
             // The receiver is still here, so this cannot fail.
             let _ = self.voice.0.send(None);
-            if thread.is_err() {
-                deliver();
-            }
             result
         })
+    }
+
+    /// Passes on what has been said since.
+    pub fn finish(self, listener: Listener<'_>) {
+        self.heard.try_iter().flatten().for_each(listener);
     }
 }

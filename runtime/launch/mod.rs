@@ -324,22 +324,27 @@ impl Running {
     /// Waits for the command, clears up, and reports what it left behind.
     pub fn wait(mut self, listener: Listener<'_>) -> std::io::Result<Ending> {
         #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux watches meanwhile"))]
-        let wait = |listener: Listener<'_>| {
-            let ending = match self.process {
-                #[cfg(target_os = "linux")]
-                Process::Linux(supervisor) => supervisor.wait(&self.aftermath, listener),
-                Process::Seatbelt(child) => child.wait(),
-            };
-            if let Some(gateway) = self.gateway {
-                gateway.close(matches!(ending, Ok(Ending::Status(status)) if status.success()));
-            }
-            drop(self.tracing);
-            ending
+        let mut wait = |listener: Listener<'_>| match &mut self.process {
+            #[cfg(target_os = "linux")]
+            Process::Linux(supervisor) => supervisor.supervise(&self.aftermath, listener),
+            Process::Seatbelt(child) => child.wait(),
         };
-        let ending = match self.asides {
+        let ending = match &mut self.asides {
             Some(asides) => asides.during(listener, wait),
             None => wait(listener),
         };
+        // Threads end while the kernel takes the sandbox down, which costs the run no time.
+        self.gateway.iter_mut().for_each(Gateway::pause);
+        let ending = match self.process {
+            #[cfg(target_os = "linux")]
+            Process::Linux(supervisor) => supervisor.close().map_err(Into::into).and(ending),
+            Process::Seatbelt(_) => ending,
+        };
+        if let Some(gateway) = self.gateway {
+            gateway.close(matches!(ending, Ok(Ending::Status(status)) if status.success()));
+        }
+        drop(self.tracing);
+        self.asides.into_iter().for_each(|asides| asides.finish(listener));
         if let Some(Err(error)) = self.scratch.map(tempfile::TempDir::close) {
             listener(event::warning(format!("cannot remove the scratch directory: {}", cause(error))));
         }

@@ -3,20 +3,20 @@
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::Policy;
 
-use super::event::Event;
+use super::event::note;
 use super::{Attempt, Failure};
 use crate::gateway::{Gateway, Ports, Router};
 
 /// `None` if the profile needs no gateway.
 pub(super) fn ports(attempt: &mut Attempt<'_>, policy: &Policy) -> Result<Option<Ports>, Failure> {
     let network = &policy.network;
-    if network.proxied().next().is_none() && network.published().next().is_none() {
+    if network.served().next().is_none() {
         return Ok(None);
     }
     let router = Router::new(network, attempt.machine.facts(), attempt.voice(), attempt.job.rehearsal.is_some());
     let mut router = router.map_err(Failure::refused)?;
     router.tracer.clone_from(&attempt.job.tracer);
-    attempt.events.extend(router.caveat().map(|text| Event::Note(text.into())));
+    attempt.events.extend(router.caveat().map(note));
     Ok(Some(Ports::new(router)))
 }
 

@@ -1,4 +1,4 @@
-//! What stands in for scratch directories and copies on the targets that have no mounts.
+//! What stands in for scratch directories, copies and a loopback on the targets that have no mounts.
 
 use std::os::unix::fs::PermissionsExt as _;
 

@@ -69,11 +69,15 @@ pub(crate) fn drop_bounding_set() -> Result<(), Errno> {
 }
 
 /// `program` is an array of `struct sock_filter`.
-pub(crate) fn install_seccomp(program: &[u8]) -> Result<(), Errno> {
+pub(super) fn add_filter(program: &[u8], flags: libc::c_ulong) -> Result<libc::c_long, Errno> {
     let len = u16::try_from(program.len() / 8).map_err(|_| Errno::INVAL)?;
     let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: the kernel copies `len` instructions from `program`, and writes nothing.
-    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &header) }).map(drop)
+    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &header) })
+}
+
+pub(crate) fn install_seccomp(program: &[u8]) -> Result<(), Errno> {
+    add_filter(program, 0).map(drop)
 }
 
 /// 0 when the kernel has no Landlock, or it is switched off.

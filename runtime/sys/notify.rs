@@ -5,20 +5,14 @@ use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 
 use super::check;
-use super::linux::adopt;
+use super::linux::{add_filter, adopt};
 
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// Adds a filter to this thread, and gives its close-on-exec listener. `program` is an array of
 /// `struct sock_filter`.
 pub(crate) fn install_listener(program: &[u8]) -> Result<OwnedFd, Errno> {
-    let len = u16::try_from(program.len() / 8).map_err(|_| Errno::INVAL)?;
-    let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
-    let install = |flags: libc::c_ulong| {
-        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // SAFETY: the kernel copies `len` instructions from `program`, and writes nothing.
-        adopt(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &header) })
-    };
+    let install = |flags| add_filter(program, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).and_then(adopt);
     // From Linux 5.19, a signal cannot interrupt a call that the listener has taken.
     match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::INVAL) => install(0),

@@ -1,9 +1,9 @@
 //! `sbxc learn`.
 
-use std::io::{BufRead as _, BufReader, Write as _};
-use std::net::TcpListener;
+use std::io::{BufReader, Write as _};
 use std::path::Path;
 
+use crate::servers::{head, serve};
 use crate::support::{Fixture, Launcher, PATH, Ran, User, cannot_run, fixture, have, lab, under_run};
 use crate::trace::rust_project;
 
@@ -52,14 +52,11 @@ fn an_npm_install() {
                echo '{"dependencies": {"greeter": "http://packages.test/greeter.tgz"}}' > package.json
                printf 'audit=false\nupdate-notifier=false\n' > .npmrc; echo '# SECRET' > ~/.npmrc"#,
         );
-        let (server, archive) =
-            (TcpListener::bind((lab::PUBLIC, 80)).unwrap(), std::fs::read(f.root.join("greeter.tgz")).unwrap());
-        std::thread::spawn(move || {
-            for mut client in server.incoming().flatten() {
-                BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
-                let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", archive.len());
-                client.write_all(&[head.as_bytes(), &archive].concat()).unwrap();
-            }
+        let archive = std::fs::read(f.root.join("greeter.tgz")).unwrap();
+        serve(&format!("{}:80", lab::PUBLIC), move |mut client| {
+            head(&mut BufReader::new(&client));
+            let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", archive.len());
+            client.write_all(&[head.as_bytes(), &archive].concat()).unwrap();
         });
         let learned = round_trip(&mut f, &[], "npm install", "rm -r node_modules package-lock.json ~/.npm");
         for line in

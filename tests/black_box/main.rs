@@ -29,6 +29,7 @@ mod process;
 mod profiles;
 mod schema;
 mod secrets;
+mod servers;
 mod shell;
 mod side_doors;
 mod snapshots;

@@ -4,7 +4,6 @@ mod clients;
 mod lifetime;
 mod local;
 mod matching;
-mod servers;
 mod statements;
 mod upstream;
 

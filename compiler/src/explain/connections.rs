@@ -5,7 +5,7 @@ use crate::eval::{Evaluator, Reading};
 use crate::host::Host as Machine;
 use crate::ir::{Access, CapOrigin, Policy, Rule};
 use crate::locate::Locator;
-use crate::network::{Destination, Host, Hosts, Pattern, Scope};
+use crate::network::{Destination, Host, Hosts, Pattern, Scope, USUAL_PORT};
 use crate::source::Place;
 use crate::target::Lowered;
 use crate::target::grade::{Grade, Shortfall};
@@ -25,7 +25,7 @@ fn reason(role: &'static str, place: &Place, rule: String, shortfall: Option<&Sh
 /// The error says why `address` names no one host.
 pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Result<Answer, &'static str> {
     let Pattern { hosts: Hosts::One(host), port } = Pattern::parse(address)? else { return Err("it holds a `*`") };
-    let (network, destination) = (&policy.network, Destination { host, port: port.unwrap_or(443) });
+    let (network, destination) = (&policy.network, Destination { host, port: port.unwrap_or(USUAL_PORT) });
     let verdict = network.verdict(&destination);
     let cite = |role, place: &Place, rule: String| reason(role, place, rule, lowered.grades.of_statement(place));
     let capped =

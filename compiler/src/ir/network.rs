@@ -90,6 +90,11 @@ impl Network {
         self.listen.iter().filter(|_| self.any.is_none())
     }
 
+    /// The lines that need a launcher's gateway.
+    pub fn served(&self) -> impl Iterator<Item = &Place> {
+        self.proxied().map(|rule| &rule.place).chain(self.published().map(|rule| &rule.place))
+    }
+
     /// Each rule in the words of the language.
     pub fn rules(&self) -> impl Iterator<Item = (String, &Place)> {
         let connect = self.connect.iter().map(|rule| (format!("connect \"{}\"", rule.pattern), &rule.place));

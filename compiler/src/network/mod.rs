@@ -15,6 +15,9 @@ pub use pattern::{Hosts, Pattern};
 /// Why some text names no host.
 pub type Fault = &'static str;
 
+/// What a grant or a question means when it names no port.
+pub const USUAL_PORT: u16 = 443;
+
 const NAME_BYTES: usize = 253;
 const LABEL_BYTES: usize = 63;
 

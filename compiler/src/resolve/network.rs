@@ -7,10 +7,8 @@ use super::values::{Piece, Provenance, Text};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::{Expectation, HostRule, Listen, Service, Subject};
 use crate::limits;
-use crate::network::{Fault, Host, Hosts, Pattern, Scope};
+use crate::network::{Fault, Host, Hosts, Pattern, Scope, USUAL_PORT};
 use crate::source::Place;
-
-const HTTPS: u16 = 443;
 
 impl Resolver<'_> {
     /// A cap also covers a value's aliases, as far as they name hosts.
@@ -53,7 +51,7 @@ impl Resolver<'_> {
                 self.report.push(Diagnostic::new(Code::BadValue, message).at(&place, "never reached").help(help));
                 continue;
             }
-            let pattern = Pattern { port: pattern.port.or(Some(HTTPS)), ..pattern };
+            let pattern = Pattern { port: pattern.port.or(Some(USUAL_PORT)), ..pattern };
             self.policy.network.connect.push(HostRule { pattern, place });
         }
     }
@@ -67,7 +65,7 @@ impl Resolver<'_> {
     /// Like a cap, `cannot` with no port speaks of every port.
     pub(super) fn expect_connect(&mut self, can: bool, strings: &[Str], place: &Place) {
         for (pattern, place) in self.host_patterns(strings, place, false) {
-            let subject = Subject::Connect(Pattern { port: pattern.port.or(can.then_some(HTTPS)), ..pattern });
+            let subject = Subject::Connect(Pattern { port: pattern.port.or(can.then_some(USUAL_PORT)), ..pattern });
             self.expected_hosts += 1;
             self.policy.expectations.push(Expectation { can, subject, place });
         }

@@ -74,7 +74,8 @@ pub(super) fn leave_closed<'a>(places: impl Iterator<Item = &'a crate::source::P
     }
 }
 
-/// Points programs at the proxy. This beats what is kept or given, but not `env set` or `env drop`.
+/// Points programs at the proxy. This beats what is kept or given, but not `env drop`, nor
+/// `env set` of any but the JVM's options.
 pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment, port: u16, command: Option<String>) {
     let url = format!("http://127.0.0.1:{port}");
     // Such as `ftp_proxy`, with the login of the launcher's own.

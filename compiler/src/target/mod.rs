@@ -165,8 +165,7 @@ fn emit(
             bwrap::check_size(&groups).map_err(|error| vec![error])?;
             if options.standalone {
                 plan.gateway = Gateway::default();
-                let (hosts, ports) = (policy.network.proxied(), policy.network.published());
-                let places = hosts.map(|rule| &rule.place).chain(ports.map(|rule| &rule.place));
+                let places = policy.network.served();
                 gateway::leave_closed(places, "bubblewrap alone has no proxy, so no host or port is open", &mut grades);
                 bwrap::script::assess(policy, &plan, &mut grades, report);
             }

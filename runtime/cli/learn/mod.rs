@@ -13,7 +13,7 @@ use self::draft::Workshop;
 use self::generous::Generous;
 use super::arguments::{Format, Sandbox, Shared, With};
 use super::console::{Console, to_stderr};
-use super::run;
+use super::supervise::{conclude, context, has_succeeded, job, line, supervise};
 use crate::host::bytes;
 use crate::launch::event::{Event, Listener, note, warning};
 use crate::launch::{Ending, Failure};
@@ -40,13 +40,13 @@ pub(super) struct Learn {
 
 pub(super) fn learn(console: &Console, shared: &Shared, learn: &Learn) -> u8 {
     let json = shared.format == Format::Json;
-    let mut listener = |event: Event| to_stderr(&run::line(&event, json));
+    let mut listener = |event: Event| to_stderr(&line(&event, json));
     match observe(shared, learn, &mut listener) {
         Ok((ending, text, destination)) => {
             let is_delivered = text.is_some_and(|text| destination.deliver(&text, console, &mut listener));
-            if is_delivered { run::conclude(Ok(ending), &mut listener) } else { super::TROUBLE }
+            if is_delivered { conclude(Ok(ending), &mut listener) } else { super::TROUBLE }
         }
-        Err(failure) => run::conclude(Err(failure), &mut listener),
+        Err(failure) => conclude(Err(failure), &mut listener),
     }
 }
 
@@ -61,22 +61,23 @@ fn observe(
             "`learn` needs Linux, as macOS does not report a command's calls; start from `sbxc init`".into(),
         ));
     }
-    let context = run::context(shared)?;
-    let destination = Destination::open(learn.output.as_deref())?;
+    let context = context(shared)?;
+    let output = learn.output.as_deref().filter(|path| path.as_os_str() != "-");
+    let destination = Destination::open(output)?;
     let workshop = Workshop::new(&context, learn.from.as_deref())?;
     let generous = Generous::new(&workshop)?;
     generous.announcement(&context.machine).into_iter().map(note).for_each(&mut *listener);
 
     let tracer = Tracer::learning();
-    let mut job = run::job(&learn.argv, Some(tracer.clone()))?;
-    if learn.output.is_none() {
+    let mut job = job(&learn.argv, Some(tracer.clone()))?;
+    if output.is_none() {
         let errors = rustix::stdio::stderr().try_clone_to_owned().map_err(Failure::of("pass standard error on"))?;
         job.stdio = [None, Some(errors), None];
     }
     let room = generous.make_room()?;
-    let ending = run::supervise(&generous.request, &context.machine, learn.target.map(Sandbox::target), &job, listener);
+    let ending = supervise(&generous.request, &context.machine, learn.target.map(Sandbox::target), &job, listener);
     drop(room);
-    let has_succeeded = run::has_succeeded(&ending);
+    let has_succeeded = has_succeeded(&ending);
     let ending = ending?;
 
     let record = std::mem::take(&mut *tracer.record());

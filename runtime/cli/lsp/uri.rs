@@ -9,15 +9,7 @@ pub(super) fn to_path(uri: &str) -> Option<Bytes> {
     if !scheme.eq_ignore_ascii_case("file") || !path.starts_with('/') {
         return None;
     }
-    let (mut decoded, mut rest) = (Vec::new(), path.as_bytes());
-    while let Some((first, after)) = rest.split_first() {
-        let digit = |at: usize| char::from(*after.get(at)?).to_digit(16);
-        let escaped = digit(0).zip(digit(1)).and_then(|(high, low)| u8::try_from(16 * high + low).ok());
-        let escaped = escaped.filter(|_| *first == b'%');
-        decoded.push(escaped.unwrap_or(*first));
-        rest = if escaped.is_some() { after.get(2..)? } else { after };
-    }
-    Some(Bytes(decoded))
+    Some(Bytes(percent_encoding::percent_decode_str(path).collect()))
 }
 
 pub(super) fn from_path(path: &[u8]) -> String {

@@ -4,7 +4,6 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
@@ -15,6 +14,7 @@ use super::mounts::{self, Builder, Operation};
 use super::wire::{Fault, Stage};
 use super::{Launch, c_string, diagnosis, init};
 use crate::launch::Failure;
+use crate::launch::aside::without_signals;
 use crate::sys::{self, ArgumentArea, Detached};
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -51,10 +51,8 @@ pub(super) fn spawn(launch: &Launch<'_>, control: OwnedFd) -> Result<Pid, Failur
         arguments: ArgumentArea::find().map_err(Failure::of("hide the launcher's arguments"))?,
     };
     // The child inherits this thread's handlers, and none of them may run there.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(Failure::of("block signals"))?;
-
-    let child = sys::fork_sandbox(if launch.spec.namespaces { NAMESPACES } else { 0 }, &sandbox);
-    mask.thread_set_mask().map_err(Failure::of("unblock signals"))?;
+    let fork = || Ok(sys::fork_sandbox(if launch.spec.namespaces { NAMESPACES } else { 0 }, &sandbox));
+    let child = without_signals(fork).map_err(Failure::of("block signals"))?;
     child.map_err(|errno| match errno {
         Errno::AGAIN | Errno::NOMEM => Failure::of("start a process")(errno),
         _ => Failure::Unavailable(diagnosis::namespaces("create namespaces", errno)),

@@ -98,18 +98,13 @@ impl Supervisor {
         })
     }
 
-    pub fn wait(mut self, aftermath: &Aftermath, listener: Listener<'_>) -> io::Result<Ending> {
-        let ending = self.supervise(aftermath, listener);
-        self.close()?;
-        ending
-    }
-
     /// After a command that did not start, whose own failure is the one to report.
-    pub(super) fn abandon(mut self) {
+    pub(super) fn abandon(self) {
         let _ = self.close();
     }
 
-    fn close(&mut self) -> Result<(), Errno> {
+    /// Returns once every process of the sandbox is gone.
+    pub fn close(mut self) -> Result<(), Errno> {
         self.namespace = None;
         self.sandbox.end()?;
         // An interactive shell takes the terminal, and cannot name the group to give it back to.
@@ -117,7 +112,8 @@ impl Supervisor {
         Ok(())
     }
 
-    fn supervise(&mut self, aftermath: &Aftermath, listener: Listener<'_>) -> io::Result<Ending> {
+    /// Returns when the command has ended.
+    pub fn supervise(&mut self, aftermath: &Aftermath, listener: Listener<'_>) -> io::Result<Ending> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let signals = self.transparent.then(|| SignalFd::with_flags(&relayed(), flags)).transpose()?;
         let started = Instant::now();

@@ -113,7 +113,7 @@ impl Child {
         })
     }
 
-    pub fn wait(self) -> io::Result<Ending> {
+    pub fn wait(&self) -> io::Result<Ending> {
         let known = *self.pid.lock().unwrap_or_else(PoisonError::into_inner);
         let pid = known.and_then(|pid| rustix::process::Pid::from_raw(pid.as_raw())).ok_or(io::ErrorKind::NotFound)?;
         if self.transparent {

@@ -1,9 +1,9 @@
 //! Real clients, unchanged, against a TLS server. Package managers and ssh are with the profiles.
 
-use std::io::{BufRead as _, BufReader};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
+use crate::servers::Daemon;
 use crate::support::lab::in_lab;
 use crate::support::{Fixture, cannot_run, fixture, have, under_run};
 
@@ -17,16 +17,8 @@ context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain('cert.pem', '../key.pem')
 secure.socket = context.wrap_socket(secure.socket, server_side=True)
 threading.Thread(target=plain.serve_forever).start()
-print('ready', flush=True)
+print('listening', flush=True)
 secure.serve_forever()";
-
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
 
 /// `api.test` is listed and `other.test` is not. Both serve `/page` and `/repo.git`, with and without TLS.
 fn with_site(test: impl Fn(&mut Fixture) + Sync) {
@@ -38,9 +30,7 @@ fn with_site(test: impl Fn(&mut Fixture) + Sync) {
                -subj /CN=test -addext subjectAltName=DNS:api.test,DNS:other.test",
         );
         let mut server = std::process::Command::new("/usr/bin/python3");
-        server.args(["-c", SERVER]).current_dir(&site.project).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut server = Server(server.spawn().unwrap());
-        assert_eq!(BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "ready");
+        let _server = Daemon::start(server.args(["-c", SERVER]).current_dir(&site.project).stderr(Stdio::null()));
         under_run(|f| {
             let certificate = f.write("cert.pem", std::fs::read(site.project.join("cert.pem")).unwrap());
             for name in ["SSL_CERT_FILE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"] {

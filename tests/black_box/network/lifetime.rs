@@ -4,8 +4,8 @@ use std::io::{Read as _, Write as _};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::servers::{Web, echo, serve};
 use super::{PRELUDE, python};
+use crate::servers::{Web, echo, serve};
 use crate::support::{Launcher, eventually, on, under_run};
 
 #[test]

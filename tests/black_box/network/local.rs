@@ -4,7 +4,7 @@ use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
 use super::python;
-use super::servers::{echo, serve};
+use crate::servers::{echo, serve};
 use crate::support::lab::{PRIVATE, in_lab};
 use crate::support::{Launcher, User, eventually, on, under_run};
 

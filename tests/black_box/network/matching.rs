@@ -1,7 +1,7 @@
 //! Which destinations the proxy lets through, however they are spelled, and what it says of the rest.
 
 use super::python;
-use super::servers::Web;
+use crate::servers::Web;
 use crate::support::lab::{OWN, PRIVATE, PUBLIC, in_lab};
 use crate::support::{Fixture, under_run};
 

@@ -1,6 +1,6 @@
 //! The network statements through `check`, `explain`, `expect` and `test`.
 
-use super::servers::Web;
+use crate::servers::Web;
 use crate::snapshots::with_host;
 use crate::support::{fixture, under_run};
 

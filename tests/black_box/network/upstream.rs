@@ -4,7 +4,7 @@ use std::io::{BufReader, Read as _, Write as _};
 use std::sync::{Arc, Mutex};
 
 use super::python;
-use super::servers::{Web, head, serve};
+use crate::servers::{Web, head, serve};
 use crate::support::lab::in_lab;
 use crate::support::under_run;
 

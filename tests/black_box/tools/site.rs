@@ -1,13 +1,12 @@
 //! `packages.test` and `forge.test`, in the lab, with a certificate authority of their own.
 
-use std::io::{BufRead as _, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
 
+use crate::servers::Daemon;
 use crate::support::{Fixture, lab};
 
 pub struct Site {
-    server: Child,
+    _server: Daemon,
     log: PathBuf,
 }
 
@@ -25,12 +24,8 @@ impl Site {
         let directory = f.root.join("site");
         f.write(directory.join("probe.sh"), super::PROBE);
         let script = f.write(directory.join("index.py"), include_str!("index.py"));
-        let mut server = f.program("python3");
-        let mut server = server.arg(script).arg(&directory).arg(lab::PUBLIC).stdout(Stdio::piped()).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let site = Self { server, log: directory.join("log") };
-        assert_eq!(line, "listening\n");
+        let server = Daemon::start(f.program("python3").arg(script).arg(&directory).arg(lab::PUBLIC));
+        let site = Self { _server: server, log: directory.join("log") };
 
         let authority = f.home.join("certificates/site.pem");
         for name in ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO", "GIT_SSL_CAINFO"] {
@@ -50,7 +45,5 @@ impl Drop for Site {
         if std::thread::panicking() {
             println!("--- the site's log\n{}", self.log());
         }
-        self.server.kill().unwrap();
-        self.server.wait().unwrap();
     }
 }

@@ -79,8 +79,7 @@ fn connections(evaluator: &Evaluator<'_>, abi: u32, grades: &mut Grades) {
         let reason = "this kernel's Landlock cannot tell one Unix socket from another, so all are closed";
         grades.lower(Rule::Grant(id), Shortfall::new(Grade::Narrower, reason, remedy));
     }
-    let (hosts, ports) = (policy.network.proxied(), policy.network.published());
-    let places = hosts.map(|rule| &rule.place).chain(ports.map(|rule| &rule.place));
+    let places = policy.network.served();
     if !super::filters_ports(policy, abi) {
         return gateway::leave_closed(
             places,

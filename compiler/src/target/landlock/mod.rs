@@ -97,7 +97,7 @@ pub(super) fn lower(
 
 /// Whether the command gets TCP, on the ports of the gateway alone.
 pub fn filters_ports(policy: &Policy, abi: u32) -> bool {
-    abi >= PORTS_ABI && (policy.network.proxied().next().is_some() || policy.network.published().next().is_some())
+    abi >= PORTS_ABI && policy.network.served().next().is_some()
 }
 
 /// Each path at which access can change, with the access there and the least at or beneath it.

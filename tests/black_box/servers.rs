@@ -2,7 +2,27 @@
 
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
 use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+
+/// A server in a process of its own, which ends when this is dropped.
+pub struct Daemon(Child);
+
+impl Daemon {
+    /// Returns once it has printed `listening`.
+    pub fn start(command: &mut Command) -> Self {
+        let mut daemon = Self(command.stdout(Stdio::piped()).spawn().unwrap());
+        let first = BufReader::new(daemon.0.stdout.as_mut().unwrap()).lines().next();
+        assert_eq!(first.unwrap().unwrap(), "listening");
+        daemon
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
 
 /// Serves each connection on a thread of its own. Gives the port.
 pub fn serve(address: &str, each: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
