@@ -235,9 +235,24 @@ pub(super) enum Product {
     Ir,
 }
 
+/// `sbxc run …` by itself. Building every other command's flags would slow each launch.
+#[derive(Parser)]
+struct Launch {
+    #[command(flatten)]
+    run: Run,
+    #[command(flatten)]
+    shared: Shared,
+}
+
 impl Arguments {
     pub fn read() -> Result<Self, clap::Error> {
-        let mut arguments = Self::try_parse()?;
+        let words = || std::env::args_os().skip(1);
+        // Help and errors come from the whole definition.
+        let mut arguments = match words().next().filter(|first| first == "run").map(|_| Launch::try_parse_from(words()))
+        {
+            Some(Ok(Launch { run, shared })) => Self { command: Command::Run(run), shared },
+            _ => Self::try_parse()?,
+        };
         if let Command::Check { with, .. }
         | Command::Compile { with, .. }
         | Command::Test { with, .. }
@@ -248,7 +263,7 @@ impl Arguments {
             arguments.shared.statements = std::mem::take(&mut with.statements);
         }
         // Given both before and after the subcommand, a repeatable flag would keep only the later values.
-        if std::env::args_os().nth(1).is_some_and(|first| first.as_bytes().starts_with(b"-")) {
+        if words().next().is_some_and(|first| first.as_bytes().starts_with(b"-")) {
             let leading = Shared::augment_args(clap::Command::new("sbxc")).allow_external_subcommands(true);
             let earlier = Shared::from_arg_matches(&leading.try_get_matches()?)?;
             arguments.shared.set.splice(..0, earlier.set);
