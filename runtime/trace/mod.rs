@@ -72,7 +72,9 @@ impl Tracer {
         listener: std::os::fd::OwnedFd,
         judge: impl FnOnce(Batches) + Send + 'static,
     ) -> std::io::Result<Tracing> {
-        outlive_the_judge();
+        if cfg!(panic = "abort") {
+            outlive_the_judge();
+        }
         let ((sender, sightings), (pulse, pulses)) = (mpsc::sync_channel(BACKLOG), mpsc::sync_channel(1));
         let answerer = listen::Answerer::new(listener, sender, self.clone());
         crate::launch::aside::without_signals(|| {

@@ -62,8 +62,9 @@ fn each_call_is_read_as_what_it_asks() {
 }
 
 #[test]
-fn the_command_goes_on_when_the_judge_panics_or_leaves() {
-    let judges: [fn(Batches); 2] = [|mut batches| panic!("at {:?}", batches.next().map(|it| it.len())), drop];
+fn the_command_goes_on_when_the_judge_panics_hangs_or_leaves() {
+    let hangs = |_held| std::thread::sleep(std::time::Duration::MAX);
+    let judges: [fn(Batches); 3] = [|mut batches| panic!("at {:?}", batches.next().map(|it| it.len())), hangs, drop];
     for judge in judges {
         let tracer = traced(judge, || (0..2 * BACKLOG).for_each(|_| assert!(std::fs::metadata("/").unwrap().is_dir())));
         assert!(tracer.record().gaps.contains(&Gap::Stopped));
