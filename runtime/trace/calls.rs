@@ -157,7 +157,11 @@ pub(super) fn decode(call: &libc::seccomp_data, caller: &Caller) -> [Option<Aske
             return [Some(Asked::Path { operation: Operation::Create, spelled: link, follow: false }), target];
         }
         Shape::Connect => address(caller, word(1), word(2), false),
-        Shape::Bind => address(caller, word(1), word(2), true),
+        Shape::Bind => {
+            let asked = address(caller, word(1), word(2), true);
+            let own = if let Some(Asked::Path { spelled, .. }) = &asked { Some(spelled.clone()) } else { None };
+            return [asked, own.map(Asked::OwnSocket)];
+        }
     };
     [only, None]
 }

@@ -78,6 +78,10 @@ impl Judge<'_> {
         let (operation, spelled, follow) = match &sighting.asked {
             Asked::Path { operation, spelled, follow } => (*operation, spelled, *follow),
             Asked::Bind { port } => return self.wall.bound(*port),
+            Asked::OwnSocket(spelled) => {
+                let found = locator.locate(spelled).ok().filter(|_| self.made.len() < MOST_REMEMBERED);
+                return self.made.extend(found.map(|found| (found.route.path, ())));
+            }
             Asked::Connect(address) => {
                 return self.wall.refusal(*address).into_iter().for_each(|finding| self.keep(finding, sighting));
             }

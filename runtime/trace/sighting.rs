@@ -24,6 +24,8 @@ pub(super) enum Asked {
     Bind {
         port: u16,
     },
+    /// The path that was just created is a socket, which it may not be yet when that is judged.
+    OwnSocket(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
