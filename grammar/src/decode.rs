@@ -1,5 +1,7 @@
 //! From the bytes that an editor saved to the text that the parser reads.
 
+use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
 use crate::error::{ErrorKind, SyntaxError};
 
 /// Decodes UTF-8 or UTF-16, drops a byte-order mark and makes every line end in `\n`.
@@ -7,48 +9,33 @@ use crate::error::{ErrorKind, SyntaxError};
 /// Anything else is an error rather than a guess, since a guess would change which file a path
 /// names. The text is returned either way, so that the error can be shown in place.
 pub fn decode(bytes: &[u8]) -> (String, Option<SyntaxError>) {
-    let (text, damage) = match bytes {
+    // A byte-order mark overrides this choice. Without one, a valid file starts with an ASCII character.
+    let default = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
             return (String::new(), Some(error(0..0, "this file is UTF-32")));
         }
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => utf8(rest),
-        _ => utf8(bytes),
+        [1..=0x7f, 0, ..] => UTF_16LE,
+        [0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let problem = damage.map(|(offset, message)| {
-        let start = unix_lines(text.get(..offset).unwrap_or_default()).len();
-        error(start..start + char::REPLACEMENT_CHARACTER.len_utf8(), message)
-    });
-    (unix_lines(&text), problem)
+    let (text, encoding, is_malformed) = default.decode(bytes);
+    (unix_lines(&text), is_malformed.then(|| explain_malformed(bytes, encoding, text.len())))
 }
 
-/// The text, and where and why its first replacement character was needed.
-type Decoded = (String, Option<(usize, String)>);
-
-fn utf8(bytes: &[u8]) -> Decoded {
-    let damage = std::str::from_utf8(bytes).err().map(|error| {
-        let byte = bytes.get(error.valid_up_to()).copied().unwrap_or_default();
-        let guess = if bytes.contains(&0) { "a binary file" } else { "Latin-1 or Windows-1252" };
-        let message = format!("byte 0x{byte:02x} is not UTF-8; this looks like {guess}");
-        (error.valid_up_to(), message)
-    });
-    (String::from_utf8_lossy(bytes).into_owned(), damage)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Decoded {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let decoded = char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok);
-    let (mut text, mut damage) = (String::new(), None);
-    for character in decoded.chain(odd.iter().map(|_| None)) {
-        if character.is_none() && damage.is_none() {
-            damage = Some((text.len(), "this file is damaged UTF-16, or is not text".into()));
+/// Says where and why `bytes` are not valid in `encoding`. Their decoded text is `length` bytes long.
+fn explain_malformed(bytes: &[u8], encoding: &'static Encoding, length: usize) -> SyntaxError {
+    // The decoder wants room for one more character than it writes.
+    let mut valid = String::with_capacity(length + char::MAX.len_utf8());
+    let message = match encoding.new_decoder().decode_to_string_without_replacement(bytes, &mut valid, true) {
+        (DecoderResult::Malformed(bad, after), read) if encoding == UTF_8 => {
+            let byte = bytes.get(read.saturating_sub(usize::from(bad + after))).copied().unwrap_or_default();
+            let guess = if bytes.contains(&0) { "a binary file" } else { "Latin-1 or Windows-1252" };
+            format!("byte 0x{byte:02x} is not UTF-8; this looks like {guess}")
         }
-        text.push(character.unwrap_or(char::REPLACEMENT_CHARACTER));
-    }
-    (text, damage)
+        _ => "this file is damaged UTF-16, or is not text".into(),
+    };
+    let start = unix_lines(&valid).len();
+    error(start..start + char::REPLACEMENT_CHARACTER.len_utf8(), message)
 }
 
 fn unix_lines(text: &str) -> String {
