@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lsp_types::{CompletionItem, CompletionItemKind, Range, TextEdit};
 use sbxc_compiler::diagnostic::Code;
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::load::{Entry, load};
@@ -9,7 +10,6 @@ use sbxc_compiler::locate::Locator;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::quoted;
 use sbxc_grammar::{TokenKind, next_keywords};
-use serde_json::{Value, json};
 
 use super::cursor::Cursor;
 use super::definition::in_scope;
@@ -18,16 +18,11 @@ use super::workspace::{Snapshot, Workspace};
 use crate::host::OS;
 use crate::request::reporting;
 
-/// The protocol's kinds of item.
-const VARIABLE: u8 = 6;
-const MODULE: u8 = 9;
-const KEYWORD: u8 = 14;
-
-const MOST_ITEMS: usize = 1000;
+const MAX_ITEMS: usize = 1000;
 /// No statement is this long, once each list is cut to its first item.
-const MOST_WORDS: usize = 32;
+const MAX_WORDS: usize = 32;
 
-pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) -> Vec<Value> {
+pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) -> Vec<CompletionItem> {
     let cursor = Cursor::after(document.text(), offset);
     let snapshot = workspace.snapshot(document, &document.contents);
     let span = cursor.token.map_or((offset..offset).into(), |token| token.span);
@@ -42,7 +37,7 @@ pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) 
                 Some(_) => ((span.start + 1..offset).into(), ["", "\""]),
                 None => (span, ["\"", "\""]),
             };
-            items(MODULE, &document.range(span), quotes, profiles(&snapshot, document))
+            items(CompletionItemKind::MODULE, document.range(span), quotes, profiles(&snapshot, document))
         }
         Some(TokenKind::String) => {
             let Some((_, span)) = cursor.name(offset).filter(|(_, span)| span.start <= offset) else {
@@ -54,28 +49,34 @@ pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) 
             for (_, keyword, name) in in_scope(&units) {
                 names.entry(name.text).or_insert(keyword);
             }
-            items(VARIABLE, &document.range(span), ["", closing], names)
+            items(CompletionItemKind::VARIABLE, document.range(span), ["", closing], names)
         }
         _ => {
             let keywords = keywords(&snapshot, &cursor).into_iter().map(|word| (word, "keyword"));
-            items(KEYWORD, &document.range(span), ["", ""], keywords)
+            items(CompletionItemKind::KEYWORD, document.range(span), ["", ""], keywords)
         }
     }
 }
 
-/// Each offer is a label and its detail. It replaces `range`, between `before` and `after`.
+/// Each candidate is a label and its detail. It replaces `range`, between `before` and `after`.
 fn items<'a>(
-    kind: u8,
-    range: &Value,
+    kind: CompletionItemKind,
+    range: Range,
     [before, after]: [&str; 2],
-    offers: impl IntoIterator<Item = (impl AsRef<str>, &'a str)>,
-) -> Vec<Value> {
+    candidates: impl IntoIterator<Item = (impl AsRef<str>, &'a str)>,
+) -> Vec<CompletionItem> {
     let item = |label: &str, detail: &str| {
         let text = format!("{before}{label}{after}");
-        let edit = json!({ "range": range, "newText": text });
-        json!({ "label": label, "kind": kind, "detail": detail, "filterText": text, "textEdit": edit })
+        CompletionItem {
+            label: label.into(),
+            kind: Some(kind),
+            detail: Some(detail.into()),
+            filter_text: Some(text.clone()),
+            text_edit: Some(TextEdit::new(range, text).into()),
+            ..Default::default()
+        }
     };
-    offers.into_iter().take(MOST_ITEMS).map(|(label, detail)| item(label.as_ref(), detail)).collect()
+    candidates.into_iter().take(MAX_ITEMS).map(|(label, detail)| item(label.as_ref(), detail)).collect()
 }
 
 fn is_closed(string: &str) -> bool {
@@ -89,7 +90,7 @@ fn keywords(snapshot: &Snapshot<'_>, cursor: &Cursor<'_>) -> Vec<&'static str> {
             words.push(if token.kind == TokenKind::String { "\"text\"" } else { token.text });
         }
     }
-    if words.len() > MOST_WORDS {
+    if words.len() > MAX_WORDS {
         return Vec::new();
     }
     let start = words.join(" ");
@@ -118,13 +119,14 @@ fn profiles(snapshot: &Snapshot<'_>, document: &Document) -> BTreeMap<String, &'
     let library = snapshot.library();
     let built_in = library.built_in.iter().map(|(name, _)| (name.as_bytes().to_vec(), "built in"));
     let users = library.user_names().into_iter().map(|name| (name.into_bytes(), "yours"));
-    let files = neighbours(snapshot, document).unwrap_or_default().into_iter().map(|name| (name, "beside this file"));
+    let files =
+        sibling_profiles(snapshot, document).unwrap_or_default().into_iter().map(|name| (name, "beside this file"));
     let spell =
         |(name, origin): (Vec<u8>, _)| Some((quoted(&name).strip_prefix('"')?.strip_suffix('"')?.into(), origin));
     built_in.chain(users).chain(files).filter_map(spell).collect()
 }
 
-fn neighbours(snapshot: &Snapshot<'_>, document: &Document) -> Option<Vec<Vec<u8>>> {
+fn sibling_profiles(snapshot: &Snapshot<'_>, document: &Document) -> Option<Vec<Vec<u8>>> {
     let own = AbsPath::new(&**document.path.as_ref()?);
     let directory = Locator::new(&snapshot.overlay).locate(own.parent()?.bytes()).ok()?.route.path;
     let mut entries = snapshot.overlay.list(&directory, usize::MAX).ok()?;

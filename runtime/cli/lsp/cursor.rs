@@ -1,4 +1,4 @@
-//! What stands at a place in a buffer. It reads tokens, since the line being typed seldom parses.
+//! The token at a position in a buffer, and its context. It reads tokens, since the line being typed seldom parses.
 
 use sbxc_grammar::ast::Span;
 use sbxc_grammar::{Token, TokenKind, is_letter, tokens};
@@ -54,6 +54,11 @@ impl<'a> Cursor<'a> {
 
     pub fn string(&self) -> Option<Token<'a>> {
         self.token.filter(|token| token.kind == TokenKind::String)
+    }
+
+    /// The string, if it is that of a `use`.
+    pub fn used_profile(&self) -> Option<Token<'a>> {
+        if self.follows("use") { self.string() } else { None }
     }
 
     /// The name that is declared here, or that stands in the `${…}` around `offset`. It may be empty.

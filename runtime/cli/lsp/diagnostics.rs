@@ -2,26 +2,43 @@
 
 use std::collections::HashMap;
 
+use lsp_types::notification::{Notification, PublishDiagnostics};
+use lsp_types::{DiagnosticRelatedInformation, DiagnosticSeverity, NumberOrString};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Label};
 use sbxc_compiler::limits;
 use sbxc_compiler::load::Units;
 use sbxc_grammar::ast::{Kind, Span};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use super::document::Document;
 use super::workspace::Workspace;
 
-const ERROR: u8 = 1;
-const WARNING: u8 = 2;
-const INFORMATION: u8 = 3;
+/// `publishDiagnostics`, with the URI as a string. An editor finds its buffer by the URI that it sent,
+/// which `lsp_types::Uri` cannot hold unless it is valid.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Publish {
+    pub uri: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<i64>,
+    pub diagnostics: Vec<lsp_types::Diagnostic>,
+}
 
-pub(super) fn convert(workspace: &Workspace<'_>, document: &Document, diagnostics: &[Diagnostic]) -> Vec<Value> {
+impl Notification for Publish {
+    type Params = Self;
+    const METHOD: &'static str = PublishDiagnostics::METHOD;
+}
+
+pub(super) fn convert(
+    workspace: &Workspace<'_>,
+    document: &Document,
+    diagnostics: &[Diagnostic],
+) -> Vec<lsp_types::Diagnostic> {
     let is_own = |label: &Label| label.place.file() == 0;
-    let leads_away = diagnostics.iter().flat_map(|diagnostic| &diagnostic.labels).any(|label| !is_own(label));
-    let units = leads_away.then(|| workspace.snapshot(document, &document.contents).load());
+    let cites_other_files = diagnostics.iter().flat_map(|diagnostic| &diagnostic.labels).any(|label| !is_own(label));
+    let units = cites_other_files.then(|| workspace.snapshot(document, &document.contents).load());
     let use_lines = units.as_ref().map(|units| use_lines(workspace, document, units)).unwrap_or_default();
     let location = |Label { place, .. }: &Label| match place.file() {
-        0 => Some(json!({ "uri": document.uri, "range": document.range(place.span) })),
+        0 => document.location(place.span),
         file => workspace.location(units.as_ref()?.list.get(file)?, place.span),
     };
     let convert = |diagnostic: &Diagnostic| {
@@ -35,29 +52,32 @@ pub(super) fn convert(workspace: &Workspace<'_>, document: &Document, diagnostic
         let mut related = Vec::new();
         for label in diagnostic.labels.iter().filter(|label| Some(*label) != own) {
             match location(label) {
-                Some(location) => related.push(json!({ "location": location, "message": label.text })),
+                Some(location) => related.push(DiagnosticRelatedInformation { location, message: label.text.clone() }),
                 None => message += &format!("\n{}: {}", label.place, label.text),
             }
         }
-        message.extend(diagnostic.help.iter().map(|help| format!("\nhelp: {help}")));
-        json!({
-            "range": document.range(span.unwrap_or_default()),
-            "severity": severity(diagnostic),
-            "code": diagnostic.code.as_str(),
-            "source": "sbxc",
-            "message": message,
-            "relatedInformation": related,
-        })
+        if let Some(help) = &diagnostic.help {
+            message += &format!("\nhelp: {help}");
+        }
+        lsp_types::Diagnostic {
+            range: document.range(span.unwrap_or_default()),
+            severity: Some(severity(diagnostic)),
+            code: Some(NumberOrString::String(diagnostic.code.as_str().into())),
+            source: Some("sbxc".into()),
+            message,
+            related_information: Some(related),
+            ..Default::default()
+        }
     };
     diagnostics.iter().map(convert).collect()
 }
 
-fn severity(diagnostic: &Diagnostic) -> u8 {
+fn severity(diagnostic: &Diagnostic) -> DiagnosticSeverity {
     match diagnostic.code {
         // These are about how the profile is launched, which an editor cannot know.
-        Code::MissingParameter | Code::HomeProject => INFORMATION,
-        _ if diagnostic.is_error() => ERROR,
-        _ => WARNING,
+        Code::MissingParameter | Code::HomeProject => DiagnosticSeverity::INFORMATION,
+        _ if diagnostic.is_error() => DiagnosticSeverity::ERROR,
+        _ => DiagnosticSeverity::WARNING,
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use lsp_types::{Location, Position, Range};
 use sbxc_compiler::source::Source;
 use sbxc_compiler::text::Bytes;
 use sbxc_grammar::ast::Span;
-use serde_json::{Value, json};
 
-use super::uri;
+use super::{params, uri};
 
 pub(super) struct Document {
     pub uri: String,
@@ -39,20 +39,23 @@ impl Document {
         &self.source.text
     }
 
-    fn mark(&self) -> usize {
+    /// In UTF-16 units.
+    fn bom_length(&self) -> usize {
         usize::from(self.contents.starts_with('\u{feff}'))
     }
 
-    pub fn range(&self, span: Span) -> Value {
-        range(&self.source, self.mark(), span)
+    pub fn range(&self, span: Span) -> Range {
+        range(&self.source, self.bom_length(), span)
+    }
+
+    pub fn location(&self, span: Span) -> Option<Location> {
+        Some(Location::new(uri::from_editor(&self.uri)?, self.range(span)))
     }
 
     /// A position past the end of its line, or of the text, means that end.
-    pub fn offset(&self, position: &Value) -> Option<usize> {
-        let number = |name| usize::try_from(position.get(name)?.as_u64()?).ok();
-        let (line, character) = (number("line")?, number("character")?);
+    pub fn offset(&self, params::Position { line, character }: params::Position) -> Option<usize> {
         let start: usize = self.text().split_inclusive('\n').take(line).map(str::len).sum();
-        let mut units = if line == 0 { self.mark() } else { 0 };
+        let mut units = if line == 0 { self.bom_length() } else { 0 };
         let before = self.text().get(start..)?.chars().take_while(|next| {
             units += next.len_utf16();
             *next != '\n' && units <= character
@@ -61,12 +64,19 @@ impl Document {
     }
 }
 
-/// `mark` is how many units the editor has before the first character of the source.
-pub(super) fn range(source: &Source, mark: usize, span: Span) -> Value {
+/// A place in a file that the editor does not have open.
+pub(super) fn file_location(path: &[u8], source: &Source, span: Span) -> Option<Location> {
+    Some(Location::new(uri::from_path(path)?, range(source, 0, span)))
+}
+
+/// The editor has `bom_length` UTF-16 units before the first character of the source.
+fn range(source: &Source, bom_length: usize, span: Span) -> Range {
     let position = |offset: usize| {
         let line = source.line(offset) - 1;
         let before = source.text.get(..offset).and_then(|before| before.rsplit('\n').next()).unwrap_or_default();
-        json!({ "line": line, "character": before.encode_utf16().count() + if line == 0 { mark } else { 0 } })
+        let character = before.encode_utf16().count() + if line == 0 { bom_length } else { 0 };
+        let [line, character] = [line, character].map(|number| u32::try_from(number).unwrap_or(u32::MAX));
+        Position { line, character }
     };
-    json!({ "start": position(span.start), "end": position(span.end) })
+    Range { start: position(span.start), end: position(span.end) }
 }

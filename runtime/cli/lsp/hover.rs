@@ -1,7 +1,8 @@
-//! Hover: what a string comes to on this machine, and the policy's verdict on it.
+//! Hover: what a string resolves to on this machine, and the policy's verdict on it.
 //!
 //! The text is plain, so that no path is ever taken for markup.
 
+use lsp_types::{Hover, HoverContents, MarkupContent, MarkupKind};
 use sbxc_compiler::explain::{Answer, path_query, variable_query};
 use sbxc_compiler::host::Host;
 use sbxc_compiler::ir::{Access, CapOrigin, NamePattern, Policy, Rule, Subject, Trust, ValuePart};
@@ -10,33 +11,37 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::{Place, Source};
 use sbxc_compiler::text::visible;
 use sbxc_grammar::ast::Span;
-use serde_json::{Value, json};
 
 use super::cursor::Cursor;
 use super::definition::declared;
 use super::document::Document;
 use super::workspace::Workspace;
 
-const MOST_PARAGRAPHS: usize = 8;
-const LONGEST_LINE: usize = 200;
+const MAX_PARAGRAPHS: usize = 8;
+const MAX_LINE_LENGTH: usize = 200;
 
-pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) -> Option<Value> {
+pub(super) fn at(workspace: &Workspace<'_>, document: &Document, offset: usize) -> Option<Hover> {
     let cursor = Cursor::on(document.text(), offset);
     let span = cursor.token?.span;
     let mut paragraphs = Vec::new();
-    if let Some(string) = cursor.string().filter(|_| cursor.follows("use")) {
+    if let Some(string) = cursor.used_profile() {
         paragraphs.extend(workspace.used_by(document, string.text).first().map(profile));
     } else {
         paragraphs.extend(cursor.name(offset).and_then(|(name, _)| value(workspace, document, name)));
-        paragraphs.extend(cursor.string().and_then(|_| meaning(workspace, document, &cursor)).into_iter().flatten());
+        if cursor.string().is_some() {
+            paragraphs.extend(describe_rules(workspace, document, &cursor).unwrap_or_default());
+        }
     }
-    let contents = json!({ "kind": "plaintext", "value": paragraphs.join("\n\n") });
-    (!paragraphs.is_empty()).then(|| json!({ "contents": contents, "range": document.range(span) }))
+    if paragraphs.is_empty() {
+        return None;
+    }
+    let contents = MarkupContent { kind: MarkupKind::PlainText, value: paragraphs.join("\n\n") };
+    Some(Hover { contents: HoverContents::Markup(contents), range: Some(document.range(span)) })
 }
 
 fn line_at(source: &Source, offset: usize) -> String {
     let line = source.text.lines().nth(source.line(offset) - 1).unwrap_or_default();
-    visible(line.trim().chars().take(LONGEST_LINE).collect::<String>())
+    visible(line.trim().chars().take(MAX_LINE_LENGTH).collect::<String>())
 }
 
 /// Where a used profile is, and the comment that it opens with.
@@ -59,7 +64,7 @@ fn value(workspace: &Workspace<'_>, document: &Document, name: &str) -> Option<S
     };
     let value = assignment.map(|set| format!("{name} = {}", set.value.iter().map(part).collect::<String>()));
     let units = snapshot.load();
-    let declarations = declared(&units, name).into_iter().take(MOST_PARAGRAPHS).map(|(unit, token)| {
+    let declarations = declared(&units, name).into_iter().take(MAX_PARAGRAPHS).map(|(unit, token)| {
         format!("{} ({})", line_at(&unit.source, token.span.start), cite(&Place::new(&unit.source, token.span)))
     });
     let lines: Vec<_> = value.into_iter().chain(declarations).collect();
@@ -71,9 +76,9 @@ fn cite(place: &Place) -> String {
 }
 
 /// What the policy has from the string under the cursor.
-fn meaning(workspace: &Workspace<'_>, document: &Document, cursor: &Cursor<'_>) -> Option<Vec<String>> {
+fn describe_rules(workspace: &Workspace<'_>, document: &Document, cursor: &Cursor<'_>) -> Option<Vec<String>> {
     let snapshot = workspace.snapshot(document, &document.contents);
-    let (policy, whole) = snapshot.resolve()?;
+    let (policy, is_complete) = snapshot.resolve()?;
     let (host, span) = (snapshot.host(), cursor.token?.span);
     let is_here = |place: &Place| place.file() == 0 && place.span == span;
     let mut paths = match cursor.before.iter().find(|token| token.text == "except") {
@@ -82,22 +87,24 @@ fn meaning(workspace: &Workspace<'_>, document: &Document, cursor: &Cursor<'_>) 
     };
     paths.dedup();
     let mut paragraphs: Vec<_> =
-        paths.iter().take(MOST_PARAGRAPHS).map(|(path, remark)| describe(&policy, host, path, remark)).collect();
+        paths.iter().take(MAX_PARAGRAPHS).map(|(path, remark)| describe(&policy, host, path, remark)).collect();
     let more = paths.len() - paragraphs.len();
-    paragraphs.extend((more > 0).then(|| format!("and {more} more")));
+    if more > 0 {
+        paragraphs.push(format!("and {more} more"));
+    }
 
-    let names = variables(&policy, &is_here).into_iter().filter(|name| name.is_literal()).take(MOST_PARAGRAPHS);
+    let names = variables(&policy, &is_here).into_iter().filter(|name| name.is_literal()).take(MAX_PARAGRAPHS);
     paragraphs.extend(names.map(|name| verdict(&variable_query(&policy, host, name.0.as_bytes()))));
     if paragraphs.is_empty() {
         // A glob that matches nothing today, or a rule that is not about paths.
         let caps = policy.caps.iter().enumerate().filter(|(_, cap)| is_here(&cap.place));
         let others = policy.other_rules().into_iter().filter(|(_, place)| is_here(place));
         let rules = caps.map(|(id, _)| policy.describe(Rule::Cap(id))).chain(others.map(|(rule, _)| rule));
-        paragraphs.extend(rules.take(MOST_PARAGRAPHS));
+        paragraphs.extend(rules.take(MAX_PARAGRAPHS));
     }
-    let notes = policy.notes.iter().filter(|note| is_here(&note.place)).take(MOST_PARAGRAPHS);
+    let notes = policy.notes.iter().filter(|note| is_here(&note.place)).take(MAX_PARAGRAPHS);
     paragraphs.extend(notes.map(|note| format!("note: {}", note.text)));
-    if !whole && !paragraphs.is_empty() {
+    if !is_complete && !paragraphs.is_empty() {
         paragraphs.push("note: the profile has errors, so rules may be missing from this".into());
     }
     Some(paragraphs)

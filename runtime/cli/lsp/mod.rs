@@ -8,14 +8,18 @@ mod cursor;
 mod definition;
 mod diagnostics;
 mod document;
+mod error;
 mod hover;
 mod overlay;
+mod params;
 mod server;
 mod transport;
 mod uri;
 mod workspace;
 
 use std::sync::mpsc;
+
+use lsp_types::notification::{Exit, Notification as _};
 
 use self::server::Server;
 use self::transport::Incoming;
@@ -33,13 +37,13 @@ pub(super) struct Lsp {
 }
 
 pub(super) fn lsp(console: &Console, shared: &Shared, _: &Lsp) -> u8 {
-    let outcome = Workspace::new(shared).map_err(|error| error.summary()).and_then(|workspace| {
-        serve(Server::new(workspace)).map_err(|error| format!("cannot talk to the editor: {}", cause(error)))
-    });
-    outcome.unwrap_or_else(|message| {
-        console.error(&message);
-        TROUBLE
-    })
+    let message = match Workspace::new(shared).map(|workspace| serve(Server::new(workspace))) {
+        Ok(Ok(exit_code)) => return exit_code,
+        Ok(Err(error)) => format!("cannot talk to the editor: {}", cause(error)),
+        Err(diagnostic) => diagnostic.summary(),
+    };
+    console.error(&message);
+    TROUBLE
 }
 
 fn serve(mut server: Server<'_>) -> std::io::Result<u8> {
@@ -64,8 +68,10 @@ fn serve(mut server: Server<'_>) -> std::io::Result<u8> {
         };
         match next.transpose()? {
             Some(Incoming::Request { id, method, params }) => server.request(&id, &method, &params)?,
-            Some(Incoming::Notification { method, params }) if method != "exit" => server.notice(&method, &params)?,
-            Some(Incoming::Invalid { id, failure, may_be_change }) => server.reject(&id, failure, may_be_change)?,
+            Some(Incoming::Notification { method, params }) if method != Exit::METHOD => {
+                server.notification(&method, &params)?
+            }
+            Some(Incoming::Invalid { id, error, may_be_change }) => server.reject(&id, error, may_be_change)?,
             Some(Incoming::Response) => {}
             Some(Incoming::Notification { .. }) | None => return Ok(u8::from(!server.is_shut_down())),
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lsp_types::Location;
 use sbxc_compiler::diagnostic::{Diagnostic, Report};
 use sbxc_compiler::host::{FileKind, Host};
 use sbxc_compiler::ir::Policy;
@@ -11,11 +12,9 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::{Inputs, resolve};
 use sbxc_compiler::text::Bytes;
 use sbxc_grammar::ast::Span;
-use serde_json::{Value, json};
 
-use super::document::{Document, range};
+use super::document::{Document, file_location};
 use super::overlay::Overlay;
-use super::uri;
 use crate::cli::arguments::Shared;
 use crate::cli::context::Context;
 use crate::host::{Machine, OS};
@@ -64,9 +63,9 @@ impl<'a> Workspace<'a> {
     /// `document` as if it held `text`.
     pub fn snapshot<'b>(&'b self, document: &Document, text: &'b str) -> Snapshot<'b> {
         let own = self.file_of(document);
-        let entry = match document.path.clone().filter(|_| own.is_some()) {
-            Some(path) => Entry::Named(path),
-            None => Entry::Text { name: document.uri.clone(), bytes: text.into() },
+        let entry = match &document.path {
+            Some(path) if own.is_some() => Entry::Named(path.clone()),
+            _ => Entry::Text { name: document.uri.clone(), bytes: text.into() },
         };
         let others = self.documents.values().filter_map(|other| Some((self.file_of(other)?, other.contents.as_str())));
         let buffers = own.map(|path| (path, text)).into_iter().chain(others).collect();
@@ -103,12 +102,12 @@ impl<'a> Workspace<'a> {
     }
 
     /// `None` for a built-in profile, which has no file.
-    pub fn location(&self, unit: &Unit, span: Span) -> Option<Value> {
+    pub fn location(&self, unit: &Unit, span: Span) -> Option<Location> {
         let path = self.file(unit.spelled.as_ref()?)?;
-        Some(match self.documents.values().find(|open| self.file_of(open).as_ref() == Some(&path)) {
-            Some(open) => json!({ "uri": open.uri, "range": open.range(span) }),
-            None => json!({ "uri": uri::from_path(path.bytes()), "range": range(&unit.source, 0, span) }),
-        })
+        match self.documents.values().find(|open| self.file_of(open).as_ref() == Some(&path)) {
+            Some(open) => open.location(span),
+            None => file_location(path.bytes(), &unit.source, span),
+        }
     }
 }
 
@@ -121,7 +120,7 @@ impl Snapshot<'_> {
         self.described.unwrap_or(&self.overlay)
     }
 
-    /// The buffer comes first.
+    /// The buffer is the first unit.
     pub fn load(&self) -> Units {
         load(&self.entry, self.library(), self.host().facts().os, &mut Report::default())
     }
