@@ -8,7 +8,7 @@ use crate::error::SyntaxError;
 use crate::parse::parse;
 use crate::token::{Token, TokenKind, tokens};
 
-/// Past this many characters, a list goes on after a comma and a block is opened out.
+/// Past this many characters, a list goes on after a comma and a block is split over several lines.
 const WIDTH: usize = 120;
 const INDENT: &str = "  ";
 
@@ -46,7 +46,7 @@ fn with_braces_pulled_up(text: &str) -> Vec<Token<'_>> {
 #[derive(Clone, Copy, PartialEq)]
 enum Block {
     OneLine,
-    Open,
+    MultiLine,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ struct Printer {
     /// The last token that was printed, and the line breaks in the source since.
     last: Option<TokenKind>,
     breaks: usize,
-    /// Whether a comma awaits its item.
+    /// Whether the last token other than a comment was a comma.
     in_list: bool,
 }
 
@@ -76,11 +76,11 @@ impl Printer {
             TokenKind::Close => match self.blocks.pop() {
                 _ if starts_block => {}
                 Some(Block::OneLine) => self.push(" "),
-                Some(Block::Open) | None => self.new_line(false),
+                Some(Block::MultiLine) | None => self.new_line(false),
             },
             _ if self.breaks > 0 => self.new_line(self.breaks > 1 && !starts_block),
             TokenKind::Comment => self.push(" "),
-            _ if starts_block && self.blocks.last() == Some(&Block::Open) => self.new_line(false),
+            _ if starts_block && self.blocks.last() == Some(&Block::MultiLine) => self.new_line(false),
             _ if self.in_list && self.column + item_width(rest) > WIDTH => self.new_line(false),
             TokenKind::Word | TokenKind::String | TokenKind::Other => self.push(" "),
         }
@@ -105,7 +105,7 @@ impl Printer {
                 TokenKind::Word | TokenKind::String | TokenKind::Comment | TokenKind::Comma | TokenKind::Other => {}
             }
         }
-        Block::Open
+        Block::MultiLine
     }
 
     fn new_line(&mut self, after_blank: bool) {

@@ -1,4 +1,4 @@
-//! Words a parse failure in the user's vocabulary, and says what to write instead.
+//! Turns a parse failure into a message in the user's vocabulary, with what to write instead.
 
 use pest::error::{Error, ErrorVariant, InputLocation};
 
@@ -45,7 +45,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("network", "connect"),
 ];
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if word.len() > 100 {
         return None;
@@ -71,7 +71,7 @@ pub(crate) fn explain(text: &str, offset: usize, failure: &Error<Rule>) -> Synta
     let found = token(after);
     let mut span = at..at + found.len();
     let wants_string = expected.contains(&Rule::string);
-    let (message, help) = if let Some(advice) = odd_character(found, wants_string) {
+    let (message, help) = if let Some(advice) = bad_character(found, wants_string) {
         advice
     } else if at == 0 {
         unknown_statement(found)
@@ -108,7 +108,7 @@ fn dangling_comma(before: &str, found: &str) -> Option<usize> {
     (ends_here && code.ends_with(',')).then(|| code.len() - 1)
 }
 
-fn odd_character(found: &str, wants_string: bool) -> Option<(String, String)> {
+fn bad_character(found: &str, wants_string: bool) -> Option<(String, String)> {
     let straight = "strings stand between straight double quotes, as in `\"text\"`";
     let (message, help) = match found.chars().next()? {
         '“' | '”' | '„' | '‘' | '’' | '«' | '»' => ("curly quotes do not make a string", straight),
@@ -119,9 +119,9 @@ fn odd_character(found: &str, wants_string: bool) -> Option<(String, String)> {
         '/' if !wants_string && (found.starts_with("//") || found.starts_with("/*")) => {
             ("this is not how a comment starts", "a comment starts with `#`")
         }
+        '"' => return None,
         _ => {
-            let odd = found.chars().find(|c| c.is_whitespace() || is_hidden(*c));
-            let odd = odd.filter(|_| !found.starts_with('"'))?;
+            let odd = found.chars().find(|c| c.is_whitespace() || is_hidden(*c))?;
             let what = if odd == '\u{a0}' { "a no-break space" } else { "an invisible character" };
             let message = format!("{what} (U+{:04X}) stands here", u32::from(odd));
             return Some((message, "replace it with an ordinary space, or remove it".into()));

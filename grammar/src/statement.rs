@@ -22,7 +22,7 @@ pub(crate) fn build(pair: Pair<'_, Rule>, offset: usize, errors: &mut Vec<Syntax
         let (message, help) = ("this statement was not understood", "this is a bug in sbxc");
         tokens.errors.push(SyntaxError::new(ErrorKind::Syntax, span, message, help));
     }
-    let built = built.filter(|_| tokens.errors.is_empty());
+    let built = if tokens.errors.is_empty() { built } else { None };
     errors.append(&mut tokens.errors);
     built
 }
@@ -51,7 +51,8 @@ impl<'a> Tokens<'a> {
             because.clone_from(&reason);
         }
         let modifiers = std::mem::take(&mut self.modifiers);
-        Some(Statement { kind, modifiers, overriding: reason.filter(|_| overrides), body: None, span })
+        let overriding = if overrides { reason } else { None };
+        Some(Statement { kind, modifiers, overriding, body: None, span })
     }
 
     fn kind(&mut self, rule: Rule) -> Option<Kind> {

@@ -87,7 +87,7 @@ fn escape(text: &str, at: usize) -> Result<(Part, usize), SyntaxError> {
 
 fn hex(digits: &str) -> Option<u32> {
     let valid = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    u32::from_str_radix(digits, 16).ok().filter(|_| valid)
+    if valid { u32::from_str_radix(digits, 16).ok() } else { None }
 }
 
 fn variable(text: &str, at: usize) -> Result<(Part, usize), SyntaxError> {

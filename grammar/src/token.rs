@@ -9,7 +9,7 @@ use crate::ast::Span;
 pub enum TokenKind {
     /// A keyword, a name or a number.
     Word,
-    /// One that is not closed ends with its line.
+    /// A string that is not closed ends with its line.
     String,
     Comment,
     Comma,

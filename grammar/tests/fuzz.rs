@@ -89,9 +89,9 @@ fn spans(tree: &impl std::fmt::Debug) -> Vec<Span> {
 }
 
 fn parses_or_explains(bytes: &[u8]) -> Result<(), TestCaseError> {
-    let (text, damage) = decode(bytes);
+    let (text, encoding_error) = decode(bytes);
     let (statements, mut errors) = parse(&text);
-    errors.extend(damage);
+    errors.extend(encoding_error);
     for span in spans(&statements).into_iter().chain(errors.iter().map(|error| error.span)) {
         prop_assert!(text.get(span.start..span.end).is_some(), "{:?} is not in {:?}", span, text);
     }
@@ -115,7 +115,9 @@ fn the_profile_that_is_mutated_is_valid() {
 
 #[test]
 fn a_profile_cut_short_anywhere_parses_or_is_explained() {
-    (0..VALID.len()).for_each(|end| parses_or_explains(&VALID.as_bytes()[..end]).unwrap());
+    for end in 0..VALID.len() {
+        parses_or_explains(&VALID.as_bytes()[..end]).unwrap();
+    }
 }
 
 #[test]
