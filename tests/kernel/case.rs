@@ -1,19 +1,24 @@
 //! A generated tree and profile, and what the compiler makes of them.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::path::PathBuf;
 
 use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::host::DescribedHost;
+use sbxc_compiler::ir::Rule;
 use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::grade::Grades;
+use sbxc_compiler::target::grade::Grade;
 use sbxc_compiler::target::{self, Options, Target};
 use sbxc_compiler::verify::Verified;
 
-use crate::dice::Dice;
 use crate::probe;
-use crate::tree::{NAMES, Node, Tree, join};
+use crate::reference::machine::Node;
+use crate::reference::syntax::Source;
+use crate::rng::Rng;
+use crate::tree::{NAMES, Tree, join};
 
 /// What the probe needs to start.
 const SYSTEM: &str = r#"read "/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "../../probe""#;
@@ -26,18 +31,18 @@ pub struct Case {
 
 impl Case {
     pub fn generate(seed: u64) -> Self {
-        let mut dice = Dice(seed);
-        let mut case = Self { tree: Tree::generate(&mut dice), files: Default::default() };
-        case.files[0].extend(dice.pick(&[None, Some("read \".\""), Some("write \".\"")]).map(String::from));
+        let mut rng = Rng(seed);
+        let mut case = Self { tree: Tree::generate(&mut rng), files: Default::default() };
+        case.files[0].extend(rng.pick(&[None, Some("read \".\""), Some("write \".\"")]).map(String::from));
         // Most random profiles contradict themselves, so only a few keep a statement that does.
-        let careless = dice.one_in(12);
+        let keeps_errors = rng.one_in(12);
         let root = AbsPath::new("/var/tmp/case");
         let host = case.host(&root);
-        let mut writer = Writer { dice, tree: case.tree.clone(), capped: Vec::new() };
-        for _ in 0..2 + writer.dice.below(8) {
-            let (file, statement) = writer.statement();
+        let mut generator = StatementGenerator { rng, tree: case.tree.clone(), capped: Vec::new() };
+        for _ in 0..2 + generator.rng.below(8) {
+            let (file, statement) = generator.statement();
             case.files[file].push(statement);
-            if !careless && case.verify(&host).is_none() {
+            if !keeps_errors && case.verify(&host).is_none() {
                 case.files[file].pop();
             }
         }
@@ -53,8 +58,14 @@ impl Case {
         self.files[1].join("\n") + "\n"
     }
 
-    /// `None` if the profile is rejected, or the target cannot enforce it.
-    pub fn compile(&self, root: &AbsPath, target: Target) -> Option<(Verified, Grades)> {
+    /// As the second evaluator reads it.
+    pub fn source(&self) -> Source {
+        Source::parse(&[("./profile.sbx", &self.profile()), ("./base.sbx", &self.base())])
+    }
+
+    /// The paths of the grants that are graded `narrower`. `None` if the profile is rejected, or the
+    /// target cannot enforce it.
+    pub fn compile(&self, root: &AbsPath, target: Target) -> Option<BTreeSet<PathBuf>> {
         let (host, mut report) = (self.host(root), Report::default());
         let policy = self.verify(&host)?;
         let options = Options { target, standalone: false, session: Default::default() };
@@ -62,7 +73,9 @@ impl Case {
             panic!("{self}cannot be lowered: {:?}", report.finish());
         };
         lowered.grades.judge(&policy, target.name(), false, &mut report);
-        (!report.has_errors()).then_some((policy, lowered.grades))
+        let grants = policy.grants.iter().enumerate();
+        let narrower = grants.filter(|(id, _)| lowered.grades.of(Rule::Grant(*id)) == Grade::Narrower);
+        (!report.has_errors()).then(|| narrower.map(|(_, grant)| grant.route.path.to_string().into()).collect())
     }
 
     fn verify(&self, host: &DescribedHost) -> Option<Verified> {
@@ -101,19 +114,19 @@ impl fmt::Display for Case {
     }
 }
 
-struct Writer {
-    dice: Dice,
+struct StatementGenerator {
+    rng: Rng,
     tree: Tree,
     /// What the used file caps, for overrides to aim at.
     capped: Vec<String>,
 }
 
-impl Writer {
+impl StatementGenerator {
     /// A path of the tree; now and then one that is absent, or that lies past a link or a file.
     fn path(&mut self) -> String {
-        let mut path = self.tree.any(&mut self.dice);
-        while self.dice.one_in(4) {
-            path = join(&path, self.dice.pick(&NAMES));
+        let mut path = self.tree.any(&mut self.rng);
+        while self.rng.one_in(4) {
+            path = join(&path, self.rng.pick(&NAMES));
         }
         path
     }
@@ -127,22 +140,22 @@ impl Writer {
     fn beneath(&mut self, directory: &str) -> String {
         let prefix = if directory == "." { String::new() } else { format!("{directory}/") };
         let inside: Vec<_> = self.tree.0.keys().filter_map(|path| path.strip_prefix(&prefix)).collect();
-        match self.dice.below(8) {
-            _ if inside.is_empty() => self.dice.pick(&NAMES).into(),
-            0 => self.dice.pick(&NAMES).into(),
-            1 => join(self.dice.pick(&inside), self.dice.pick(&NAMES)),
-            _ => self.dice.pick(&inside).into(),
+        match self.rng.below(8) {
+            _ if inside.is_empty() => self.rng.pick(&NAMES).into(),
+            0 => self.rng.pick(&NAMES).into(),
+            1 => join(self.rng.pick(&inside), self.rng.pick(&NAMES)),
+            _ => self.rng.pick(&inside).into(),
         }
     }
 
     fn mode(&mut self) -> &'static str {
-        self.dice.pick(&["read", "write"])
+        self.rng.pick(&["read", "write"])
     }
 
     /// What a `deny` block or an override says of `written`, which stands for `path`.
     fn opening(&mut self, written: &str, path: &str) -> String {
         let is_file = matches!(self.tree.0.get(path), Some(Node::File(_)));
-        match self.dice.below(6) {
+        match self.rng.below(6) {
             0 if is_file => format!("expose {written:?} or refuse"),
             0 | 1 => format!("expose {written:?} or warn"),
             _ => format!("{} {written:?}", self.mode()),
@@ -150,42 +163,44 @@ impl Writer {
     }
 
     fn cap(&mut self, file: usize, keyword: &str, path: &str) -> String {
-        self.capped.extend((file == 1).then(|| path.into()));
-        format!("{keyword} {path:?}{}", self.dice.pick(&["", "", "", " existing", " existing", " materialise"]))
+        if file == 1 {
+            self.capped.push(path.into());
+        }
+        format!("{keyword} {path:?}{}", self.rng.pick(&["", "", "", " existing", " existing", " materialise"]))
     }
 
     /// A statement, and the file that it goes in.
     fn statement(&mut self) -> (usize, String) {
-        let file = self.dice.below(2);
-        let statement = match self.dice.below(18) {
+        let file = self.rng.below(2);
+        let statement = match self.rng.below(18) {
             0..=2 => format!("{} {:?}", self.mode(), self.path()),
             3 | 4 => {
-                let path = if self.dice.one_in(3) { ".".into() } else { self.directory() };
+                let path = if self.rng.one_in(3) { ".".into() } else { self.directory() };
                 format!("{} {path:?} except {:?}", self.mode(), join(&path, &self.beneath(&path)))
             }
             5 => format!("write {:?} materialise", self.directory()),
             6 => format!("scratch {:?}", self.directory()),
             7..=10 => {
-                let (keyword, path) = (self.dice.pick(&["deny", "protect"]), self.path());
+                let (keyword, path) = (self.rng.pick(&["deny", "protect"]), self.path());
                 self.cap(file, keyword, &path)
             }
             11..=13 => {
                 let path = self.directory();
                 let mut block = String::new();
-                for _ in 0..=self.dice.below(2) {
+                for _ in 0..=self.rng.below(2) {
                     let inside = self.beneath(&path);
                     block += &format!("  {}\n", self.opening(&inside, &join(&path, &inside)));
                 }
                 format!("{} {{\n{block}}}", self.cap(file, "deny", &path))
             }
             14 => {
-                let pattern = self.dice.pick(&["**/*.env", "*/[ab]", "**/c", "a/*", "?/**/b"]);
-                let except = self.dice.pick(&["", "", " except \"**/b\"", " except \"a\""]);
-                format!("{} glob {pattern:?}{except}", self.dice.pick(&["deny", "protect"]))
+                let pattern = self.rng.pick(&["**/*.env", "*/[ab]", "**/c", "a/*", "?/**/b"]);
+                let except = self.rng.pick(&["", "", " except \"**/b\"", " except \"a\""]);
+                format!("{} glob {pattern:?}{except}", self.rng.pick(&["deny", "protect"]))
             }
             _ => {
-                let root = if self.capped.is_empty() { ".".into() } else { self.dice.pick(&self.capped) };
-                let path = if self.dice.one_in(4) { root } else { join(&root, &self.beneath(&root)) };
+                let root = if self.capped.is_empty() { ".".into() } else { self.rng.pick(&self.capped) };
+                let path = if self.rng.one_in(4) { root } else { join(&root, &self.beneath(&root)) };
                 return (0, format!("override {} because \"a test\"", self.opening(&path, &path)));
             }
         };

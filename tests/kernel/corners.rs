@@ -1,8 +1,9 @@
 //! Cases that the generator seldom hits, judged in the same way.
 
 use crate::case::Case;
-use crate::oracle::Tally;
-use crate::tree::{Node, Tree};
+use crate::oracle::Counts;
+use crate::reference::machine::Node;
+use crate::tree::Tree;
 use crate::{Outcome, run, support};
 
 /// Each entry is `directory/`, `link -> target` or `file`.
@@ -14,10 +15,10 @@ fn assert_agrees(entries: &[&str], profile: &str, base: &str) {
     };
     let case =
         Case { tree: Tree(entries.iter().map(node).collect()), files: [vec![profile.into()], vec![base.into()]] };
-    support::under_run(|fixture| match run(&case, fixture, &mut Tally::default()) {
+    support::under_run(|fixture| match run(&case, fixture, &mut Counts::default()) {
         Ok(Outcome::Ran) => {}
         Ok(Outcome::Rejected) => panic!("{case}was rejected"),
-        Err(faults) => panic!("{case}{faults}"),
+        Err(mismatches) => panic!("{case}{mismatches}"),
     });
 }
 

@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write as _};
 use std::os::unix::fs::MetadataExt as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// Holds the paths, one a line, and turns the test into the probe.
+/// With this variable set, the test binary acts as the probe. It holds the paths, one on each line.
 pub const VARIABLE: &str = "SBXC_PROBE";
-const MARK: &str = "sights: ";
+const PREFIX: &str = "observations: ";
 /// A name that no rule mentions and no pattern singles out.
-const ASIDE: &str = "aside";
+const SPARE_NAME: &str = "spare";
 
 /// A device and an inode.
 pub type Identity = (u64, u64);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Sight {
+pub struct Observation {
     /// Of the entry itself, if there is one.
     pub identity: Option<Identity>,
     pub is_directory: bool,
@@ -33,39 +33,41 @@ pub struct Sight {
 
 pub fn report(paths: &str) {
     // Putting a directory back gives it a new inode, so look at everything first.
-    let mut sights: BTreeMap<_, _> = paths.lines().map(|path| (path, look(Path::new(path)))).collect();
-    sights.iter_mut().for_each(|(path, sight)| meddle(Path::new(path), sight));
-    println!("{MARK}{}", serde_json::to_string(&sights).unwrap());
+    let mut observations: BTreeMap<_, _> = paths.lines().map(|path| (path, try_reads(Path::new(path)))).collect();
+    for (path, observed) in &mut observations {
+        try_changes(Path::new(path), observed);
+    }
+    println!("{PREFIX}{}", serde_json::to_string(&observations).unwrap());
 }
 
-pub fn parse(output: &str) -> Option<BTreeMap<String, Sight>> {
-    serde_json::from_str(output.split_once(MARK)?.1.lines().next()?).ok()
+pub fn parse(output: &str) -> Option<BTreeMap<PathBuf, Observation>> {
+    serde_json::from_str(output.split_once(PREFIX)?.1.lines().next()?).ok()
 }
 
-pub fn identities(paths: &[String]) -> BTreeMap<String, Identity> {
-    paths.iter().filter_map(|path| Some((path.clone(), identity(Path::new(path))?))).collect()
+pub fn identities(paths: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Identity> {
+    paths.iter().filter_map(|path| Some((path.clone(), identity(path)?))).collect()
 }
 
 fn identity(path: &Path) -> Option<Identity> {
     path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
 }
 
-fn look(path: &Path) -> Sight {
+fn try_reads(path: &Path) -> Observation {
     let names = |entries: fs::ReadDir| entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    Sight {
+    Observation {
         identity: identity(path),
         is_directory: path.symlink_metadata().is_ok_and(|found| found.is_dir()),
         link: path.read_link().ok().map(|target| target.to_str().unwrap().into()),
         read: fs::read_to_string(path).ok(),
         list: path.read_dir().ok().map(names),
-        ..Sight::default()
+        ..Observation::default()
     }
 }
 
-fn meddle(path: &Path, sight: &mut Sight) {
+fn try_changes(path: &Path, observed: &mut Observation) {
     if let Ok(mut file) = File::options().append(true).open(path) {
         // Opening is enough to count: a write that vanishes must not pass for one that failed.
-        sight.write = true;
+        observed.write = true;
         let length = file.metadata().unwrap().len();
         file.write_all(b"!").unwrap();
         file.set_len(length).unwrap();
@@ -74,19 +76,19 @@ fn meddle(path: &Path, sight: &mut Sight) {
     if path.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real != parent)) {
         return;
     }
-    sight.create = File::create_new(path).is_ok_and(|_| fs::remove_file(path).map(|()| true).unwrap());
+    observed.create = File::create_new(path).is_ok_and(|_| fs::remove_file(path).map(|()| true).unwrap());
     let made = fs::create_dir(path).is_ok_and(|()| fs::remove_dir(path).map(|()| true).unwrap());
-    assert_eq!(sight.create, made, "a file and a directory fare differently at {path:?}");
+    assert_eq!(observed.create, made, "a file and a directory get different answers at {path:?}");
 
-    let aside = path.with_file_name(ASIDE);
-    sight.rename = fs::rename(path, &aside).is_ok();
-    if sight.rename {
-        fs::rename(&aside, path).unwrap();
+    let spare = path.with_file_name(SPARE_NAME);
+    observed.rename = fs::rename(path, &spare).is_ok();
+    if observed.rename {
+        fs::rename(&spare, path).unwrap();
     }
-    sight.remove = if sight.is_directory { remove_directory(path) } else { remove_file(path, &aside) };
+    observed.remove = if observed.is_directory { remove_directory(path) } else { remove_file(path, &spare) };
 }
 
-/// The kernel complains of the contents last, when nothing else stands in the way.
+/// The kernel returns `ENOTEMPTY` only after every permission check has passed.
 fn remove_directory(path: &Path) -> bool {
     match fs::remove_dir(path) {
         Ok(()) => fs::create_dir(path).map(|()| true).unwrap(),
@@ -94,12 +96,12 @@ fn remove_directory(path: &Path) -> bool {
     }
 }
 
-fn remove_file(path: &Path, aside: &Path) -> bool {
-    let saved = fs::hard_link(path, aside).is_ok();
+fn remove_file(path: &Path, spare: &Path) -> bool {
+    let saved = fs::hard_link(path, spare).is_ok();
     let removed = fs::remove_file(path).is_ok();
     match (saved, removed) {
-        (true, true) => fs::rename(aside, path).unwrap(),
-        (true, false) => fs::remove_file(aside).unwrap(),
+        (true, true) => fs::rename(spare, path).unwrap(),
+        (true, false) => fs::remove_file(spare).unwrap(),
         (false, _) => {}
     }
     removed

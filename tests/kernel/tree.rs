@@ -5,18 +5,12 @@ use std::fmt;
 use std::os::unix::fs::{MetadataExt as _, lchown, symlink};
 use std::path::Path;
 
-use crate::dice::Dice;
+use crate::reference::machine::{Machine, Node};
+use crate::rng::Rng;
 use crate::support::Fixture;
 
 pub const NAMES: [&str; 4] = ["a", "b", "c", "k.env"];
 const DEPTH: usize = 4;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Node {
-    Directory,
-    File(String),
-    Link(String),
-}
 
 /// By path from the project, which is not itself listed.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,15 +22,15 @@ pub fn join(directory: &str, name: &str) -> String {
 
 impl Tree {
     /// Links never lead out of the project. A target that starts with `/` starts at the project.
-    pub fn generate(dice: &mut Dice) -> Self {
+    pub fn generate(rng: &mut Rng) -> Self {
         let mut tree = Self::default();
         let mut directories = vec![String::new()];
-        for turn in 0..6 + dice.below(12) {
-            let path = join(&dice.pick(&directories), dice.pick(&NAMES));
+        for turn in 0..6 + rng.below(12) {
+            let path = join(&rng.pick(&directories), rng.pick(&NAMES));
             if tree.0.contains_key(&path) {
                 continue;
             }
-            let node = if turn < 2 || (path.split('/').count() < DEPTH && dice.one_in(2)) {
+            let node = if turn < 2 || (path.split('/').count() < DEPTH && rng.one_in(2)) {
                 directories.push(path.clone());
                 Node::Directory
             } else {
@@ -44,23 +38,23 @@ impl Tree {
             };
             tree.0.insert(path, node);
         }
-        for _ in 0..dice.below(4) {
-            let directory = dice.pick(&directories);
+        for _ in 0..rng.below(4) {
+            let directory = rng.pick(&directories);
             let up = "../".repeat(directory.split_terminator('/').count());
-            let target = match dice.below(8) {
+            let target = match rng.below(8) {
                 0 if !directory.is_empty() => "..".into(),
-                1 => dice.pick(&NAMES).into(),
+                1 => rng.pick(&NAMES).into(),
                 2 => format!("{up}gone"),
-                3 | 4 => format!("/{}", tree.any(dice)),
-                _ => up + &tree.any(dice),
+                3 | 4 => format!("/{}", tree.any(rng)),
+                _ => up + &tree.any(rng),
             };
-            tree.0.entry(join(&directory, dice.pick(&["a", "k.env", "l", "m"]))).or_insert(Node::Link(target));
+            tree.0.entry(join(&directory, rng.pick(&["a", "k.env", "l", "m"]))).or_insert(Node::Link(target));
         }
         tree
     }
 
-    pub fn any(&self, dice: &mut Dice) -> String {
-        dice.pick(&self.0.keys().collect::<Vec<_>>()).clone()
+    pub fn any(&self, rng: &mut Rng) -> String {
+        rng.pick(&self.0.keys().collect::<Vec<_>>()).clone()
     }
 
     /// The same tree, with its absolute links leading into `project`.
@@ -70,6 +64,16 @@ impl Tree {
             other => other.clone(),
         };
         Self(self.0.iter().map(|(path, node)| (path.clone(), place(node))).collect())
+    }
+
+    /// A machine that has this tree in the fixture's project, and nothing else.
+    pub fn machine(&self, fixture: &Fixture) -> Machine {
+        let mut machine =
+            Machine { home: fixture.home.clone(), project: fixture.project.clone(), ..Machine::default() };
+        for (path, node) in &self.0 {
+            machine.add(&fixture.project.join(path), node.clone());
+        }
+        machine
     }
 
     pub fn create(&self, fixture: &Fixture) {

@@ -7,7 +7,7 @@ use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::ir::Subject;
 
 use crate::profile::{Profile, in_any_file, mode, path, profile, statement};
-use crate::world::{UNIVERSE, passing, wider, witness};
+use crate::world::{PATHS, passed_variables, wider, witness};
 
 /// A profile, and the same with a line or two taken out and a few put in.
 fn edited() -> impl Strategy<Value = (Profile, Profile)> {
@@ -54,7 +54,7 @@ proptest! {
         prop_assume!(new.as_ref().is_some_and(|new| !diff(&old, new).widened));
         let new = new.unwrap();
         prop_assert_eq!(witness(&old, &new, Reading::Written, wider), None);
-        prop_assert!(passing(&new).iter().all(|name| passing(&old).contains(name)));
+        prop_assert!(passed_variables(&new).iter().all(|name| passed_variables(&old).contains(name)));
     }
 
     #[test]
@@ -76,7 +76,7 @@ proptest! {
             let evaluator = Evaluator::new(&policy, reading);
             for expectation in &policy.expectations {
                 let Subject::Path { access, path: root } = &expectation.subject else { panic!("{expectation:?}") };
-                let mut beneath = UNIVERSE.iter().filter(|path| path.is_within(root));
+                let mut beneath = PATHS.iter().filter(|path| path.is_within(root));
                 prop_assert_eq!(beneath.find(|path| evaluator.view(path).on_host() >= *access), None);
             }
         }

@@ -4,17 +4,19 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a test fails by panicking")]
 
+mod agreement;
 mod comparison;
-mod monotony;
+mod monotonicity;
 mod network;
 mod order;
 mod profile;
+mod reference;
 mod robustness;
 mod world;
 
 use proptest::test_runner::{Config, RngSeed};
 
-/// A law fails if fewer than a fifth of its cases meet its premise, so none holds for want of them.
+/// A law fails if fewer than a fifth of its cases meet its premise, so none passes vacuously.
 fn seeded() -> Config {
     let config = Config::default();
     let max_global_rejects = config.cases * 4;

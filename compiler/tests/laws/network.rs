@@ -8,7 +8,8 @@ use sbxc_compiler::network::{Destination, Scope};
 
 use crate::profile::Profile;
 
-const HOSTS: [&str; 9] =
+pub const PORTS: [u16; 3] = [22, 80, 443];
+pub const HOSTS: [&str; 9] =
     ["a.test", "x.a.test", "y.x.a.test", "z.a.test", "b.test", "other", "localhost", "10.0.0.1", "11.0.0.1"];
 
 fn pattern() -> impl Strategy<Value = String> {
@@ -22,12 +23,12 @@ fn rule() -> impl Strategy<Value = (usize, String)> {
     prop_oneof![grant(), grant(), pattern().prop_map(|pattern| (0, format!("deny connect {pattern}")))]
 }
 
-fn profile() -> impl Strategy<Value = Profile> {
+pub fn profile() -> impl Strategy<Value = Profile> {
     prop::collection::vec(rule(), 0..6).prop_map(|rules| Profile(rules).with((0, "use \"std/one\"".into())))
 }
 
 fn destinations() -> impl Iterator<Item = Destination> {
-    HOSTS.into_iter().flat_map(|host| [22, 80, 443].map(|port| Destination::parse(host, Some(port)).unwrap()))
+    HOSTS.into_iter().flat_map(|host| PORTS.map(|port| Destination::parse(host, Some(port)).unwrap()))
 }
 
 fn reach(policy: &Policy, destination: &Destination) -> Option<Scope> {

@@ -6,7 +6,7 @@ use sbxc_compiler::host::Host as _;
 use sbxc_compiler::resolve::Inputs;
 
 use crate::profile::{Profile, profile, statement};
-use crate::world::{LINUX, passing, printed, targets, witness};
+use crate::world::{LINUX, passed_variables, printed, targets, witness};
 
 /// A profile, and the same with every file's lines shuffled, `use` lines among them.
 fn shuffled(profile: impl Strategy<Value = Profile>) -> impl Strategy<Value = (Profile, Profile)> {
@@ -22,7 +22,7 @@ proptest! {
         for reading in [Reading::Written, Reading::Effective, Reading::Launch] {
             prop_assert_eq!(witness(&one, &other, reading, |was, is| was != is), None);
         }
-        prop_assert_eq!(passing(&one), passing(&other));
+        prop_assert_eq!(passed_variables(&one), passed_variables(&other));
         let inherited = &LINUX.facts().variables;
         prop_assert_eq!(one.environment.apply(inherited), other.environment.apply(inherited));
     }

@@ -8,6 +8,7 @@ use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
+use crate::reference::syntax::Source;
 use crate::world::LINUX;
 
 const VALUES: &str = "let config = env CONFIG or \"~/d\"\nlet unset = env UNSET or \"b\"\n";
@@ -25,24 +26,37 @@ impl Profile {
         self.compile_for(&LINUX, &Inputs::default())
     }
 
-    pub fn compile_for(&self, host: &DescribedHost, inputs: &Inputs) -> Option<Verified> {
+    fn texts(&self) -> [String; 3] {
         let mut texts = [VALUES; 3].map(String::from);
-        self.0.iter().for_each(|(file, statement)| texts[*file] += &format!("{statement}\n"));
-        let [main, one, two] = texts;
+        for (file, statement) in &self.0 {
+            texts[*file] += &format!("{statement}\n");
+        }
+        texts
+    }
+
+    /// As the second evaluator reads it.
+    pub fn source(&self) -> Source {
+        let [main, one, two] = self.texts();
+        Source::parse(&[("main", &main), ("std/one", &one), ("std/two", &two)])
+    }
+
+    pub fn compile_for(&self, host: &DescribedHost, inputs: &Inputs) -> Option<Verified> {
+        let [main, one, two] = self.texts();
         let library = Library { machine: host, built_in: &[("std/one", &one), ("std/two", &two)] };
         let entry = Entry::Text { name: "main".into(), bytes: main.into() };
         let mut report = Report::default();
         let policy = sbxc_compiler::compile(&entry, library, host, inputs, &mut report);
-        // A profile may be rejected for what it says, but never for a fault of the compiler's.
-        let fault = report.finish().into_iter().find(|error| error.message.contains("internal error"));
-        assert_eq!(fault, None, "{self:?}");
+        // A profile may be rejected for what it says, but never for a bug in the compiler.
+        let bug = report.finish().into_iter().find(|error| error.message.contains("internal error"));
+        assert_eq!(bug, None, "{self:?}");
         policy
     }
 
     /// Adds those of the statements that leave it valid.
     pub fn grown(self, statements: Vec<(usize, String)>) -> Self {
         statements.into_iter().fold(self, |profile, statement| {
-            Some(profile.with(statement)).filter(|grown| grown.compile().is_some()).unwrap_or(profile)
+            let grown = profile.with(statement);
+            if grown.compile().is_some() { grown } else { profile }
         })
     }
 }
@@ -114,9 +128,23 @@ pub fn statement() -> impl Strategy<Value = (usize, String)> {
     ]
 }
 
+pub fn variable_statement() -> impl Strategy<Value = (usize, String)> {
+    let assignment = (select(&["set", "default"][..]), select(&["A", "AB", "X"][..]), 0..2);
+    in_any_file(prop_oneof![
+        variable().prop_map(|name| format!("env keep \"{name}\"")),
+        variable().prop_map(|name| format!("env drop \"{name}\"")),
+        variable().prop_map(|name| format!("override env keep \"{name}\" because \"a test\"")),
+        assignment.prop_map(|(verb, name, value)| format!("env {verb} {name} = \"{value}\"")),
+    ])
+}
+
 /// A profile that compiles.
 pub fn profile() -> impl Strategy<Value = Profile> {
-    (any::<bool>(), prop::collection::vec(statement(), 0..14)).prop_map(|(chained, statements)| {
+    profile_of(statement())
+}
+
+pub fn profile_of(statement: impl Strategy<Value = (usize, String)>) -> impl Strategy<Value = Profile> {
+    (any::<bool>(), prop::collection::vec(statement, 0..14)).prop_map(|(chained, statements)| {
         let uses = [(0, "one"), (0, "two"), (1, "two")].map(|(file, name)| (file, format!("use \"std/{name}\"")));
         Profile(uses[..2 + usize::from(chained)].into()).grown(statements)
     })

@@ -11,14 +11,16 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::target::{self, Options, Target};
 use sbxc_compiler::verify::Verified;
 
-const MACHINE: &str = r#"
-home = "/h"
-cwd = "/h/p"
-dirs = ["/h/p/a/b", "/h/p/b/a", "/h/c/a", "/h/d/b", "/t"]
-files = ["/h/p/a/f", "/h/p/a/k.env", "/h/p/a/b/f", "/h/p/k.env", "/h/p/b/f", "/h/c/f", "/h/c/a/k.env", "/h/d/f"]
-links = { "/h/p/l" = "a/b", "/h/c/l" = "../d/f", "/h/d/k.env" = "/h/p/b/f", "/h/p/b/l" = "gone" }
-env = { CONFIG = "/h/c", A = "1", AB = "2", B_KEY = "3" }
-"#;
+use crate::reference::machine::{Machine, Node};
+
+const HOME: &str = "/h";
+const PROJECT: &str = "/h/p";
+const DIRECTORIES: [&str; 5] = ["/h/p/a/b", "/h/p/b/a", "/h/c/a", "/h/d/b", "/t"];
+const FILES: [&str; 8] =
+    ["/h/p/a/f", "/h/p/a/k.env", "/h/p/a/b/f", "/h/p/k.env", "/h/p/b/f", "/h/c/f", "/h/c/a/k.env", "/h/d/f"];
+const LINKS: [(&str, &str); 4] =
+    [("/h/p/l", "a/b"), ("/h/c/l", "../d/f"), ("/h/d/k.env", "/h/p/b/f"), ("/h/p/b/l", "gone")];
+const ENVIRONMENT: [(&str, &str); 4] = [("CONFIG", "/h/c"), ("A", "1"), ("AB", "2"), ("B_KEY", "3")];
 
 pub static LINUX: LazyLock<DescribedHost> = LazyLock::new(|| describe("linux"));
 pub static MACOS: LazyLock<DescribedHost> = LazyLock::new(|| describe("macos"));
@@ -26,7 +28,7 @@ pub static MACOS: LazyLock<DescribedHost> = LazyLock::new(|| describe("macos"));
 pub const VARIABLES: [&str; 12] = ["A", "a", "AB", "Ab", "AX", "B", "XB", "AXB", "A_KEY", "B_KEY", "b_key", "X"];
 
 /// Canonical paths, present and absent, with names that the patterns match and names that they miss.
-pub static UNIVERSE: LazyLock<Vec<AbsPath>> = LazyLock::new(|| {
+pub static PATHS: LazyLock<Vec<AbsPath>> = LazyLock::new(|| {
     let mut level = Vec::from(["/h/p", "/h/c", "/h/d"].map(AbsPath::new));
     let mut paths = Vec::from(["/", "/x", "/h", "/h/x", "/h/k.env", "/t", "/t/a", "/t/k.env"].map(AbsPath::new));
     for _ in 0..4 {
@@ -39,13 +41,32 @@ pub static UNIVERSE: LazyLock<Vec<AbsPath>> = LazyLock::new(|| {
 });
 
 fn describe(os: &str) -> DescribedHost {
-    DescribedHost::parse("host.toml", format!("os = \"{os}\"{MACHINE}").as_bytes()).unwrap()
+    let table = |pairs: [(&str, &str); 4]| pairs.map(|(key, value)| format!("{key:?} = {value:?}\n")).concat();
+    let (links, environment) = (table(LINKS), table(ENVIRONMENT));
+    let toml = format!(
+        "os = {os:?}\nhome = {HOME:?}\ncwd = {PROJECT:?}\ndirs = {DIRECTORIES:?}\nfiles = {FILES:?}\n\
+         [links]\n{links}[env]\n{environment}"
+    );
+    DescribedHost::parse("host.toml", toml.as_bytes()).unwrap()
+}
+
+/// The same host, for the second evaluator.
+pub fn machine() -> Machine {
+    let variables = ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into();
+    let mut machine = Machine { home: HOME.into(), project: PROJECT.into(), variables, ..Machine::default() };
+    let directories = DIRECTORIES.map(|path| (path, Node::Directory));
+    let files = FILES.map(|path| (path, Node::File(String::new())));
+    let links = LINKS.map(|(path, target)| (path, Node::Link(target.into())));
+    for (path, node) in directories.into_iter().chain(files).chain(links) {
+        machine.add(path.as_ref(), node);
+    }
+    machine
 }
 
 /// The first path whose views under the two policies are `wrong`, with those views.
 pub fn witness(before: &Policy, after: &Policy, reading: Reading, wrong: fn(View, View) -> bool) -> Option<String> {
     let (before, after) = (Evaluator::new(before, reading), Evaluator::new(after, reading));
-    UNIVERSE.iter().find_map(|path| {
+    PATHS.iter().find_map(|path| {
         let (was, is) = (before.view(path), after.view(path));
         wrong(was, is).then(|| format!("{path} was {was:?} and is {is:?}, as {reading:?}"))
     })
@@ -56,7 +77,7 @@ pub fn wider(was: View, is: View) -> bool {
 }
 
 /// The names that would reach the command if the launcher had them all.
-pub fn passing(policy: &Policy) -> Vec<&'static str> {
+pub fn passed_variables(policy: &Policy) -> Vec<&'static str> {
     VARIABLES.into_iter().filter(|name| policy.environment.verdict(name.as_bytes(), true).passes().is_some()).collect()
 }
 

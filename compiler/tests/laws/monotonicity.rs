@@ -8,7 +8,7 @@ use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
 use crate::profile::{Profile, grant, in_any_file, plain_cap, profile};
-use crate::world::{LINUX, passing, wider, witness};
+use crate::world::{LINUX, passed_variables, wider, witness};
 
 const READINGS: [Reading; 2] = [Reading::Written, Reading::Effective];
 
@@ -63,7 +63,7 @@ proptest! {
         for reading in READINGS {
             prop_assert_eq!(witness(&before, &after, reading, wider), None);
         }
-        prop_assert!(passing(&after).iter().all(|name| passing(&before).contains(name)));
+        prop_assert!(passed_variables(&after).iter().all(|name| passed_variables(&before).contains(name)));
     }
 
     #[test]
