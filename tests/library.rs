@@ -1,13 +1,17 @@
 //! The library, used as a program with many threads would.
 
 #![cfg(target_os = "linux")]
-#![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a test fails by panicking")]
+#![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a test fails by panicking")]
+
+mod support;
 
 use std::os::unix::process::ExitStatusExt as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sbxc::{Access, Error, Policy, Profile, Target};
 use tempfile::TempDir;
+
+use crate::support::{Requirement::Program, Requirement::UserNamespaces, have_all};
 
 fn compiled(rules: &str) -> (TempDir, Policy) {
     let project = tempfile::tempdir_in("/var/tmp").unwrap();
@@ -61,6 +65,9 @@ fn each_target_s_plan_is_data() {
 
 #[test]
 fn many_threads_spawn_at_once_while_others_allocate() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let (project, policy) = compiled("write \".\"\ndeny \".env\", \"absent\"");
     let stop = AtomicBool::new(false);
     let outputs = std::thread::scope(|scope| {
@@ -84,6 +91,9 @@ fn many_threads_spawn_at_once_while_others_allocate() {
 
 #[test]
 fn a_child_outlives_its_thread_and_can_be_signalled() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let (_project, policy) = compiled("");
     let child = std::thread::spawn(move || policy.command("sleep").arg("1000").spawn().unwrap()).join().unwrap();
     assert!(!child.is_finished());
@@ -93,6 +103,9 @@ fn a_child_outlives_its_thread_and_can_be_signalled() {
 
 #[test]
 fn a_launch_covers_a_secret_that_appeared_after_the_compile_and_reports_its_warnings() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let (project, policy) = compiled("write \".\"\ndeny glob \"*.key\"\nprotect \"late\" existing");
     std::fs::write(project.path().join("new.key"), "SECRET").unwrap();
     let output = policy.command("sh").args(["-c", "touch late; cat file new.key"]).output().unwrap();
@@ -101,6 +114,9 @@ fn a_launch_covers_a_secret_that_appeared_after_the_compile_and_reports_its_warn
 
 #[test]
 fn a_launch_that_cannot_work_says_why() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let (_project, policy) = compiled("");
     assert!(matches!(policy.command("no-such-program").spawn(), Err(Error::NotExecuted(_))));
     // A test harness has its own `main`.
@@ -111,6 +127,9 @@ fn a_launch_that_cannot_work_says_why() {
 
 #[test]
 fn a_run_has_its_own_proxy_whose_ports_close_with_it() {
+    if !have_all(&[UserNamespaces, Program("curl")]) {
+        return;
+    }
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let free = taken.local_addr().unwrap();
     rustix::net::shutdown(taken, rustix::net::Shutdown::Both).unwrap();

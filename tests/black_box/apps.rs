@@ -3,7 +3,7 @@
 mod agents;
 mod runs_later;
 
-use crate::support::{Fixture, fixture, under_run};
+use crate::support::{Fixture, GIT, fixture, have_all, under_run};
 
 const APPS: [&str; 14] = [
     "claude-code",
@@ -52,6 +52,9 @@ fn home(f: &mut Fixture) {
 
 #[test]
 fn each_profile_passes_check_without_a_warning_in_a_new_home_and_in_a_used_one() {
+    if !have_all(&[GIT]) {
+        return;
+    }
     let mut f = fixture();
     for _ in 0..2 {
         for name in composable(&f) {
@@ -79,6 +82,9 @@ fn each_profile_and_all_together_compile_for_a_mac() {
 
 #[test]
 fn each_profile_leaves_room_for_a_user_to_widen_it_and_to_tighten_it() {
+    if !have_all(&[GIT]) {
+        return;
+    }
     let mut f = fixture();
     home(&mut f);
     let all = using(&composable(&f));
@@ -94,6 +100,9 @@ fn each_profile_leaves_room_for_a_user_to_widen_it_and_to_tighten_it() {
 
 #[test]
 fn std_project_gives_just_what_shell_gives() {
+    if !have_all(&[GIT]) {
+        return;
+    }
     let mut f = fixture();
     home(&mut f);
     f.sbxc(["diff", "shell", "std/project"]).succeeds();

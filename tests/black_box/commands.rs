@@ -1,6 +1,6 @@
 //! `list`, `show`, `compile` and `test`, and finding a profile.
 
-use crate::support::{Ran, fixture, under_run};
+use crate::support::{BWRAP, Ran, Requirement::UserNamespaces, fixture, have_all, under_run};
 
 #[test]
 fn a_name_is_the_user_s_profile_or_a_built_in_but_never_a_file_in_the_project() {
@@ -34,6 +34,9 @@ fn every_profile_in_the_repository_is_built_in_described_and_has_expectations() 
 
 #[test]
 fn output_goes_to_a_file_whole_and_never_over_a_profile() {
+    if !have_all(&[UserNamespaces, BWRAP]) {
+        return;
+    }
     let mut f = fixture();
     f.policy("write \".\"").ask("compile", &["-o", "../run"]).prints("").lacks("warning");
     f.host("../run echo ran").prints("ran");

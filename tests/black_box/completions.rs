@@ -1,6 +1,8 @@
 //! What the command says of itself: `--help`, the man page and the shells' completions.
 
-use crate::support::{Fixture, PATH, Ran, fixture, have};
+use crate::support::{
+    BWRAP, Fixture, GIT, PATH, Ran, Requirement::Program, Requirement::UserNamespaces, fixture, have, have_all,
+};
 
 fn subcommands(f: &Fixture) -> Vec<String> {
     let help = f.sbxc(["--help"]).succeeds().stdout;
@@ -29,7 +31,7 @@ fn installed() -> Fixture {
 
 #[test]
 fn every_command_has_examples_and_they_work() {
-    if !have("git") || !have("make") || !have("bwrap") {
+    if !have_all(&[UserNamespaces, BWRAP, GIT, Program("make")]) {
         return;
     }
     let names = subcommands(&fixture());
@@ -58,6 +60,9 @@ fn every_command_has_examples_and_they_work() {
 
 #[test]
 fn no_command_minds_a_closed_pipe() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let f = fixture();
     f.write("untidy.sbx", "read   \".\"");
     f.write("request", "Content-Length: 30\r\n\r\n{\"id\":1,\"method\":\"initialize\"}");

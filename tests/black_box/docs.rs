@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sbxc_compiler::diagnostic::Code;
 
-use crate::support::{Fixture, PATH, Ran, fixture, have};
+use crate::support::{BWRAP, Fixture, GIT, PATH, PYTHON3, Ran, Requirement::UserNamespaces, fixture, have_all};
 
 fn page(name: impl AsRef<Path>) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap()
@@ -74,13 +74,16 @@ fn the_readme_shows_real_output() {
 
 #[test]
 fn the_tutorial_goes_as_it_says() {
-    if have("git") {
+    if have_all(&[UserNamespaces, GIT]) {
         follow(&with_sbxc_on_path(), "docs/tutorial.md");
     }
 }
 
 #[test]
 fn the_page_on_tracing_shows_real_output() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = with_sbxc_on_path();
     f.env("ROOT", "").host("mkdir ~/data ~/.ssh; echo 1,2 > ~/data/sales.csv; touch ~/.ssh/id_ed25519");
     follow(&f, "docs/tracing.md");
@@ -88,7 +91,7 @@ fn the_page_on_tracing_shows_real_output() {
 
 #[test]
 fn the_launcher_in_python_holds_the_profile() {
-    if !have("python3") || !have("bwrap") || !have("git") {
+    if !have_all(&[UserNamespaces, BWRAP, GIT, PYTHON3]) {
         return;
     }
     let mut f = with_sbxc_on_path();

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt as _;
 
-use crate::support::{Launcher, User, everywhere, on, under_run};
+use crate::support::{Launcher, User, everywhere, on, skip, under_run};
 
 #[test]
 fn read_allows_reading_listing_and_executing_but_no_change() {
@@ -163,7 +163,9 @@ fn an_override_leaves_the_caps_of_files_that_it_does_not_use() {
 fn a_device_needs_its_own_grant_and_a_cap_beats_it() {
     let device =
         ["/dev/kmsg", "/dev/fuse", "/dev/net/tun"].into_iter().find(|path| std::path::Path::new(path).exists());
-    let Some(device) = device else { return crate::support::cannot_run("there is no device beyond the minimal ones") };
+    let Some(device) = device else {
+        return skip("/dev/kmsg, /dev/fuse or /dev/net/tun", "start the container with --device /dev/fuse");
+    };
     everywhere(|f| {
         f.policy(&format!("device \"{device}\"")).run(&format!("stat -c %F {device}")).prints("character special file");
         f.run("echo x > /dev/null && head -c3 /dev/zero | wc -c").prints("3");

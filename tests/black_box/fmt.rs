@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt as _;
 
 use serde_json::json;
 
-use crate::support::{Fixture, Launcher, Ran, cannot_run, fixture, is_root, on};
+use crate::support::{Fixture, Launcher, Ran, Requirement::Root, fixture, have_all, on};
 
 const UNTIDY: &str = "# é\nwhen linux{\n\t\tread   \"/usr\",\"/bin\"\n}";
 const TIDY: &str = "# é\nwhen linux {\n  read \"/usr\", \"/bin\"\n}\n";
@@ -52,8 +52,8 @@ fn a_stream_under_another_name_is_never_taken_for_a_file() {
 
 #[test]
 fn root_leaves_a_file_to_its_owner_and_nobody_else_takes_one_over() {
-    if !is_root() {
-        return cannot_run("a file of another user's needs root");
+    if !have_all(&[Root]) {
+        return;
     }
     let f = fixture();
     let path = f.write("a.sbx", UNTIDY);

@@ -1,6 +1,6 @@
 //! `git read`, `git write` and `with worktrees`, against real git.
 
-use crate::support::{Fixture, everywhere, under_run};
+use crate::support::{Fixture, GIT, everywhere, have_all, under_run};
 
 const WRITE: &str = "read \"~/.gitconfig\"\nscratch \"/tmp\"\ngit write \".\"";
 const COMMIT: &str = "echo two > new && git add -A && git commit -qm two && git log -1 --format=%s";
@@ -158,6 +158,9 @@ fn an_override_opens_what_git_write_protects() {
 
 #[test]
 fn a_project_inside_a_dotfiles_repository_gains_nothing() {
+    if !have_all(&[GIT]) {
+        return;
+    }
     everywhere(|f| {
         f.host("git init -q ~; echo one > file");
         f.policy(&format!("{WRITE} with worktrees")).run("cat file ~/.git/HEAD").is_denied().shows("one");

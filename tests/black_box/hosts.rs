@@ -1,6 +1,9 @@
 //! Hosts that get in the way, staged inside namespaces that the tests make.
 
-use crate::support::{Fixture, Launcher, Ran, fixture, have, on};
+use crate::support::{
+    BWRAP, Fixture, GIT, Launcher, Ran, Requirement::Landlock, Requirement::Root, Requirement::UserNamespaces, fixture,
+    have_all, on, skip,
+};
 
 const NO_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 
@@ -11,7 +14,7 @@ fn staged(f: &Fixture, stage: &str, arguments: &str) -> Ran {
 
 #[test]
 fn on_an_ordinary_host_every_target_works_and_native_is_chosen() {
-    if !have("bwrap") {
+    if !have_all(&[UserNamespaces, Landlock(3), BWRAP]) {
         return;
     }
     on(&[Launcher::Native], |f| {
@@ -22,6 +25,9 @@ fn on_an_ordinary_host_every_target_works_and_native_is_chosen() {
 
 #[test]
 fn without_user_namespaces_run_falls_back_on_landlock_or_names_the_rules_that_it_cannot_hold() {
+    if !have_all(&[UserNamespaces, Landlock(3), GIT]) {
+        return;
+    }
     let mut f = fixture();
     staged(&f, NO_NAMESPACES, "doctor").succeeds().shows("user.max_user_namespaces").shows("uses landlock");
     f.host("echo one > file; echo SECRET > ~/key");
@@ -34,6 +40,9 @@ fn without_user_namespaces_run_falls_back_on_landlock_or_names_the_rules_that_it
 
 #[test]
 fn apparmor_s_restriction_is_named_with_a_profile_for_this_binary() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let f = fixture();
     let stage = format!(
         "{NO_NAMESPACES}; mount -t tmpfs none /proc/sys; mkdir /proc/sys/kernel
@@ -44,7 +53,7 @@ fn apparmor_s_restriction_is_named_with_a_profile_for_this_binary() {
 
 #[test]
 fn a_container_s_masked_proc_is_named_for_both_mount_targets() {
-    if !have("bwrap") {
+    if !have_all(&[UserNamespaces, BWRAP]) {
         return;
     }
     let report = staged(&fixture(), "mount --bind /dev/null /proc/version", "doctor --format json").json();
@@ -55,6 +64,9 @@ fn a_container_s_masked_proc_is_named_for_both_mount_targets() {
 
 #[test]
 fn an_old_bubblewrap_is_named() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.host("mkdir ~/old; printf '#!/bin/sh\\necho \"bwrap: Unknown option --perms\" >&2; exit 1' > ~/old/bwrap; chmod +x ~/old/bwrap");
     f.env("PATH", format!("{}/old:/usr/bin", f.home.display()));
@@ -63,6 +75,9 @@ fn an_old_bubblewrap_is_named() {
 
 #[test]
 fn sbxc_inside_sbxc_names_the_line_that_would_let_it_work() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     let rules = format!("read \"{}\"\nscratch \"/tmp\"", f.binary.display());
     let inner = "echo 'use \"std/system\"' | $ROOT/sbxc run - --target native -- echo inner";
@@ -72,8 +87,11 @@ fn sbxc_inside_sbxc_names_the_line_that_would_let_it_work() {
 
 #[test]
 fn an_unrelated_dead_mount_is_left_alone() {
-    if !crate::support::is_root() || !std::path::Path::new("/dev/fuse").exists() {
-        return crate::support::cannot_run("a dead FUSE mount needs root and /dev/fuse");
+    if !have_all(&[Root]) {
+        return;
+    }
+    if !std::path::Path::new("/dev/fuse").exists() {
+        return skip("/dev/fuse", "modprobe fuse, or start the container with --device /dev/fuse");
     }
     on(&[Launcher::Native], |f| {
         f.host("mkdir ~/dead; echo one > ~/file; echo SECRET > ~/key");

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{Fixture, Ran, fixture, have};
+use crate::support::{Fixture, GIT, Ran, Requirement::UserNamespaces, fixture, have, have_all};
 
 /// The profiles that `init` chooses, after checking that the result is clean and formatted.
 #[track_caller]
@@ -56,7 +56,7 @@ fn a_manifest_may_name_its_package_manager_and_nothing_else() {
 
 #[test]
 fn the_profile_lets_git_commit_and_hides_secrets() {
-    if !have("git") {
+    if !have_all(&[UserNamespaces, GIT]) {
         return;
     }
     let mut f = fixture();
@@ -116,6 +116,9 @@ fn of_many_at_once_exactly_one_writes() {
 
 #[test]
 fn the_command_that_it_prints_runs_in_the_project() {
+    if !have_all(&[UserNamespaces, GIT]) {
+        return;
+    }
     let f = fixture();
     f.host("mkdir \"it's \\$here\"");
     let made = f.sbxc(["init", "--project", "it's $here", "--format", "json"]).succeeds().json();

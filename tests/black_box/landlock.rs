@@ -4,15 +4,15 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::ExitStatusExt as _;
 
-use crate::support::{Fixture, Launcher, Ran, on};
+use crate::support::{
+    Fixture, Launcher, PYTHON3, Ran, Requirement::Landlock, Requirement::Program, have_all, on, require,
+};
 
 fn at_each_abi(test: impl Fn(&mut Fixture, u32)) {
     for abi in [3, 6, 99] {
         on(&[Launcher::Landlock], |f| {
             let real = f.sbxc(["doctor", "--format", "json"]).json()["landlock"].as_u64().unwrap() as u32;
-            if real < abi.min(6) {
-                return crate::support::cannot_run("this kernel's Landlock is too old");
-            }
+            require(&[Landlock(abi.min(6))]);
             test(f.env("SBXC_LANDLOCK_ABI", abi.to_string()), abi.min(real));
         });
     }
@@ -20,6 +20,9 @@ fn at_each_abi(test: impl Fn(&mut Fixture, u32)) {
 
 #[test]
 fn grants_hold_and_scratch_is_a_private_tmpdir() {
+    if !have_all(&[Program("cc")]) {
+        return;
+    }
     at_each_abi(|f, _| {
         f.write("hello.c", "int puts(const char *); int main(void) { return puts(\"hello\") < 0; }");
         f.host("mkdir ~/notes; echo one > ~/notes/file; echo SECRET > ~/other");
@@ -64,6 +67,9 @@ fn a_cap_in_a_writable_tree_is_refused_by_name_unless_it_is_let_through() {
 
 #[test]
 fn the_host_s_network_and_sockets_are_out_of_reach() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let tcp = format!("s.create_connection(('127.0.0.1', {}))", server.local_addr().unwrap().port());
     at_each_abi(|f, abi| {

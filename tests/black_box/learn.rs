@@ -1,10 +1,12 @@
 //! `sbxc learn`.
 
 use std::io::{BufReader, Write as _};
-use std::path::Path;
 
 use crate::servers::{head, serve};
-use crate::support::{Fixture, Launcher, PATH, Ran, User, cannot_run, fixture, have, lab, under_run};
+use crate::support::{
+    BWRAP, Fixture, GIT, Launcher, PATH, Ran, Requirement::Tool, Requirement::UserNamespaces, User, fixture, have,
+    have_all, lab, under_run,
+};
 use crate::trace::rust_project;
 
 fn learn(f: &Fixture, flags: &[&str], script: &str) -> Ran {
@@ -40,8 +42,8 @@ fn a_cargo_build() {
 
 #[test]
 fn an_npm_install() {
-    if !Path::new("/opt/sbxc-ci/node/complete").exists() {
-        return cannot_run("Node.js is missing; `.ci/tools` installs it");
+    if !have_all(&[Tool("node"), BWRAP, GIT]) {
+        return;
     }
     lab::in_lab(&[&format!("{} packages.test", lab::PUBLIC)], || {
         let mut f = Fixture::new(Launcher::Bwrap, User::Ordinary);
@@ -123,6 +125,9 @@ fn the_generous_sandbox_says_what_it_allows_and_holds_the_rest() {
 
 #[test]
 fn it_grants_what_was_used_and_no_more() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.host("mkdir -p ~/sdk/lib ~/unused ~/flag ~/other; touch ~/sdk/lib/a ~/loose; ln -s sdk ~/current; echo hi > own");
     f.env("SDK", f.home.join("current"));
@@ -144,6 +149,9 @@ fn it_grants_what_was_used_and_no_more() {
 
 #[test]
 fn from_and_with_are_carried_into_the_result() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.host("mkdir ~/old ~/new ~/out ~/vault; touch ~/old/a ~/new/a; echo SECRET > ~/vault/a");
     f.write("../base.sbx", "use \"std/project\"\nread \"~/old\"\ndeny \"~/vault\"\n");
@@ -156,6 +164,9 @@ fn from_and_with_are_carried_into_the_result() {
 
 #[test]
 fn no_file_of_the_user_s_is_lost() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let f = fixture();
     f.host("echo mine > old.sbx; ln -s ~/planted dangling.sbx; mkdir sub ~/elsewhere");
     for (output, why) in

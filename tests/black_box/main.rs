@@ -20,6 +20,7 @@ mod fmt;
 mod git;
 mod hosts;
 mod init;
+mod lab;
 mod landlock;
 mod learn;
 mod lsp;

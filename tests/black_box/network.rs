@@ -7,7 +7,7 @@ mod matching;
 mod statements;
 mod upstream;
 
-use crate::support::{Fixture, Ran};
+use crate::support::{Fixture, PYTHON3, Ran, require};
 
 /// What the scripts of [`python`] can use.
 const PRELUDE: &str = r#"
@@ -33,5 +33,6 @@ def socks(address, port):
 "#;
 
 fn python(f: &Fixture, code: &str) -> Ran {
+    require(&[PYTHON3]);
     f.run_through("", ["/usr/bin/python3", "-c", &format!("{PRELUDE}{code}")])
 }

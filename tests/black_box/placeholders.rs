@@ -4,7 +4,7 @@ use std::io::{BufRead as _, BufReader};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::support::{Launcher, Ran, eventually, everywhere, on, under_run};
+use crate::support::{BWRAP, Launcher, Ran, eventually, everywhere, have_all, on, under_run};
 
 #[test]
 fn a_cap_on_an_absent_path_holds_and_run_leaves_nothing_behind() {
@@ -167,6 +167,9 @@ fn a_mask_that_the_host_knocks_off_is_put_back_with_a_warning() {
 
 #[test]
 fn the_script_takes_over_a_placeholder_so_that_a_run_does_not_remove_it() {
+    if !have_all(&[BWRAP]) {
+        return;
+    }
     on(&[Launcher::Native], |f| {
         f.policy("write \".\"\nprotect \".vscode\"");
         let run = f.start("true");

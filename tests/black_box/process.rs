@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{Fixture, Launcher, Ran, User, eventually, everywhere, on, under_run};
+use crate::support::{Fixture, Launcher, PYTHON3, Ran, User, eventually, everywhere, have_all, on, under_run};
 
 /// The processes on this machine whose command line holds `mark`.
 fn survivors(mark: &str) -> usize {
@@ -57,6 +57,9 @@ fn death_by_a_signal_and_a_trapped_signal_give_the_same_status_as_outside() {
 
 #[test]
 fn a_signal_to_sbxc_or_to_its_group_reaches_the_command_once() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     for abi in ["99", "3"] {
         under_run(|f| {
             f.env("SBXC_LANDLOCK_ABI", abi);

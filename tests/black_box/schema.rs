@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, Ran, cannot_run, fixture, have};
+use crate::support::{Fixture, Ran, fixture, have, skip};
 
 const TARGETS: [&str; 5] = ["ir", "native", "bwrap", "landlock", "seatbelt"];
 
@@ -61,7 +61,7 @@ fn can_validate(f: &Fixture) -> bool {
     let works = f.program("/usr/bin/python3").args(["-c", "from jsonschema import Draft202012Validator"]).output();
     let works = works.is_ok_and(|output| output.status.success());
     if !works {
-        cannot_run("`/usr/bin/python3` has no `jsonschema` of version 4 or later");
+        skip("Python's jsonschema 4", "apt-get install python3-jsonschema");
     }
     works
 }

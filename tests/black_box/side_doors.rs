@@ -4,11 +4,14 @@ use std::io::Write as _;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt as _;
 
-use crate::support::{Fixture, Launcher, Ran, User, everywhere, have, on, under_run};
+use crate::support::{
+    BWRAP, Fixture, Launcher, PYTHON3, Ran, User, everywhere, have, have_all, on, require, under_run,
+};
 
 const PYTHON: &str = "/usr/bin/python3";
 
 fn python(f: &Fixture, code: &str) -> Ran {
+    require(&[PYTHON3]);
     f.run_through("", [PYTHON, "-c", code])
 }
 
@@ -126,6 +129,9 @@ fn allow_debugging_permits_ptrace_inside() {
 
 #[test]
 fn allow_nesting_runs_a_real_bubblewrap_that_still_cannot_lift_a_cap() {
+    if !have_all(&[BWRAP]) {
+        return;
+    }
     everywhere(|f| {
         f.host("echo SECRET > .env; mkdir -p a/b; echo one > file");
         let nested = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc cat file";

@@ -7,7 +7,10 @@ use std::path::Path;
 use std::process::Stdio;
 
 use crate::support::lab::in_lab;
-use crate::support::{Fixture, Launcher, Ran, cannot_run, eventually, everywhere, fixture, on, under_run};
+use crate::support::{
+    Fixture, Launcher, PYTHON3, Ran, Requirement::Landlock, eventually, everywhere, fixture, have_all, on, require,
+    under_run,
+};
 
 const PYTHON: &str = "/usr/bin/python3";
 
@@ -22,6 +25,7 @@ fn connecting(name: &str) -> String {
 }
 
 fn connect(f: &Fixture, name: &str) -> Ran {
+    require(&[PYTHON3]);
     f.run_through("", [PYTHON, "-c", &connecting(name)])
 }
 
@@ -31,10 +35,6 @@ fn assert_closed(f: &Fixture, name: &str) {
     connect(f, name).exits(1).says("Error: [Errno");
     // Second, since a connection puts the socket's name into the kernel's table.
     Ran::of(f.program(PYTHON).args(["-c", &connecting(name)])).succeeds();
-}
-
-fn landlock_abi(f: &mut Fixture) -> u64 {
-    f.policy("").ask("compile", &["--target", "native", "--format", "json"]).json()["landlock"].as_u64().unwrap()
 }
 
 #[test]
@@ -88,6 +88,9 @@ fn caps_beat_a_socket_and_an_override_opens_only_the_socket() {
 
 #[test]
 fn without_landlock_a_socket_is_found_under_a_relative_or_a_new_name() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     under_run(|f| {
         f.host("mkdir app tmp");
         let code = "import socket as s; a = s.socket(s.AF_UNIX); a.bind('near'); a.listen(); input()";
@@ -108,21 +111,27 @@ fn without_landlock_a_socket_is_found_under_a_relative_or_a_new_name() {
 
 #[test]
 fn without_landlock_a_socket_is_found_behind_another_mount() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     let outside = fixture();
     let _elsewhere = listen(outside.project.join("docker.sock"));
     in_lab(&[], || {
         under_run(|f| {
             f.host("mkdir ~/run alias; touch given");
             let _server = listen(f.home.join("run/bus"));
-            let as_root = |script: &str| {
-                let mut command = std::process::Command::new("sh");
-                Ran::of(command.args(["-ec", script]).arg(outside.project.join("docker.sock")).current_dir(&f.project))
-            };
-            as_root("mount --bind $0 given; mount --bind ../run alias").succeeds();
-            let project = f.project.clone();
+            let mounts = [(outside.project.join("docker.sock"), "given"), (f.home.join("run"), "alias")]
+                .map(|(source, name)| (source, f.project.join(name)));
+            for (source, target) in &mounts {
+                rustix::mount::mount_bind(source, target).unwrap();
+            }
             f.env("SBXC_LANDLOCK_ABI", "6").policy("read \".\"");
-            ["given", "alias/bus"].into_iter().for_each(|name| assert_closed(f, name));
-            Ran::of(std::process::Command::new("umount").args(["given", "alias"]).current_dir(project)).succeeds();
+            for name in ["given", "alias/bus"] {
+                assert_closed(f, name);
+            }
+            for (_, target) in mounts {
+                rustix::mount::unmount(target, rustix::mount::UnmountFlags::empty()).unwrap();
+            }
         });
     });
 }
@@ -130,9 +139,7 @@ fn without_landlock_a_socket_is_found_behind_another_mount() {
 #[test]
 fn a_socket_that_appears_later_is_closed_or_else_graded_launch() {
     under_run(|f| {
-        if landlock_abi(f) < 9 {
-            return cannot_run("this kernel's Landlock does not govern Unix sockets");
-        }
+        require(&[Landlock(9), PYTHON3]);
         for (abi, is_sealed) in [("9", true), ("8", false)] {
             f.env("SBXC_LANDLOCK_ABI", abi).policy("read \".\"");
             assert_eq!(f.ask("explain", &[]).stdout.contains("deny socket *"), !is_sealed);
@@ -146,9 +153,7 @@ fn a_socket_that_appears_later_is_closed_or_else_graded_launch() {
 #[test]
 fn abstract_sockets_are_closed_or_else_graded_unenforced() {
     under_run(|f| {
-        if landlock_abi(f) < 6 {
-            return cannot_run("this kernel's Landlock has no scopes");
-        }
+        require(&[Landlock(6), PYTHON3]);
         let name = f.root.to_str().unwrap().to_owned();
         let _server = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
         let name = format!("\\0{name}");
@@ -162,9 +167,7 @@ fn abstract_sockets_are_closed_or_else_graded_unenforced() {
 #[test]
 fn landlock_alone_tells_sockets_apart_or_closes_them_all() {
     on(&[Launcher::Landlock], |f| {
-        if landlock_abi(f) < 9 {
-            return cannot_run("this kernel's Landlock does not govern Unix sockets");
-        }
+        require(&[Landlock(9), PYTHON3]);
         let _servers = ["bus", "other"].map(|name| listen(f.project.join(name)));
         connect(f.policy("write \".\"\nsocket \"bus\""), "bus").succeeds();
         assert_closed(f, "other");

@@ -8,7 +8,7 @@ use rustix::fs::OFlags;
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use crate::support::{Fixture, Launcher, eventually, on, under_run};
+use crate::support::{Fixture, Launcher, PYTHON3, eventually, have_all, on, under_run};
 
 /// An interactive bash on a pty, in which `sandbox COMMAND…` launches a command.
 struct Terminal {
@@ -89,6 +89,9 @@ for line in sys.stdin: print('seen', *seen.values(), os.get_terminal_size(0).col
 
 #[test]
 fn a_program_that_handles_ctrl_c_gets_it_once_and_decides() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     let test = |terminal: &mut Terminal, pipe: &str| {
         terminal.enter(&format!("sandbox /usr/bin/python3 count.py {pipe}")).expect("up\n");
         terminal.press("\x03").expect("noted").enter("").expect("seen 1 0").enter("").expect("seen 1 0");
@@ -111,6 +114,9 @@ fn ctrl_c_ends_a_program_that_does_not_handle_it() {
 
 #[test]
 fn a_resize_arrives_once() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     in_each_job(|terminal, pipe| {
         terminal.enter(&format!("sandbox /usr/bin/python3 count.py {pipe}")).expect("up\n");
         rustix::termios::tcsetwinsize(
@@ -124,6 +130,9 @@ fn a_resize_arrives_once() {
 
 #[test]
 fn ctrl_z_stops_the_job_and_fg_resumes_it() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     in_each_job(|terminal, pipe| {
         terminal.enter(&format!("sandbox /usr/bin/python3 count.py {pipe}")).expect("up\n");
         for _ in 0..2 {
@@ -157,6 +166,9 @@ fn an_interactive_shell_has_job_control_and_gives_the_terminal_back() {
 
 #[test]
 fn a_full_screen_program_gets_raw_keys() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     in_each_job(|terminal, _| {
         let program = "import curses; print('key', curses.wrapper(lambda w: (w.addstr('screen'), w.getkey())[1]))";
         terminal

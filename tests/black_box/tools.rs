@@ -8,13 +8,10 @@ mod node;
 mod python;
 mod site;
 
-use std::path::Path;
-
-use crate::support::{Fixture, Launcher, PATH, Ran, User, cannot_run, have, lab};
+use crate::support::{
+    Fixture, GIT, Launcher, PATH, PYTHON3, Ran, Requirement::Program, Requirement::Tool, TOOLS, User, have_all, lab,
+};
 use site::Site;
-
-/// Where `.ci/tools` installs.
-const TOOLS: &str = "/opt/sbxc-ci";
 
 /// What a package's script runs. It says what it was able to do.
 const PROBE: &str = r#"
@@ -36,14 +33,13 @@ fn with_tools(tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
 }
 
 fn with_tools_on(launchers: &[Launcher], tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
-    if let Some(tool) = tools.iter().find(|tool| !Path::new(TOOLS).join(tool).join("complete").exists()) {
-        return cannot_run(&format!("`{TOOLS}/{tool}` is missing; `.ci/tools` installs it"));
-    }
-    if !["bwrap", "openssl", "python3"].into_iter().all(have) {
+    let mut requirements = vec![GIT, PYTHON3, Program("openssl")];
+    requirements.extend(tools.iter().map(|tool| Tool(tool)));
+    if !have_all(&requirements) {
         return;
     }
     let hosts = ["packages.test", "forge.test"].map(|name| format!("{} {name}", lab::PUBLIC));
-    for &launcher in launchers {
+    for &launcher in launchers.iter().filter(|launcher| have_all(launcher.requirements())) {
         lab::in_lab(&hosts.each_ref().map(String::as_str), || {
             println!("--- {launcher:?}");
             // The lab's own setting, so that the site needs no privileges.

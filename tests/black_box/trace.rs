@@ -1,11 +1,13 @@
 //! `sbxc run --trace`.
 
 use std::net::TcpListener;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, Launcher, PATH, Ran, User, cannot_run, fixture, have, lab, on, under_run};
+use crate::support::{
+    Fixture, GIT, Launcher, PATH, Ran, Requirement::Program, Requirement::Tool, Requirement::UserNamespaces, User,
+    fixture, have, have_all, lab, on, under_run,
+};
 
 const RUST: &str = "/opt/sbxc-ci/rust";
 
@@ -34,8 +36,7 @@ fn mend(f: &mut Fixture, rules: &str, script: &str) -> Vec<String> {
 
 /// A crate with a dependency beside the project, and a toolchain in the home.
 pub fn rust_project(f: &mut Fixture) -> bool {
-    if !Path::new(RUST).join("complete").exists() {
-        cannot_run(&format!("`{RUST}` is missing; `.ci/tools` installs it"));
+    if !(have_all(&[Tool("rust"), GIT, Program("cc")]) && have_all(f.launcher.requirements())) {
         return false;
     }
     f.repository().host(&format!(
@@ -47,14 +48,14 @@ pub fn rust_project(f: &mut Fixture) -> bool {
            echo '# SECRET' > ~/.cargo/credentials.toml"#
     ));
     f.env("PATH", format!("{}/.cargo/bin:{PATH}", f.home.display()));
-    have("cc")
+    true
 }
 
 #[test]
 fn a_failing_cargo_build_is_fixed_by_pasting_the_lines() {
     for launcher in [Launcher::Native, Launcher::Bwrap] {
         let mut f = Fixture::new(launcher, User::Ordinary);
-        if !rust_project(&mut f) || !have("bwrap") {
+        if !rust_project(&mut f) {
             return;
         }
         let pasted = mend(&mut f, "read \".\"\nscratch \"/tmp\"", "cargo build --offline");
@@ -120,6 +121,9 @@ fn what_the_profile_closes_is_named_and_never_opened() {
 
 #[test]
 fn no_line_gives_the_home_a_credential_or_what_runs_later() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.host("cd ~; mkdir -p .ssh .config .gem/specs; touch .bashrc .gem/specs/a; ln -s ~ $ROOT/alias");
     f.host("echo SECRET | tee ~/.ssh/id ~/.gem/credentials").succeeds();
@@ -142,6 +146,9 @@ fn no_line_gives_the_home_a_credential_or_what_runs_later() {
 
 #[test]
 fn probing_does_not_drown_the_cause() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.host(
         "mkdir ~/bin ~/data ~/locked; cp /bin/cat ~/bin; touch ~/.editorconfig ~/data/x ~/locked/x; chmod 0 ~/locked/x",
@@ -155,6 +162,9 @@ fn probing_does_not_drown_the_cause() {
 
 #[test]
 fn scratch_hides_only_what_the_command_did_not_make() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.host("mkdir -p ~/work/old; touch ~/work/old/file ~/work/again");
     f.policy("read \".\"\nscratch \"~/work\"").flags(["--trace"]);
@@ -228,6 +238,9 @@ fn events_are_notes_that_come_as_it_happens() {
 
 #[test]
 fn names_stay_text_and_the_summary_stays_short() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     let odd = r#"~/"$(printf 'a"$b\033[2J\n\377')""#;
     f.host(&format!("mkdir {odd}; touch {odd}/x; for n in $(seq 300); do mkdir ~/d$n; touch ~/d$n/x; done"));
@@ -262,6 +275,9 @@ fn a_command_that_never_starts_is_still_explained() {
 
 #[test]
 fn a_trace_inside_a_trace_is_refused() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     f.policy(&format!("read \".\", {:?}\nallow nesting", f.binary));
     let inner = "$ROOT/sbxc run shell --target native --trace -- true";

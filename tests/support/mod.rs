@@ -5,6 +5,7 @@
 #[cfg(target_os = "linux")]
 pub mod lab;
 mod ran;
+mod requirement;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -14,7 +15,12 @@ use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use nix::sys::signal::{SigHandler, Signal};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
 pub use ran::Ran;
+#[allow(unused_imports, reason = "each test crate uses a part of it")]
+pub use requirement::{BWRAP, GIT, PYTHON3, Requirement, TOOLS, cannot_run, have, have_all, require, skip};
 
 /// An ordinary user, for when the tests run as root.
 const ORDINARY: u32 = 61234;
@@ -29,46 +35,33 @@ pub enum Launcher {
     Script,
 }
 
+impl Launcher {
+    pub fn requirements(self) -> &'static [Requirement<'static>] {
+        match self {
+            Self::Native => &[Requirement::UserNamespaces],
+            Self::Bwrap | Self::Script => &[Requirement::UserNamespaces, BWRAP],
+            Self::Landlock => &[Requirement::Landlock(3)],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum User {
     Root,
     Ordinary,
 }
 
-/// Says aloud that this host cannot run something. In CI that is a failure.
-pub fn cannot_run(what: &str) {
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must be able to run every test, but {what}");
-    // Past the test harness's capture, so that it is seen.
-    let thread = std::thread::current();
-    let line = format!("NOT RUN in {}: {what}\n", thread.name().unwrap_or("a test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
-/// Whether a program is installed; says so aloud if it is not.
-pub fn have(program: &str) -> bool {
-    let found = PATH.split(':').any(|directory| Path::new(directory).join(program).exists());
-    if !found {
-        cannot_run(&format!("`{program}` is not installed"));
-    }
-    found
-}
-
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Runs a test once for each launcher, as root and as an ordinary user.
+/// Runs a test once for each launcher, as root and as an ordinary user, as far as this machine allows.
 pub fn on(launchers: &[Launcher], test: impl Fn(&mut Fixture)) {
-    if !is_root() {
-        static SAID: std::sync::Once = std::sync::Once::new();
-        SAID.call_once(|| cannot_run("the half of every sandbox test that runs as root needs root"));
-    }
-    for &launcher in
-        launchers.iter().filter(|launcher| matches!(launcher, Launcher::Native | Launcher::Landlock) || have("bwrap"))
-    {
-        for user in [User::Ordinary, User::Root].into_iter().filter(|user| *user == User::Ordinary || is_root()) {
+    let users: &[User] = if have_all(&[Requirement::Root]) { &[User::Ordinary, User::Root] } else { &[User::Ordinary] };
+    for &launcher in launchers.iter().filter(|launcher| have_all(launcher.requirements())) {
+        for &user in users {
             println!("--- {launcher:?}, as {user:?}");
-            test(&mut Fixture::new(launcher, user));
+            requirement::catch_skip(|| test(&mut Fixture::new(launcher, user)));
         }
     }
 }
@@ -181,6 +174,11 @@ impl Fixture {
         if is_root() && self.user == User::Ordinary {
             command.uid(ORDINARY).gid(ORDINARY);
         }
+        #[expect(unsafe_code, reason = "`Command` has no safe way to reset these")]
+        // SAFETY: the function makes only async-signal-safe system calls.
+        unsafe {
+            command.pre_exec(reset_inherited_state)
+        };
         command
     }
 
@@ -190,8 +188,9 @@ impl Fixture {
         Ran::of(self.program("sh").args(["-ec", script])).succeeds()
     }
 
-    /// Gives git an identity, and makes the project a repository with one commit.
+    /// Gives git an identity, and makes the project a repository with one commit. It calls [`require`].
     pub fn repository(&mut self) -> &mut Self {
+        require(&[GIT]);
         self.host(
             "git config --global user.name Test; git config --global user.email test@example.invalid
              git config --global init.defaultBranch main; git config --global protocol.file.allow always
@@ -266,6 +265,19 @@ impl Fixture {
         assert!(line == "ready\n", "it did not start: {}", Ran::from(child.wait_with_output().unwrap()));
         Paused(child)
     }
+}
+
+/// Keeps from a program what it would inherit from the way in which the tests were started: the
+/// signals that `&` and `nohup` ignore, and the capabilities that the lab gives an ordinary user.
+fn reset_inherited_state() -> std::io::Result<()> {
+    for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
+        #[expect(unsafe_code, reason = "no dependency wraps it safely")]
+        // SAFETY: no handler is installed.
+        unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
+    }
+    // This empties the ambient set too.
+    let sets = rustix::thread::capabilities(None)?;
+    Ok(rustix::thread::set_capabilities(None, CapabilitySets { inheritable: CapabilitySet::empty(), ..sets })?)
 }
 
 impl Drop for Fixture {

@@ -1,6 +1,6 @@
 //! W0017: a profile makes writable what later runs outside the sandbox.
 
-use crate::support::{Fixture, PATH, fixture};
+use crate::support::{Fixture, PATH, Requirement::UserNamespaces, fixture, have_all};
 
 /// The messages of the W0017 warnings on these rules.
 fn warnings(f: &mut Fixture, rules: &str) -> Vec<String> {
@@ -86,6 +86,9 @@ fn a_mac_has_places_of_its_own() {
 
 #[test]
 fn run_does_not_repeat_it() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
     let mut f = fixture();
     warns(&mut f, "write \"~\"", ".bashrc");
     assert_eq!(f.run("echo ran").prints("ran").stderr, "");

@@ -1,11 +1,12 @@
 //! Real clients, unchanged, against a TLS server. Package managers and ssh are with the profiles.
 
-use std::path::Path;
 use std::process::Stdio;
 
 use crate::servers::Daemon;
 use crate::support::lab::in_lab;
-use crate::support::{Fixture, cannot_run, fixture, have, under_run};
+use crate::support::{
+    Fixture, GIT, PYTHON3, Requirement::Program, Requirement::Tool, fixture, have, have_all, under_run,
+};
 
 /// New enough for `fetch` to follow `NODE_USE_ENV_PROXY`.
 const NODE: &str = "/opt/sbxc-ci/node/bin/node";
@@ -22,6 +23,9 @@ secure.serve_forever()";
 
 /// `api.test` is listed and `other.test` is not. Both serve `/page` and `/repo.git`, with and without TLS.
 fn with_site(test: impl Fn(&mut Fixture) + Sync) {
+    if !have_all(&[GIT, PYTHON3, Program("openssl")]) {
+        return;
+    }
     in_lab(&["api.test", "other.test"], || {
         let mut site = fixture();
         site.repository().host(
@@ -50,7 +54,7 @@ fn assert_works(f: &Fixture, command: &str, expected: &str) {
 
 #[test]
 fn curl_git_and_python() {
-    if !have("curl") || !have("openssl") {
+    if !have("curl") {
         return;
     }
     with_site(|f| {
@@ -72,8 +76,8 @@ fn curl_git_and_python() {
 
 #[test]
 fn node_s_fetch() {
-    if !Path::new(NODE).exists() {
-        return cannot_run("Node 24 is not installed; `.ci/tools` does that");
+    if !have_all(&[Tool("node")]) {
+        return;
     }
     with_site(|f| {
         let code = "for (const s of ['http', 'https']) console.log((await (await fetch(s + '://api.test/page')).text()).trim())";

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{PRELUDE, python};
 use crate::servers::{Web, echo, serve};
-use crate::support::{Launcher, eventually, on, under_run};
+use crate::support::{Launcher, PYTHON3, eventually, have_all, on, under_run};
 
 #[test]
 fn the_proxy_listens_before_the_command_starts_and_only_if_it_is_needed() {
@@ -94,6 +94,9 @@ fn a_plain_request_arrives_although_no_one_waits_for_its_answer() {
 
 #[test]
 fn a_client_that_is_gone_frees_its_link_although_the_server_stays_silent() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     let (sender, held) = mpsc::channel();
     let port = serve("127.0.0.1:0", move |client| sender.send(client).unwrap());
     under_run(|f| {
@@ -137,6 +140,9 @@ print(rest(tunnel('localhost:{port}')[1]).decode())"#
 
 #[test]
 fn connections_past_the_limit_are_turned_away_and_the_command_keeps_its_own_limit() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     let port = serve("127.0.0.1:0", echo);
     under_run(|f| {
         f.policy(&format!("connect \"localhost:{port}\""));

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use super::python;
 use crate::servers::{echo, serve};
 use crate::support::lab::{PRIVATE, in_lab};
-use crate::support::{Launcher, User, eventually, on, under_run};
+use crate::support::{Launcher, PYTHON3, User, eventually, have_all, on, under_run};
 
 fn talk(address: &str, port: u16) -> String {
     format!("peer = socket.create_connection(('{address}', {port})); peer.shutdown(1); print(rest(peer).decode())")
@@ -45,6 +45,9 @@ fn either_loopback_address_and_a_low_port_will_do() {
 
 #[test]
 fn listen_publishes_a_server_on_the_host_s_loopback_only() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     let script = "import socket, sys
 servers = [socket.create_server(('0.0.0.0', 3002)), socket.create_server(('::1', 3001), family=socket.AF_INET6), socket.create_server(('0.0.0.0', 3000))]
 for server in servers[2], servers[2], servers[1]:

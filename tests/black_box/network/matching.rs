@@ -3,7 +3,7 @@
 use super::python;
 use crate::servers::Web;
 use crate::support::lab::{OWN, PRIVATE, PUBLIC, in_lab};
-use crate::support::{Fixture, under_run};
+use crate::support::{Fixture, PYTHON3, Requirement::Program, have_all, under_run};
 
 /// Asks for a tunnel to each target, and compares the statuses.
 #[track_caller]
@@ -159,6 +159,9 @@ fn a_plain_request_reaches_only_the_host_of_its_url_and_only_one_does() {
 
 #[test]
 fn a_denial_names_the_host_to_the_client_each_time_and_to_the_user_once() {
+    if !have_all(&[PYTHON3]) {
+        return;
+    }
     under_run(|f| {
         f.policy("connect \"api.test\", \"*.wild.test\"\ndeny connect \"no.wild.test\"").flags(["--status-fd", "7"]);
         let code = "for host in ['other.test', 'OTHER.test.', 'no.wild.test']:
@@ -184,6 +187,9 @@ fn a_denial_names_the_host_to_the_client_each_time_and_to_the_user_once() {
 
 #[test]
 fn the_warning_comes_while_the_command_still_runs() {
+    if !have_all(&[Program("curl")]) {
+        return;
+    }
     under_run(|f| {
         let script = "curl -s http://other.test/ >/dev/null; until [ -s log ]; do sleep 0.01; done; cat log";
         f.policy("connect \"api.test\"\nread \".\"\nlimit time \"1m\"");

@@ -6,13 +6,16 @@ use std::sync::{Arc, Mutex};
 use super::python;
 use crate::servers::{Web, head, serve};
 use crate::support::lab::in_lab;
-use crate::support::under_run;
+use crate::support::{PYTHON3, Requirement::Program, have_all, under_run};
 
 /// `user:SECRET@1`.
 const LOGIN: &str = "Proxy-Authorization: Basic dXNlcjpTRUNSRVRAMQ==\r\n";
 
 #[test]
 fn an_http_proxy_gets_the_login_and_the_sandbox_does_not() {
+    if !have_all(&[PYTHON3, Program("curl")]) {
+        return;
+    }
     in_lab(&["near.test", "127.0.0.1 loop.test"], || {
         let (near, seen) = (Web::at("[::]:443"), Arc::<Mutex<Vec<String>>>::default());
         let log = Arc::clone(&seen);

@@ -1,12 +1,13 @@
 //! git in a worktree and over ssh, and the GitHub CLI.
 
 use std::os::unix::fs::MetadataExt as _;
-use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Stdio};
+
+use rustix::mount::mount_bind;
 
 use super::site::Site;
 use super::{TOOLS, on_path, with_tools};
-use crate::support::{Fixture, Ran, eventually, have};
+use crate::support::{Fixture, Requirement::Program, eventually, have_all};
 
 #[test]
 fn git_commits_in_a_worktree_and_cannot_plant_a_hook() {
@@ -43,11 +44,6 @@ fn gh_calls_the_api_with_its_stored_login_and_cannot_change_its_settings() {
     });
 }
 
-/// Runs a script as root, whose mounts stay in the lab.
-fn stage(f: &Fixture, script: &str) {
-    Ran::of(f.program("sh").uid(0).gid(0).args(["-ec", script])).succeeds();
-}
-
 struct Agent(Child);
 
 impl Drop for Agent {
@@ -61,7 +57,7 @@ impl Drop for Agent {
 fn forge(f: &mut Fixture) -> (Site, Agent, tempfile::TempDir) {
     // ssh finds the home directory there.
     f.host("{ cat /etc/passwd; echo \"tester:x:$(id -u):$(id -g)::$HOME:/bin/sh\"; } > $ROOT/passwd");
-    stage(f, "mount --bind $ROOT/passwd /etc/passwd");
+    mount_bind(f.root.join("passwd"), "/etc/passwd").unwrap();
     let site = Site::start(f);
 
     // Where ssh-agent puts its socket, which is beneath the sandbox's private `/tmp`.
@@ -86,7 +82,7 @@ fn forge(f: &mut Fixture) -> (Site, Agent, tempfile::TempDir) {
 
 #[test]
 fn git_pushes_over_ssh_with_the_agent_and_without_the_keys() {
-    if !["ssh", "ssh-agent", "sshd"].into_iter().all(have) {
+    if !have_all(&[Program("ssh"), Program("sshd")]) {
         return;
     }
     with_tools(&[], |f| {
@@ -104,11 +100,13 @@ fn git_pushes_over_ssh_with_the_agent_and_without_the_keys() {
         f.run("SSH_AUTH_SOCK= git fetch").exits(128).says("Permission denied (publickey");
 
         // The system's settings belong to root, and so seem to belong to `nobody`.
-        stage(
-            f,
+        f.host(
             "mkdir -p $ROOT/ssh/ssh_config.d; cd $ROOT/ssh; touch ssh_config.d/site.conf
-             echo 'Include /etc/ssh/ssh_config.d/*.conf' > ssh_config; mount --bind . /etc/ssh",
+             echo 'Include /etc/ssh/ssh_config.d/*.conf' > ssh_config",
         );
+        mount_bind(f.root.join("ssh"), "/etc/ssh").unwrap();
+        // Any file of root's will do, since ssh checks the owner before it reads.
+        mount_bind("/etc/group", "/etc/ssh/ssh_config.d/site.conf").unwrap();
         f.bare_policy("use \"git\"\nuse \"std/git-ssh\"\nread \"/etc/ssh\"");
         f.run("ssh -G forge").exits(255).says("Bad owner");
         f.run("git fetch").prints("");
