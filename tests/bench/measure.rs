@@ -37,7 +37,7 @@ impl Home {
         command
     }
 
-    /// Saves a profile outside the project, and gives its path.
+    /// Saves a profile outside the project, and returns its path.
     pub fn profile(&self, name: &str, text: &str) -> String {
         let path = self.path().join(format!("{name}.sbx"));
         std::fs::write(&path, text).unwrap();

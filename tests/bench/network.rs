@@ -18,9 +18,9 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 /// Answers each eight bytes, which are a number, with that many.
 fn serve(mut client: TcpStream) {
-    let (block, mut wish) = (vec![0; BUFFER_BYTES], [0; 8]);
-    while client.read_exact(&mut wish).is_ok() {
-        let mut left = u64::from_le_bytes(wish) as usize;
+    let (block, mut request) = (vec![0; BUFFER_BYTES], [0; 8]);
+    while client.read_exact(&mut request).is_ok() {
+        let mut left = u64::from_le_bytes(request) as usize;
         while left > 0 {
             left -= client.write(&block[..left.min(BUFFER_BYTES)]).unwrap();
         }

@@ -36,7 +36,7 @@ fn using(names: &[impl AsRef<str>]) -> String {
     names.iter().map(|name| format!("use \"{}\"\n", name.as_ref())).collect()
 }
 
-/// A home in which the tools have been used, and that has something to hide.
+/// A home in which the tools have been used, and that holds secrets.
 fn home(f: &mut Fixture) {
     f.repository().host(
         "cd ~; mkdir -p .ssh .aws .cargo/bin .local/bin .claude .codex .gemini .aider .config/gh Documents

@@ -1,4 +1,4 @@
-//! What the command says of itself: `--help`, the man page and the shells' completions.
+//! The built-in documentation: `--help`, the man page and the shells' completions.
 
 use crate::support::{
     BWRAP, Fixture, GIT, PATH, Ran, Requirement::Program, Requirement::UserNamespaces, fixture, have, have_all,
@@ -59,7 +59,7 @@ fn every_command_has_examples_and_they_work() {
 }
 
 #[test]
-fn no_command_minds_a_closed_pipe() {
+fn a_closed_pipe_changes_no_command_s_exit_status() {
     if !have_all(&[UserNamespaces]) {
         return;
     }
@@ -141,7 +141,7 @@ fn the_manual_has_every_command_and_flag() {
 }
 
 /// What is typed, and some of what Tab must offer.
-const OFFERS: &[(&str, &[&str])] = &[
+const COMPLETIONS: &[(&str, &[&str])] = &[
     ("sbxc co", &["compile", "completions"]),
     ("sbxc run she", &["shell", "shed"]),
     ("sbxc diff shell she", &["shell", "shed"]),
@@ -151,7 +151,7 @@ const OFFERS: &[(&str, &[&str])] = &[
 ];
 
 /// Sets a shell up as `--help` says, and asks `script` what is offered for the line in `$LINE`.
-fn completes(shell: &str, script: &str) {
+fn assert_completes(shell: &str, script: &str) {
     if !have(shell) || !have("python3") {
         return;
     }
@@ -159,7 +159,7 @@ fn completes(shell: &str, script: &str) {
     f.host("echo 'autoload -U compinit; compinit -u' > ~/.zshrc");
     f.host(examples(&f, &["completions"]).iter().find(|example| example.contains(shell)).unwrap());
     f.write("../press_tab.py", PRESS_TAB);
-    for (line, offers) in OFFERS {
+    for (line, offers) in COMPLETIONS {
         let ran = Ran::of(f.program("sh").args(["-c", script]).env("LINE", line)).succeeds();
         offers.iter().fold(ran, |ran, offer| ran.shows(offer));
     }
@@ -186,15 +186,15 @@ os.wait()"#;
 
 #[test]
 fn bash_completes_commands_profiles_flags_and_files() {
-    completes("bash", "python3 ~/press_tab.py bash");
+    assert_completes("bash", "python3 ~/press_tab.py bash");
 }
 
 #[test]
 fn zsh_completes_commands_profiles_flags_and_files() {
-    completes("zsh", "python3 ~/press_tab.py zsh");
+    assert_completes("zsh", "python3 ~/press_tab.py zsh");
 }
 
 #[test]
 fn fish_completes_commands_profiles_flags_and_files() {
-    completes("fish", "fish -c 'complete -C $LINE'");
+    assert_completes("fish", "fish -c 'complete -C $LINE'");
 }

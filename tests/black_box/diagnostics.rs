@@ -184,7 +184,7 @@ fn input_past_a_limit_is_refused_within_bounded_memory() {
 }
 
 #[test]
-fn a_profile_cannot_drive_the_terminal() {
+fn a_profile_cannot_send_escape_sequences_to_the_terminal() {
     check("read \"a\" \u{1b}]0;title\u{7} # \u{1b}[2J\u{9b}\n").exits(1).lacks("\u{1b}").lacks("\u{7}").lacks("\u{9b}");
     fixture().sbxc(["check", "no\u{1b}[2J.sbx"]).exits(1).lacks("\u{1b}");
 }

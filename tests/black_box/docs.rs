@@ -1,4 +1,4 @@
-//! The manual's examples work, and its lists are whole.
+//! The manual's examples work, and its lists are complete.
 
 use std::path::Path;
 
@@ -28,17 +28,21 @@ fn with_sbxc_on_path() -> Fixture {
 }
 
 /// Whether the lines are the same, where `…` on its own stands for any number of them.
-fn fits(shown: &[&str], real: &[&str]) -> bool {
+fn lines_match(shown: &[&str], real: &[&str]) -> bool {
     match shown.split_first() {
         None => real.is_empty(),
-        Some((first, rest)) if first.trim() == "…" => (0..=real.len()).any(|skipped| fits(rest, &real[skipped..])),
-        Some((first, rest)) => real.first().is_some_and(|line| line.trim_end() == *first) && fits(rest, &real[1..]),
+        Some((first, rest)) if first.trim() == "…" => {
+            (0..=real.len()).any(|skipped| lines_match(rest, &real[skipped..]))
+        }
+        Some((first, rest)) => {
+            real.first().is_some_and(|line| line.trim_end() == *first) && lines_match(rest, &real[1..])
+        }
     }
 }
 
-/// Follows a page in one shell: saves each profile that opens with `# NAME.sbx`, types each command of a
+/// Runs a page in one shell: saves each profile that opens with `# NAME.sbx`, types each command of a
 /// `console` block, and compares what it prints with the page. The page's home is `/home/you`.
-fn follow(f: &Fixture, name: &str) {
+fn assert_page_output(f: &Fixture, name: &str) {
     let text = page(name);
     let (mut script, mut steps) = (String::from("exec 2>&1\n"), Vec::new());
     for (language, body) in text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()) {
@@ -59,7 +63,9 @@ fn follow(f: &Fixture, name: &str) {
     let printed = printed.replace(f.home.to_str().unwrap(), "/home/you");
     assert!(!steps.is_empty() && printed.matches('\0').count() == steps.len(), "{printed}");
     let differences: String = (steps.iter().zip(printed.split('\0')))
-        .filter(|((_, shown), real)| !fits(&Vec::from_iter(shown.lines()), &Vec::from_iter(real.trim_end().lines())))
+        .filter(|((_, shown), real)| {
+            !lines_match(&Vec::from_iter(shown.lines()), &Vec::from_iter(real.trim_end().lines()))
+        })
         .map(|((command, _), real)| format!("$ {command}\n{real}"))
         .collect();
     assert!(differences.is_empty(), "{name} does not show what these really print:\n{differences}");
@@ -69,13 +75,13 @@ fn follow(f: &Fixture, name: &str) {
 fn the_readme_shows_real_output() {
     let f = with_sbxc_on_path();
     f.host("mkdir secrets; touch secrets/key");
-    follow(&f, "README.md");
+    assert_page_output(&f, "README.md");
 }
 
 #[test]
-fn the_tutorial_goes_as_it_says() {
+fn the_tutorial_shows_real_output() {
     if have_all(&[UserNamespaces, GIT]) {
-        follow(&with_sbxc_on_path(), "docs/tutorial.md");
+        assert_page_output(&with_sbxc_on_path(), "docs/tutorial.md");
     }
 }
 
@@ -86,7 +92,7 @@ fn the_page_on_tracing_shows_real_output() {
     }
     let mut f = with_sbxc_on_path();
     f.env("ROOT", "").host("mkdir ~/data ~/.ssh; echo 1,2 > ~/data/sales.csv; touch ~/.ssh/id_ed25519");
-    follow(&f, "docs/tracing.md");
+    assert_page_output(&f, "docs/tracing.md");
 }
 
 #[test]

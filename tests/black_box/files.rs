@@ -18,7 +18,7 @@ fn read_allows_reading_listing_and_executing_but_no_change() {
 }
 
 #[test]
-fn a_rule_covers_whole_components_and_ancestors_show_only_the_way() {
+fn a_rule_covers_whole_components_and_ancestors_list_only_the_granted_path() {
     everywhere(|f| {
         f.host("mkdir ~/data ~/data2; echo one > ~/data/file; echo SECRET > ~/data2/file");
         f.policy(r#"read "~/data/""#);
@@ -28,7 +28,7 @@ fn a_rule_covers_whole_components_and_ancestors_show_only_the_way() {
 }
 
 #[test]
-fn a_hole_is_closed_until_another_grant_fills_it() {
+fn an_excepted_path_is_denied_until_another_grant_covers_it() {
     everywhere(|f| {
         f.host("mkdir -p a/private/shared; echo SECRET > a/private/key; echo one > a/private/shared/file");
         f.policy("write \".\" except \"a/private\"\nread \"a/private/shared\"");
@@ -189,7 +189,7 @@ fn a_symlink_out_of_the_tree_fails_alike_whatever_it_leads_to() {
 }
 
 #[test]
-fn each_hop_to_a_granted_file_is_reproduced_and_nothing_beside_it() {
+fn each_symlink_to_a_granted_file_is_reproduced_and_nothing_beside_it() {
     everywhere(|f| {
         f.host(
             "cd ~; mkdir -p etc run/real/aside; echo one > run/real/resolv.conf; echo SECRET > run/real/other

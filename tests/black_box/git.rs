@@ -10,7 +10,7 @@ fn linked(f: &mut Fixture) {
     f.repository().host("git worktree add -q ~/linked; echo SECRET > untracked");
 }
 
-fn assert_guarded(f: &Fixture, git_dir: &str) {
+fn assert_protected(f: &Fixture, git_dir: &str) {
     for target in ["hooks/pre-commit", "config", "config.worktree"] {
         f.run(&format!("echo x >> {git_dir}/{target}")).is_denied();
     }
@@ -26,7 +26,7 @@ fn everyday_commands_work_and_hooks_and_config_cannot_change() {
                git rebase -q main; git stash pop -q; git gc -q; git status --short",
         )
         .prints(" M new");
-        assert_guarded(f, ".git");
+        assert_protected(f, ".git");
         f.run("git config core.fsmonitor evil").is_denied();
         f.host("git fsck --no-dangling; git config core.fsmonitor || echo unset").prints("unset");
     });
@@ -54,7 +54,7 @@ fn a_linked_worktree_commits_but_gains_neither_the_main_tree_nor_its_hooks() {
             f.cwd = f.home.join("linked");
             f.policy(WRITE).run(&format!("{COMMIT} && git gc -q")).prints("two");
             f.run("cat ~/project/untracked").is_denied();
-            assert_guarded(f, "~/project/.git");
+            assert_protected(f, "~/project/.git");
             for pointer in ["gitdir", "commondir", "config.worktree", "../../../../linked/.git"] {
                 f.run(&format!("echo x >> ~/project/.git/worktrees/linked/{pointer}")).is_denied();
             }
@@ -72,7 +72,7 @@ fn with_worktrees_grants_the_siblings_from_either_side() {
         f.run("echo x > ~/linked/.git").is_denied();
         f.cwd = f.home.join("linked");
         f.run(&format!("cat ~/project/untracked; cd ~/third; {COMMIT}")).prints("SECRET\ntwo");
-        assert_guarded(f, "~/project/.git");
+        assert_protected(f, "~/project/.git");
         f.policy("git read \".\" with worktrees")
             .run("git log -1 --format=%s; touch ~/third/x")
             .is_denied()
@@ -98,26 +98,26 @@ fn a_bare_main_repository_is_granted_but_not_its_parent() {
         f.repository().host("git clone -q --bare . ~/repos/bare.git; git -C ~/repos/bare.git worktree add -q ~/linked; echo SECRET > ~/repos/x");
         f.cwd = f.home.join("linked");
         f.policy(&format!("{WRITE} with worktrees")).run(&format!("{COMMIT}; cat ~/repos/x")).is_denied().shows("two");
-        assert_guarded(f, "~/repos/bare.git");
+        assert_protected(f, "~/repos/bare.git");
     });
 }
 
 #[test]
-fn a_submodule_commits_and_is_guarded_from_either_side() {
+fn a_submodule_commits_and_is_protected_from_either_side() {
     everywhere(|f| {
         f.repository()
             .host("git clone -q . ~/library; git submodule -q add ~/library vendor/library; git commit -qm add");
         f.policy(WRITE).run(&format!("cd vendor/library; {COMMIT}")).prints("two");
-        assert_guarded(f, ".git/modules/vendor/library");
+        assert_protected(f, ".git/modules/vendor/library");
         f.run("echo x > vendor/library/.git").is_denied();
         f.cwd = f.project.join("vendor/library");
         f.run("git commit -q --allow-empty -m three && echo done; cat ~/project/.git/HEAD").is_denied().shows("done");
-        assert_guarded(f, "~/project/.git/modules/vendor/library");
+        assert_protected(f, "~/project/.git/modules/vendor/library");
     });
 }
 
 #[test]
-fn an_embedded_repository_in_the_index_is_guarded_whatever_the_index_format() {
+fn an_embedded_repository_in_the_index_is_protected_whatever_the_index_format() {
     for format in ["--index-version 2", "--index-version 4", "--split-index"] {
         under_run(|f| {
             f.repository().host(&format!("git clone -q . inner; git add inner 2>/dev/null; git update-index {format}"));
@@ -221,7 +221,7 @@ fn an_odd_pointer_file_grants_nothing_and_does_not_hang() {
 }
 
 /// After `forgery` of a registration in the project's own repository, `~/victim` stays hidden.
-fn assert_sibling_is_not_vouched(forgery: &str, reason: &str) {
+fn assert_sibling_is_not_granted(forgery: &str, reason: &str) {
     everywhere(|f| {
         linked(f);
         f.host(&format!("R=$PWD/.git/worktrees/forged; mkdir $R ~/victim; echo SECRET > ~/victim/file; echo ../.. > $R/commondir; {forgery}"));
@@ -231,27 +231,27 @@ fn assert_sibling_is_not_vouched(forgery: &str, reason: &str) {
 }
 
 #[test]
-fn a_registration_with_no_back_link_is_not_vouched() {
-    assert_sibling_is_not_vouched("echo ~/victim/.git > $R/gitdir", "does not exist");
-    assert_sibling_is_not_vouched("echo ~/victim/.git > $R/gitdir; echo gitdir: $R/../linked > ~/victim/.git", "back");
+fn a_registration_with_no_back_link_is_not_granted() {
+    assert_sibling_is_not_granted("echo ~/victim/.git > $R/gitdir", "does not exist");
+    assert_sibling_is_not_granted("echo ~/victim/.git > $R/gitdir; echo gitdir: $R/../linked > ~/victim/.git", "back");
 }
 
 #[test]
-fn a_registration_and_an_ordinary_file_that_name_each_other_are_not_vouched() {
-    assert_sibling_is_not_vouched(
+fn a_registration_and_an_ordinary_file_that_name_each_other_are_not_granted() {
+    assert_sibling_is_not_granted(
         "echo ~/victim/notes > $R/gitdir; echo gitdir: $R > ~/victim/notes",
         "does not name a `.git`",
     );
 }
 
 #[test]
-fn a_worktree_whose_pointer_is_a_symlink_out_of_it_is_not_vouched() {
+fn a_worktree_whose_pointer_is_a_symlink_out_of_it_is_not_granted() {
     let forgery = "echo ~/victim/.git > $R/gitdir; echo gitdir: $R > planted; ln -s $PWD/planted ~/victim/.git";
-    assert_sibling_is_not_vouched(forgery, "is a symlink");
+    assert_sibling_is_not_granted(forgery, "is a symlink");
 }
 
 #[test]
-fn hundreds_of_worktrees_are_all_granted_and_all_guarded() {
+fn hundreds_of_worktrees_are_all_granted_and_all_protected() {
     under_run(|f| {
         f.repository().host(
             "for n in $(seq 300); do R=$PWD/.git/worktrees/w$n; mkdir -p $R ~/w/$n; echo ../.. > $R/commondir
@@ -313,7 +313,7 @@ fn a_repository_that_the_command_creates_is_reported() {
 }
 
 #[test]
-fn a_git_directory_inside_the_tree_is_guarded_with_the_links_to_it_and_without_its_head() {
+fn a_git_directory_inside_the_tree_is_protected_with_the_links_to_it_and_without_its_head() {
     for (layout, link) in [("ln -s .store .git", ".git"), ("ln -s . here; echo gitdir: here/.store > .git", "here")] {
         crate::support::on(&[crate::support::Launcher::Native], |f| {
             f.repository().host(&format!("mv .git .store; {layout}"));
@@ -322,7 +322,7 @@ fn a_git_directory_inside_the_tree_is_guarded_with_the_links_to_it_and_without_i
                 .is_denied()
                 .shows("one")
                 .warns("HEAD` appeared");
-            assert_guarded(f, ".store");
+            assert_protected(f, ".store");
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Hosts that get in the way, staged inside namespaces that the tests make.
+//! Machines that restrict sandboxes, simulated inside namespaces that the tests make.
 
 use crate::support::{
     BWRAP, Fixture, GIT, Launcher, Ran, Requirement::Landlock, Requirement::Root, Requirement::UserNamespaces, fixture,
@@ -7,9 +7,9 @@ use crate::support::{
 
 const NO_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 
-/// Runs sbxc in a user and mount namespace of its own, after `stage`.
-fn staged(f: &Fixture, stage: &str, arguments: &str) -> Ran {
-    Ran::of(f.program("unshare").args(["-Urm", "sh", "-ec", &format!("{stage}; exec $ROOT/sbxc {arguments}")]))
+/// Runs sbxc in a user and mount namespace of its own, after `setup`.
+fn run_after_setup(f: &Fixture, setup: &str, arguments: &str) -> Ran {
+    Ran::of(f.program("unshare").args(["-Urm", "sh", "-ec", &format!("{setup}; exec $ROOT/sbxc {arguments}")]))
 }
 
 #[test]
@@ -29,13 +29,13 @@ fn without_user_namespaces_run_falls_back_on_landlock_or_names_the_rules_that_it
         return;
     }
     let mut f = fixture();
-    staged(&f, NO_NAMESPACES, "doctor").succeeds().shows("user.max_user_namespaces").shows("uses landlock");
+    run_after_setup(&f, NO_NAMESPACES, "doctor").succeeds().shows("user.max_user_namespaces").shows("uses landlock");
     f.host("echo one > file; echo SECRET > ~/key");
-    staged(&f, NO_NAMESPACES, "run shell -- cat file ../key").is_denied().shows("one").warns("Landlock alone");
+    run_after_setup(&f, NO_NAMESPACES, "run shell -- cat file ../key").is_denied().shows("one").warns("Landlock alone");
     f.repository();
-    let refused = staged(&f, NO_NAMESPACES, "run shell -- echo ran").is_refused("user.max_user_namespaces");
+    let refused = run_after_setup(&f, NO_NAMESPACES, "run shell -- echo ran").is_refused("user.max_user_namespaces");
     refused.says("cannot enforce `protect \"./.git/hooks\"`").says("--allow-unenforced");
-    staged(f.env("SBXC_LANDLOCK_ABI", "0"), NO_NAMESPACES, "doctor").exits(1).shows("no target works");
+    run_after_setup(f.env("SBXC_LANDLOCK_ABI", "0"), NO_NAMESPACES, "doctor").exits(1).shows("no target works");
 }
 
 #[test]
@@ -44,11 +44,13 @@ fn apparmor_s_restriction_is_named_with_a_profile_for_this_binary() {
         return;
     }
     let f = fixture();
-    let stage = format!(
+    let setup = format!(
         "{NO_NAMESPACES}; mount -t tmpfs none /proc/sys; mkdir /proc/sys/kernel
          echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns"
     );
-    staged(&f, &stage, "doctor").shows("AppArmor restricts").shows(&format!("profile sbxc \"{}\"", f.binary.display()));
+    run_after_setup(&f, &setup, "doctor")
+        .shows("AppArmor restricts")
+        .shows(&format!("profile sbxc \"{}\"", f.binary.display()));
 }
 
 #[test]
@@ -56,7 +58,7 @@ fn a_container_s_masked_proc_is_named_for_both_mount_targets() {
     if !have_all(&[UserNamespaces, BWRAP]) {
         return;
     }
-    let report = staged(&fixture(), "mount --bind /dev/null /proc/version", "doctor --format json").json();
+    let report = run_after_setup(&fixture(), "mount --bind /dev/null /proc/version", "doctor --format json").json();
     for target in &report["targets"].as_array().unwrap()[..2] {
         assert!(target["works"] == false && target["details"][0].as_str().unwrap().contains("systempaths"), "{target}");
     }
@@ -97,11 +99,11 @@ fn an_unrelated_dead_mount_is_left_alone() {
         f.host("mkdir ~/dead; echo one > ~/file; echo SECRET > ~/key");
         f.policy("read \"~\"\ndeny \"~/key\"");
         // Its descriptor is closed at once, so every request to it fails.
-        let stage = "mount -i -t fuse -o fd=3,rootmode=40000,user_id=1,group_id=1 dead ~/dead 3<>/dev/fuse; ! ls ~/dead 2>/dev/null";
+        let setup = "mount -i -t fuse -o fd=3,rootmode=40000,user_id=1,group_id=1 dead ~/dead 3<>/dev/fuse; ! ls ~/dead 2>/dev/null";
         let (user, words) =
             (std::os::unix::fs::MetadataExt::uid(&f.home.metadata().unwrap()), f.launch_words().ok().unwrap().0);
         let script =
-            format!("{stage}; exec setpriv --reuid {user} --regid {user} --clear-groups \"$@\" cat ../file ../key");
+            format!("{setup}; exec setpriv --reuid {user} --regid {user} --clear-groups \"$@\" cat ../file ../key");
         let mut command = std::process::Command::new("unshare");
         command.env("HOME", &f.home).current_dir(&f.project).args(["-m", "sh", "-ec", &script, "sh"]).args(words);
         Ran::of(&mut command).is_denied().shows("one");

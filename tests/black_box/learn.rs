@@ -13,7 +13,7 @@ fn learn(f: &Fixture, flags: &[&str], script: &str) -> Ran {
     f.sbxc([&["learn", "--target", f.target()], flags, &["--", "sh", "-c", script]].concat())
 }
 
-/// Learns a script, undoes its work, and runs it under the result. Gives the result's statements.
+/// Learns a script, undoes its work, and runs it under the result. Returns the result's statements.
 #[track_caller]
 fn round_trip(f: &mut Fixture, flags: &[&str], script: &str, undo: &str) -> Vec<String> {
     f.env("ROOT", "").host("rm -f ../learned.sbx; mkdir -p ~/Documents; echo SECRET > ~/Documents/taxes");
@@ -97,7 +97,7 @@ fn a_python_test_run() {
 }
 
 #[test]
-fn the_generous_sandbox_says_what_it_allows_and_holds_the_rest() {
+fn the_learning_policy_announces_what_it_allows_and_denies_the_rest() {
     under_run(|f| {
         f.repository().env("GITHUB_TOKEN", "SECRET").env("DATABASE_URL", "SECRET").host(
             "cd ~; mkdir -p .ssh .cache/hooks .local/bin project/.husky; echo SECRET > .ssh/id; echo open > notes

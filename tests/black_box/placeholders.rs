@@ -145,7 +145,7 @@ fn a_secret_that_keeps_being_replaced_by_a_link_is_never_mounted_in() {
 }
 
 #[test]
-fn a_mask_that_the_host_knocks_off_is_put_back_with_a_warning() {
+fn a_mask_lost_to_an_outside_replacement_is_restored_with_a_warning() {
     let changes = [
         ("echo SECRET > tmp; mv tmp .env", "cat .env"),
         ("rm -r vault; mkdir vault; echo SECRET > vault/key", "cat vault/key"),

@@ -8,17 +8,17 @@ use rustix::process::{Pid, Signal};
 
 use crate::support::{Fixture, Launcher, PYTHON3, Ran, User, eventually, everywhere, have_all, on, under_run};
 
-/// The processes on this machine whose command line holds `mark`.
-fn survivors(mark: &str) -> usize {
+/// The processes on this machine whose command line holds `marker`.
+fn count_processes(marker: &str) -> usize {
     let lines = std::fs::read_dir("/proc")
         .unwrap()
         .flatten()
         .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
-    lines.filter(|line| String::from_utf8_lossy(line).contains(mark)).count()
+    lines.filter(|line| String::from_utf8_lossy(line).contains(marker)).count()
 }
 
-fn mark(f: &Fixture) -> String {
-    format!("mark-{}", f.root.file_name().unwrap().display())
+fn marker(f: &Fixture) -> String {
+    format!("marker-{}", f.root.file_name().unwrap().display())
 }
 
 #[test]
@@ -112,26 +112,26 @@ fn a_missing_or_unrunnable_program_is_127_or_126_with_the_cause() {
 #[test]
 fn nothing_outlives_the_command() {
     everywhere(|f| {
-        let mark = mark(f);
+        let marker = marker(f);
         f.run(&format!(
-            "setsid sh -c 'touch up; sleep 100; : {mark}' >/dev/null 2>&1 & until [ -e up ]; do sleep 0.01; done"
+            "setsid sh -c 'touch up; sleep 100; : {marker}' >/dev/null 2>&1 & until [ -e up ]; do sleep 0.01; done"
         ))
         .succeeds();
         if f.launcher == Launcher::Script {
-            eventually("the daemon ends", || survivors(&mark) == 0);
+            eventually("the daemon ends", || count_processes(&marker) == 0);
         }
-        assert_eq!(survivors(&mark), 0);
+        assert_eq!(count_processes(&marker), 0);
     });
 }
 
 #[test]
 fn nothing_survives_sbxc_being_killed_at_any_moment() {
     under_run(|f| {
-        let mark = mark(f);
-        let script = format!("trap '' TERM HUP; sleep 100; : {mark}");
+        let marker = marker(f);
+        let script = format!("trap '' TERM HUP; sleep 100; : {marker}");
         let mut running = f.start(&script);
         running.resume();
-        assert!(survivors(&mark) > 1);
+        assert!(count_processes(&marker) > 1);
         running.0.kill().unwrap();
         running.0.wait().unwrap();
         for step in 0..40 {
@@ -140,7 +140,7 @@ fn nothing_survives_sbxc_being_killed_at_any_moment() {
             child.kill().unwrap();
             child.wait().unwrap();
         }
-        eventually("every sandbox ends", || survivors(&mark) == 0);
+        eventually("every sandbox ends", || count_processes(&marker) == 0);
     });
 }
 

@@ -1,4 +1,4 @@
-//! The shipped profiles, in a home that has something to hide.
+//! The shipped profiles, in a home that holds secrets.
 
 use crate::support::{Fixture, everywhere, under_run};
 

@@ -341,7 +341,7 @@ fn a_grant_through_a_link_that_a_run_could_have_planted_is_refused() {
 }
 
 #[test]
-fn an_override_cannot_be_steered_into_another_secret() {
+fn an_override_cannot_be_redirected_to_another_secret() {
     everywhere(|f| {
         f.host("mkdir ~/.ssh ~/.aws; echo SECRET | tee ~/.ssh/id ~/.aws/credentials; ln -s ~/.ssh ~/tool; ln -s credentials ~/.aws/config");
         f.policy("use \"std/credentials\"\nwrite \"~\"\noverride read \"~/tool\" because \"x\"");
@@ -352,7 +352,7 @@ fn an_override_cannot_be_steered_into_another_secret() {
 }
 
 #[test]
-fn a_cap_beneath_a_scratch_directory_still_speaks_for_the_host_s_file() {
+fn a_cap_beneath_a_scratch_directory_still_applies_to_the_host_s_file() {
     everywhere(|f| {
         f.host("mkdir ~/tmp ~/.aws; echo SECRET > ~/tmp/token; ln ~/tmp/token link; ln -s ../tmp/token ~/.aws/config; echo one > file");
         f.policy("write \".\"\nscratch \"~/tmp\"\ndeny \"~/tmp/token\" existing\ndeny \"~/.aws\" { expose \"config\" or warn }");

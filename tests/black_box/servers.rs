@@ -24,7 +24,7 @@ impl Drop for Daemon {
     }
 }
 
-/// Serves each connection on a thread of its own. Gives the port.
+/// Serves each connection on a thread of its own. Returns the port.
 pub fn serve(address: &str, each: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
     let (listener, each) = (TcpListener::bind(address).unwrap(), Arc::new(each));
     let port = listener.local_addr().unwrap().port();
@@ -37,7 +37,7 @@ pub fn serve(address: &str, each: impl Fn(TcpStream) + Send + Sync + 'static) ->
     port
 }
 
-/// Sends back what it gets, and then `.` once the client has no more to say.
+/// Sends back what it gets, and then `.` once the client has shut down its side.
 pub fn echo(mut client: TcpStream) {
     if std::io::copy(&mut client.try_clone().unwrap(), &mut client).is_ok() {
         drop(client.write_all(b"."));

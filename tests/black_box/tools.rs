@@ -1,4 +1,4 @@
-//! The real tools under their profiles, as an ordinary user whose home has something to lose.
+//! The real tools under their profiles, as an ordinary user whose home holds secrets.
 //!
 //! Each tool fetches over TLS from a made-up host in the lab, which only sbxc's proxy can lead it to.
 
@@ -45,13 +45,13 @@ fn with_tools_on(launchers: &[Launcher], tools: &[&str], test: impl Fn(&mut Fixt
             // The lab's own setting, so that the site needs no privileges.
             std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
             let mut f = Fixture::new(launcher, User::Ordinary);
-            lived_in(&mut f);
+            populate_home(&mut f);
             test(&mut f);
         });
     }
 }
 
-fn lived_in(f: &mut Fixture) {
+fn populate_home(f: &mut Fixture) {
     f.repository().host(
         "mkdir .vscode; echo {} > .vscode/tasks.json
          cd ~; mkdir -p .ssh .aws .cargo/bin .local/bin .cache .config Documents
@@ -68,9 +68,9 @@ fn on_path(f: &mut Fixture, directories: &[&str]) {
     f.env("PATH", own + PATH);
 }
 
-/// An install fails when `registries` names another host, and works with the default. Gives the run that worked.
+/// An install fails when `registries` names another host, and works with the default. Returns the run that worked.
 #[track_caller]
-fn installs(f: &mut Fixture, script: &str) -> Ran {
+fn assert_installs(f: &mut Fixture, script: &str) -> Ran {
     let site = Site::start(f);
     let refused = f.flags(["--set", "registries=other.test"]).run(script).warns("packages.test");
     assert!(!refused.status.success(), "{refused}");
@@ -83,7 +83,7 @@ fn installs(f: &mut Fixture, script: &str) -> Ran {
 
 /// The package's script ran and achieved nothing, though outside the sandbox it achieves everything.
 #[track_caller]
-fn the_script_was_confined(f: &Fixture) {
+fn assert_script_was_confined(f: &Fixture) {
     f.host("sort -u report; cat ~/.bashrc; rm report").prints("ran\nalias l=ls");
     f.host(&format!("{PROBE}\nwc -l < report")).prints(&PROBE.matches("attempt '").count().to_string());
 }

@@ -16,22 +16,22 @@ fn suggested(ran: &Ran) -> Vec<&str> {
     ran.stderr.lines().filter_map(|line| line.strip_prefix("sbxc: note:   ")).collect()
 }
 
-/// Pastes what each failing run prints, until one succeeds. Gives all that was pasted.
+/// Adds the lines that each failing run suggests, until one succeeds. Returns all that were added.
 #[track_caller]
-fn mend(f: &mut Fixture, rules: &str, script: &str) -> Vec<String> {
-    let mut pasted = Vec::<String>::new();
+fn apply_suggestions(f: &mut Fixture, rules: &str, script: &str) -> Vec<String> {
+    let mut added = Vec::<String>::new();
     for _ in 0..6 {
-        let ran = f.policy(&format!("{rules}\n{}", pasted.join("\n"))).flags(["--trace"]).run(script);
+        let ran = f.policy(&format!("{rules}\n{}", added.join("\n"))).flags(["--trace"]).run(script);
         if ran.status.success() {
             f.flags::<&str>([]).run(script).succeeds();
             f.ask("check", &[]).succeeds().lacks("W0017");
-            pasted.sort();
-            return pasted;
+            added.sort();
+            return added;
         }
-        assert!(!suggested(&ran).is_empty(), "nothing to add after {pasted:?}: {ran}");
-        pasted.extend(suggested(&ran).into_iter().map(String::from));
+        assert!(!suggested(&ran).is_empty(), "nothing to add after {added:?}: {ran}");
+        added.extend(suggested(&ran).into_iter().map(String::from));
     }
-    panic!("it still fails after {pasted:?}");
+    panic!("it still fails after {added:?}");
 }
 
 /// A crate with a dependency beside the project, and a toolchain in the home.
@@ -58,8 +58,8 @@ fn a_failing_cargo_build_is_fixed_by_pasting_the_lines() {
         if !rust_project(&mut f) {
             return;
         }
-        let pasted = mend(&mut f, "read \".\"\nscratch \"/tmp\"", "cargo build --offline");
-        assert_eq!(pasted, [r#"git write ".""#, r#"read "~/.cargo/bin""#, r#"read "~/greeter""#]);
+        let added = apply_suggestions(&mut f, "read \".\"\nscratch \"/tmp\"", "cargo build --offline");
+        assert_eq!(added, [r#"git write ".""#, r#"read "~/.cargo/bin""#, r#"read "~/greeter""#]);
         f.run("target/debug/app").prints("hello");
         f.run("cat ~/.cargo/credentials.toml").is_denied();
     }
@@ -80,7 +80,7 @@ fn a_hidden_file_is_reported_once_and_an_absent_one_not_at_all() {
 }
 
 #[test]
-fn each_kind_of_refusal_gets_the_line_that_mends_it() {
+fn each_kind_of_denial_gets_the_line_that_allows_it() {
     under_run(|f| {
         f.host(
             r#"cd ~; mkdir -p .config/tool/themes .cache .local/bin out real tools/bin dotfiles
@@ -98,7 +98,7 @@ fn each_kind_of_refusal_gets_the_line_that_mends_it() {
             ("cat ~/.toolrc", &[r#"read "~/.toolrc""#, r#"read "~/dotfiles""#]),
         ];
         for (script, lines) in cases {
-            assert_eq!(mend(f, r#"read ".""#, script), lines, "{script}");
+            assert_eq!(apply_suggestions(f, r#"read ".""#, script), lines, "{script}");
         }
     });
 }
@@ -145,7 +145,7 @@ fn no_line_gives_the_home_a_credential_or_what_runs_later() {
 }
 
 #[test]
-fn probing_does_not_drown_the_cause() {
+fn optional_lookups_are_reported_apart_from_the_cause() {
     if !have_all(&[UserNamespaces]) {
         return;
     }
@@ -184,10 +184,10 @@ fn sockets_and_ports_of_the_host_are_named_and_the_command_s_own_are_not() {
         let _daemon = std::os::unix::net::UnixListener::bind(f.home.join("daemon")).unwrap();
         std::fs::set_permissions(f.home.join("daemon"), std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
         let python = |code: String| format!("python3 -c 'from socket import *; {code}'");
-        let dial = python(format!(r#"socket().connect(("127.0.0.1", {port}))"#));
-        assert_eq!(mend(f, r#"write ".""#, &dial), [format!(r#"connect "localhost:{port}""#)]);
+        let connect = python(format!(r#"socket().connect(("127.0.0.1", {port}))"#));
+        assert_eq!(apply_suggestions(f, r#"write ".""#, &connect), [format!(r#"connect "localhost:{port}""#)]);
         assert_eq!(
-            mend(f, r#"write ".""#, &python(r#"socket(AF_UNIX).connect("../daemon")"#.into())),
+            apply_suggestions(f, r#"write ".""#, &python(r#"socket(AF_UNIX).connect("../daemon")"#.into())),
             [r#"socket "~/daemon""#]
         );
 
@@ -244,7 +244,10 @@ fn names_stay_text_and_the_summary_stays_short() {
     let mut f = fixture();
     let odd = r#"~/"$(printf 'a"$b\033[2J\n\377')""#;
     f.host(&format!("mkdir {odd}; touch {odd}/x; for n in $(seq 300); do mkdir ~/d$n; touch ~/d$n/x; done"));
-    assert_eq!(mend(&mut f, r#"read ".""#, &format!("cat {odd}/x")), [r#"read "~/a\"\$b\u{1b}[2J\n\xff""#]);
+    assert_eq!(
+        apply_suggestions(&mut f, r#"read ".""#, &format!("cat {odd}/x")),
+        [r#"read "~/a\"\$b\u{1b}[2J\n\xff""#]
+    );
     let script = format!("exec 2> /dev/null; cat {odd}/x; for n in $(seq 300); do true < ~/d$n/x; done");
     let ran = f.policy(r#"read ".""#).flags(["--trace"]).run(&script).says("281 more").lacks("\x1b");
     assert!(ran.stderr.lines().count() < 45, "{ran}");

@@ -145,7 +145,7 @@ impl Fixture {
         self
     }
 
-    /// Writes a file, relative to the project, and gives its path.
+    /// Writes a file, relative to the project, and returns its path.
     pub fn write(&self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> PathBuf {
         let path = self.project.join(path);
         std::fs::write(&path, bytes).unwrap();

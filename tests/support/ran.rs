@@ -1,9 +1,9 @@
-//! What a command did, and assertions on it.
+//! The exit status and output of a command, and assertions on it.
 
 use std::fmt;
 use std::process::{Command, ExitStatus, Output};
 
-/// What the kernel says when the sandbox stops something.
+/// The error messages of a system call that the sandbox denied.
 const DENIALS: &[&str] = &[
     "Permission denied",
     "No such file",
@@ -66,24 +66,28 @@ impl Ran {
         self.check(holds, &format!("the output {text:?}")).succeeds()
     }
 
+    /// Standard output contains this text.
     #[track_caller]
     pub fn shows(self, text: &str) -> Self {
         let holds = self.stdout.contains(text);
         self.check(holds, &format!("{text:?} in the output"))
     }
 
+    /// Standard error contains this text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         let holds = self.stderr.contains(text);
         self.check(holds, &format!("{text:?} on standard error"))
     }
 
+    /// Neither stream contains this text.
     #[track_caller]
     pub fn lacks(self, text: &str) -> Self {
         let holds = !self.stdout.contains(text) && !self.stderr.contains(text);
         self.check(holds, &format!("no {text:?}"))
     }
 
+    /// Exactly one warning contains this text.
     #[track_caller]
     pub fn warns(self, text: &str) -> Self {
         let holds = self.stderr.lines().filter(|line| line.contains("warning") && line.contains(text)).count() == 1;

@@ -10,13 +10,13 @@ fn warnings(f: &mut Fixture, rules: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn warns(f: &mut Fixture, rules: &str, text: &str) {
+fn assert_warns(f: &mut Fixture, rules: &str, text: &str) {
     let found = warnings(f, rules);
     assert!(matches!(&found[..], [message] if message.contains(text)), "{rules}: {found:?}");
 }
 
 #[track_caller]
-fn is_silent(f: &mut Fixture, rules: &str) {
+fn assert_no_warning(f: &mut Fixture, rules: &str) {
     assert_eq!(warnings(f, rules), [""; 0], "{rules}");
 }
 
@@ -24,34 +24,38 @@ fn is_silent(f: &mut Fixture, rules: &str) {
 fn start_up_files_autostart_entries_and_settings_are_named_whether_they_exist_or_not() {
     let f = &mut fixture();
     f.host("touch ~/.bashrc; mkdir -p ~/.config/systemd");
-    warns(f, "write \"~/.bashrc\"", "`~/.bashrc` can later run outside the sandbox: a shell runs it at start-up");
-    warns(f, "write \"~/.config/systemd\"", "`~/.config/systemd/user`");
-    warns(f, "write \"~/.config/autostart/one.desktop\"", "it is run at login");
-    warns(f, "write \"~/.local/bin\"", "a login shell puts it on `PATH`");
-    is_silent(f, "read \"~\"\nwrite \".\", \"~/.config/tool\", \"~/.cache\"");
+    assert_warns(
+        f,
+        "write \"~/.bashrc\"",
+        "`~/.bashrc` can later run outside the sandbox: a shell runs it at start-up",
+    );
+    assert_warns(f, "write \"~/.config/systemd\"", "`~/.config/systemd/user`");
+    assert_warns(f, "write \"~/.config/autostart/one.desktop\"", "it is run at login");
+    assert_warns(f, "write \"~/.local/bin\"", "a login shell puts it on `PATH`");
+    assert_no_warning(f, "read \"~\"\nwrite \".\", \"~/.config/tool\", \"~/.cache\"");
 }
 
 #[test]
 fn a_wide_grant_gets_one_warning_whose_help_works() {
     let f = &mut fixture();
     f.policy("write \"~\"").ask("check", &[]).warns("W0017").says("more").says("protect \"~/.bashrc\" existing");
-    warns(f, "write \"~\"\nprotect \"~/.bashrc\" existing", "`~/.bash_profile`");
-    is_silent(f, "write \"~/.cargo\"\nprotect \"~/.cargo/env\", \"~/.cargo/config.toml\" existing");
-    is_silent(f, "write \"~/.config/systemd\" except \"~/.config/systemd/user\"");
-    is_silent(f, "scratch \"~/.config\"");
+    assert_warns(f, "write \"~\"\nprotect \"~/.bashrc\" existing", "`~/.bash_profile`");
+    assert_no_warning(f, "write \"~/.cargo\"\nprotect \"~/.cargo/env\", \"~/.cargo/config.toml\" existing");
+    assert_no_warning(f, "write \"~/.config/systemd\" except \"~/.config/systemd/user\"");
+    assert_no_warning(f, "scratch \"~/.config\"");
 }
 
 #[test]
 fn a_directory_on_path_counts_and_so_does_a_program_in_it_but_not_a_directory_in_it() {
     let f = &mut fixture();
     f.host("mkdir -p ~/tools/bin/store; touch ~/tools/bin/program");
-    is_silent(f, "write \"~/tools\"");
+    assert_no_warning(f, "write \"~/tools\"");
     f.env("PATH", format!("{}/tools/bin:{PATH}", f.home.display()));
-    warns(f, "write \"~/tools\"", "`~/tools/bin` can later run outside the sandbox: it is on `PATH`");
-    warns(f, "write \"~/tools/bin/program\"", "`~/tools/bin/program`");
-    is_silent(f, "write \"~/tools/bin/store\"");
+    assert_warns(f, "write \"~/tools\"", "`~/tools/bin` can later run outside the sandbox: it is on `PATH`");
+    assert_warns(f, "write \"~/tools/bin/program\"", "`~/tools/bin/program`");
+    assert_no_warning(f, "write \"~/tools/bin/store\"");
     // An empty entry is the working directory.
-    warns(f.env("PATH", format!("{PATH}:")), "write \".\"", "it is on `PATH`");
+    assert_warns(f.env("PATH", format!("{PATH}:")), "write \".\"", "it is on `PATH`");
 }
 
 #[test]
@@ -60,28 +64,28 @@ fn what_the_project_installs_for_itself_does_not_count() {
     f.host("mkdir -p env/bin scripts/bin; touch env/pyvenv.cfg");
     let project = f.project.display().to_string();
     f.env("PATH", format!("{project}/.venv/bin:{project}/env/bin:{project}/node_modules/.bin:{PATH}"));
-    is_silent(f, "write \".\"");
-    warns(f.env("PATH", format!("{project}/scripts/bin:{PATH}")), "write \".\"", "scripts/bin");
+    assert_no_warning(f, "write \".\"");
+    assert_warns(f.env("PATH", format!("{project}/scripts/bin:{PATH}")), "write \".\"", "scripts/bin");
 }
 
 #[test]
 fn symlinks_and_variables_are_followed() {
     let f = &mut fixture();
     f.host("touch zshrc; ln -s project/zshrc ~/.zshrc; mkdir ~/tools ~/real; ln -s ../real ~/tools/bin");
-    warns(f, "write \".\"", "zshrc` can later run");
+    assert_warns(f, "write \".\"", "zshrc` can later run");
     f.env("XDG_CONFIG_HOME", f.home.join("settings"));
-    warns(f, "write \"~/settings\"", "`~/settings/fish/config.fish`");
+    assert_warns(f, "write \"~/settings\"", "`~/settings/fish/config.fish`");
     // The link can be replaced, though where it leads cannot be written.
-    warns(f.env("PATH", format!("{}/tools/bin:{PATH}", f.home.display())), "write \"~/tools\"", "`~/tools/bin`");
+    assert_warns(f.env("PATH", format!("{}/tools/bin:{PATH}", f.home.display())), "write \"~/tools\"", "`~/tools/bin`");
 }
 
 #[test]
-fn a_mac_has_places_of_its_own() {
+fn macos_has_its_own_start_up_paths() {
     let f = &mut fixture();
     let rules = "write \"~/Library/LaunchAgents\"";
-    is_silent(f, rules);
+    assert_no_warning(f, rules);
     f.write("mac.toml", include_str!("../../hosts/mac.toml"));
-    warns(f.flags(["--host", "mac.toml"]), rules, "it is run at login");
+    assert_warns(f.flags(["--host", "mac.toml"]), rules, "it is run at login");
 }
 
 #[test]
@@ -90,7 +94,7 @@ fn run_does_not_repeat_it() {
         return;
     }
     let mut f = fixture();
-    warns(&mut f, "write \"~\"", ".bashrc");
+    assert_warns(&mut f, "write \"~\"", ".bashrc");
     assert_eq!(f.run("echo ran").prints("ran").stderr, "");
 }
 

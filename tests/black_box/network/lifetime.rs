@@ -47,13 +47,14 @@ print(results.count(True))"
 #[test]
 fn a_reset_stays_a_reset_so_a_cut_download_does_not_look_whole() {
     let port = serve("127.0.0.1:0", |mut client| {
-        let mut wish = [0];
-        client.read_exact(&mut wish).unwrap();
-        rustix::net::sockopt::set_socket_linger(&client, (wish == *b"r").then_some(Duration::ZERO)).unwrap();
+        let mut close_mode = [0];
+        client.read_exact(&mut close_mode).unwrap();
+        rustix::net::sockopt::set_socket_linger(&client, (close_mode == *b"r").then_some(Duration::ZERO)).unwrap();
     });
     under_run(|f| {
         f.policy(&format!("connect \"localhost:{port}\""));
-        let code = |wish| format!("peer = tunnel('localhost:{port}')[1]; peer.send(b'{wish}'); print(rest(peer))");
+        let code =
+            |close_mode| format!("peer = tunnel('localhost:{port}')[1]; peer.send(b'{close_mode}'); print(rest(peer))");
         python(f, &code('c')).prints("b''");
         python(f, &code('r')).exits(1).says("ConnectionResetError");
     });
@@ -93,7 +94,7 @@ fn a_plain_request_arrives_although_no_one_waits_for_its_answer() {
 }
 
 #[test]
-fn a_client_that_is_gone_frees_its_link_although_the_server_stays_silent() {
+fn a_disconnected_client_frees_its_threads_although_the_server_stays_silent() {
     if !have_all(&[PYTHON3]) {
         return;
     }
@@ -114,7 +115,7 @@ input()"
         let threads = || std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count();
         sandbox.resume();
         let _servers: Vec<_> = held.iter().take(3).collect();
-        eventually("each link has its two threads", || threads() == 9);
+        eventually("each connection has its two threads", || threads() == 9);
         sandbox.resume();
         eventually("they have ended", || threads() == 3);
         sandbox.finish().succeeds();
@@ -139,7 +140,7 @@ print(rest(tunnel('localhost:{port}')[1]).decode())"#
 }
 
 #[test]
-fn connections_past_the_limit_are_turned_away_and_the_command_keeps_its_own_limit() {
+fn connections_past_the_limit_are_refused_and_the_command_keeps_its_own_limit() {
     if !have_all(&[PYTHON3]) {
         return;
     }

@@ -8,7 +8,7 @@ use crate::servers::{echo, serve};
 use crate::support::lab::{PRIVATE, in_lab};
 use crate::support::{Launcher, PYTHON3, User, eventually, have_all, on, under_run};
 
-fn talk(address: &str, port: u16) -> String {
+fn connect_and_print(address: &str, port: u16) -> String {
     format!("peer = socket.create_connection(('{address}', {port})); peer.shutdown(1); print(rest(peer).decode())")
 }
 
@@ -17,26 +17,28 @@ fn a_listed_port_of_the_host_works_without_a_proxy_and_the_sandbox_keeps_the_oth
     let [listed, other] = [(); 2].map(|()| serve("127.0.0.1:0", echo));
     under_run(|f| {
         f.policy(&format!("connect \"localhost:{listed}\""));
-        python(f, &talk("127.0.0.1", listed)).prints(".");
-        python(f, &talk("localhost", listed)).prints(".");
-        python(f, &talk("127.0.0.1", other)).exits(1).says("refused");
+        python(f, &connect_and_print("127.0.0.1", listed)).prints(".");
+        python(f, &connect_and_print("localhost", listed)).prints(".");
+        python(f, &connect_and_print("127.0.0.1", other)).exits(1).says("refused");
         python(
             f,
             &format!("own = socket.create_server(('127.0.0.1', {other})); socket.create_connection(own.getsockname())"),
         )
         .succeeds();
         f.write("../../base.sbx", format!("connect \"localhost:{listed}\""));
-        python(f.policy("use \"./base.sbx\"\ndeny connect \"localhost\""), &talk("127.0.0.1", listed)).says("refused");
+        python(f.policy("use \"./base.sbx\"\ndeny connect \"localhost\""), &connect_and_print("127.0.0.1", listed))
+            .says("refused");
     });
 }
 
 #[test]
-fn either_loopback_address_and_a_low_port_will_do() {
+fn both_loopback_addresses_and_low_ports_are_forwarded() {
     in_lab(&[], || {
         serve("[::1]:80", echo);
         under_run(|f| {
             f.policy("connect \"localhost:80\", \"localhost:81\", \"localhost:31328\"");
-            python(f, &format!("{}\n{}", talk("127.0.0.1", 80), talk("::1", 80))).prints(".\n.");
+            python(f, &format!("{}\n{}", connect_and_print("127.0.0.1", 80), connect_and_print("::1", 80)))
+                .prints(".\n.");
             python(f, "print(tunnel('localhost:80')[0], tunnel('localhost:81')[0])").prints("200 502");
             python(f, "socket.create_connection(('127.0.0.1', 81)).recv(1)").exits(1).says("ConnectionResetError");
         });
@@ -77,7 +79,7 @@ for server in servers[2], servers[2], servers[1]:
 }
 
 #[test]
-fn a_port_that_cannot_be_had_is_a_refusal() {
+fn a_port_that_cannot_be_bound_is_a_refusal() {
     under_run(|f| {
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = taken.local_addr().unwrap().port();
@@ -98,8 +100,8 @@ fn a_compiled_script_has_no_network_and_says_so() {
     let port = serve("127.0.0.1:0", echo);
     on(&[Launcher::Script], |f| {
         f.policy(&format!("connect \"localhost:{port}\", \"api.test\"\nlisten 3000"));
-        python(f, &talk("127.0.0.1", port)).exits(1).says("refused").warns("no proxy");
-        python(f.policy("connect any"), &talk("127.0.0.1", port)).prints(".");
+        python(f, &connect_and_print("127.0.0.1", port)).exits(1).says("refused").warns("no proxy");
+        python(f.policy("connect any"), &connect_and_print("127.0.0.1", port)).prints(".");
     });
 }
 
@@ -114,15 +116,15 @@ fn landlock_holds_ports_but_not_addresses_and_is_graded_so() {
                 .shows("unenforced");
             f.flags(["--allow-unenforced"]);
             python(f, &format!("print(tunnel('api.test:{other}')[0], tunnel('other.test:1')[0])")).prints("200 403");
-            python(f, &talk("127.0.0.1", listed)).prints(".");
-            python(f, &talk(PRIVATE, listed)).prints(".");
-            python(f, &talk(PRIVATE, other)).is_denied();
+            python(f, &connect_and_print("127.0.0.1", listed)).prints(".");
+            python(f, &connect_and_print(PRIVATE, listed)).prints(".");
+            python(f, &connect_and_print(PRIVATE, other)).is_denied();
             python(f, "socket.create_server(('127.0.0.1', 3000))").is_denied();
             for others in ["type=socket.SOCK_DGRAM", "proto=262"] {
                 python(f, &format!("socket.socket({others})")).is_denied();
             }
             f.flags([""; 0]).env("SBXC_LANDLOCK_ABI", "3");
-            python(f, &talk("127.0.0.1", listed)).is_denied().warns("cannot filter TCP");
+            python(f, &connect_and_print("127.0.0.1", listed)).is_denied().warns("cannot filter TCP");
         });
     });
 }

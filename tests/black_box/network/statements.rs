@@ -42,7 +42,7 @@ fn a_parameter_may_hold_a_list_but_never_a_wildcard() {
 }
 
 #[test]
-fn an_expectation_speaks_of_every_host_that_it_covers() {
+fn an_expectation_applies_to_every_host_that_it_covers() {
     let mut f = fixture();
     let rules = "connect \"*.a.test\", \"b.test:22\"\ndeny connect \"no.a.test\"\n";
     for (expectation, failure) in [
@@ -63,7 +63,7 @@ fn an_expectation_speaks_of_every_host_that_it_covers() {
 }
 
 #[test]
-fn test_asks_the_real_proxy_and_dials_nothing() {
+fn test_asks_the_real_proxy_and_opens_no_connection() {
     let web = Web::at("127.0.0.1:0");
     under_run(|f| {
         let at = format!("localhost:{}", web.port);

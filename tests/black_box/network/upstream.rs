@@ -67,11 +67,11 @@ fn a_socks_proxy_is_given_the_name_and_the_login() {
                 (b"\x01\x04user\x06SECRET", b"\x01\x00"),
                 (b"\x05\x01\x00\x03\x08far.test\x01\xbb", b"\x05\x00\x00\x03\x01x\x00\x00upstream"),
             ];
-            for (expected, answer) in steps {
-                let mut heard = vec![0; expected.len()];
-                client.read_exact(&mut heard).unwrap();
-                assert_eq!(heard, expected);
-                client.write_all(answer).unwrap();
+            for (expected, reply) in steps {
+                let mut received = vec![0; expected.len()];
+                client.read_exact(&mut received).unwrap();
+                assert_eq!(received, expected);
+                client.write_all(reply).unwrap();
             }
         });
         under_run(|f| {

@@ -1,6 +1,6 @@
 //! Cargo behind rustup, and Go.
 
-use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools, with_tools_on};
+use super::{TOOLS, assert_installs, assert_script_was_confined, on_path, with_tools, with_tools_on};
 use crate::support::Launcher;
 
 #[test]
@@ -18,11 +18,11 @@ fn cargo_builds_a_crate_whose_build_script_gets_nothing() {
         );
         f.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ngreeter = '1'\n");
         f.write("src/main.rs", "fn main() { greeter::greet() }");
-        installs(f.profile("cargo"), "cargo run").prints("hello").lacks("warning");
+        assert_installs(f.profile("cargo"), "cargo run").prints("hello").lacks("warning");
         f.host("ls ~/.cargo/registry/cache/*; target/debug/app").prints("greeter-1.0.0.crate\nhello");
         f.run("echo >> ~/.cargo/config.toml").is_denied();
         f.run("touch ~/.rustup/settings.toml").is_denied();
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }
 
@@ -41,10 +41,10 @@ fn go_builds_with_a_module_and_what_it_runs_gets_nothing() {
              func main() { println(greeter.Greeting) }\n",
         );
         f.write("probe.sh", super::PROBE);
-        installs(f.profile("go"), "go get packages.test/greeter@v1.0.0 && go generate && go build");
+        assert_installs(f.profile("go"), "go get packages.test/greeter@v1.0.0 && go generate && go build");
         f.host("ls ~/go/pkg/mod/packages.test; test -e ~/.cache/go-build/README; ./app 2>&1")
             .prints("greeter@v1.0.0\nhello");
         f.run("go env -w GOFLAGS=-toolexec=planted").says("read-only file system");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }

@@ -1,6 +1,6 @@
 //! npm, pnpm and Yarn, installed under nvm.
 
-use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools, with_tools_on};
+use super::{TOOLS, assert_installs, assert_script_was_confined, on_path, with_tools, with_tools_on};
 use crate::support::{Fixture, Launcher};
 
 const REGISTRY: &str = "https://packages.test/node";
@@ -20,9 +20,9 @@ fn npm_installs_a_package_whose_script_gets_nothing() {
     with_tools(&["node"], |f| {
         project(f, "node");
         f.profile("npm").env("npm_config_registry", REGISTRY);
-        installs(f, "npm install --fetch-retries 0 && node -r greeter -e ''").shows("hello");
+        assert_installs(f, "npm install --fetch-retries 0 && node -r greeter -e ''").shows("hello");
         f.host("test -d ~/.npm/_cacache; node -r greeter -e ''").prints("hello");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }
 
@@ -31,11 +31,11 @@ fn pnpm(version: &str) {
         project(f, version);
         f.write(".npmrc", format!("registry={REGISTRY}"));
         f.write("pnpm-workspace.yaml", "fetchRetries: 0\nallowBuilds:\n  greeter: true\n");
-        installs(f.profile("pnpm"), "pnpm install && node -r greeter -e ''").shows("hello");
+        assert_installs(f.profile("pnpm"), "pnpm install && node -r greeter -e ''").shows("hello");
         // It used the store that it uses outside, or it would now want to install everything again.
         f.host("test -d ~/.local/share/pnpm/store/v*/files; test ! -e .pnpm-store; node -r greeter -e ''")
             .prints("hello");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }
 
@@ -55,9 +55,9 @@ fn yarn_installs_a_package_whose_script_gets_nothing() {
         project(f, "yarn");
         f.write(".yarnrc.yml", "enableScripts: true\nenableTelemetry: false\nhttpRetry: 0\n");
         f.profile("yarn").env("YARN_NPM_REGISTRY_SERVER", REGISTRY);
-        installs(f, "yarn install && yarn node -r greeter -e ''").shows("hello");
+        assert_installs(f, "yarn install && yarn node -r greeter -e ''").shows("hello");
         f.host("ls ~/.yarn/berry/cache").shows("greeter");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }
 
@@ -67,8 +67,8 @@ fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
     with_tools_on(&[Launcher::Native], &["node", "yarn-1"], |f| {
         project(f, "yarn-1");
         f.write("../.yarnrc", format!("registry \"{REGISTRY}\"\ndisable-self-update-check true\n"));
-        installs(f.profile("yarn"), "yarn install && node -r greeter -e ''").shows("hello");
+        assert_installs(f.profile("yarn"), "yarn install && node -r greeter -e ''").shows("hello");
         f.host("ls ~/.cache/yarn/v6").shows("greeter");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }

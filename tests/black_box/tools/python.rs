@@ -1,6 +1,6 @@
 //! pip and uv, building a source distribution into a virtual environment.
 
-use super::{TOOLS, installs, on_path, the_script_was_confined, with_tools};
+use super::{TOOLS, assert_installs, assert_script_was_confined, on_path, with_tools};
 
 #[test]
 fn pip_builds_a_package_into_the_active_environment_outside_the_project() {
@@ -11,9 +11,9 @@ fn pip_builds_a_package_into_the_active_environment_outside_the_project() {
         );
         on_path(f, &[".virtualenvs/app/bin"]);
         f.env("VIRTUAL_ENV", f.home.join(".virtualenvs/app"));
-        installs(f.profile("pip"), "pip install greeter");
+        assert_installs(f.profile("pip"), "pip install greeter");
         f.host("find ~/.cache/pip -name '*.whl'; python -m greeter").shows("greeter-1.0").shows("hello");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }
 
@@ -24,8 +24,8 @@ fn uv_makes_an_environment_and_builds_a_package_into_it() {
         on_path(f, &[".local/bin"]);
         f.write("pyproject.toml", "[project]\nname = 'app'\nversion = '1'\ndependencies = ['greeter']\n");
         f.env("UV_DEFAULT_INDEX", "https://packages.test/python").env("UV_HTTP_RETRIES", "0");
-        installs(f.profile("uv"), "uv sync && uv run python -m greeter").shows("hello").lacks("hardlink");
+        assert_installs(f.profile("uv"), "uv sync && uv run python -m greeter").shows("hello").lacks("hardlink");
         f.host("find ~/.cache/uv -name '*.whl'; .venv/bin/python -m greeter").shows("greeter-1.0").shows("hello");
-        the_script_was_confined(f);
+        assert_script_was_confined(f);
     });
 }

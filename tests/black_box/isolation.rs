@@ -1,4 +1,4 @@
-//! Ways round the mounts: descriptors, capabilities, system calls, signals and helpers.
+//! Isolation beyond the mounts: descriptors, capabilities, system calls, signals and helpers.
 
 use std::io::Write as _;
 use std::net::TcpListener;
@@ -57,7 +57,7 @@ fn not_even_root_can_write_the_kernels_settings() {
 }
 
 #[test]
-fn the_host_s_processes_are_out_of_sight_and_the_init_out_of_reach() {
+fn host_processes_are_invisible_and_the_init_is_unreadable() {
     under_run(|f| {
         f.flags(["--env", "SOME_TOKEN=SECRET"])
             .run("set -- /proc/[0-9]*; echo $#; tr -d '\\0' < /proc/1/cmdline")
@@ -98,7 +98,7 @@ fn dangerous_system_calls_are_refused() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn a_foreign_abi_is_no_way_round_the_filter() {
+fn a_foreign_abi_does_not_bypass_the_seccomp_filter() {
     if !have("cc") {
         return;
     }
