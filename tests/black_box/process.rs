@@ -6,7 +6,9 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{Fixture, Launcher, PYTHON3, Ran, User, eventually, everywhere, have_all, on, under_run};
+use crate::support::{
+    Fixture, Launcher, PYTHON3, Ran, Requirement::Landlock, User, eventually, everywhere, have_all, on, under_run,
+};
 
 /// The processes on this machine whose command line holds `marker`.
 fn count_processes(marker: &str) -> usize {
@@ -36,6 +38,9 @@ fn arguments_streams_and_exit_codes_pass_unchanged() {
 
 #[test]
 fn a_stream_that_is_a_file_can_be_reopened_only_as_it_was_given() {
+    if !have_all(&[Landlock(3)]) {
+        return;
+    }
     under_run(|f| {
         f.host("echo one > ~/input");
         f.run_through("exec < ~/input > ~/output", ["sh", "-c", "cat /dev/stdin > /dev/stdout; echo x > /dev/stdin"])

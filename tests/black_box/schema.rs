@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, Ran, fixture, have, skip};
+use crate::support::{Fixture, GIT, Ran, Requirement::Landlock, fixture, have_all, skip};
 
 const TARGETS: [&str; 5] = ["ir", "native", "bwrap", "landlock", "seatbelt"];
 
@@ -126,7 +126,7 @@ fn objects(value: &Value, [pointer, shape]: [&str; 2], visit: &mut impl FnMut(&V
 #[test]
 fn every_built_in_profile_s_output_is_valid_for_every_target() {
     let mut f = fixture();
-    if !can_validate(&f) || !have("git") {
+    if !can_validate(&f) || !have_all(&[GIT, Landlock(3)]) {
         return;
     }
     f.repository().host("mkdir ~/.ssh ~/.aws; touch ~/.ssh/known_hosts ~/.aws/config .env");
@@ -150,7 +150,7 @@ fn every_built_in_profile_s_output_is_valid_for_every_target() {
 #[test]
 fn every_statement_s_output_is_valid_and_every_documented_field_occurs() {
     let mut f = fixture();
-    if !can_validate(&f) || !have("git") {
+    if !can_validate(&f) || !have_all(&[GIT, Landlock(3)]) {
         return;
     }
     let documents = rich_output(&mut f);
@@ -170,7 +170,7 @@ fn every_statement_s_output_is_valid_and_every_documented_field_occurs() {
 #[test]
 fn an_undocumented_field_anywhere_is_invalid_and_so_is_a_wrong_or_missing_one() {
     let mut f = fixture();
-    if !can_validate(&f) || !have("git") {
+    if !can_validate(&f) || !have_all(&[GIT, Landlock(3)]) {
         return;
     }
     let mut damaged = BTreeMap::new();

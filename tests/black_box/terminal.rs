@@ -8,7 +8,7 @@ use rustix::fs::OFlags;
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use crate::support::{Fixture, Launcher, PYTHON3, eventually, have_all, on, under_run};
+use crate::support::{Fixture, Launcher, PYTHON3, Requirement::Landlock, eventually, have_all, on, under_run};
 
 /// An interactive bash on a pty, in which `sandbox COMMAND…` launches a command.
 struct Terminal {
@@ -68,6 +68,10 @@ impl Drop for Terminal {
 /// Alone on the terminal and in a pipeline, with and without Landlock's signal scope.
 fn in_each_job(test: impl Fn(&mut Terminal, &str)) {
     for (abi, pipe) in [("99", ""), ("99", "| cat"), ("3", "")] {
+        // Without that scope, a command in a pipeline has no job control.
+        if !pipe.is_empty() && !have_all(&[Landlock(6)]) {
+            continue;
+        }
         under_run(|f| {
             f.write("count.py", COUNTER);
             test(&mut Terminal::open(f.env("SBXC_LANDLOCK_ABI", abi)), pipe);

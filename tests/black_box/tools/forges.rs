@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt as _;
 use std::process::{Child, Stdio};
 
-use rustix::mount::mount_bind;
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use super::site::Site;
 use super::{TOOLS, on_path, with_tools};
@@ -55,8 +55,8 @@ impl Drop for Agent {
 
 /// A forge that accepts one key, which is in `~/.ssh` and in an agent. Settings in an included file name it `forge`.
 fn forge(f: &mut Fixture) -> (Site, Agent, tempfile::TempDir) {
-    // ssh finds the home directory there.
-    f.host("{ cat /etc/passwd; echo \"tester:x:$(id -u):$(id -g)::$HOME:/bin/sh\"; } > $ROOT/passwd");
+    // ssh finds the home directory there, in the first entry with this id.
+    f.host("{ echo \"tester:x:$(id -u):$(id -g)::$HOME:/bin/sh\"; cat /etc/passwd; } > $ROOT/passwd");
     mount_bind(f.root.join("passwd"), "/etc/passwd").unwrap();
     let site = Site::start(f);
 
@@ -110,6 +110,7 @@ fn git_pushes_over_ssh_with_the_agent_and_without_the_keys() {
         f.bare_policy("use \"git\"\nuse \"std/git-ssh\"\nread \"/etc/ssh\"");
         f.run("ssh -G forge").exits(255).says("Bad owner");
         f.run("git fetch").prints("");
+        unmount("/etc/ssh/ssh_config.d/site.conf", UnmountFlags::empty()).unwrap();
 
         f.host("echo \"forge.test $(cat ~/.ssh/id_ed25519.pub)\" > ~/.ssh/known_hosts");
         f.run("git fetch").exits(128).says("Host key verification failed");
