@@ -68,7 +68,7 @@ impl Drop for Terminal {
 /// Alone on the terminal and in a pipeline, with and without Landlock's signal scope.
 fn in_each_job(test: impl Fn(&mut Terminal, &str)) {
     for (abi, pipe) in [("99", ""), ("99", "| cat"), ("3", "")] {
-        // Without that scope, a command in a pipeline has no job control.
+        // Without that scope, a pipeline is not reported as stopped.
         if !pipe.is_empty() && !have_all(&[Landlock(6)]) {
             continue;
         }
