@@ -25,19 +25,38 @@
 //! Everything here may be used from any thread of a program with many. Nothing installs a signal
 //! handler or changes the state of the process.
 
-mod api;
-mod cli;
-mod gateway;
-mod host;
-mod launch;
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "the command line uses more than the library")
+)]
+
+// Each module imports only from the groups above its own, which `tests/structure.rs` checks.
 mod profiles;
-mod request;
 mod sys;
+
+mod event;
+mod host;
+
+mod gateway;
+mod notify;
+mod request;
+
+mod launch;
+
+mod api;
+#[cfg(feature = "cli")]
 mod trace;
+
+#[cfg(feature = "cli")]
+mod learn;
+
+#[cfg(feature = "cli")]
+mod cli;
 
 pub use api::{
     Access, Child, Command, Decision, Diagnostic, Error, Location, Outcome, Output, Plan, Policy, Profile, Rule, Target,
 };
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::command_line;
 
@@ -54,5 +73,5 @@ struct Manual;
 pub fn init() {
     gateway::connector::become_connector_if_asked();
     #[cfg(target_os = "linux")]
-    launch::linux::bwrap::become_init_if_asked();
+    launch::become_init_if_asked();
 }

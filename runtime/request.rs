@@ -1,17 +1,17 @@
 //! What to compile, and the steps that every command and the library share.
 
+use sbxc_compiler::backend::{self, Lowered, Options};
 use sbxc_compiler::diagnostic::{Diagnostic, Report};
 use sbxc_compiler::host::Host;
 use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::{self, Lowered, Options};
 use sbxc_compiler::verify::Verified;
 
 use crate::host::Machine;
 use crate::profiles::BUILT_IN;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Request {
+pub(crate) struct CompileRequest {
     pub entry: Entry,
     pub inputs: Inputs,
     pub allow_unenforced: bool,
@@ -21,7 +21,7 @@ pub(crate) fn library(machine: &Machine) -> Library<'_> {
     Library { machine, built_in: BUILT_IN }
 }
 
-impl Request {
+impl CompileRequest {
     /// Profiles are read from `machine`, and compiled for `host`.
     pub fn compile(&self, machine: &Machine, host: &dyn Host, report: &mut Report) -> Option<Verified> {
         sbxc_compiler::compile(&self.entry, library(machine), host, &self.inputs, report)
@@ -29,8 +29,8 @@ impl Request {
 
     /// Lowers, and refuses what the target cannot hold.
     pub fn lower(&self, policy: &Verified, host: &dyn Host, options: &Options, report: &mut Report) -> Option<Lowered> {
-        let lowered = target::lower(policy, host, options, report)?;
-        lowered.grades.judge(policy, options.target.name(), self.allow_unenforced, report);
+        let lowered = backend::lower(policy, host, options, report)?;
+        lowered.grades.check(policy, options.target.name(), self.allow_unenforced, report);
         (!report.has_errors()).then_some(lowered)
     }
 }

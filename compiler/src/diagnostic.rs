@@ -1,8 +1,5 @@
 //! Errors and warnings, as data. The runtime renders them.
 
-use serde::Serialize;
-use serde_json::{Value, json};
-
 use crate::source::Place;
 use crate::text::visible;
 
@@ -152,49 +149,24 @@ impl Diagnostic {
     }
 }
 
-impl Serialize for Diagnostic {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let label = |Label { place, text }: &Label| {
-            let (source, span) = (&place.source, place.span);
-            json!({
-                "file": source.name,
-                "line": source.line(span.start),
-                "column": source.column(span.start),
-                "end_line": source.line(span.end),
-                "end_column": source.column(span.end),
-                "text": place.text().chars().take(200).collect::<String>(),
-                "message": text,
-            })
-        };
-        json!({
-            "severity": self.severity(),
-            "code": self.code.as_str(),
-            "message": self.message,
-            "labels": self.labels.iter().map(label).collect::<Vec<Value>>(),
-            "help": self.help,
-        })
-        .serialize(serializer)
-    }
-}
-
-/// Diagnostics in the making: without repeats, and bounded.
+/// Collects diagnostics, without repeats and up to a limit.
 #[derive(Debug, Default)]
 pub struct Report {
     list: Vec<Diagnostic>,
     errors: usize,
-    spares_advice: bool,
+    skips_advice: bool,
 }
 
 impl Report {
-    const MOST: usize = sbxc_grammar::MAX_ERRORS;
+    const MAX: usize = sbxc_grammar::MAX_ERRORS;
 
     /// For a launch, which prints no [advice](Code::is_advice): passes that only advise may be left out.
     pub fn for_launch() -> Self {
-        Self { spares_advice: true, ..Self::default() }
+        Self { skips_advice: true, ..Self::default() }
     }
 
     pub(crate) fn wants_advice(&self) -> bool {
-        !self.spares_advice
+        !self.skips_advice
     }
 
     pub fn push(&mut self, diagnostic: Diagnostic) {
@@ -202,7 +174,7 @@ impl Report {
         let like = if error { self.errors } else { self.list.len() - self.errors };
         // Each rule that is let through unenforced is listed, however many there are.
         let listed = diagnostic.code == Code::UnenforcedAllowed;
-        if listed || (like < Self::MOST && !self.list.contains(&diagnostic)) {
+        if listed || (like < Self::MAX && !self.list.contains(&diagnostic)) {
             self.errors += usize::from(error);
             self.list.push(diagnostic);
         }
@@ -218,15 +190,15 @@ impl Report {
 
     /// Whether further errors would go unreported, so that a pass can stop early.
     pub fn is_full(&self) -> bool {
-        self.errors >= Self::MOST
+        self.errors >= Self::MAX
     }
 
-    /// In the order of the source, with a last word if some were left out.
+    /// In the order of the source, with a closing error if some were left out.
     pub fn finish(mut self) -> Vec<Diagnostic> {
         let position = |label: &Label| (label.place.file(), label.place.span.start);
         self.list.sort_by_key(|diagnostic| diagnostic.labels.first().map(position));
         if self.is_full() {
-            let message = format!("stopped after {} errors", Self::MOST);
+            let message = format!("stopped after {} errors", Self::MAX);
             self.list.push(Diagnostic::new(Code::Limit, message).help("fix these and try again"));
         }
         self.list

@@ -5,8 +5,6 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
 use crate::path::{AbsPath, components};
 use crate::text;
 
@@ -26,11 +24,11 @@ pub struct Glob {
 pub enum Segment {
     /// `**`: any number of components, or none. Never the last segment.
     Deep,
-    Name(NamePattern),
+    Name(ComponentPattern),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct NamePattern {
+pub struct ComponentPattern {
     pub tokens: Vec<Token>,
     /// What every match starts and ends with, which rules most names out at once.
     prefix: Vec<u8>,
@@ -56,10 +54,29 @@ pub struct Unrooted {
 #[derive(Clone, Copy)]
 pub struct State(u64);
 
+/// Why a pattern is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum GlobError {
+    #[error("`..` cannot follow a wildcard")]
+    DotDot,
+    #[error("`**` stands inside a name more than {MAX_CROSSINGS} times")]
+    TooManyCrossings,
+    #[error("it has more than {MAX_SEGMENTS} components")]
+    TooDeep,
+    #[error("a `[` is never closed; a bracket itself is `[[]`")]
+    UnclosedClass,
+    #[error("named classes such as `[:alpha:]` are not supported")]
+    NamedClass,
+    #[error("a range in `[…]` runs backwards")]
+    BackwardRange,
+    #[error("`{{a,b}}` is not glob syntax: list each pattern; a brace is `[{{]`")]
+    Braces,
+}
+
 /// Parses pieces of a pattern; a piece marked `false` is only text.
 ///
 /// `a**b` means `a*b` or `a*/**/*b`, so one pattern may come back as several.
-pub fn parse<'a>(pieces: impl Iterator<Item = (&'a [u8], bool)>) -> Result<Vec<Unrooted>, String> {
+pub fn parse<'a>(pieces: impl Iterator<Item = (&'a [u8], bool)>) -> Result<Vec<Unrooted>, GlobError> {
     let input: Vec<_> = pieces.flat_map(|(bytes, syntax)| characters(bytes).map(move |c| (c, syntax))).collect();
     let mut directory = Vec::new();
     let mut alternatives = vec![Vec::new()];
@@ -72,17 +89,17 @@ pub fn parse<'a>(pieces: impl Iterator<Item = (&'a [u8], bool)>) -> Result<Vec<U
             directory.extend(literal.concat());
             directory.extend(parts.peek().map(|_| b'/'));
         } else if is_literal && literal.concat() == b".." {
-            return Err("`..` cannot follow a wildcard".into());
+            return Err(GlobError::DotDot);
         } else if !(is_literal && matches!(literal.concat().as_slice(), b"" | b".")) {
             let endings = spellings(&tokens);
             if alternatives.len() * endings.len() > 1 << MAX_CROSSINGS {
-                return Err(format!("`**` stands inside a name more than {MAX_CROSSINGS} times"));
+                return Err(GlobError::TooManyCrossings);
             }
             let extend =
                 |start: &Vec<Segment>| endings.iter().map(|end| [start.as_slice(), end].concat()).collect::<Vec<_>>();
             alternatives = alternatives.iter().flat_map(extend).collect();
             if alternatives.iter().any(|segments| segments.len() > MAX_SEGMENTS) {
-                return Err(format!("it has more than {MAX_SEGMENTS} components"));
+                return Err(GlobError::TooDeep);
             }
         }
     }
@@ -97,7 +114,7 @@ pub fn parse<'a>(pieces: impl Iterator<Item = (&'a [u8], bool)>) -> Result<Vec<U
     Ok(alternatives.into_iter().map(finish).collect())
 }
 
-fn tokenize(mut input: &[(u32, bool)]) -> Result<Vec<Token>, String> {
+fn tokenize(mut input: &[(u32, bool)]) -> Result<Vec<Token>, GlobError> {
     let syntax = |c: char| (u32::from(c), true);
     let mut tokens = Vec::new();
     while let Some((&first, mut rest)) = input.split_first() {
@@ -111,9 +128,9 @@ fn tokenize(mut input: &[(u32, bool)]) -> Result<Vec<Token>, String> {
             let close = inside.iter().skip(1).position(|c| *c == syntax(']'));
             let (mut members, after) = close
                 .and_then(|at| Some((inside.get(..=at)?, inside.get(at + 2..)?)))
-                .ok_or("a `[` is never closed; a bracket itself is `[[]`")?;
+                .ok_or(GlobError::UnclosedClass)?;
             if members.windows(2).any(|pair| pair == [syntax('['), syntax(':')]) {
-                return Err("named classes such as `[:alpha:]` are not supported".into());
+                return Err(GlobError::NamedClass);
             }
             let mut ranges = Vec::new();
             loop {
@@ -124,14 +141,14 @@ fn tokenize(mut input: &[(u32, bool)]) -> Result<Vec<Token>, String> {
                     [] => break,
                 };
                 if range.0 > range.1 {
-                    return Err("a range in `[…]` runs backwards".into());
+                    return Err(GlobError::BackwardRange);
                 }
                 ranges.push(range);
             }
             rest = after;
             Token::Class { negated, ranges }
         } else if first == syntax('{') && rest.contains(&syntax(',')) && rest.contains(&syntax('}')) {
-            return Err("`{a,b}` is not glob syntax: list each pattern; a brace is `[{]`".into());
+            return Err(GlobError::Braces);
         } else {
             Token::Character(first.0)
         });
@@ -162,7 +179,7 @@ fn spellings(tokens: &[Token]) -> Vec<Vec<Segment>> {
 fn name(tokens: Vec<Token>) -> Segment {
     let prefix = literal_run(tokens.iter()).concat();
     let suffix = literal_run(tokens.iter().rev()).into_iter().rev().flatten().collect();
-    Segment::Name(NamePattern { tokens, prefix, suffix })
+    Segment::Name(ComponentPattern { tokens, prefix, suffix })
 }
 
 fn literal_run<'a>(tokens: impl Iterator<Item = &'a Token>) -> Vec<Vec<u8>> {
@@ -184,7 +201,7 @@ fn characters(bytes: &[u8]) -> impl Iterator<Item = u32> {
     })
 }
 
-impl NamePattern {
+impl ComponentPattern {
     pub fn matches(&self, name: &[u8]) -> bool {
         // Names are short: a loop that stops at the first difference beats a call to `memcmp`.
         let starts = self.prefix.iter().zip(name).all(|(a, b)| a == b);
@@ -273,7 +290,7 @@ impl Glob {
     }
 
     /// What the name of an entry must look like to match, in a directory with this state.
-    pub fn last_name(&self, state: State) -> Option<&NamePattern> {
+    pub fn last_name(&self, state: State) -> Option<&ComponentPattern> {
         match self.segments.last()? {
             Segment::Name(last) if state.0 & (1 << (self.segments.len() - 1)) != 0 => Some(last),
             _ => None,
@@ -281,12 +298,12 @@ impl Glob {
     }
 
     /// The last component, with every wildcard loosened to `*`.
-    pub fn loose_last_name(&self) -> Option<NamePattern> {
+    pub fn loose_last_name(&self) -> Option<ComponentPattern> {
         let Segment::Name(last) = self.segments.last()? else { return None };
         let loosen = |token: &Token| {
             if matches!(token, Token::Character(_)) { token.clone() } else { Token::Star }
         };
-        Some(NamePattern { tokens: last.tokens.iter().map(loosen).collect(), ..last.clone() })
+        Some(ComponentPattern { tokens: last.tokens.iter().map(loosen).collect(), ..last.clone() })
     }
 
     /// The lengths in bytes of the prefixes of `path` that match, shortest first.
@@ -344,12 +361,6 @@ impl fmt::Display for Glob {
             true => f.write_str(&self.tail()),
             false => write!(f, "{}{}", self.base, self.tail()),
         }
-    }
-}
-
-impl Serialize for Glob {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

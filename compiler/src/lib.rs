@@ -10,6 +10,7 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+pub mod backend;
 pub mod diagnostic;
 pub mod diff;
 pub mod eval;
@@ -18,6 +19,7 @@ mod glob;
 pub mod host;
 pub mod ir;
 pub mod limits;
+pub mod lint;
 pub mod load;
 pub mod locate;
 pub mod names;
@@ -28,11 +30,12 @@ pub mod programs;
 pub mod resolve;
 mod shape;
 pub mod source;
-pub mod target;
+
 pub mod text;
+pub mod validate;
 pub mod verify;
 
-pub use sbxc_grammar::{decode, is_hidden};
+pub use sbxc_grammar::{decode, is_invisible};
 
 use crate::diagnostic::Report;
 use crate::host::Host;

@@ -64,16 +64,16 @@ pub struct Units {
 }
 
 /// A profile's text, and what makes two mentions of it the same file.
-pub struct Found {
+pub struct ProfileText {
     pub name: String,
     pub bytes: Vec<u8>,
     key: Vec<u8>,
     spelled: Option<Vec<u8>>,
     /// A profile that it uses without saying so.
-    base: Option<Box<Found>>,
+    base: Option<Box<ProfileText>>,
 }
 
-impl Found {
+impl ProfileText {
     fn text(name: &str, bytes: &[u8]) -> Self {
         Self { name: name.into(), bytes: bytes.into(), key: Vec::new(), spelled: None, base: None }
     }
@@ -93,32 +93,33 @@ impl Library<'_> {
     pub fn user_names(&self) -> Vec<String> {
         let directory = self.user_directory().and_then(|path| Locator::new(self.machine).locate(&path).ok());
         let entries = directory.and_then(|found| self.machine.list(&found.route.path, 10_000).ok());
-        let name = |entry: crate::host::Entry| {
-            let stem = entry.name.strip_suffix(b".sbx").filter(|_| entry.kind != FileKind::Directory)?;
+        let name = |entry: crate::host::DirEntry| {
+            let stem = entry.name.strip_suffix(b".sbx")?;
             String::from_utf8(stem.to_vec()).ok().filter(|name| !is_file(name.as_bytes()))
         };
-        let mut names: Vec<_> = entries.into_iter().flatten().filter_map(name).collect();
+        let mut names: Vec<_> =
+            entries.into_iter().flatten().filter(|entry| entry.kind != FileKind::Directory).filter_map(name).collect();
         names.sort();
         names
     }
 
     /// Looks `spec` up as the command line would.
-    pub fn find(&self, spec: &[u8]) -> Result<Found, Diagnostic> {
+    pub fn find(&self, spec: &[u8]) -> Result<ProfileText, Diagnostic> {
         self.find_from(spec, None)
     }
 
-    fn open(&self, entry: &Entry) -> Result<Found, Diagnostic> {
+    fn open(&self, entry: &Entry) -> Result<ProfileText, Diagnostic> {
         match entry {
             Entry::Named(spec) => self.find(spec),
-            Entry::Text { name, bytes } => Ok(Found::text(name, bytes)),
+            Entry::Text { name, bytes } => Ok(ProfileText::text(name, bytes)),
             Entry::With { base, text } => {
-                Ok(Found { base: Some(Box::new(self.open(base)?)), ..Found::text("<--with>", text) })
+                Ok(ProfileText { base: Some(Box::new(self.open(base)?)), ..ProfileText::text("<--with>", text) })
             }
         }
     }
 
     /// `user` is the name and the spelled path of the file whose `use` asks.
-    fn find_from(&self, spec: &[u8], user: Option<(&str, &[u8])>) -> Result<Found, Diagnostic> {
+    fn find_from(&self, spec: &[u8], user: Option<(&str, &[u8])>) -> Result<ProfileText, Diagnostic> {
         let shown = visible(spec);
         let unreadable = |name: &str, error| {
             let (code, help) = match error {
@@ -128,19 +129,22 @@ impl Library<'_> {
             Diagnostic::new(code, format!("cannot read `{name}`: {error}")).help(help)
         };
         if is_file(spec) {
-            let (name, spelled) = match user.filter(|_| !spec.starts_with(b"/")) {
-                Some((name, path)) => {
+            let (name, spelled) = match user {
+                Some((name, path)) if !spec.starts_with(b"/") => {
                     let folder = name.rsplit_once('/').map_or(String::new(), |(up, _)| format!("{up}/"));
                     let above = path.iter().rposition(|byte| *byte == b'/').unwrap_or_default();
                     let spelled = [path.get(..=above).unwrap_or_default(), spec].concat();
                     (folder + shown.strip_prefix("./").unwrap_or(&shown), spelled)
                 }
-                None => (shown, self.machine.facts().cwd.spell(spec)),
+                _ => (shown, self.machine.facts().cwd.spell(spec)),
             };
             return self.read(name.clone(), spelled).map_err(|error| unreadable(&name, error));
         }
         let plain = !spec.is_empty() && components(spec).all(|part| part != b"..");
-        if let Some(directory) = self.user_directory().filter(|_| plain && !spec.starts_with(b"std/")) {
+        if plain
+            && !spec.starts_with(b"std/")
+            && let Some(directory) = self.user_directory()
+        {
             let spelled = [directory.as_slice(), b"/", spec, b".sbx"].concat();
             let name = visible(&spelled);
             match self.read(name.clone(), spelled) {
@@ -155,11 +159,12 @@ impl Library<'_> {
         }
         let found = self.built_in.iter().find(|(name, _)| name.as_bytes() == spec);
         let (name, text) = found.ok_or_else(|| self.unknown(&shown))?;
-        Ok(Found { key: spec.into(), ..Found::text(name, text.as_bytes()) })
+        Ok(ProfileText { key: spec.into(), ..ProfileText::text(name, text.as_bytes()) })
     }
 
-    fn read(&self, name: String, spelled: Vec<u8>) -> Result<Found, HostError> {
-        let located = Locator::new(self.machine).locate(&spelled).map_err(HostError::Other)?;
+    fn read(&self, name: String, spelled: Vec<u8>) -> Result<ProfileText, HostError> {
+        let located =
+            Locator::new(self.machine).locate(&spelled).map_err(|error| HostError::Other(error.to_string()))?;
         if let Some(cause) = located.obstacle() {
             return Err(HostError::Other(cause));
         }
@@ -170,7 +175,7 @@ impl Library<'_> {
             return Err(HostError::NotAFile(FileKind::Device));
         }
         let bytes = self.machine.read(&located.route.path, limits::SOURCE_BYTES)?;
-        Ok(Found { name, bytes, key: located.route.path.bytes().into(), spelled: Some(spelled), base: None })
+        Ok(ProfileText { name, bytes, key: located.route.path.bytes().into(), spelled: Some(spelled), base: None })
     }
 
     fn unknown(&self, name: &str) -> Diagnostic {
@@ -212,7 +217,7 @@ impl Loader<'_> {
         self.report.push(error);
     }
 
-    fn add(&mut self, found: Found) -> Result<FileId, Diagnostic> {
+    fn add(&mut self, found: ProfileText) -> Result<FileId, Diagnostic> {
         self.bytes += found.bytes.len();
         let id = self.units.list.len();
         let excess = [
@@ -224,16 +229,16 @@ impl Loader<'_> {
             let message = format!("with `{}`, the profiles in use {what}", found.name);
             return Err(Diagnostic::new(Code::Limit, message).help("use fewer or smaller files"));
         }
-        let (text, damage) = sbxc_grammar::decode(&found.bytes);
+        let (text, decode_error) = sbxc_grammar::decode(&found.bytes);
         if text.matches('"').count() > 2 * limits::STRINGS {
             let message = format!("`{}` has more than {} strings", found.name, limits::STRINGS);
             return Err(Diagnostic::new(Code::Limit, message)
                 .help("a rule covers all beneath its path, so name directories instead of files"));
         }
         let source = Source::new(id, &found.name, text);
-        self.units.complete &= damage.is_none();
-        let (parsed, errors) = match damage {
-            Some(damage) => (Vec::new(), vec![damage]),
+        self.units.complete &= decode_error.is_none();
+        let (parsed, errors) = match decode_error {
+            Some(decode_error) => (Vec::new(), vec![decode_error]),
             None => sbxc_grammar::parse(&source.text),
         };
         let broken = !errors.is_empty();

@@ -33,6 +33,17 @@ pub enum End {
     },
 }
 
+/// Why no file could have a path.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum PathError {
+    #[error("it is longer than {} bytes", limits::PATH_BYTES - 1)]
+    TooLong,
+    #[error("it has more than {} components", limits::PATH_DEPTH)]
+    TooDeep,
+    #[error("it holds a NUL byte")]
+    Nul,
+}
+
 impl Located {
     /// Whether it is the sandbox's own from the start, with nothing of the host's on the way.
     pub fn is_system(&self) -> bool {
@@ -72,8 +83,8 @@ impl<'a> Locator<'a> {
         Ok(Some(kind))
     }
 
-    /// Resolves an absolute path. The error says why no file could have that path.
-    pub fn locate(&mut self, spelled: &[u8]) -> Result<Located, String> {
+    /// Resolves an absolute path.
+    pub fn locate(&mut self, spelled: &[u8]) -> Result<Located, PathError> {
         check_size(spelled)?;
         let os = self.host.facts().os;
         // Only canonical paths are known, so a known directory is one that no link leads to.
@@ -156,13 +167,13 @@ enum Step {
     Follow(Vec<u8>),
 }
 
-fn check_size(path: &[u8]) -> Result<(), String> {
+fn check_size(path: &[u8]) -> Result<(), PathError> {
     if path.len() >= limits::PATH_BYTES {
-        Err(format!("it is longer than {} bytes", limits::PATH_BYTES - 1))
+        Err(PathError::TooLong)
     } else if components(path).count() > limits::PATH_DEPTH {
-        Err(format!("it has more than {} components", limits::PATH_DEPTH))
+        Err(PathError::TooDeep)
     } else if path.contains(&0) {
-        Err("it holds a NUL byte".into())
+        Err(PathError::Nul)
     } else {
         Ok(())
     }

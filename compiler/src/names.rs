@@ -5,11 +5,11 @@
 
 use crate::ir::{Environment, NamePattern};
 
-const FILLER: &str = "=";
+const WILDCARD_STAND_IN: &str = "=";
 const BUDGET: usize = 4000;
 
 pub fn generic(pattern: &NamePattern) -> Vec<u8> {
-    pattern.0.replace('*', FILLER).into_bytes()
+    pattern.0.replace('*', WILDCARD_STAND_IN).into_bytes()
 }
 
 /// A name to show as an example of the pattern.

@@ -5,8 +5,6 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
-
 use crate::text;
 
 /// A hash map that can be asked about the prefixes of a path without copying them.
@@ -65,7 +63,10 @@ impl AbsPath {
     }
 
     pub fn parent(&self) -> Option<Self> {
-        let slash = self.0.iter().rposition(|byte| *byte == b'/').filter(|_| !self.is_root())?;
+        if self.is_root() {
+            return None;
+        }
+        let slash = self.0.iter().rposition(|byte| *byte == b'/')?;
         self.0.get(..slash.max(1)).map(|bytes| Self(bytes.into()))
     }
 
@@ -132,12 +133,6 @@ impl fmt::Display for AbsPath {
 impl fmt::Debug for AbsPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&text::quoted(&self.0))
-    }
-}
-
-impl Serialize for AbsPath {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        text::serialize_bytes(&self.0, serializer)
     }
 }
 

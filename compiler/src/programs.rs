@@ -23,7 +23,7 @@ fn safe(evaluator: &Evaluator<'_>, locator: &mut Locator<'_>, spelled: &[u8]) ->
     // shell and the loader, so there is nothing safer to turn to.
     let system =
         |path: &AbsPath| ["/usr/bin", "/bin", "/nix/store"].iter().any(|own| path.is_within(&AbsPath::new(own)));
-    way.all(|path| system(&path) || evaluator.view(&path) != View::Write).then_some((route.path, kind))
+    way.all(|path| system(&path) || evaluator.view(&path) != View::WRITE).then_some((route.path, kind))
 }
 
 /// Each program called `name` that is safe to run, best first, with its directory as spelled.
@@ -56,7 +56,7 @@ pub fn script_tools(evaluator: &Evaluator<'_>, host: &dyn Host) -> ScriptTools {
             search.push(directory);
         }
     }
-    let env = find(evaluator, host, "env").filter(|(_, path)| evaluator.view(path) != View::Hidden);
+    let env = find(evaluator, host, "env").filter(|(_, path)| evaluator.view(path) != View::HIDDEN);
     let env = env.filter_map(|(directory, _)| Some(locator.locate(directory).ok()?.route.path.join("env"))).next();
     // An empty `PATH` would mean the working directory.
     ScriptTools { search_path: if search.is_empty() { b"/nonexistent".to_vec() } else { search.join(&b':') }, env }

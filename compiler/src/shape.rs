@@ -1,6 +1,6 @@
 //! Checks that need no host: which statements may stand where, and with which modifiers.
 //!
-//! They run in every `when` block, so a profile's author hears of a mistake in the macOS half on
+//! They run in every `when` block, so a profile's author learns of a mistake in the macOS half on
 //! Linux too.
 
 use std::sync::Arc;
@@ -27,7 +27,9 @@ impl Selector<'_> {
         for mut statement in statements {
             if let Kind::When(system) = statement.kind {
                 let body = self.block(statement.body.unwrap_or_default(), in_deny);
-                selected.extend(body.into_iter().filter(|_| system == self.system));
+                if system == self.system {
+                    selected.extend(body);
+                }
                 continue;
             }
             statement.body = statement.body.take().map(|body| self.block(body, true));

@@ -1,10 +1,9 @@
 //! Profile text, and places in it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use sbxc_grammar::ast::Span;
-use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 /// The position of a file in [`Policy::files`](crate::ir::Policy::files).
 pub type FileId = usize;
@@ -50,8 +49,10 @@ impl Place {
     }
 
     /// The place of a rule that sbxc adds on its own.
-    pub fn built_in() -> Self {
-        Self::new(&Source::new(FileId::MAX, "sbxc", String::new()), Span::default())
+    pub fn built_in() -> &'static Self {
+        static PLACE: LazyLock<Place> =
+            LazyLock::new(|| Place::new(&Source::new(FileId::MAX, "sbxc", String::new()), Span::default()));
+        &PLACE
     }
 
     pub fn is_built_in(&self) -> bool {
@@ -94,18 +95,5 @@ impl fmt::Display for Place {
 impl fmt::Debug for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl Serialize for Place {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.is_built_in() {
-            return serializer.serialize_none();
-        }
-        let mut place = serializer.serialize_struct("Place", 3)?;
-        place.serialize_field("file", &self.source.name)?;
-        place.serialize_field("line", &self.line())?;
-        place.serialize_field("span", &[self.span.start, self.span.end])?;
-        place.end()
     }
 }

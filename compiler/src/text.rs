@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Write as _};
 
-use sbxc_grammar::is_hidden;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use sbxc_grammar::is_invisible;
 
 /// A file name, argument or value: bytes that need not be UTF-8.
 ///
@@ -44,21 +43,6 @@ impl fmt::Display for Bytes {
     }
 }
 
-impl Serialize for Bytes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serialize_bytes(self, serializer)
-    }
-}
-
-pub(crate) fn serialize_bytes<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
-    if let Ok(text) = std::str::from_utf8(bytes) {
-        return to.serialize_str(text);
-    }
-    let mut map = to.serialize_map(Some(1))?;
-    map.serialize_entry("hex", &hex(bytes))?;
-    map.end()
-}
-
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -80,7 +64,7 @@ fn escape(bytes: &[u8], special: &[char]) -> String {
             match character {
                 '\n' => out.push_str("\\n"),
                 '\t' => out.push_str("\\t"),
-                _ if is_hidden(character) => out.extend(character.escape_unicode()),
+                _ if is_invisible(character) => out.extend(character.escape_unicode()),
                 _ if special.contains(&character) => out.extend(['\\', character]),
                 _ => out.push(character),
             }

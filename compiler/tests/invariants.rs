@@ -113,6 +113,22 @@ fn no_grant_is_untrusted() {
 }
 
 #[test]
+fn nothing_else_that_widens_is_untrusted() {
+    type Field = fn(&mut Policy) -> &mut Trust;
+    let damages: [(&str, Field); 6] = [
+        (r#"env keep "A""#, |policy| &mut policy.environment.keep[0].trust),
+        (r#"env set A = "b""#, |policy| &mut policy.environment.set.get_mut("A").unwrap().trust),
+        (r#"env default A = "b""#, |policy| &mut policy.environment.default.get_mut("A").unwrap().trust),
+        (r#"connect "a.test""#, |policy| &mut policy.network.connect[0].trust),
+        (r#"allow mach "com.example""#, |policy| &mut policy.process.mach[0].trust),
+        (r#"deny glob "**/x" except "src""#, |policy| &mut policy.caps[0].search.as_mut().unwrap().except_trust),
+    ];
+    for (profile, trust) in damages {
+        assert_caught(profile, "E0302", "untrusted", |policy| *trust(policy) = Trust::Untrusted);
+    }
+}
+
+#[test]
 fn a_carve_out_lies_strictly_beneath_its_root() {
     for path in ["/h/agent", "/h/p"] {
         assert_caught(BLOCK, "E0303", "strictly beneath", |policy| policy.grants[0].route.path = AbsPath::new(path));

@@ -4,7 +4,7 @@ use pest::error::{Error, ErrorVariant, InputLocation};
 
 use crate::error::{ErrorKind, SyntaxError};
 use crate::parse::Rule;
-use crate::string::is_hidden;
+use crate::string::is_invisible;
 
 /// Each word that can start a statement, with an example.
 const STATEMENTS: &[(&str, &str)] = &[
@@ -95,7 +95,7 @@ fn token(text: &str) -> &str {
     let length = match characters.next() {
         None | Some('#') => 0,
         Some('"') => characters.as_str().find('"').map_or(line.len(), |end| end + 2),
-        Some(first) if first.is_whitespace() || is_hidden(first) || ",{}=;".contains(first) => first.len_utf8(),
+        Some(first) if first.is_whitespace() || is_invisible(first) || ",{}=;".contains(first) => first.len_utf8(),
         Some(_) => line.find([' ', '\t', ',', '{', '}', '"', '#', ';', '=']).unwrap_or(line.len()),
     };
     line.get(..length).unwrap_or(line)
@@ -121,7 +121,7 @@ fn bad_character(found: &str, wants_string: bool) -> Option<(String, String)> {
         }
         '"' => return None,
         _ => {
-            let odd = found.chars().find(|c| c.is_whitespace() || is_hidden(*c))?;
+            let odd = found.chars().find(|c| c.is_whitespace() || is_invisible(*c))?;
             let what = if odd == '\u{a0}' { "a no-break space" } else { "an invisible character" };
             let message = format!("{what} (U+{:04X}) stands here", u32::from(odd));
             return Some((message, "replace it with an ordinary space, or remove it".into()));

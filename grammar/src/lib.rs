@@ -24,5 +24,5 @@ pub use expected::{keywords, next_keywords};
 pub use format::format;
 pub use hint::closest;
 pub use parse::{LANGUAGE_VERSION, MAX_ERRORS, parse};
-pub use string::is_hidden;
-pub use token::{Token, TokenKind, is_letter, tokens};
+pub use string::is_invisible;
+pub use token::{Token, TokenKind, is_word_character, tokens};

@@ -6,7 +6,7 @@ use crate::error::{ErrorKind, SyntaxError};
 const ESCAPES: &str = r#"the escapes are `\\`, `\"`, `\$`, `\n`, `\t`, `\u{…}` and `\xNN`; a backslash is `\\`"#;
 
 /// Whether a character would be invisible, or would rearrange its line, on a terminal.
-pub fn is_hidden(character: char) -> bool {
+pub fn is_invisible(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
         || character == '\u{feff}'
@@ -38,7 +38,7 @@ fn plain(text: &str, at: usize) -> Result<(Part, usize), SyntaxError> {
         if character == '\\' || (character == '$' && characters.peek() == Some(&'{')) {
             break;
         }
-        if is_hidden(character) && character != '\t' {
+        if is_invisible(character) && character != '\t' {
             let (start, code) = (at + run.len(), u32::from(character));
             return Err(SyntaxError::new(
                 ErrorKind::String,

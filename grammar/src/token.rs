@@ -40,7 +40,7 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
             '}' => (TokenKind::Close, 1),
             '#' => (TokenKind::Comment, until(|c| c == '\n')),
             '"' => (TokenKind::String, string_length(rest)),
-            first if is_letter(first) => (TokenKind::Word, until(|c| !is_letter(c))),
+            first if is_word_character(first) => (TokenKind::Word, until(|c| !is_word_character(c))),
             first => (TokenKind::Other, first.len_utf8()),
         };
         let start = text.len() - rest.len();
@@ -51,7 +51,7 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
 }
 
 /// Whether a character can be part of a word.
-pub fn is_letter(character: char) -> bool {
+pub fn is_word_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 

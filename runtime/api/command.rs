@@ -8,13 +8,12 @@ use std::process::ExitStatus;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 
-use nix::sys::signal::SigSet;
 use sbxc_compiler::text::Bytes;
 
 use super::{Error, Policy, Target};
+use crate::event::{self, Event};
 use crate::host::bytes;
-use crate::launch::event::Event;
-use crate::launch::{self, Ending, Failure, Job, Remote};
+use crate::launch::{self, Ending, Job, LaunchError, SignalSender};
 
 /// A command that is yet to start. Its streams are inherited unless they are set.
 ///
@@ -31,7 +30,7 @@ pub struct Command {
 
 /// A running command. Dropping it leaves the command running until it, or this process, ends.
 pub struct Child {
-    remote: Remote,
+    send_signal: SignalSender,
     supervisor: JoinHandle<io::Result<Outcome>>,
 }
 
@@ -106,33 +105,33 @@ impl Command {
         // The supervisor has a thread of its own, so the caller's may end before the command does.
         let supervisor = std::thread::Builder::new().name("sbxc".into()).spawn(move || {
             let mut warnings = Vec::new();
-            let mut listener = |event| {
+            let mut sink = |event| {
                 if let Event::Warning(warning) = event {
-                    warnings.push(warning.message);
+                    warnings.push(event::message(&warning));
                 }
             };
-            let job = Job { argv, stdio, mask: SigSet::empty(), transparent: false, rehearsal: None, tracer: None };
+            let job = Job::new(argv, stdio);
             let launched =
-                launch::launch(&policy.0.request, &policy.0.machine, target.map(Target::inner), &job, &mut listener);
+                launch::launch(&policy.0.request, &policy.0.machine, target.map(Target::inner), &job, &mut sink);
             drop(job);
             // The caller is waiting in `recv`, so these cannot fail.
-            let running = launched.map_err(|failure| {
-                let _ = started.send(Err(failure));
+            let running = launched.map_err(|error| {
+                let _ = started.send(Err(error));
                 io::ErrorKind::NotFound
             })?;
-            let _ = started.send(Ok(running.remote()));
-            let status = match running.wait(&mut listener)? {
+            let _ = started.send(Ok(running.signal_sender()));
+            let status = match running.wait(&mut sink)? {
                 Ending::Status(status) => status,
                 Ending::OutOfTime => ExitStatus::from_raw(i32::from(launch::OUT_OF_TIME) << 8),
             };
             Ok(Outcome { status, warnings })
         })?;
         match start.recv() {
-            Ok(Ok(remote)) => Ok(Child { remote, supervisor }),
-            Ok(Err(Failure::NotExecuted(_, text))) => Err(Error::NotExecuted(text)),
-            Ok(Err(failure)) => Err(Error::Refused(
-                failure.messages().into_iter().map(|line| line.message).collect::<Vec<_>>().join("\n"),
-            )),
+            Ok(Ok(send_signal)) => Ok(Child { send_signal, supervisor }),
+            Ok(Err(LaunchError::NotExecuted(error))) => Err(Error::NotExecuted(event::message(&error))),
+            Ok(Err(error)) => {
+                Err(Error::Refused(error.into_refusals().iter().map(event::message).collect::<Vec<_>>().join("\n")))
+            }
             Err(_) => Err(Error::Refused("the launch ended without a result".into())),
         }
     }
@@ -163,7 +162,7 @@ fn join<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
 impl Child {
     /// Sends the command a standard signal. Does nothing once it has ended.
     pub fn signal(&self, signal: i32) -> Result<(), Error> {
-        Ok((self.remote)(signal)?)
+        Ok((self.send_signal)(signal)?)
     }
 
     /// Ends the command; on Linux, with all that it started.

@@ -6,19 +6,24 @@ use sbxc_compiler::diagnostic as inner;
 use sbxc_compiler::source::Place;
 
 /// Why something could not be done.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The profile has errors, or the target cannot hold it.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
     Rejected(Vec<Diagnostic>),
     /// The sandbox could not be built, so the command never started.
+    #[error("{0}")]
     Refused(String),
     /// The sandbox was built, but the program could not be executed in it.
+    #[error("{0}")]
     NotExecuted(String),
     /// No file could have the path that was asked about.
+    #[error("{0}")]
     BadPath(String),
     /// Waiting for the command, or reading from it, failed.
-    Io(std::io::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
 }
 
 /// One error or warning about a profile.
@@ -75,26 +80,9 @@ impl fmt::Display for Diagnostic {
             write!(f, "{}:{}:{}: ", at.file, at.line, at.column)?;
         }
         write!(f, "{} [{}]", self.message, self.code)?;
-        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Rejected(errors) => {
-                f.write_str(&errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
-            }
-            Self::Refused(text) | Self::NotExecuted(text) | Self::BadPath(text) => f.write_str(text),
-            Self::Io(error) => error.fmt(f),
+        if let Some(help) = &self.help {
+            write!(f, "; {help}")?;
         }
-    }
-}
-
-impl std::error::Error for Error {}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Io(error)
+        Ok(())
     }
 }

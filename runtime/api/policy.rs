@@ -5,25 +5,25 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sbxc_compiler::backend::{self, Options};
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::{self, Options};
 use sbxc_compiler::verify::Verified;
 use sbxc_compiler::{explain, ir, output};
 
 use super::error::convert;
 use super::{Command, Diagnostic, Error, Location};
 use crate::host::{Machine, OS, bytes, os_path};
-use crate::request::{Request, reporting};
+use crate::request::{CompileRequest, reporting};
 
 /// A profile, and the values to compile it with.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Profile(Request);
+pub struct Profile(CompileRequest);
 
 impl Profile {
     fn new(entry: Entry) -> Self {
-        Self(Request { entry, inputs: Inputs::default(), allow_unenforced: false })
+        Self(CompileRequest { entry, inputs: Inputs::default(), allow_unenforced: false })
     }
 
     /// A user's or built-in profile, or a file: whatever `name` would mean on the command line.
@@ -103,7 +103,7 @@ impl Profile {
 pub struct Policy(pub(super) Arc<Compiled>);
 
 pub(super) struct Compiled {
-    pub request: Request,
+    pub request: CompileRequest,
     pub machine: Machine,
     verified: Verified,
     warnings: Vec<Diagnostic>,
@@ -170,12 +170,12 @@ pub struct Plan {
 }
 
 impl Target {
-    pub(super) fn inner(self) -> target::Target {
+    pub(super) fn inner(self) -> backend::Target {
         match self {
-            Self::Native => target::Target::Native,
-            Self::Bwrap => target::Target::Bwrap,
-            Self::Landlock => target::Target::Landlock,
-            Self::Seatbelt => target::Target::Seatbelt,
+            Self::Native => backend::Target::Native,
+            Self::Bwrap => backend::Target::Bwrap,
+            Self::Landlock => backend::Target::Landlock,
+            Self::Seatbelt => backend::Target::Seatbelt,
         }
     }
 }
@@ -198,7 +198,8 @@ impl Policy {
             Access::Write => ir::Access::Write,
         };
         let spelled = verified.project.spell(&bytes(path.as_ref()));
-        let answer = explain::path_query(verified, None, machine, access, &spelled).map_err(Error::BadPath)?;
+        let answer = explain::path_query(verified, None, machine, access, &spelled)
+            .map_err(|error| Error::BadPath(error.to_string()))?;
         let allowed = answer.allowed && answer.view.is_some_and(|view| view.on_host() >= access);
         Ok(Decision {
             allowed,
@@ -213,18 +214,19 @@ impl Policy {
                 .iter()
                 .map(|reason| Rule { text: reason.rule.clone(), location: Location::of(&reason.source) })
                 .collect(),
-            change: answer.change.filter(|_| allowed == answer.allowed),
+            change: if allowed == answer.allowed { answer.change } else { None },
         })
     }
 
     /// Lowers the profile for a target and validates the result, for a launcher of your own.
     pub fn plan(&self, target: Target) -> Result<Plan, Error> {
         let Compiled { request, machine, .. } = &*self.0;
-        let machine = machine.again(if target == Target::Seatbelt { sbxc_compiler::host::Os::Macos } else { OS });
-        let options = Options { target: target.inner(), standalone: true, session: Default::default() };
+        let machine = machine.refreshed(if target == Target::Seatbelt { sbxc_compiler::host::Os::Macos } else { OS });
+        let options = Options { target: target.inner(), standalone: true, launch: Default::default() };
         let (data, diagnostics) = reporting(|report| {
             let policy = request.compile(&machine, &machine, report)?;
-            Some(output::plan(&policy, &request.lower(&policy, &machine, &options, report)?, &machine))
+            let lowered = request.lower(&policy, &machine, &options, report)?;
+            Some(output::Document::new(output::plan::Plan::new(&policy, &lowered, &machine)).to_value())
         });
         match data {
             Some(data) => Ok(Plan { data, warnings: convert(diagnostics) }),

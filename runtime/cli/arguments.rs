@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ColorChoice, FromArgMatches as _, Parser, Subcommand, ValueEnum, ValueHint};
-use sbxc_compiler::target::Target;
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::text::Bytes;
 
 use super::examples;
@@ -106,11 +106,11 @@ pub(super) enum Command {
     Diff {
         /// The earlier profile, or a ceiling
         old: OsString,
-        /// The profile to judge
+        /// The proposed profile
         new: OsString,
         /// Compare the profiles as they apply on this target's system
         #[arg(long)]
-        target: Option<Sandbox>,
+        target: Option<TargetName>,
     },
     /// Try each expectation in the real sandbox
     #[command(after_help = examples::TEST)]
@@ -119,7 +119,7 @@ pub(super) enum Command {
         profile: OsString,
         /// What carries out the profile [default: the first that works here]
         #[arg(long)]
-        target: Option<Sandbox>,
+        target: Option<TargetName>,
         #[command(flatten)]
         with: With,
     },
@@ -137,13 +137,13 @@ pub(super) enum Command {
     },
     /// Rewrite profiles in the one canonical style
     #[command(after_help = examples::FMT)]
-    Fmt(super::fmt::Fmt),
-    /// Run a command in a generous sandbox, and write the profile that it needs
+    Fmt(Fmt),
+    /// Run a command in a permissive sandbox, and write the profile that it needs
     #[command(after_help = examples::LEARN)]
-    Learn(super::learn::Learn),
+    Learn(Learn),
     /// Serve an editor over the Language Server Protocol, on the standard streams
     #[command(after_help = examples::LSP)]
-    Lsp(super::lsp::Lsp),
+    Lsp(Lsp),
     /// Print a shell's completion script, which also knows the profiles' names
     #[command(after_help = examples::COMPLETIONS)]
     Completions {
@@ -157,7 +157,7 @@ pub(super) enum Command {
     #[command(after_help = examples::SCHEMA)]
     Schema {
         /// What to describe
-        document: super::schema::Document,
+        document: SchemaName,
     },
 }
 
@@ -167,7 +167,7 @@ pub(super) struct Run {
     pub profile: OsString,
     /// What carries out the profile [default: the first that works here]
     #[arg(long)]
-    pub target: Option<Sandbox>,
+    pub target: Option<TargetName>,
     #[command(flatten)]
     with: With,
     /// Also write each event to this descriptor, as a line of JSON
@@ -182,12 +182,53 @@ pub(super) struct Run {
 }
 
 #[derive(Args)]
+pub(super) struct Fmt {
+    /// Write nothing: name the files that would change, and exit 1 if there are any
+    #[arg(long)]
+    pub check: bool,
+    /// A profile's file; - formats standard input to standard output
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Learn {
+    /// Write to this new file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Start from this profile, and write only what it lacks
+    #[arg(long, value_name = "PROFILE")]
+    pub from: Option<OsString>,
+    /// What carries out the sandbox [default: the first that works here]
+    #[arg(long)]
+    pub target: Option<TargetName>,
+    #[command(flatten)]
+    pub with: With,
+    /// The program to run, and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(super) struct Lsp {
+    /// Accepted because editors pass it; there is no other transport
+    #[arg(long)]
+    stdio: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum SchemaName {
+    Ir,
+    Plan,
+}
+
+#[derive(Args)]
 pub(super) struct Explain {
     /// A name from `sbxc list`, a file, or - for standard input
     pub profile: OsString,
     /// Whose grades to show [default: native on Linux, seatbelt on macOS]
     #[arg(long)]
-    pub target: Option<Sandbox>,
+    pub target: Option<TargetName>,
     #[command(flatten)]
     with: With,
     /// Can the command read this path?
@@ -218,7 +259,7 @@ pub(super) enum Format {
 
 /// A target that can run a command.
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Sandbox {
+pub(super) enum TargetName {
     Native,
     Bwrap,
     Landlock,
@@ -257,7 +298,7 @@ impl Arguments {
         | Command::Compile { with, .. }
         | Command::Test { with, .. }
         | Command::Run(Run { with, .. })
-        | Command::Learn(super::learn::Learn { with, .. })
+        | Command::Learn(Learn { with, .. })
         | Command::Explain(Explain { with, .. }) = &mut arguments.command
         {
             arguments.shared.statements = std::mem::take(&mut with.statements);
@@ -273,7 +314,7 @@ impl Arguments {
     }
 }
 
-impl Sandbox {
+impl TargetName {
     pub fn target(self) -> Target {
         match self {
             Self::Native => Target::Native,

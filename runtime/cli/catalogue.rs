@@ -3,15 +3,41 @@
 use std::ffi::OsStr;
 
 use sbxc_compiler::diagnostic::Diagnostic;
-use sbxc_compiler::output::document;
+use sbxc_compiler::output::Document;
 use sbxc_compiler::text::visible;
-use serde_json::json;
+use serde::Serialize;
 
 use super::REJECTED;
-use super::console::{Console, Style};
+use super::console::Console;
+use super::style::Style;
 use crate::host::{Machine, OS, bytes};
 use crate::profiles::BUILT_IN;
 use crate::request::library;
+
+#[derive(Serialize)]
+struct Listing {
+    profiles: Vec<Listed>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    origin: Origin,
+    description: String,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Origin {
+    User,
+    BuiltIn,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    name: &'a str,
+    text: &'a str,
+}
 
 fn or_rejected(console: &Console, work: impl FnOnce(&Machine) -> Result<(), Diagnostic>) -> u8 {
     let Err(error) = Machine::new(OS).and_then(|machine| work(&machine)) else { return 0 };
@@ -35,22 +61,24 @@ pub(super) fn list(console: &Console) -> u8 {
         let own = users.iter().map(|name| {
             let about =
                 library.find(name.as_bytes()).map_or_else(|error| error.message, |found| description(&found.bytes));
-            (visible(name), "user", about)
+            Listed { name: visible(name), origin: Origin::User, description: about }
         });
         let built_in = BUILT_IN.iter().filter(|(name, _)| !users.iter().any(|own| own == name));
         let rows: Vec<_> = own
-            .chain(built_in.map(|(name, text)| ((*name).to_owned(), "built-in", description(text.as_bytes()))))
+            .chain(built_in.map(|(name, text)| Listed {
+                name: (*name).into(),
+                origin: Origin::BuiltIn,
+                description: description(text.as_bytes()),
+            }))
             .collect();
         if console.json {
-            let row =
-                |(name, origin, about): &(_, _, _)| json!({ "name": name, "origin": origin, "description": about });
-            console.print_json(&document(json!({ "profiles": rows.iter().map(row).collect::<Vec<_>>() }), ()));
+            console.print_json(&Document::new(Listing { profiles: rows }));
             return Ok(());
         }
-        let width = rows.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or_default();
-        let line = |(name, origin, about): &(String, &str, String)| {
-            let mark = if *origin == "user" { "(yours) " } else { "" };
-            format!("{}  {mark}{about}", console.paint(Style::Bold, &format!("{name:width$}")))
+        let width = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or_default();
+        let line = |Listed { name, origin, description }: &Listed| {
+            let mark = if *origin == Origin::User { "(yours) " } else { "" };
+            format!("{}  {mark}{description}", console.paint(Style::Bold, &format!("{name:width$}")))
         };
         console.print_lines(&rows.iter().map(line).collect::<Vec<_>>());
         Ok(())
@@ -62,7 +90,7 @@ pub(super) fn show(console: &Console, name: &OsStr) -> u8 {
         let found = library(machine).find(&bytes(name))?;
         let (text, _) = sbxc_compiler::decode(&found.bytes);
         if console.json {
-            console.print_json(&document(json!({ "name": found.name, "text": text }), ()));
+            console.print_json(&Document::new(Shown { name: &found.name, text: &text }));
         } else {
             let safe = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n";
             console.print(text.lines().map(safe).collect::<String>());

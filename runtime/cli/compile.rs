@@ -5,13 +5,14 @@ use std::io::{self, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
+use sbxc_compiler::backend::{Lowered, Options, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::{Host as _, Os};
 use sbxc_compiler::locate::Locator;
-use sbxc_compiler::output;
-use sbxc_compiler::target::{Options, Target};
-use serde_json::{Value, json};
+use sbxc_compiler::output::ir::Ir;
+use sbxc_compiler::output::plan::Plan;
+use sbxc_compiler::output::{self, Document};
 
 use super::REJECTED;
 use super::arguments::{Product, Shared};
@@ -28,7 +29,7 @@ pub(super) fn check(console: &Console, shared: &Shared, profiles: &[OsString], p
             let check = |profile: &OsString| {
                 let (_, diagnostics) = reporting(|report| {
                     let (request, policy) = context.compile(profile, report)?;
-                    let options = Options { target: target?, standalone: false, session: Default::default() };
+                    let options = Options { target: target?, standalone: false, launch: Default::default() };
                     request.lower(&policy, context.host(), &options, report)
                 });
                 diagnostics
@@ -42,8 +43,8 @@ pub(super) fn check(console: &Console, shared: &Shared, profiles: &[OsString], p
 
 enum Printed {
     Text { text: String, executable: bool },
-    Plan(Value),
-    Ir(Value),
+    Plan(Box<Lowered>),
+    Ir,
 }
 
 pub(super) fn compile(
@@ -54,7 +55,7 @@ pub(super) fn compile(
     file: Option<&Path>,
 ) -> u8 {
     let file = file.filter(|file| file.as_os_str() != "-");
-    let (printed, diagnostics) = reporting(|report| {
+    let (compiled, diagnostics) = reporting(|report| {
         let context = or_report(Context::new(shared, product.and_then(Product::target)), report)?;
         let (request, policy) = context.compile(profile, report)?;
         if let Some(file) = file {
@@ -62,25 +63,27 @@ pub(super) fn compile(
         }
         let usual = if policy.os == Os::Macos { Target::Seatbelt } else { Target::Bwrap };
         let Some(target) = product.map_or(Some(usual), Product::target) else {
-            return Some(Printed::Ir(output::ir(&policy)));
+            return Some((context, policy, Printed::Ir));
         };
-        let options = Options { target, standalone: true, session: Default::default() };
+        let options = Options { target, standalone: true, launch: Default::default() };
         let lowered = request.lower(&policy, context.host(), &options, report)?;
         if console.json {
-            return Some(Printed::Plan(output::plan(&policy, &lowered, context.host())));
+            return Some((context, policy, Printed::Plan(lowered.into())));
         }
         let text = or_report(output::text(&policy, &lowered, context.host()), report)?;
-        Some(Printed::Text { text, executable: target == Target::Bwrap })
+        Some((context, policy, Printed::Text { text, executable: target == Target::Bwrap }))
     });
+    let Some((context, policy, printed)) = compiled else {
+        console.report(&diagnostics);
+        return REJECTED;
+    };
     let (text, executable) = match printed {
-        None => {
-            console.report(&diagnostics);
-            return REJECTED;
-        }
-        Some(Printed::Text { text, executable }) => (text, executable),
-        Some(Printed::Ir(ir)) if !console.json => (json_text(&ir), false),
-        Some(Printed::Plan(data) | Printed::Ir(data)) => {
-            (json_text(&output::document(data, json!({ "diagnostics": diagnostics }))), false)
+        Printed::Text { text, executable } => (text, executable),
+        Printed::Ir if !console.json => (json_text(&Document::new(Ir::from(&*policy))), false),
+        Printed::Ir => (json_text(&Document::new(Ir::from(&*policy)).with_diagnostics(&diagnostics)), false),
+        Printed::Plan(lowered) => {
+            let plan = Plan::new(&policy, &lowered, context.host());
+            (json_text(&Document::new(plan).with_diagnostics(&diagnostics)), false)
         }
     };
     if !console.json {
@@ -112,7 +115,7 @@ fn check_destination(
         let error = Diagnostic::new(Code::BadPath, format!("`-o` names `{path}`, which is a profile"));
         return or_report(Err(error.help("choose another name for the output")), report);
     }
-    if Evaluator::new(policy, Reading::Effective).view(&path) == View::Write {
+    if Evaluator::new(policy, Reading::Effective).view(&path) == View::WRITE {
         let message =
             format!("the command will be able to rewrite `{}`, and so widen its next run", policy.show(&path));
         let help = "keep it outside the trees that the profile makes writable";
@@ -126,7 +129,7 @@ fn save(file: &Path, text: &str, executable: bool) -> io::Result<()> {
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return std::fs::write(file, text);
     }
-    stage(file, text, executable)?.persist(file).map(drop).map_err(|failure| failure.error)
+    stage(file, text, executable)?.persist(file).map(drop).map_err(|error| error.error)
 }
 
 /// Writes `text` beside `file`, under a temporary name.

@@ -5,20 +5,16 @@ use std::io::{self, IsTerminal, Write as _};
 
 use clap::ColorChoice;
 use sbxc_compiler::diagnostic::Diagnostic;
-use sbxc_compiler::output::document;
-use serde_json::{Value, json};
+use sbxc_compiler::output::Document;
+use serde::Serialize;
 
 use super::arguments::Format;
 use super::render;
+use super::style::{Style, paint};
 
-#[derive(Clone, Copy)]
-pub(super) enum Style {
-    Plain,
-    Bold,
-    Dim,
-    Good,
-    Notice,
-    Bad,
+#[derive(Serialize)]
+struct Status {
+    ok: bool,
 }
 
 pub(super) struct Console {
@@ -30,19 +26,6 @@ pub(super) struct Console {
 pub(super) fn to_stderr(text: &str) {
     // There is nowhere left to report this failing.
     let _ = io::stderr().write_all(text.as_bytes());
-}
-
-pub(super) fn paint(colour: bool, style: Style, text: &str) -> String {
-    let code = match style {
-        _ if !colour || text.is_empty() => return text.into(),
-        Style::Plain => return text.into(),
-        Style::Bold => "1",
-        Style::Dim => "2",
-        Style::Good => "32",
-        Style::Notice => "1;33",
-        Style::Bad => "1;31",
-    };
-    format!("\x1b[{code}m{text}\x1b[0m")
 }
 
 impl Console {
@@ -83,7 +66,7 @@ impl Console {
         self.print(lines.iter().map(|line| format!("{}\n", line.trim_end())).collect::<String>());
     }
 
-    pub fn print_json(&self, value: &Value) {
+    pub fn print_json(&self, value: &impl Serialize) {
         self.print(json_text(value));
     }
 
@@ -106,7 +89,7 @@ impl Console {
             return self.show(diagnostics);
         }
         let ok = !diagnostics.iter().any(Diagnostic::is_error);
-        self.print_json(&document(json!({ "ok": ok, "diagnostics": diagnostics }), ()));
+        self.print_json(&Document::new(Status { ok }).with_diagnostics(diagnostics));
     }
 
     /// Output that was cut short is never a success.
@@ -115,11 +98,11 @@ impl Console {
     }
 }
 
-pub(super) fn json_text(value: &Value) -> String {
+pub(super) fn json_text(value: &impl Serialize) -> String {
     // JSON leaves some characters raw that a terminal would obey.
     let escape = |c: char| {
-        if c > '~' && sbxc_compiler::is_hidden(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+        if c > '~' && sbxc_compiler::is_invisible(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
     };
-    let text = format!("{value:#}\n");
+    let text = format!("{:#}\n", serde_json::json!(value));
     if text.bytes().all(|byte| byte <= b'~') { text } else { text.chars().map(escape).collect() }
 }

@@ -3,17 +3,17 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::{DescribedHost, Host, HostError, Os};
 use sbxc_compiler::limits::SOURCE_BYTES;
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::Target;
 use sbxc_compiler::verify::Verified;
 
 use super::arguments::Shared;
 use crate::host::{Machine, OS, bytes, cause, read_bounded};
-use crate::request::Request;
+use crate::request::CompileRequest;
 
 pub(super) struct Context<'a> {
     shared: &'a Shared,
@@ -50,7 +50,7 @@ impl<'a> Context<'a> {
         self.described.as_ref().map_or(&self.machine, |described| described)
     }
 
-    pub fn request(&self, profile: &OsStr) -> Result<Request, Diagnostic> {
+    pub fn request(&self, profile: &OsStr) -> Result<CompileRequest, Diagnostic> {
         let name = bytes(profile);
         // Standard input, or a shell's process substitution.
         let entry = if [b"-".as_slice(), b"/dev/stdin"].contains(&&*name)
@@ -65,7 +65,7 @@ impl<'a> Context<'a> {
         Ok(self.request_for(entry))
     }
 
-    pub fn request_for(&self, entry: Entry) -> Request {
+    pub fn request_for(&self, entry: Entry) -> CompileRequest {
         let shared = self.shared;
         let entry = shared.statements.iter().fold(entry, |entry, statement| entry.with(statement));
         let inputs = Inputs {
@@ -76,10 +76,10 @@ impl<'a> Context<'a> {
             foreign: self.described.is_some(),
             assume_no_hard_links: false,
         };
-        Request { entry, inputs, allow_unenforced: shared.allow_unenforced }
+        CompileRequest { entry, inputs, allow_unenforced: shared.allow_unenforced }
     }
 
-    pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(Request, Verified)> {
+    pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(CompileRequest, Verified)> {
         let request = or_report(self.request(profile), report)?;
         let policy = request.compile(&self.machine, self.host(), report)?;
         Some((request, policy))

@@ -3,22 +3,22 @@
 use std::ffi::OsString;
 
 use sbxc_compiler::diff::{Change, Direction, Side};
-use sbxc_compiler::output::document;
-use serde_json::json;
+use sbxc_compiler::output::Document;
 
 use super::TROUBLE;
-use super::arguments::{Sandbox, Shared};
-use super::console::{Console, Style};
+use super::arguments::{Shared, TargetName};
+use super::console::Console;
 use super::context::{Context, or_report};
+use super::style::Style;
 use crate::request::{library, reporting};
 
-pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2], target: Option<Sandbox>) -> u8 {
+pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2], target: Option<TargetName>) -> u8 {
     if profiles == ["-", "-"] {
         console.error("only one of the profiles can be standard input");
         return TROUBLE;
     }
     let (difference, diagnostics) = reporting(|report| {
-        let context = or_report(Context::new(shared, target.map(Sandbox::target)), report)?;
+        let context = or_report(Context::new(shared, target.map(TargetName::target)), report)?;
         let [old, new] = profiles.map(|profile| or_report(context.request(profile), report));
         let (mut old, mut new) = (old?, new?);
         // A `--set` may name a parameter that only one of the two has.
@@ -39,7 +39,7 @@ pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2],
         return TROUBLE;
     };
     if console.json {
-        console.print_json(&document(json!(difference), ()));
+        console.print_json(&Document::new(&difference));
     } else {
         let mut lines: Vec<_> = difference.changes.iter().flat_map(|change| describe(console, change)).collect();
         lines.push(match (difference.widened, lines.is_empty()) {

@@ -2,19 +2,20 @@
 
 use std::ffi::OsStr;
 
+use sbxc_compiler::backend::grade::Grade;
+use sbxc_compiler::backend::{self, Lowered, Options, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::explain::{self, Answer, Overview, Row, Standing};
 use sbxc_compiler::host::{Host, Os};
 use sbxc_compiler::ir::{Access, Policy};
-use sbxc_compiler::output::document;
-use sbxc_compiler::target::grade::Grade;
-use sbxc_compiler::target::{self, Lowered, Options, Target};
+use sbxc_compiler::output::Document;
 use sbxc_compiler::text::count;
-use serde_json::json;
+use serde::Serialize;
 
-use super::arguments::{Explain, Sandbox, Shared};
-use super::console::{Console, Style};
+use super::arguments::{Explain, Shared, TargetName};
+use super::console::Console;
 use super::context::{Context, or_report};
+use super::style::Style;
 use super::{REJECTED, TROUBLE};
 use crate::host::bytes;
 use crate::request::reporting;
@@ -22,27 +23,44 @@ use crate::request::reporting;
 /// Rules from one line share a row until it is this wide.
 const MERGED_WIDTH: usize = 56;
 
+#[derive(Serialize)]
+#[serde(untagged)]
 enum Explained {
     Answer(Answer),
-    Overview(Overview, String),
+    Overview {
+        #[serde(flatten)]
+        overview: Overview,
+        #[serde(skip)]
+        heading: String,
+    },
+}
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    #[serde(flatten)]
+    explained: &'a Explained,
+    target: Target,
 }
 
 pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -> u8 {
-    let chosen = arguments.target.map(Sandbox::target);
+    let chosen = arguments.target.map(TargetName::target);
     let (explained, diagnostics) = reporting(|report| {
         let context = or_report(Context::new(shared, chosen), report)?;
         let (_, policy) = context.compile(&arguments.profile, report)?;
         let target = chosen.unwrap_or(if policy.os == Os::Macos { Target::Seatbelt } else { Target::Native });
-        // Grades are shown, not judged: a rule that cannot be held is what one comes here to see.
-        let lowered = target::lower(
+        // Grades are shown, but do not refuse: a rule that cannot be held is what one comes here to see.
+        let lowered = backend::lower(
             &policy,
             context.host(),
-            &Options { target, standalone: false, session: Default::default() },
+            &Options { target, standalone: false, launch: Default::default() },
             report,
         )?;
         let explained = match ask(arguments, &policy, &lowered, context.host()) {
             Some(answer) => Explained::Answer(or_report(answer, report)?),
-            None => Explained::Overview(explain::overview(&policy, Some(&lowered)), heading(&policy, target)),
+            None => Explained::Overview {
+                overview: explain::overview(&policy, &lowered.grades),
+                heading: heading(&policy, target),
+            },
         };
         Some((explained, target))
     });
@@ -54,16 +72,13 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
         return if asked || arguments.connect.is_some() { TROUBLE } else { REJECTED };
     };
     if console.json {
-        let body = match &explained {
-            Explained::Answer(answer) => json!(answer),
-            Explained::Overview(overview, _) => json!(overview),
-        };
-        console.print_json(&document(body, json!({ "target": target, "diagnostics": diagnostics })));
+        console
+            .print_json(&Document::new(Explanation { explained: &explained, target }).with_diagnostics(&diagnostics));
     } else {
         console.show(&diagnostics);
         console.print_lines(&match &explained {
             Explained::Answer(answer) => chain(console, answer, target),
-            Explained::Overview(overview, heading) => tree(console, overview, heading, arguments.all),
+            Explained::Overview { overview, heading } => tree(console, overview, heading, arguments.all),
         });
     }
     u8::from(matches!(explained, Explained::Answer(Answer { allowed: false, .. })))
@@ -83,7 +98,7 @@ fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host)
     let socket = |path| explain::socket_query(policy, Some(lowered), host, &spell(path)).map_err(no_file);
     let connect = |address| {
         explain::connect_query(policy, lowered, address)
-            .map_err(|fault| Diagnostic::new(Code::BadValue, format!("`--connect` does not name a host: {fault}")))
+            .map_err(|error| Diagnostic::new(Code::BadValue, format!("`--connect` does not name a host: {error}")))
     };
     (arguments.read.as_ref().map(|read| path(Access::Read, read)))
         .or_else(|| arguments.write.as_ref().map(|write| path(Access::Write, write)))
@@ -115,7 +130,9 @@ fn chain(console: &Console, answer: &Answer, target: Target) -> Vec<String> {
     let field = |name: &str, text: &str| format!("    {} {text}", console.paint(Style::Dim, &format!("{name:8}")));
     for reason in &answer.rules {
         lines.push(format!("  {} {}", reason.role, console.paint(Style::Bold, &reason.source.to_string())));
-        lines.extend((!reason.line.is_empty()).then(|| field("line", &reason.line)));
+        if !reason.line.is_empty() {
+            lines.push(field("line", &reason.line));
+        }
         lines.push(field("rule", &reason.rule));
         lines.extend(reason.lowered.iter().map(|emitted| field(target.name(), emitted)));
         let grade = reason.grade.map(|grade| console.paint(grade_style(grade), grade.name()));
@@ -193,8 +210,8 @@ fn tree(console: &Console, overview: &Overview, heading: &str, all: bool) -> Vec
             ));
         }
     }
-    let notes = overview.notes.iter().filter(|note| all || !standard(&note.place));
-    let notes: Vec<_> = notes.map(|note| format!("? {}: {}", note.place, note.text)).collect();
+    let notes = overview.notes.iter().filter(|note| all || !standard(&note.source));
+    let notes: Vec<_> = notes.map(|note| format!("? {}: {}", note.source, note.text)).collect();
     if !notes.is_empty() {
         lines.extend([String::new(), console.paint(Style::Bold, "notes")].into_iter().chain(notes));
     }

@@ -9,30 +9,29 @@ use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::host::{Host as _, HostError};
 use sbxc_compiler::limits::SOURCE_BYTES;
 use sbxc_compiler::load::{Entry, load};
-use sbxc_compiler::output::document;
+use sbxc_compiler::output::Document;
 use sbxc_compiler::path::AbsPath;
-use serde_json::json;
+use serde::Serialize;
 
 use super::REJECTED;
+use super::arguments::Fmt;
 use super::console::Console;
 use crate::host::{Machine, OS, bytes, cause, read_bounded};
 use crate::request::{library, reporting};
-
-#[derive(clap::Args)]
-pub(super) struct Fmt {
-    /// Write nothing: name the files that would change, and exit 1 if there are any
-    #[arg(long)]
-    check: bool,
-    /// A profile's file; - formats standard input to standard output
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-}
 
 struct Formatted {
     /// Where the file really is; `None` for standard input.
     path: Option<PathBuf>,
     text: String,
     differs: bool,
+}
+
+#[derive(Serialize)]
+struct FmtResult {
+    ok: bool,
+    changed: Vec<String>,
+    /// Of a profile on standard input.
+    text: Option<String>,
 }
 
 pub(super) fn fmt(console: &Console, arguments: &Fmt) -> u8 {
@@ -65,12 +64,13 @@ pub(super) fn fmt(console: &Console, arguments: &Fmt) -> u8 {
                 }
             }
         }
-        changed.extend(differs.then_some(name));
+        if differs {
+            changed.push(name);
+        }
     }
     let ok = all_written && diagnostics.is_empty() && (changed.is_empty() || !arguments.check);
     if console.json {
-        let body = json!({ "ok": ok, "changed": changed, "text": piped, "diagnostics": diagnostics });
-        console.print_json(&document(body, ()));
+        console.print_json(&Document::new(FmtResult { ok, changed, text: piped }).with_diagnostics(&diagnostics));
     } else {
         console.show(&diagnostics);
         if arguments.check {
@@ -109,8 +109,8 @@ fn read(machine: &Machine, file: &Path) -> Result<(Option<PathBuf>, Vec<u8>), Ho
 
 /// A profile in the canonical style, or the reasons to leave it as it is.
 pub(super) fn canonical(machine: &Machine, name: &str, contents: &[u8]) -> Result<String, Vec<Diagnostic>> {
-    let (text, damage) = sbxc_grammar::decode(contents);
-    let formatted = damage.is_none().then(|| sbxc_grammar::format(&text).ok()).flatten();
+    let (text, decode_error) = sbxc_grammar::decode(contents);
+    let formatted = decode_error.is_none().then(|| sbxc_grammar::format(&text).ok()).flatten();
     let formatted = formatted.ok_or_else(|| syntax_errors(machine, name, contents))?;
     let (code, outcome, help) = if formatted.len() > SOURCE_BYTES {
         (Code::Limit, format!("be larger than {SOURCE_BYTES} bytes"), "use fewer or smaller files")
@@ -153,5 +153,5 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     }
     file.set_permissions(old.permissions())?;
     file.sync_all()?;
-    temporary.persist(path).map(drop).map_err(|failure| failure.error)
+    temporary.persist(path).map(drop).map_err(|error| error.error)
 }

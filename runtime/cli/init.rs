@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::load::{Entry, is_file};
-use sbxc_compiler::output::document;
+use sbxc_compiler::output::Document;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::visible;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::arguments::Shared;
 use super::compile::stage;
@@ -71,6 +72,15 @@ expect can write "."
 expect cannot read "~/.ssh/id_ed25519", "~/.aws/credentials"
 "#;
 
+#[derive(Serialize)]
+struct Initialised<'a> {
+    ok: bool,
+    file: Option<sbxc_compiler::text::Bytes>,
+    text: &'a str,
+    /// The command to try first.
+    next: Option<String>,
+}
+
 pub(super) fn init(console: &Console, shared: &Shared, output: Option<&Path>) -> u8 {
     if shared.host.is_some() {
         console.error("`--host` describes another machine, so it is not for `init`");
@@ -102,8 +112,8 @@ pub(super) fn init(console: &Console, shared: &Shared, output: Option<&Path>) ->
     }
     let next = file.as_ref().map(|file| next_command(file, &project, &tools));
     if console.json {
-        let body = json!({ "ok": true, "file": file.map(bytes), "text": text, "next": next });
-        console.print_json(&document(body, json!({ "diagnostics": diagnostics })));
+        let body = Initialised { ok: true, file: file.map(bytes), text: &text, next };
+        console.print_json(&Document::new(body).with_diagnostics(&diagnostics));
         return 0;
     }
     console.show(&diagnostics);
@@ -159,7 +169,7 @@ fn draft(tools: &[(&str, Tool)], project: &Path) -> String {
 
 /// Fails if anything has the name, a dangling symlink included, and never leaves half a profile.
 fn create(file: &Path, text: &str) -> io::Result<()> {
-    stage(file, text, false)?.persist_noclobber(file).map(drop).map_err(|failure| failure.error)
+    stage(file, text, false)?.persist_noclobber(file).map(drop).map_err(|error| error.error)
 }
 
 fn next_command(file: &Path, project: &Path, tools: &[(&str, Tool)]) -> String {

@@ -76,11 +76,11 @@ fn page(command: &Command) -> io::Result<String> {
 fn values_in_line(argument: Arg) -> Arg {
     let values = argument.get_possible_values();
     let names: Vec<_> = values.iter().map(|value| value.get_name()).collect();
-    match argument.get_help().filter(|_| argument.get_action().takes_values() && !names.is_empty()) {
-        Some(help) => {
+    match argument.get_help() {
+        Some(help) if argument.get_action().takes_values() && !names.is_empty() => {
             argument.clone().help(format!("{help} [one of: {}]", names.join(", "))).hide_possible_values(true)
         }
-        None => argument,
+        _ => argument,
     }
 }
 

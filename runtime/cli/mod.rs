@@ -8,6 +8,7 @@ mod console;
 mod context;
 mod diff;
 mod doctor;
+mod events;
 mod examples;
 mod explain;
 mod fmt;
@@ -19,6 +20,7 @@ mod probe;
 mod render;
 mod run;
 mod schema;
+mod style;
 mod supervise;
 mod test;
 
@@ -85,6 +87,7 @@ fn usage(error: &clap::Error) -> u8 {
 
 /// Whether a plain word stands where only flags may, and no `--` follows.
 fn lacks_separator(error: &clap::Error) -> bool {
-    let stray = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
-    stray.is_some_and(|word| !word.to_string().starts_with('-')) && !std::env::args_os().any(|word| word == "--")
+    error.kind() == ErrorKind::UnknownArgument
+        && error.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'))
+        && !std::env::args_os().any(|word| word == "--")
 }

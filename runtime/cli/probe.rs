@@ -7,17 +7,16 @@
 use std::collections::VecDeque;
 use std::io::Read as _;
 
-use nix::sys::signal::SigSet;
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::target::Target;
 use sbxc_compiler::text::Bytes;
 
+use crate::event::{EventSink, Refusal};
 use crate::host::{Machine, os_path};
-use crate::launch::event::Listener;
-use crate::launch::{self, Failure, Job, Rehearsal};
-use crate::request::Request;
+use crate::launch::{self, Job, LaunchError, ProbeRun};
+use crate::request::CompileRequest;
 
 /// How many of the host's files stand in for all that lies beneath a directory.
 pub(super) const SAMPLES: usize = 16;
@@ -48,7 +47,7 @@ pub(super) enum Probe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Result {
+pub(super) enum ProbeResult {
     Refused,
     Worked,
     /// A file was made, but not on the host.
@@ -62,7 +61,9 @@ pub(super) fn samples(machine: &Machine, root: &AbsPath) -> Vec<(AbsPath, FileKi
     let kind = machine.stat(root).ok().flatten().map(|found| found.kind);
     let mut pending: VecDeque<_> = kind.map(|kind| (root.clone(), kind)).into_iter().collect();
     let mut found = Vec::new();
-    while let Some((path, kind)) = pending.pop_front().filter(|_| found.len() < SAMPLES) {
+    while found.len() < SAMPLES
+        && let Some((path, kind)) = pending.pop_front()
+    {
         if kind == FileKind::Directory {
             let mut entries = machine.list(&path, 100_000).unwrap_or_default();
             entries.sort_by(|a, b| (a.kind != FileKind::File, &a.name).cmp(&(b.kind != FileKind::File, &b.name)));
@@ -89,14 +90,14 @@ pub(super) fn fresh_name(directory: &AbsPath) -> AbsPath {
 }
 
 pub(super) fn run(
-    request: &Request,
+    request: &CompileRequest,
     machine: &Machine,
     target: Option<Target>,
     probes: &[Probe],
-    listener: Listener<'_>,
-) -> std::result::Result<Vec<Result>, Failure> {
+    sink: EventSink<'_>,
+) -> Result<Vec<ProbeResult>, LaunchError> {
     let mut argv: Vec<Bytes> = ["/bin/sh", "-c", SCRIPT, "sh"].map(Bytes::from).into();
-    let mut planted = Vec::new();
+    let mut variables = Vec::new();
     for probe in probes {
         argv.extend(match probe {
             Probe::Read(path) => ["read".into(), path.bytes().into()],
@@ -105,45 +106,39 @@ pub(super) fn run(
             Probe::Socket(path) => ["socket".into(), path.bytes().into()],
             Probe::Connect(destination) => ["connect".into(), destination.to_string().into()],
             Probe::Variable(name) => {
-                planted.push(name.clone());
+                variables.push(name.clone());
                 ["variable".into(), name.clone()]
             }
         });
     }
-    let (mut reader, writer) = std::io::pipe().map_err(Failure::of("make a pipe"))?;
-    let input = std::fs::File::open("/dev/null").map_err(Failure::of("open `/dev/null`"))?;
-    let job = Job {
-        argv,
-        stdio: [Some(input.into()), Some(writer.into()), None],
-        mask: SigSet::empty(),
-        transparent: false,
-        rehearsal: Some(Rehearsal { planted }),
-        tracer: None,
-    };
-    let running = launch::launch(request, machine, target, &job, listener)?;
+    let (mut reader, writer) = std::io::pipe().map_err(LaunchError::cannot("make a pipe"))?;
+    let input = std::fs::File::open("/dev/null").map_err(LaunchError::cannot("open `/dev/null`"))?;
+    let job =
+        Job { probes: Some(ProbeRun { variables }), ..Job::new(argv, [Some(input.into()), Some(writer.into()), None]) };
+    let running = launch::launch(request, machine, target, &job, sink)?;
     drop(job);
     let mut answers = String::new();
     let read = reader.read_to_string(&mut answers);
-    let judge = |(probe, answer): (&Probe, &str)| match (probe, answer) {
+    let interpret = |(probe, answer): (&Probe, &str)| match (probe, answer) {
         (Probe::Create(path), "y") => remove_if_empty(path),
-        (_, "y") => Ok(Result::Worked),
-        (_, "-") => Ok(Result::NotTried),
-        _ => Ok(Result::Refused),
+        (_, "y") => Ok(ProbeResult::Worked),
+        (_, "-") => Ok(ProbeResult::NotTried),
+        _ => Ok(ProbeResult::Refused),
     };
     // Before the run ends, so that nothing made here is reported as having appeared.
-    let results: Vec<_> = probes.iter().zip(answers.lines()).map(judge).collect();
-    running.wait(listener).and(read).map_err(Failure::of("hear from the probes"))?;
+    let results: Vec<_> = probes.iter().zip(answers.lines()).map(interpret).collect();
+    running.wait(sink).and(read).map_err(LaunchError::cannot("read the probes' results"))?;
     if results.len() != probes.len() {
-        return Err(Failure::refused("`/bin/sh` ended before it had tried everything".into()));
+        return Err(Refusal::ProbesIncomplete.into());
     }
     results.into_iter().collect()
 }
 
-fn remove_if_empty(path: &AbsPath) -> std::result::Result<Result, Failure> {
+fn remove_if_empty(path: &AbsPath) -> Result<ProbeResult, LaunchError> {
     match std::fs::symlink_metadata(os_path(path)) {
         Ok(made) if made.is_file() && made.len() == 0 => std::fs::remove_file(os_path(path))
-            .map(|()| Result::Worked)
-            .map_err(Failure::of(&format!("remove `{path}`"))),
-        _ => Ok(Result::WorkedPrivately),
+            .map(|()| ProbeResult::Worked)
+            .map_err(LaunchError::cannot(&format!("remove `{path}`"))),
+        _ => Ok(ProbeResult::WorkedPrivately),
     }
 }

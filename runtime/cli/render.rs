@@ -5,20 +5,20 @@ use std::fmt::Write as _;
 
 use ariadne::{Cache, Color, Config, IndexType, Report, ReportKind, Source};
 use sbxc_compiler::diagnostic::{Diagnostic, Label};
-use sbxc_compiler::is_hidden;
+use sbxc_compiler::is_invisible;
 use sbxc_compiler::source::Place;
 use sbxc_compiler::text::count;
 
-use super::console::{Style, paint};
+use super::style::{Style, paint};
 
 /// A longer line is cited by its place alone.
 const LONGEST_LINE: usize = 400;
 
 /// Each file's text, made safe to print with every byte where it was.
 #[derive(Default)]
-struct Files(HashMap<String, Source>);
+struct SourceCache(HashMap<String, Source>);
 
-impl Cache<String> for Files {
+impl Cache<String> for SourceCache {
     type Storage = String;
 
     fn fetch(&mut self, name: &String) -> Result<&Source, impl std::fmt::Debug> {
@@ -30,10 +30,10 @@ impl Cache<String> for Files {
     }
 }
 
-impl Files {
+impl SourceCache {
     fn add(&mut self, place: &Place) {
         let stand_in = |character: char| match character.len_utf8() {
-            _ if !is_hidden(character) || matches!(character, '\n' | '\t') => character,
+            _ if !is_invisible(character) || matches!(character, '\n' | '\t') => character,
             1 => '?',
             2 => '¿',
             _ => char::REPLACEMENT_CHARACTER,
@@ -52,7 +52,7 @@ fn excerpt(place: &Place) -> Option<std::ops::Range<usize>> {
 }
 
 pub(super) fn diagnostics(list: &[Diagnostic], colour: bool) -> String {
-    let (mut files, mut out) = (Files::default(), String::new());
+    let (mut files, mut out) = (SourceCache::default(), String::new());
     for diagnostic in list {
         let style = if diagnostic.is_error() { Style::Bad } else { Style::Notice };
         let lead = paint(colour, style, &format!("{}[{}]", diagnostic.severity(), diagnostic.code.as_str()));
@@ -75,7 +75,7 @@ pub(super) fn diagnostics(list: &[Diagnostic], colour: bool) -> String {
     out
 }
 
-fn snippet(diagnostic: &Diagnostic, files: &mut Files, colour: bool) -> Option<String> {
+fn snippet(diagnostic: &Diagnostic, files: &mut SourceCache, colour: bool) -> Option<String> {
     let span = |label: &Label| Some((label.place.source.name.clone(), excerpt(&label.place)?));
     let primary = diagnostic.labels.first()?;
     let config = Config::default().with_color(colour).with_index_type(IndexType::Byte);

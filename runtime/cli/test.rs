@@ -3,29 +3,29 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 
-use sbxc_compiler::eval::{Evaluator, Reading, View};
+use sbxc_compiler::eval::{Backing, Evaluator, Reading, View};
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::ir::{Access, Expectation, Policy, Subject};
 use sbxc_compiler::names;
-use sbxc_compiler::network::{Destination, Host, Hosts, Pattern, USUAL_PORT};
-use sbxc_compiler::output::document;
+use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, USUAL_PORT};
+use sbxc_compiler::output::Document;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::Place;
 use serde::Serialize;
-use serde_json::json;
 
 use super::REJECTED;
-use super::arguments::{Sandbox, Shared};
-use super::console::{Console, Style, to_stderr};
+use super::arguments::{Shared, TargetName};
+use super::console::{Console, to_stderr};
 use super::context::{Context, or_report};
 use super::probe::{self, Probe};
+use super::style::Style;
+use crate::event::{Event, Warning, message};
 use crate::host::Machine;
-use crate::launch::event::Event;
 use crate::request::reporting;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Outcome {
+enum TrialOutcome {
     Passed,
     /// The file is not there, so the attempt shows nothing.
     Absent,
@@ -33,14 +33,21 @@ enum Outcome {
 }
 
 #[derive(Serialize)]
+struct TestResults<'a> {
+    ok: bool,
+    target: &'a str,
+    expectations: &'a [Trial],
+}
+
+#[derive(Serialize)]
 struct Trial {
     expectation: String,
     source: Place,
-    outcome: Outcome,
+    outcome: TrialOutcome,
     detail: Option<String>,
 }
 
-pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: Option<Sandbox>) -> u8 {
+pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: Option<TargetName>) -> u8 {
     if shared.host.is_some() {
         console.error("`--host` describes another machine, so it is not for `test`");
         return super::TROUBLE;
@@ -58,29 +65,30 @@ pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: 
     let plans: Vec<_> =
         policy.expectations.iter().map(|expectation| probes(&evaluator, &machine, expectation)).collect();
     let mut used = "";
-    let mut listener = |event| match event {
-        Event::Started { target } => used = target,
-        Event::Warning(text) if text.connection.is_none() => to_stderr(&format!("sbxc: warning: {}\n", text.message)),
+    let mut sink = |event| match event {
+        Event::Started { target } => used = target.name(),
+        // The probes ask for refused hosts on purpose.
+        Event::Warning(Warning::ConnectionRefused(_)) => {}
+        Event::Warning(_) => to_stderr(&super::events::line(&event, false)),
         _ => {}
     };
-    let mut results = match probe::run(&request, &machine, target.map(Sandbox::target), &plans.concat(), &mut listener)
-    {
+    let mut results = match probe::run(&request, &machine, target.map(TargetName::target), &plans.concat(), &mut sink) {
         Ok(results) => results.into_iter(),
-        Err(failure) => {
-            failure
-                .messages()
+        Err(error) => {
+            error
+                .into_refusals()
                 .iter()
-                .for_each(|line| console.error(&format!("cannot run the probes: {}", line.message)));
+                .for_each(|refusal| console.error(&format!("cannot run the probes: {}", message(refusal))));
             return REJECTED;
         }
     };
     let trial = |(expectation, plan): (&Expectation, &Vec<Probe>)| {
         let tried: Vec<_> = plan.iter().zip(results.by_ref()).collect();
-        judge(&evaluator, &machine, expectation, &tried)
+        assess(&evaluator, &machine, expectation, &tried)
     };
     let trials: Vec<_> = policy.expectations.iter().zip(&plans).map(trial).collect();
     print(console, &trials, used);
-    u8::from(trials.iter().any(|trial| trial.outcome == Outcome::Failed))
+    u8::from(trials.iter().any(|trial| trial.outcome == TrialOutcome::Failed))
 }
 
 fn exists(machine: &Machine, path: &AbsPath) -> bool {
@@ -90,9 +98,9 @@ fn exists(machine: &Machine, path: &AbsPath) -> bool {
 /// A host of the pattern. One with no port stands for the usual port, and those that are granted.
 fn destinations(policy: &Policy, pattern: &Pattern) -> impl Iterator<Item = Destination> {
     let host = match &pattern.hosts {
-        Hosts::One(host) => host.clone(),
-        Hosts::Beneath(domain) => Host::Name(format!("sbxc-test.{domain}")),
-        Hosts::All => Host::Name("sbxc-test.invalid".into()),
+        HostSet::One(host) => host.clone(),
+        HostSet::Beneath(domain) => Hostname::Name(format!("sbxc-test.{domain}")),
+        HostSet::All => Hostname::Name("sbxc-test.invalid".into()),
     };
     let granted = policy.network.connect.iter().filter_map(|rule| rule.pattern.port).chain([USUAL_PORT]);
     let ports: BTreeSet<_> = pattern.port.map_or_else(|| granted.collect(), |port| [port].into());
@@ -110,17 +118,17 @@ fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectatio
     };
     let mut samples = probe::samples(machine, path);
     // What is the sandbox's own says nothing of the host's files.
-    let is_own = |path: &AbsPath| matches!(evaluator.view(path), View::Scratch | View::FrozenScratch | View::System);
+    let is_own = |path: &AbsPath| matches!(evaluator.view(path).backing, Backing::Scratch | Backing::System);
     if expectation.can {
         samples.truncate(1);
         if is_own(path) {
-            samples.retain(|(path, _)| evaluator.view(path) == View::System);
+            samples.retain(|(path, _)| evaluator.view(path) == View::SYSTEM);
             let root = evaluator.verdict(path).grant.and_then(|id| evaluator.policy().grants.get(id));
             samples.extend(root.map(|root| (root.route.path.clone(), FileKind::Directory)));
         }
     }
     let attempt = |(path, kind): (AbsPath, FileKind)| match (access, kind) {
-        (_, _) if !expectation.can && evaluator.view(&path) == View::System => None,
+        (_, _) if !expectation.can && evaluator.view(&path) == View::SYSTEM => None,
         (Access::Write, FileKind::Directory) => Some(Probe::Create(probe::fresh_name(&path))),
         (Access::Write, _) => Some(Probe::Append(path)),
         // A directory that no cap hides may be a made-up one, which holds only the way to a grant.
@@ -136,7 +144,7 @@ fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectatio
         let holder = path.ancestors().find(|above| exists(machine, above));
         probes.extend(match expectation.can {
             true => holder
-                .filter(|holder| evaluator.view(holder) == View::Write)
+                .filter(|holder| evaluator.view(holder) == View::WRITE)
                 .map(|holder| Probe::Create(probe::fresh_name(&holder))),
             false => (holder == path.parent()).then(|| Probe::Create(path.clone())),
         });
@@ -144,11 +152,11 @@ fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectatio
     probes
 }
 
-fn judge(
+fn assess(
     evaluator: &Evaluator<'_>,
     machine: &Machine,
     expectation: &Expectation,
-    tried: &[(&Probe, probe::Result)],
+    tried: &[(&Probe, probe::ProbeResult)],
 ) -> Trial {
     let policy = evaluator.policy();
     let (can, verb) = (expectation.can, if expectation.can { "can" } else { "cannot" });
@@ -160,9 +168,9 @@ fn judge(
         Subject::Socket { path } => (format!("{verb} socket {}", policy.show(path)), exists(machine, path)),
         Subject::Connect(pattern) => (format!("{verb} connect {pattern}"), true),
     };
-    let wrong = tried
-        .iter()
-        .find(|(_, result)| if can { *result == probe::Result::Refused } else { *result == probe::Result::Worked });
+    let wrong = tried.iter().find(|(_, result)| {
+        if can { *result == probe::ProbeResult::Refused } else { *result == probe::ProbeResult::Worked }
+    });
     let (outcome, detail) = match wrong {
         Some((probe, _)) => {
             let attempt = match probe {
@@ -173,34 +181,34 @@ fn judge(
                 Probe::Socket(path) => format!("connecting to `{}`", policy.show(path)),
                 Probe::Connect(destination) => format!("asking for `{destination}`"),
             };
-            (Outcome::Failed, Some(format!("{attempt} {}", if can { "failed" } else { "worked" })))
+            (TrialOutcome::Failed, Some(format!("{attempt} {}", if can { "failed" } else { "worked" })))
         }
-        None if tried.iter().any(|(_, result)| *result == probe::Result::NotTried) => {
-            (Outcome::Absent, Some("not tried, because this target has no probe for it".into()))
+        None if tried.iter().any(|(_, result)| *result == probe::ProbeResult::NotTried) => {
+            (TrialOutcome::Absent, Some("not tried, because this target has no probe for it".into()))
         }
-        None if !tried.is_empty() => (Outcome::Passed, None),
+        None if !tried.is_empty() => (TrialOutcome::Passed, None),
         None if matches!(expectation.subject, Subject::Connect(_)) => {
-            (Outcome::Absent, Some("not tried, because under `connect any` that would dial it".into()))
+            (TrialOutcome::Absent, Some("not tried, because under `connect any` that would dial it".into()))
         }
-        None if present => (Outcome::Absent, Some("there is no file in it to try".into())),
-        None if can => (Outcome::Absent, Some("not tried, because it is absent".into())),
-        None => (Outcome::Absent, Some("passes only because it is absent".into())),
+        None if present => (TrialOutcome::Absent, Some("there is no file in it to try".into())),
+        None if can => (TrialOutcome::Absent, Some("not tried, because it is absent".into())),
+        None => (TrialOutcome::Absent, Some("passes only because it is absent".into())),
     };
     Trial { expectation: text, source: expectation.place.clone(), outcome, detail }
 }
 
 fn print(console: &Console, trials: &[Trial], target: &str) {
     let count = |outcome| trials.iter().filter(|trial| trial.outcome == outcome).count();
-    let (passed, absent, failed) = (count(Outcome::Passed), count(Outcome::Absent), count(Outcome::Failed));
+    let (passed, absent, failed) =
+        (count(TrialOutcome::Passed), count(TrialOutcome::Absent), count(TrialOutcome::Failed));
     if console.json {
-        return console
-            .print_json(&document(json!({ "ok": failed == 0, "target": target, "expectations": trials }), ()));
+        return console.print_json(&Document::new(TestResults { ok: failed == 0, target, expectations: trials }));
     }
     let line = |trial: &Trial| {
         let (style, word) = match trial.outcome {
-            Outcome::Passed => (Style::Good, "ok    "),
-            Outcome::Absent => (Style::Notice, "absent"),
-            Outcome::Failed => (Style::Bad, "FAILED"),
+            TrialOutcome::Passed => (Style::Good, "ok    "),
+            TrialOutcome::Absent => (Style::Notice, "absent"),
+            TrialOutcome::Failed => (Style::Bad, "FAILED"),
         };
         let detail = trial.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         format!(

@@ -8,10 +8,11 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use socket2::Domain;
 
+use super::connections::{Connection, Connections, reset};
 use super::dial::{self, Sockets, loopback, on_host};
-use super::links::{Link, Links};
-use super::{BACKLOG, Router, proxy, relay};
-use crate::host::cause;
+use super::route::Router;
+use super::{BACKLOG, proxy, relay};
+use crate::event::Warning;
 
 /// What a listener is for.
 #[derive(Clone)]
@@ -46,7 +47,7 @@ pub(super) fn listen(sockets: &Sockets, address: SocketAddr) -> io::Result<Liste
 pub(super) struct Acceptor {
     pub listeners: Vec<(Listener, Service)>,
     pub router: Arc<Router>,
-    pub links: Arc<Links>,
+    pub connections: Arc<Connections>,
 }
 
 impl Acceptor {
@@ -55,7 +56,7 @@ impl Acceptor {
         let mut fds: Vec<_> = listeners.chain([PollFd::new(stopped, PollFlags::IN)]).collect();
         loop {
             if let Err(error) = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None)) {
-                return self.router.refusals.trouble(format!("the proxy has stopped: {}", cause(error)));
+                return self.router.reporter.warn_once(Warning::ProxyStopped(error.into()));
             }
             if fds.last().is_some_and(|fd| !fd.revents().is_empty()) {
                 return;
@@ -66,14 +67,14 @@ impl Acceptor {
         }
     }
 
-    pub fn accept(&self, listener: &TcpListener, service: &Service, most: i32) {
-        for _ in 0..most {
+    pub fn accept(&self, listener: &TcpListener, service: &Service, limit: i32) {
+        for _ in 0..limit {
             match listener.accept().and_then(|(client, _)| self.admit(client, service)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    self.router.refusals.trouble(format!("a connection was turned away: {}", cause(error)));
+                    self.router.reporter.warn_once(Warning::ConnectionDropped(error.into()));
                     // Out of descriptors, the listener stays readable.
                     return std::thread::sleep(Duration::from_millis(5));
                 }
@@ -82,25 +83,26 @@ impl Acceptor {
     }
 
     fn admit(&self, client: TcpStream, service: &Service) -> io::Result<()> {
-        let link = self.links.open().inspect_err(|_| relay::reset(&client))?;
+        let connection = self.connections.open().inspect_err(|_| reset(&client))?;
         let (router, service) = (Arc::clone(&self.router), service.clone());
-        // A connection that fails has told its client, or has none left to tell.
-        let serve = move || drop(link.hold(client).and_then(|client| service.serve(&client, &link, &router)));
+        // A connection that fails has sent its client the error, or has lost the client.
+        let serve =
+            move || drop(connection.add_socket(client).and_then(|client| service.serve(&client, &connection, &router)));
         // Not `WouldBlock`, which is how the kernel says that there are too many threads.
         relay::thread().spawn(serve).map(drop).map_err(|_| io::Error::other("no thread can be started for it"))
     }
 }
 
 impl Service {
-    fn serve(&self, client: &TcpStream, link: &Link, router: &Router) -> io::Result<()> {
+    fn serve(&self, client: &TcpStream, connection: &Connection, router: &Router) -> io::Result<()> {
         let reach = |sockets: &Sockets, port| {
-            let server = dial::first(sockets, &loopback(port)).and_then(|server| link.hold(server));
-            server.inspect_err(|_| relay::reset(client))
+            let server = dial::first(sockets, &loopback(port)).and_then(|server| connection.add_socket(server));
+            server.inspect_err(|_| reset(client))
         };
         match self {
-            Self::Proxy => proxy::serve(client, link, router),
-            Self::Forward(port) => relay::join(client, &*reach(&on_host, *port)?, link),
-            Self::Publish(port, inside) => relay::join(&*reach(&**inside, *port)?, client, link),
+            Self::Proxy => proxy::serve(client, connection, router),
+            Self::Forward(port) => relay::join(client, &*reach(&on_host, *port)?, connection),
+            Self::Publish(port, inside) => relay::join(&*reach(&**inside, *port)?, client, connection),
         }
     }
 }

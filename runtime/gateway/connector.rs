@@ -1,18 +1,16 @@
 //! This program as it runs inside the sandbox: the command behind `SBXC_PROXY_COMMAND`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::os::fd::AsFd as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sbxc_compiler::network::{Destination, Host};
 use sbxc_compiler::path::AbsPath;
 
-use super::http;
-use super::incoming::Incoming;
+use super::client::open;
 use super::probe::probe;
 use crate::host::{bytes, cause};
 
@@ -20,12 +18,11 @@ const CONNECT_FLAG: &str = "--sandbox-connect";
 const PROBE_FLAG: &str = "--sandbox-probe";
 
 /// Whether this program answers to the flags.
-static IS_ABLE: AtomicBool = AtomicBool::new(false);
+static HANDLES_FLAGS: AtomicBool = AtomicBool::new(false);
 
 /// This program's file, if it can be the connector and a mount target can reach it.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "macOS has `nc`"))]
 pub(crate) fn program() -> Option<AbsPath> {
-    let path = std::env::current_exe().ok().filter(|path| IS_ABLE.load(Ordering::Relaxed) && path.is_file())?;
+    let path = std::env::current_exe().ok().filter(|path| HANDLES_FLAGS.load(Ordering::Relaxed) && path.is_file())?;
     // In the sandbox's namespace, root is bound by the modes of other users' directories.
     let is_root = rustix::process::geteuid().is_root();
     let is_open = |found: std::fs::Metadata| !is_root || found.uid() == 0 || found.mode() & 1 != 0;
@@ -47,7 +44,7 @@ pub(crate) fn become_connector_if_asked() {
     let job: fn(&[OsString]) -> io::Result<()> = match arguments.next() {
         Some(flag) if flag == CONNECT_FLAG => connect,
         Some(flag) if flag == PROBE_FLAG => probe,
-        _ => return IS_ABLE.store(true, Ordering::Relaxed),
+        _ => return HANDLES_FLAGS.store(true, Ordering::Relaxed),
     };
     let outcome = job(&arguments.collect::<Vec<_>>());
     let status = outcome.is_err().into();
@@ -56,27 +53,6 @@ pub(crate) fn become_connector_if_asked() {
         let _ = writeln!(io::stderr(), "sbxc: {}", sbxc_compiler::text::visible(cause(error)));
     }
     std::process::exit(status)
-}
-
-fn port(text: &OsStr) -> io::Result<u16> {
-    text.to_str().and_then(|text| text.parse().ok()).ok_or_else(|| io::Error::other("a port is a number"))
-}
-
-/// Gives the tunnel, and what has come through it already.
-pub(super) fn open(proxy: &OsStr, host: &OsStr, to: &OsStr) -> io::Result<(TcpStream, Vec<u8>)> {
-    let host = Host::parse(&host.to_string_lossy()).map_err(|why| io::Error::other(format!("not a host: {why}")))?;
-    let mut stream = &TcpStream::connect((Ipv4Addr::LOCALHOST, port(proxy)?))
-        .map_err(|error| io::Error::other(format!("cannot reach the proxy: {}", cause(error))))?;
-    stream.set_nodelay(true)?;
-    stream.write_all(http::connect(&Destination { host, port: port(to)? }, "").as_bytes())?;
-    let mut incoming = Incoming::new(stream, None);
-    let status = incoming.parse(http::response)?.status;
-    let mut rest = incoming.into_rest()?;
-    if status != 200 {
-        stream.take(4096).read_to_end(&mut rest)?;
-        return Err(io::Error::other(String::from_utf8_lossy(&rest).trim().trim_start_matches("sbxc: ")));
-    }
-    Ok((stream.try_clone()?, rest))
 }
 
 /// The host and the port come last, so it does no harm to add `%h %p` to the command again.

@@ -8,10 +8,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, Socket, Type};
 
 /// How long a host has to accept a connection.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address is tried alone before the next joins in, as RFC 8305 advises.
-const HEAD_START: Duration = Duration::from_millis(250);
-const MOST_ADDRESSES: usize = 8;
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 8;
 
 /// Makes TCP sockets in one network: the host's, or the sandbox's.
 pub(crate) type Sockets = dyn Fn(Domain) -> io::Result<Socket> + Send + Sync;
@@ -26,7 +26,7 @@ pub(super) fn loopback(port: u16) -> [SocketAddr; 2] {
 
 /// The first of these to answer. The error is that of the first to fail.
 pub(super) fn first(sockets: &Sockets, addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let (deadline, mut waiting) = (Instant::now() + PATIENCE, alternating(addresses).into_iter());
+    let (deadline, mut waiting) = (Instant::now() + CONNECT_TIMEOUT, alternating(addresses).into_iter());
     let (mut pending, mut failure) = (Vec::<Socket>::new(), None);
     loop {
         match waiting.next().map(|address| begin(sockets, address)) {
@@ -39,7 +39,8 @@ pub(super) fn first(sockets: &Sockets, addresses: &[SocketAddr]) -> io::Result<T
             None => {}
         }
         let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
-        let wait = Timespec::try_from(if waiting.len() > 0 { HEAD_START } else { left }).map_err(io::Error::other)?;
+        let wait =
+            Timespec::try_from(if waiting.len() > 0 { ATTEMPT_DELAY } else { left }).map_err(io::Error::other)?;
         let mut fds: Vec<_> = pending.iter().map(|socket| PollFd::new(socket, PollFlags::OUT)).collect();
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&wait)))?;
         let Some(done) = fds.iter().position(|fd| !fd.revents().is_empty()) else { continue };
@@ -71,5 +72,5 @@ fn alternating(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     };
     let mut turns: Vec<_> = addresses.iter().map(turn).collect();
     turns.sort_by_key(|(turn, _)| *turn);
-    turns.into_iter().map(|(_, address)| address).take(MOST_ADDRESSES).collect()
+    turns.into_iter().map(|(_, address)| address).take(MAX_ADDRESSES).collect()
 }

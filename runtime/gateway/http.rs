@@ -4,7 +4,7 @@
 use httparse::{EMPTY_HEADER, Header, Status};
 use sbxc_compiler::network::Destination;
 
-use super::incoming::{Fault, Parsed};
+use super::reader::{MessageError, Parsed};
 
 const FIELDS: usize = 128;
 const CHUNK_LINE_BYTES: usize = 4096;
@@ -23,7 +23,7 @@ const NOT_PASSED: [&str; 10] = [
 ];
 
 #[derive(Debug)]
-pub(super) enum Request {
+pub(super) enum ProxyRequest {
     Tunnel(Destination),
     Plain(Plain),
 }
@@ -49,30 +49,30 @@ pub(super) enum Body {
     Chunked,
 }
 
-pub(super) struct Response {
+pub(super) struct HttpResponse {
     pub status: u16,
     /// With `Connection: close` in place of what it said about that, unless it is an interim one.
     pub head: Vec<u8>,
 }
 
-fn complete(status: httparse::Result<usize>) -> Result<Option<usize>, Fault> {
+fn complete(status: httparse::Result<usize>) -> Result<Option<usize>, MessageError> {
     match status {
         Ok(Status::Complete(length)) => Ok(Some(length)),
         Ok(Status::Partial) => Ok(None),
-        Err(httparse::Error::TooManyHeaders) => Err(Fault::TooLarge),
-        Err(_) => Err(Fault::Malformed("it is not well-formed HTTP/1")),
+        Err(httparse::Error::TooManyHeaders) => Err(MessageError::TooLarge),
+        Err(_) => Err(MessageError::Malformed("it is not well-formed HTTP/1")),
     }
 }
 
-pub(super) fn request(bytes: &[u8]) -> Parsed<Request> {
+pub(super) fn request(bytes: &[u8]) -> Parsed<ProxyRequest> {
     let mut fields = [EMPTY_HEADER; FIELDS];
     let mut head = httparse::Request::new(&mut fields);
     let Some(length) = complete(head.parse(bytes))? else { return Ok(None) };
     let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
     let request = match method {
         // Its fields go nowhere, so only the target counts.
-        "CONNECT" => Request::Tunnel(Destination::parse(target, None).map_err(Fault::Malformed)?),
-        _ => Request::Plain(plain(method, target, head.version.unwrap_or_default(), head.headers)?),
+        "CONNECT" => ProxyRequest::Tunnel(Destination::parse(target, None).map_err(MessageError::Host)?),
+        _ => ProxyRequest::Plain(plain(method, target, head.version.unwrap_or_default(), head.headers)?),
     };
     Ok(Some((request, length)))
 }
@@ -81,16 +81,16 @@ fn values<'a>(fields: &'a [Header<'a>], name: &'a str) -> impl Iterator<Item = &
     fields.iter().filter(move |field| field.name.eq_ignore_ascii_case(name)).map(|field| field.value.trim_ascii())
 }
 
-fn plain(method: &str, target: &str, version: u8, fields: &[Header<'_>]) -> Result<Plain, Fault> {
+fn plain(method: &str, target: &str, version: u8, fields: &[Header<'_>]) -> Result<Plain, MessageError> {
     let rest = match target.split_once("://") {
         Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
         _ if target.starts_with(['/', '*']) => {
-            return Err(Fault::Malformed("this is a proxy, so it needs a whole URL"));
+            return Err(MessageError::Malformed("this is a proxy, so it needs a whole URL"));
         }
-        _ => return Err(Fault::Unsupported("only `http://` goes without CONNECT")),
+        _ => return Err(MessageError::Unsupported("only `http://` goes without CONNECT")),
     };
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let destination = Destination::parse(authority, Some(80)).map_err(Fault::Malformed)?;
+    let destination = Destination::parse(authority, Some(80)).map_err(MessageError::Host)?;
     let names_it = |host: &[u8]| {
         let host = str::from_utf8(host).ok().and_then(|host| Destination::parse(host, Some(destination.port)).ok());
         host.as_ref() == Some(&destination)
@@ -98,7 +98,7 @@ fn plain(method: &str, target: &str, version: u8, fields: &[Header<'_>]) -> Resu
     let listed = values(fields, "connection").flat_map(|list| list.split(|byte| *byte == b','));
     let dropped: Vec<_> = listed.map(<[u8]>::trim_ascii).chain(NOT_PASSED.map(str::as_bytes)).take(FIELDS).collect();
     if dropped.len() == FIELDS {
-        return Err(Fault::TooLarge);
+        return Err(MessageError::TooLarge);
     }
     let passes = |field: &&Header<'_>| !dropped.iter().any(|name| name.eq_ignore_ascii_case(field.name.as_bytes()));
     let path = path.split('#').next().unwrap_or_default();
@@ -123,14 +123,16 @@ fn number(digits: &[u8], radix: u32) -> Option<u64> {
     u64::from_str_radix(digits, radix).ok()
 }
 
-fn body(fields: &[Header<'_>], version: u8) -> Result<Body, Fault> {
+fn body(fields: &[Header<'_>], version: u8) -> Result<Body, MessageError> {
     let all = |name| values(fields, name).collect::<Vec<_>>();
     match (all("content-length").as_slice(), all("transfer-encoding").as_slice()) {
         ([], []) => Ok(Body::None),
-        ([length], []) => number(length, 10).map(Body::Length).ok_or(Fault::Malformed("its length is not a number")),
+        ([length], []) => {
+            number(length, 10).map(Body::Length).ok_or(MessageError::Malformed("its length is not a number"))
+        }
         ([], [coding]) if coding.eq_ignore_ascii_case(b"chunked") && version > 0 => Ok(Body::Chunked),
-        ([], [_]) => Err(Fault::Unsupported("the only transfer coding is `chunked`, in HTTP/1.1")),
-        _ => Err(Fault::Malformed("it states the length of its body more than once")),
+        ([], [_]) => Err(MessageError::Unsupported("the only transfer coding is `chunked`, in HTTP/1.1")),
+        _ => Err(MessageError::Malformed("it states the length of its body more than once")),
     }
 }
 
@@ -150,7 +152,7 @@ impl Plain {
     }
 }
 
-pub(super) fn response(bytes: &[u8]) -> Parsed<Response> {
+pub(super) fn response(bytes: &[u8]) -> Parsed<HttpResponse> {
     let mut fields = [EMPTY_HEADER; 8 * FIELDS];
     let mut parsed = httparse::Response::new(&mut fields);
     let mut lenient = httparse::ParserConfig::default();
@@ -163,10 +165,10 @@ pub(super) fn response(bytes: &[u8]) -> Parsed<Response> {
     };
     head.extend(parsed.headers.iter().filter(|field| !is_about_connection(field.name)).flat_map(line));
     head.extend(if status < 200 { b"\r\n".as_slice() } else { b"Connection: close\r\n\r\n" });
-    Ok(Some((Response { status, head }, length)))
+    Ok(Some((HttpResponse { status, head }, length)))
 }
 
-impl Response {
+impl HttpResponse {
     /// The whole response, were its body empty.
     pub fn without_body(&self) -> Vec<u8> {
         let is_about_body = |line: &&[u8]| {
@@ -184,21 +186,21 @@ fn chunk_line(bytes: &[u8]) -> Parsed<&[u8]> {
     match end.and_then(|end| bytes.get(..end)).map(|line| line.strip_suffix(b"\r")) {
         Some(Some(line)) => Ok(Some((line, line.len() + 2))),
         None if bytes.len() < CHUNK_LINE_BYTES => Ok(None),
-        _ => Err(Fault::Malformed("its chunks are malformed")),
+        _ => Err(MessageError::Malformed("its chunks are malformed")),
     }
 }
 
 pub(super) fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
     let Some((line, length)) = chunk_line(bytes)? else { return Ok(None) };
     let digits = line.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii_end();
-    number(digits, 16).map(|size| Some((size, length))).ok_or(Fault::Malformed("a chunk's size is not a number"))
+    number(digits, 16).map(|size| Some((size, length))).ok_or(MessageError::Malformed("a chunk's size is not a number"))
 }
 
 pub(super) fn chunk_end(bytes: &[u8]) -> Parsed<()> {
     match bytes {
         [b'\r', b'\n', ..] => Ok(Some(((), 2))),
         [] | [b'\r'] => Ok(None),
-        _ => Err(Fault::Malformed("a chunk is longer than it says")),
+        _ => Err(MessageError::Malformed("a chunk is longer than it says")),
     }
 }
 

@@ -1,19 +1,21 @@
-//! The only way through the sandbox's wall: the proxy, and ports that lead out or in.
+//! The only network paths out of the sandbox and into it: the proxy, and ports that lead out or in.
 //!
 //! It lives in the launcher's process. Each listener exists before the command does, and each
 //! connection has threads of its own, so one that stalls holds up no other.
 
 mod accept;
+mod client;
+mod connections;
 pub(crate) mod connector;
 mod dial;
 mod http;
-mod incoming;
-mod links;
 mod plain;
 mod probe;
 mod proxy;
-mod refusal;
+mod reader;
 mod relay;
+mod reply;
+mod reporter;
 mod resolver;
 mod route;
 mod socks;
@@ -29,12 +31,12 @@ use std::thread::JoinHandle;
 use socket2::Socket;
 
 use self::accept::{Acceptor, Listener, Service, listen};
+use self::connections::Connections;
 pub(crate) use self::dial::Sockets;
 use self::dial::{loopback, on_host};
-use self::links::Links;
 pub(crate) use self::route::Router;
-use crate::host::cause;
-use crate::launch::aside;
+use crate::event::Warning;
+use crate::sys::without_signals;
 
 pub(crate) const BACKLOG: i32 = 4096;
 /// How long what a command has sent may take to move on after it has succeeded. One that has failed,
@@ -45,11 +47,11 @@ const DRAIN_SECONDS: usize = 30;
 pub(crate) struct Ports {
     router: Router,
     listeners: Vec<(Listener, Service)>,
-    promised: Option<Promise>,
+    pending: Option<PendingListener>,
 }
 
 /// Waits for a listening socket that another process is making.
-type Promise = Box<dyn FnOnce() -> io::Result<Socket> + Send>;
+type PendingListener = Box<dyn FnOnce() -> io::Result<Socket> + Send>;
 
 /// Dropping it closes every port and connection.
 pub(crate) struct Gateway {
@@ -62,20 +64,20 @@ pub(crate) struct Gateway {
 
 impl Ports {
     pub fn new(router: Router) -> Self {
-        Self { router, listeners: Vec::new(), promised: None }
+        Self { router, listeners: Vec::new(), pending: None }
     }
 
     /// For a command that shares the host's loopback. Gives the port.
-    pub fn proxy_on_host(&mut self) -> Result<u16, String> {
-        let bound = listen(&on_host, (Ipv4Addr::LOCALHOST, 0).into()).and_then(|it| Ok((it.0.local_addr()?, it)));
-        let (address, listener) = bound.map_err(|error| format!("cannot start the proxy: {}", cause(error)))?;
+    pub fn proxy_on_host(&mut self) -> io::Result<u16> {
+        let listener = listen(&on_host, (Ipv4Addr::LOCALHOST, 0).into())?;
+        let address = listener.0.local_addr()?;
         self.listeners.push((listener, Service::Proxy));
         Ok(address.port())
     }
 
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a second loopback"))]
-    pub fn proxy_inside(&mut self, listener: Promise) {
-        self.promised = Some(listener);
+    pub fn proxy_inside(&mut self, listener: PendingListener) {
+        self.pending = Some(listener);
     }
 
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a second loopback"))]
@@ -104,19 +106,20 @@ impl Ports {
 
     /// With `owns_process`, it may raise the limit on open files once the command connects.
     pub fn serve(self, owns_process: bool) -> io::Result<Gateway> {
-        let (Self { router, listeners, promised }, (stopped, stop)) = (self, io::pipe()?);
-        let mut acceptor = Acceptor { listeners, router: Arc::new(router), links: Arc::new(Links::new(owns_process)) };
+        let (Self { router, listeners, pending }, (stopped, stop)) = (self, io::pipe()?);
+        let mut acceptor =
+            Acceptor { listeners, router: Arc::new(router), connections: Arc::new(Connections::new(owns_process)) };
         let stop = (Arc::new(stopped), stop);
         let stopped = Arc::clone(&stop.0);
         let run = move || {
             // It fails only with the sandbox, whose own failure is reported.
-            if let Ok(promised) = promised.map(|wait| wait()).transpose() {
-                acceptor.listeners.extend(promised.map(|socket| (Listener(socket.into()), Service::Proxy)));
+            if let Ok(pending) = pending.map(|wait| wait()).transpose() {
+                acceptor.listeners.extend(pending.map(|socket| (Listener(socket.into()), Service::Proxy)));
                 acceptor.run(&stopped);
             }
             acceptor
         };
-        let thread = aside::without_signals(|| relay::thread().spawn(run))?;
+        let thread = without_signals(|| relay::thread().spawn(run))?;
         Ok(Gateway { stop, thread: Some(thread), acceptor: None })
     }
 }
@@ -124,7 +127,9 @@ impl Ports {
 impl Gateway {
     /// Leaves new connections waiting. Those that are open go on.
     pub fn pause(&mut self) {
-        if let Some(thread) = self.thread.take().filter(|_| self.stop.1.write_all(b".").is_ok()) {
+        if let Some(thread) = self.thread.take()
+            && self.stop.1.write_all(b".").is_ok()
+        {
             self.acceptor = thread.join().ok();
         }
     }
@@ -133,17 +138,16 @@ impl Gateway {
     pub fn close(mut self, has_succeeded: bool) {
         self.pause();
         let Some(acceptor) = self.acceptor.take() else { return };
-        // A command may connect, send and exit before it is heard. The threads must take no signal.
-        let swept = aside::without_signals(|| {
+        // A command may connect, send and exit before its connection is accepted. The threads must take no signal.
+        let swept = without_signals(|| {
             acceptor.listeners.iter().for_each(|(listener, service)| acceptor.accept(&listener.0, service, BACKLOG));
             Ok(())
         });
-        let Acceptor { listeners, router, links } = acceptor;
+        let Acceptor { listeners, router, connections } = acceptor;
         drop(listeners);
-        let is_cut = links.close(if has_succeeded { DRAIN_SECONDS } else { 1 }) || swept.is_err();
+        let is_cut = connections.close(if has_succeeded { DRAIN_SECONDS } else { 1 }) || swept.is_err();
         if is_cut && has_succeeded {
-            let text = format!("not all that the command sent had gone out {DRAIN_SECONDS} seconds after its end");
-            router.refusals.trouble(format!("{text}, so the connection was reset"));
+            router.reporter.warn_once(Warning::ConnectionCutOff { seconds: DRAIN_SECONDS });
         }
     }
 }
@@ -152,7 +156,7 @@ impl Drop for Gateway {
     fn drop(&mut self) {
         self.pause();
         if let Some(acceptor) = &self.acceptor {
-            acceptor.links.close(0);
+            acceptor.connections.close(0);
         }
     }
 }

@@ -6,91 +6,97 @@
 use std::io::{self, Write as _};
 use std::net::{Shutdown, TcpStream};
 
+use super::connections::{Connection, reset};
 use super::http::{self, Body, Plain};
-use super::incoming::{Fault, HEAD_BYTES, Incoming};
-use super::links::Link;
-use super::proxy::{Dialect, turn_away};
+use super::reader::{HEAD_BYTES, MessageError, MessageReader};
 use super::relay;
-use super::route::{Purpose, Route, Router, Setback};
+use super::reply::{Protocol, reply_with_error};
+use super::route::{ProxyError, ProxyRoute, Router};
+use super::upstream::RequestKind;
 
 pub(super) fn forward(
     client: &TcpStream,
-    mut incoming: Incoming<'_>,
+    mut reader: MessageReader<'_>,
     request: &Plain,
-    link: &Link,
+    connection: &Connection,
     router: &Router,
 ) -> io::Result<()> {
-    let route = router.route(&request.destination, Purpose::Plain).and_then(|route| admit(request, route));
-    let opened = route.and_then(|route| Ok((route.plain(&request.destination, link)?, route)));
+    let route = router.route(&request.destination, RequestKind::Plain).and_then(|route| check_request(request, route));
+    let opened = route.and_then(|route| Ok((route.plain(&request.destination, connection)?, route)));
     let (server, route) = match opened {
         Ok(opened) => opened,
-        Err(setback) => return turn_away(client, Dialect::Http, &setback),
+        Err(error) => return reply_with_error(client, Protocol::Http, &error),
     };
-    incoming.relax()?;
+    reader.clear_deadline()?;
     let upstream = route.upstream_fields();
     (&*server).write_all(&request.head(upstream.as_deref()))?;
     let has_login = upstream.is_some_and(|fields| !fields.is_empty());
     // Both at once, since a server may answer before it has read the body.
     std::thread::scope(|scope| {
         relay::thread().spawn_scoped(scope, || respond(&server, client, has_login))?;
-        let sent = send_body(&mut incoming, &server, request.body, link);
-        link.set_owes(false);
+        let sent = send_body(&mut reader, &server, request.body, connection);
+        connection.set_unflushed(false);
         if sent.is_err() {
             // It must not wait for the rest of the body, and it may have gone already.
             let _ = server.shutdown(Shutdown::Write);
         }
-        match std::iter::repeat_with(|| incoming.take(HEAD_BYTES as u64).err()).flatten().next() {
-            Some(Fault::Ended) => server.shutdown(Shutdown::Write).and(relay::outlast(client, &server)),
+        match std::iter::repeat_with(|| reader.take(HEAD_BYTES as u64).err()).flatten().next() {
+            Some(MessageError::Ended) => server.shutdown(Shutdown::Write).and(relay::wait_for_close(client, &server)),
             _ => {
-                relay::reset(&server);
+                reset(&server);
                 Ok(())
             }
         }
     })
 }
 
-fn admit<'a>(request: &Plain, route: Route<'a>) -> Result<Route<'a>, Setback> {
+fn check_request<'a>(request: &Plain, route: ProxyRoute<'a>) -> Result<ProxyRoute<'a>, ProxyError> {
     // A proxy answers these with the request itself, and so with the launcher's password.
     let is_echo = ["TRACE", "TRACK"].iter().any(|method| method.eq_ignore_ascii_case(&request.method));
     if request.is_ambiguous {
-        Err(Setback::Request(Fault::Malformed("its `Host` field names another host than its URL")))
+        Err(ProxyError::Request(MessageError::Malformed("its `Host` field names another host than its URL")))
     } else if is_echo && route.upstream_fields().is_some() {
-        Err(Setback::Request(Fault::Unsupported("TRACE does not go through an upstream proxy")))
+        Err(ProxyError::Request(MessageError::Unsupported("TRACE does not go through an upstream proxy")))
     } else {
         Ok(route)
     }
 }
 
-fn send_body(incoming: &mut Incoming<'_>, mut server: &TcpStream, body: Body, link: &Link) -> io::Result<()> {
-    let pass = |incoming: &mut Incoming<'_>, mut left: u64, mut server: &TcpStream| {
+fn send_body(
+    reader: &mut MessageReader<'_>,
+    mut server: &TcpStream,
+    body: Body,
+    connection: &Connection,
+) -> io::Result<()> {
+    let pass = |reader: &mut MessageReader<'_>, mut left: u64, mut server: &TcpStream| {
         while left > 0 {
-            let bytes = incoming.take(left)?;
-            link.sending(|| server.write_all(bytes.as_slice()))?;
+            let bytes = reader.take(left)?;
+            connection.sending(|| server.write_all(bytes.as_slice()))?;
             left -= bytes.len() as u64;
         }
         Ok(())
     };
     match body {
         Body::None => Ok(()),
-        Body::Length(length) => pass(incoming, length, server),
+        Body::Length(length) => pass(reader, length, server),
         Body::Chunked => loop {
-            let size = incoming.parse(http::chunk_size)?;
+            let size = reader.parse(http::chunk_size)?;
             server.write_all(format!("{size:x}\r\n").as_bytes())?;
             if size == 0 {
                 // Trailer fields are left out, since one could be a second `Host`.
                 return server.write_all(b"\r\n");
             }
-            pass(incoming, size, server)?;
-            incoming.parse(http::chunk_end)?;
+            pass(reader, size, server)?;
+            reader.parse(http::chunk_end)?;
             server.write_all(b"\r\n")?;
         },
     }
 }
 
 fn respond(server: &TcpStream, mut client: &TcpStream, has_login: bool) -> io::Result<()> {
-    let mut incoming = Incoming::new(server, None);
+    let mut reader = MessageReader::new(server, None);
     let head = loop {
-        match incoming.parse(http::response) {
+        match reader.parse(http::response) {
             Ok(interim) if interim.status < 200 => client.write_all(&interim.head)?,
             // A proxy's error page may quote the request, and with it the launcher's password.
             Ok(error) if has_login && error.status >= 400 => {
@@ -98,14 +104,14 @@ fn respond(server: &TcpStream, mut client: &TcpStream, has_login: bool) -> io::R
                 return client.shutdown(Shutdown::Write);
             }
             Ok(response) => break response.head,
-            Err(fault) => {
-                let text = format!("the server's answer cannot be passed on: {}", fault.describe());
+            Err(error) => {
+                let text = format!("the server's answer cannot be passed on: {error}");
                 client.write_all(&http::answer("502 Bad Gateway", &text))?;
                 return client.shutdown(Shutdown::Write);
             }
         }
     };
-    client.write_all(&[head, incoming.into_rest()?].concat())?;
+    client.write_all(&[head, reader.into_rest()?].concat())?;
     relay::pump(server, client, None);
     Ok(())
 }

@@ -6,9 +6,9 @@ use std::net::{Ipv4Addr, UdpSocket};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::connector::open;
+use super::client::open;
 
-/// Succeeds if the attempt works. No byte is sent to anything but the proxy, which only rehearses.
+/// Succeeds if the attempt works. No byte is sent to anything but the proxy, which is in a dry run.
 pub(super) fn probe(arguments: &[OsString]) -> io::Result<()> {
     match arguments {
         [_, kind, path] if kind == "socket" => {

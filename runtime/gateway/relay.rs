@@ -3,20 +3,18 @@
 
 use std::io::{self, Write as _};
 use std::net::{Shutdown, TcpStream};
-use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags};
-use socket2::SockRef;
 
-use super::links::Link;
+use super::connections::{Connection, reset};
 
 const BUFFER_BYTES: usize = if cfg!(target_os = "linux") { 16 << 10 } else { 64 << 10 };
 /// Enough for the C library's resolver. Only what is touched takes memory.
 const STACK_BYTES: usize = 512 << 10;
 
 /// The side of a copy that failed.
-enum Broken {
+enum FailedSide {
     Source,
     Sink,
 }
@@ -25,27 +23,20 @@ pub(super) fn thread() -> std::thread::Builder {
     std::thread::Builder::new().name("sbxc-gateway".into()).stack_size(STACK_BYTES)
 }
 
-/// Makes the socket send a reset when it is closed, and wakes whoever reads it.
-pub(super) fn reset(socket: &TcpStream) {
-    // Each fails only for a connection that is over already.
-    let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
-    let _ = socket.shutdown(Shutdown::Read);
-}
-
 /// Relays both ways, until both have ended. `inner` leads to the sandbox.
-pub(super) fn join(inner: &TcpStream, outer: &TcpStream, link: &Link) -> io::Result<()> {
+pub(super) fn join(inner: &TcpStream, outer: &TcpStream, connection: &Connection) -> io::Result<()> {
     std::thread::scope(|scope| {
         let inward = thread().spawn_scoped(scope, || pump(outer, inner, None));
         inward.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
-        pump(inner, outer, Some(link));
-        link.set_owes(false);
-        outlast(inner, outer)
+        pump(inner, outer, Some(connection));
+        connection.set_unflushed(false);
+        wait_for_close(inner, outer)
     })
 }
 
-/// A client that has said all may still be listening, or may be gone, which only a keep-alive probe
-/// tells. Waits until either side is over, so that a silent server cannot hold the link for ever.
-pub(super) fn outlast(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+/// A client that has closed its sending side may still be reading, or may be gone, which only a keep-alive probe
+/// tells. Waits until either side is over, so that a silent server cannot hold the connection for ever.
+pub(super) fn wait_for_close(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
     let mut fds = [client, server].map(|socket| PollFd::new(socket, PollFlags::HUP));
     rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
     if client.take_error()?.is_some() {
@@ -54,33 +45,33 @@ pub(super) fn outlast(client: &TcpStream, server: &TcpStream) -> io::Result<()> 
     Ok(())
 }
 
-/// Relays one way, and passes on how it ended. `link` is given for the command's bytes.
-pub(super) fn pump(from: &TcpStream, to: &TcpStream, link: Option<&Link>) {
-    match copy(from, to, link) {
+/// Relays one way, and passes on how it ended. `connection` is given for the command's bytes.
+pub(super) fn pump(from: &TcpStream, to: &TcpStream, connection: Option<&Connection>) {
+    match copy(from, to, connection) {
         Ok(()) => drop(to.shutdown(Shutdown::Write)),
-        Err(Broken::Source) => reset(to),
+        Err(FailedSide::Source) => reset(to),
         // The other way still delivers what that peer sent before it went, and then ends.
-        Err(Broken::Sink) => {}
+        Err(FailedSide::Sink) => {}
     }
 }
 
-fn copy(from: &TcpStream, to: &TcpStream, link: Option<&Link>) -> Result<(), Broken> {
+fn copy(from: &TcpStream, to: &TcpStream, connection: Option<&Connection>) -> Result<(), FailedSide> {
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     loop {
         buffer.clear();
         let read = rustix::io::retry_on_intr(|| rustix::io::read(from, spare_capacity(&mut buffer)));
-        if read.map_err(|_| Broken::Source)? == 0 {
+        if read.map_err(|_| FailedSide::Source)? == 0 {
             return Ok(());
         }
         let send = || {
-            { to }.write_all(&buffer).map_err(|_| Broken::Sink)?;
+            { to }.write_all(&buffer).map_err(|_| FailedSide::Sink)?;
             #[cfg(target_os = "linux")]
             if buffer.len() == buffer.capacity() {
                 bulk::splice(from, to)?;
             }
             Ok(())
         };
-        link.map_or_else(send, |link| link.sending(send))?;
+        connection.map_or_else(send, |connection| connection.sending(send))?;
     }
 }
 
@@ -94,7 +85,7 @@ mod bulk {
     use rustix::io::retry_on_intr;
     use rustix::pipe::{PipeFlags, SpliceFlags};
 
-    use super::Broken;
+    use super::FailedSide;
 
     const PIPE_BYTES: usize = 256 << 10;
 
@@ -107,20 +98,20 @@ mod bulk {
     }
 
     /// Moves what has arrived, and never waits for more. Without a pipe, the buffer will do it.
-    pub(super) fn splice(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
+    pub(super) fn splice(from: &TcpStream, to: &TcpStream) -> Result<(), FailedSide> {
         let Some(mut slot) = PIPES.iter().find_map(|slot| slot.try_lock().ok()) else { return Ok(()) };
         // Only a pipe that is empty again goes back, so no bytes reach another connection.
         let Some((out, into)) = slot.take().or_else(new_pipe) else { return Ok(()) };
         let flags = SpliceFlags::MOVE;
-        while rustix::io::ioctl_fionread(from).map_err(|_| Broken::Source)? > 0 {
+        while rustix::io::ioctl_fionread(from).map_err(|_| FailedSide::Source)? > 0 {
             let moved = retry_on_intr(|| rustix::pipe::splice(from, None, &into, None, PIPE_BYTES, flags));
-            let mut left = moved.map_err(|_| Broken::Source)?;
+            let mut left = moved.map_err(|_| FailedSide::Source)?;
             if left == 0 {
                 break;
             }
             while left > 0 {
                 let moved = retry_on_intr(|| rustix::pipe::splice(&out, None, to, None, left, flags));
-                left -= moved.ok().filter(|moved| *moved > 0).ok_or(Broken::Sink)?;
+                left -= moved.ok().filter(|moved| *moved > 0).ok_or(FailedSide::Sink)?;
             }
         }
         *slot = Some((out, into));

@@ -4,15 +4,15 @@ use std::io;
 use std::net::{IpAddr, ToSocketAddrs as _};
 
 /// What the machine knows of addresses. Tests put their own in its place.
-pub(super) trait Resolver: Send + Sync {
+pub(super) trait DnsResolver: Send + Sync {
     /// A name that ends in a dot is not tried under the machine's search domains.
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
     fn own_addresses(&self) -> io::Result<Vec<IpAddr>>;
 }
 
-pub(super) struct System;
+pub(super) struct SystemResolver;
 
-impl Resolver for System {
+impl DnsResolver for SystemResolver {
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         // The C library does not find a name with a dot at its end in this file.
         let listed = name.strip_suffix('.').and_then(|name| Some(listed(&std::fs::read("/etc/hosts").ok()?, name)));
@@ -34,7 +34,8 @@ impl Resolver for System {
 fn listed(hosts: &[u8], name: &str) -> Vec<IpAddr> {
     let entry = |line: &str| {
         let mut words = line.split('#').next()?.split_whitespace();
-        words.next().filter(|_| words.any(|word| word.eq_ignore_ascii_case(name)))?.parse().ok()
+        let address = words.next()?;
+        if words.any(|word| word.eq_ignore_ascii_case(name)) { address.parse().ok() } else { None }
     };
     String::from_utf8_lossy(hosts).lines().filter_map(entry).collect()
 }

@@ -13,19 +13,20 @@ use sbxc_compiler::host::{Facts, Host as _};
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::network::Destination;
 
-use super::http::{self, Request};
-use super::incoming::Parsed;
-use super::resolver::Resolver;
-use super::route::{Purpose, Route, Setback};
+use super::http::{self, ProxyRequest};
+use super::reader::Parsed;
+use super::resolver::DnsResolver;
+use super::route::{ProxyError, ProxyRoute};
+use super::upstream::RequestKind;
 use super::{Ports, Router, proxy, socks};
+use crate::event::EventQueue;
 use crate::host::{Machine, OS};
-use crate::launch::aside::Asides;
 
 /// Gives its answers in turn, and records the questions.
 #[derive(Clone, Default)]
 struct Names(Arc<Mutex<(Vec<&'static str>, Vec<String>)>>);
 
-impl Resolver for Names {
+impl DnsResolver for Names {
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         let (answers, questions) = &mut *self.0.lock().unwrap();
         questions.push(name.into());
@@ -39,22 +40,24 @@ impl Resolver for Names {
 
 fn router(profile: &str, variables: &[(&str, &str)], answers: &[&'static str]) -> (Router, Names) {
     let (machine, entry) = (Machine::new(OS).unwrap(), Entry::Text { name: "test".into(), bytes: profile.into() });
-    let request = crate::request::Request { entry, inputs: Default::default(), allow_unenforced: false };
+    let request = crate::request::CompileRequest { entry, inputs: Default::default(), allow_unenforced: false };
     let policy = request.compile(&machine, &machine, &mut Report::default()).unwrap();
     let variables = variables.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
     let facts = Facts { variables, ..machine.facts().clone() };
-    let mut router = Router::new(&policy.network, &facts, Asides::default().voice(), false).unwrap();
+    let mut router = Router::new(&policy.network, &facts, EventQueue::default().sender(), false).unwrap();
     let names = Names(Arc::new(Mutex::new((answers.into(), Vec::new()))));
     router.resolver = Box::new(names.clone());
     (router, names)
 }
 
 /// The addresses that would be dialled, `upstream`, or the reason for the refusal.
-fn way(router: &Router, to: &str) -> String {
-    match router.route(&Destination::parse(to, Some(443)).unwrap(), Purpose::Tunnel) {
-        Ok(Route::Direct(addresses)) => addresses.iter().map(|it| it.ip().to_string()).collect::<Vec<_>>().join(" "),
-        Ok(Route::Through(_)) => "upstream".into(),
-        Err(Setback::Denied(why)) => why,
+fn outcome(router: &Router, to: &str) -> String {
+    match router.route(&Destination::parse(to, Some(443)).unwrap(), RequestKind::Tunnel) {
+        Ok(ProxyRoute::Direct(addresses)) => {
+            addresses.iter().map(|it| it.ip().to_string()).collect::<Vec<_>>().join(" ")
+        }
+        Ok(ProxyRoute::Through(_)) => "upstream".into(),
+        Err(ProxyError::Denied(why)) => why,
         other => format!("{other:?}"),
     }
 }
@@ -62,39 +65,41 @@ fn way(router: &Router, to: &str) -> String {
 #[test]
 fn a_listed_name_may_be_private_but_never_loopback_link_local_or_metadata() {
     for answer in ["127.0.0.1", "::1", "::ffff:127.0.0.1", "169.254.169.254", "fe80::1", "fd00:ec2::254", "0.0.0.0"] {
-        assert!(way(&router("connect \"a.test\"", &[], &[answer]).0, "a.test").contains("link-local"), "{answer}");
+        assert!(outcome(&router("connect \"a.test\"", &[], &[answer]).0, "a.test").contains("link-local"), "{answer}");
     }
     for answer in ["10.0.0.1", "fd12::1", "11.0.0.1", "11.0.0.9"] {
-        assert_eq!(way(&router("connect \"a.test\"", &[], &[answer]).0, "a.test"), answer);
+        assert_eq!(outcome(&router("connect \"a.test\"", &[], &[answer]).0, "a.test"), answer);
     }
 }
 
 #[test]
 fn a_star_leads_to_neither_a_private_network_nor_this_machine() {
     for answer in ["10.0.0.1", "fd12::1", "64:ff9b::a00:1", "11.0.0.9", "::ffff:11.0.0.9"] {
-        let refusal = way(&router("connect \"*\"", &[], &[answer]).0, "a.test");
+        let refusal = outcome(&router("connect \"*\"", &[], &[answer]).0, "a.test");
         assert!(refusal.contains("public addresses only") && !refusal.contains(answer), "{refusal}");
     }
     let (router, _) = router("connect \"*\"", &[], &["11.0.0.1"]);
-    assert_eq!([way(&router, "a.test"), way(&router, "[::ffff:b00:2]")], ["11.0.0.1", "11.0.0.2"]);
-    assert!(way(&router, "169.254.169.254").contains("link-local") && way(&router, "11.0.0.9").contains("refused"));
+    assert_eq!([outcome(&router, "a.test"), outcome(&router, "[::ffff:b00:2]")], ["11.0.0.1", "11.0.0.2"]);
+    assert!(
+        outcome(&router, "169.254.169.254").contains("link-local") && outcome(&router, "11.0.0.9").contains("refused")
+    );
 }
 
 #[test]
 fn a_name_is_resolved_once_and_only_if_the_rules_allow_it() {
     let answers = ["127.0.0.1 11.0.0.1 169.254.169.254 11.0.0.2 11.0.0.3", "127.0.0.1"];
     let (router, names) = router("connect \"*.a.test\"\ndeny connect \"no.a.test\", \"11.0.0.2\"", &[], &answers);
-    assert!(way(&router, "secret.b.test").contains("refused") && way(&router, "no.a.test").contains("refused"));
-    assert_eq!(way(&router, "X.a.test."), "11.0.0.1 11.0.0.3");
+    assert!(outcome(&router, "secret.b.test").contains("refused") && outcome(&router, "no.a.test").contains("refused"));
+    assert_eq!(outcome(&router, "X.a.test."), "11.0.0.1 11.0.0.3");
     assert_eq!(names.0.lock().unwrap().1, ["x.a.test."]);
-    assert!(way(&router, "x.a.test").contains("refused"));
+    assert!(outcome(&router, "x.a.test").contains("refused"));
 }
 
 #[test]
 fn only_a_name_that_the_profile_spells_out_is_tried_under_search_domains() {
     let (router, names) = router("connect \"*\", \"wiki\"", &[], &["11.0.0.1"; 2]);
-    assert_eq!([way(&router, "wiki"), way(&router, "secret")], ["11.0.0.1"; 2]);
-    assert!(way(&router, "a.localhost").contains("loopback"));
+    assert_eq!([outcome(&router, "wiki"), outcome(&router, "secret")], ["11.0.0.1"; 2]);
+    assert!(outcome(&router, "a.localhost").contains("loopback"));
     assert_eq!(names.0.lock().unwrap().1, ["wiki", "secret."]);
 }
 
@@ -102,8 +107,8 @@ fn only_a_name_that_the_profile_spells_out_is_tried_under_search_domains() {
 fn an_upstream_proxy_gets_a_name_only_if_every_known_address_passes() {
     let answers = ["11.0.0.1", "11.0.0.1 169.254.169.254"];
     let (router, _) = router("connect \"a.test\", \"localhost\"", &[("HTTPS_PROXY", "proxy.test:3128")], &answers);
-    assert_eq!([way(&router, "a.test"), way(&router, "localhost")], ["upstream", "127.0.0.1 ::1"]);
-    assert!(way(&router, "a.test").contains("refused"));
+    assert_eq!([outcome(&router, "a.test"), outcome(&router, "localhost")], ["upstream", "127.0.0.1 ::1"]);
+    assert!(outcome(&router, "a.test").contains("refused"));
 }
 
 fn read_to_end(mut stream: &TcpStream) -> String {
@@ -130,7 +135,7 @@ fn a_request_has_a_time_limit_and_a_stream_has_none() {
     }
     let mut trickle = send("GET http://a/");
     trickle.set_nodelay(true).unwrap();
-    let pause = || std::thread::sleep(proxy::PATIENCE / 2000);
+    let pause = || std::thread::sleep(proxy::REQUEST_TIMEOUT / 2000);
     let sent = (0..60_000).take_while(|_| trickle.write_all(b"a").inspect(|()| pause()).is_ok()).count();
     assert!(sent < 10_000, "the limit was outrun");
     for (client, mut server) in streams {
@@ -217,7 +222,7 @@ proptest! {
         if let Ok(Some((destination, _))) = socks::request(&bytes) {
             prop_assert_eq!(socks::request(&socks::connect(&destination)).unwrap().unwrap().0, destination);
         }
-        let Ok(Some((Request::Plain(request), _))) = http::request(&bytes) else { return Ok(()) };
+        let Ok(Some((ProxyRequest::Plain(request), _))) = http::request(&bytes) else { return Ok(()) };
         let head = request.head(Some(""));
         let text = String::from_utf8_lossy(&head).to_ascii_lowercase();
         let lines: Vec<_> = text.strip_suffix("\r\n\r\n").unwrap().split("\r\n").collect();
@@ -225,7 +230,7 @@ proptest! {
         let count = |name| lines.iter().filter(|line| line.starts_with(name)).count();
         prop_assert!(count("host:") == 1 && count("content-length:") + count("transfer-encoding:") <= 1);
         prop_assert_eq!(count("proxy-authorization:"), 0);
-        let Ok(Some((Request::Plain(again), length))) = http::request(&head) else { return Err(TestCaseError::fail(text)) };
+        let Ok(Some((ProxyRequest::Plain(again), length))) = http::request(&head) else { return Err(TestCaseError::fail(text)) };
         prop_assert_eq!((again.destination, again.body, length), (request.destination, request.body, head.len()));
         prop_assert!(!again.is_ambiguous);
     }

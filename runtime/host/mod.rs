@@ -1,5 +1,8 @@
 //! This machine, as the compiler sees it.
 
+mod interpreter;
+mod open;
+pub(crate) mod placeholder;
 mod sockets;
 mod tables;
 
@@ -12,11 +15,15 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
-use sbxc_compiler::host::{Entry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Os};
+use sbxc_compiler::host::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Os};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
-use crate::launch::prepare::is_placeholder;
+#[cfg(any(target_os = "linux", feature = "cli"))]
+pub(crate) use self::interpreter::interpreter;
+pub(crate) use self::open::{open_canonical, open_parent};
+use self::placeholder::is_placeholder;
+use crate::sys::OsError;
 
 pub(crate) const OS: Os = if cfg!(target_os = "macos") { Os::Macos } else { Os::Linux };
 
@@ -35,8 +42,7 @@ pub(crate) fn bytes(text: impl AsRef<OsStr>) -> Bytes {
 
 /// An error without std's `(os error N)`.
 pub(crate) fn cause(error: impl Into<io::Error>) -> String {
-    let text = error.into().to_string();
-    text.rsplit_once(" (os error ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
+    OsError::from(error).to_string()
 }
 
 impl Machine {
@@ -66,7 +72,7 @@ impl Machine {
     }
 
     /// The same launcher, looking at the machine afresh.
-    pub fn again(&self, os: Os) -> Self {
+    pub fn refreshed(&self, os: Os) -> Self {
         Self { facts: Facts { os, ..self.facts.clone() }, mounts: OnceLock::new() }
     }
 }
@@ -133,7 +139,7 @@ impl Host for Machine {
         fs::read_link(os_path(path)).map(bytes).map_err(host_error)
     }
 
-    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<Entry>, HostError> {
+    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<DirEntry>, HostError> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(os_path(path)).map_err(host_error)? {
             let entry = entry.map_err(host_error)?;
@@ -142,7 +148,7 @@ impl Host for Machine {
             }
             // The type comes with the listing, so a dead mount is not disturbed.
             match entry.file_type().map_err(host_error) {
-                Ok(found) => entries.push(Entry {
+                Ok(found) => entries.push(DirEntry {
                     name: Bytes(entry.file_name().into_vec()),
                     kind: kind(found),
                     inode: entry.ino(),
@@ -160,7 +166,7 @@ impl Host for Machine {
         read_regular(file.map_err(host_error)?, limit)
     }
 
-    fn is_frozen(&self, directory: &AbsPath) -> bool {
+    fn is_unwritable(&self, directory: &AbsPath) -> bool {
         use rustix::fs::{Access, AtFlags, CWD};
         // A wrong "no" only means that the placeholder is tried. The owner could `chmod` the directory.
         let is_others = |found: fs::Metadata| found.uid() != rustix::process::geteuid().as_raw();

@@ -2,15 +2,15 @@
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use sbxc_compiler::diagnostic::Code;
+use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::ir::OnFailure;
 use sbxc_compiler::limits::EXPOSURE_BYTES;
 use sbxc_compiler::path::AbsPath;
 
-use super::Failure;
-use super::event::{Event, Message};
-use super::prepare::open_canonical;
-use crate::host::{cause, read_regular};
+use super::attempt::Attempt;
+use super::error::LaunchError;
+use crate::event::{ExposureError, Refusal, Warning};
+use crate::host::{cause, open_canonical, read_regular};
 
 /// `None` if the file is absent. Nothing is decided by `stat` or `access`, which can succeed where
 /// `open` does not.
@@ -22,12 +22,33 @@ pub(super) fn read(path: &AbsPath) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
-/// The warning, or the refusal, for an exposure that failed.
-pub(super) fn failed(path: &AbsPath, cause: &str, on_failure: OnFailure) -> Result<Event, Failure> {
-    let message =
-        |code: Code| Message { code: Some(code.as_str()), ..format!("cannot expose `{path}`: {cause}").into() };
+/// Warns of an exposure that failed, or refuses the launch.
+pub(super) fn failed(
+    attempt: &mut Attempt<'_>,
+    error: ExposureError,
+    on_failure: OnFailure,
+) -> Result<(), LaunchError> {
     match on_failure {
-        OnFailure::Warn => Ok(Event::Warning(message(Code::ExposureSkipped))),
-        OnFailure::Refuse => Err(Failure::Refused(vec![message(Code::ExposureRefused)])),
+        OnFailure::Warn => attempt.events.push(Warning::ExposureSkipped(error).into()),
+        OnFailure::Refuse => return Err(Refusal::Exposure(error).into()),
     }
+    Ok(())
+}
+
+/// For the targets that make no copies: an exposure that cannot be read has the same outcome there.
+pub(super) fn find_unreadable(attempt: &mut Attempt<'_>) -> Result<Vec<AbsPath>, LaunchError> {
+    let policy = attempt.policy;
+    let evaluator = Evaluator::new(policy, Reading::Effective);
+    let mut unreadable = Vec::new();
+    for grant in policy.grants.iter().filter(|grant| grant.present) {
+        let path = &grant.route.path;
+        if let Some(exposed) = grant.exposure()
+            && evaluator.view(path) == View::COPY
+            && let Err(cause) = read(&exposed.from.path)
+        {
+            failed(attempt, ExposureError { path: path.clone(), cause }, exposed.on_failure)?;
+            unreadable.push(path.clone());
+        }
+    }
+    Ok(unreadable)
 }

@@ -1,31 +1,47 @@
-//! Giving a launch its gateway.
+//! Gives a launch its gateway.
 
-use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::Policy;
+use std::sync::Arc;
 
-use super::event::note;
-use super::{Attempt, Failure};
+use sbxc_compiler::host::Facts;
+use sbxc_compiler::ir::Network;
+
+use super::ending::Ending;
+use super::error::LaunchError;
+use super::job::Job;
+use super::sidecar::{Sidecar, Sidecars};
+use crate::event::EventSink;
 use crate::gateway::{Gateway, Ports, Router};
 
 /// `None` if the profile needs no gateway.
-pub(super) fn ports(attempt: &mut Attempt<'_>, policy: &Policy) -> Result<Option<Ports>, Failure> {
-    let network = &policy.network;
+pub(super) fn router(
+    network: &Network,
+    facts: &Facts,
+    job: &Job,
+    sidecars: &mut Sidecars,
+) -> Result<Option<Router>, LaunchError> {
     if network.served().next().is_none() {
         return Ok(None);
     }
-    let router = Router::new(network, attempt.machine.facts(), attempt.voice(), attempt.job.rehearsal.is_some());
-    let mut router = router.map_err(Failure::refused)?;
-    router.tracer.clone_from(&attempt.job.tracer);
-    attempt.events.extend(router.caveat().map(note));
-    Ok(Some(Ports::new(router)))
+    let mut router = Router::new(network, facts, sidecars.sender(), job.probes.is_some())?;
+    if let Some(observer) = job.observer.as_ref().map(Arc::clone) {
+        router.on_allowed = Some(Box::new(move |destination| observer.connection_allowed(destination)));
+    }
+    Ok(Some(router))
 }
 
-/// For the targets whose command shares the host's loopback. Gives the proxy's port.
-pub(super) fn proxy_on_host(ports: Option<&mut Ports>, policy: &Policy) -> Result<Option<u16>, Failure> {
-    let ports = ports.filter(|_| policy.network.proxied().next().is_some());
-    ports.map(Ports::proxy_on_host).transpose().map_err(Failure::refused)
+/// Starts accepting connections.
+pub(super) fn serve(ports: Ports, job: &Job, sidecars: &mut Sidecars) -> Result<(), LaunchError> {
+    sidecars.add(Box::new(ports.serve(job.wraps_command).map_err(LaunchError::cannot("start the proxy"))?));
+    Ok(())
 }
 
-pub(super) fn serve(attempt: &Attempt<'_>, ports: Option<Ports>) -> Result<Option<Gateway>, Failure> {
-    ports.map(|ports| ports.serve(attempt.job.transparent)).transpose().map_err(Failure::of("start the proxy"))
+impl Sidecar for Gateway {
+    /// Its thread ends while the kernel takes the sandbox down, which costs the run no time.
+    fn command_ended(&mut self) {
+        self.pause();
+    }
+
+    fn finish(self: Box<Self>, ending: Option<Ending>, _: EventSink<'_>) {
+        self.close(ending.is_some_and(Ending::is_success));
+    }
 }

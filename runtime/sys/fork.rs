@@ -1,8 +1,8 @@
 //! New processes that do not start with `exec`, and what only such a process may do.
 //!
 //! The parent may have other threads, whose locks stay held in the child for ever. So the child
-//! must not allocate, lock or unwind. That cannot be checked, which is why [`fork`] is private
-//! and the functions that may run in a child are named here.
+//! must not allocate, lock or unwind. The compiler cannot check that, so only a type that
+//! implements [`ForkSafe`] can run in one.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -15,29 +15,45 @@ use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 use super::{check, exit};
-use crate::launch::linux::{command, native, remask};
 
 /// Proof that this process will never return to the code that owns its descriptors and memory.
-/// The init blocks every signal before it does anything with one.
+/// Its holder blocks every signal before it does anything with one.
 pub(crate) struct Detached(());
 
+/// What a new process runs in place of a program.
+///
 /// # Safety
 ///
-/// `child` must be async-signal-safe.
-unsafe fn fork(namespaces: libc::c_int, child: impl FnOnce(&Detached) -> i32) -> Result<Pid, Errno> {
-    // SAFETY: with no stack and no sharing flags this is `fork`, less the C library's handlers.
+/// `run` must be async-signal-safe: it makes raw system calls on data that was prepared before the
+/// fork, and never allocates, locks or unwinds. Under [`vfork`] it must also fit a 64 KiB stack.
+pub(crate) unsafe trait ForkSafe {
+    /// Gives the status to exit with.
+    fn run(&self, detached: &Detached) -> i32;
+}
+
+/// `namespaces` are `CLONE_NEW*` flags.
+pub(crate) fn fork(namespaces: u32, child: &impl ForkSafe) -> Result<Pid, Errno> {
+    use libc::{CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER, CLONE_NEWUTS};
+    let known = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+    let namespaces = libc::c_int::try_from(namespaces).ok().filter(|flags| flags & !known == 0).ok_or(Errno::INVAL)?;
+    // SAFETY: with no stack and no sharing flags this is `fork`, less the C library's handlers, and
+    // the child runs only what `ForkSafe` vouches for.
     let pid = check(unsafe {
         libc::syscall(libc::SYS_clone, libc::c_long::from(namespaces | libc::SIGCHLD), 0usize, 0usize, 0usize, 0usize)
     })?;
     match Pid::from_raw(pid as i32) {
         Some(pid) => Ok(pid),
-        None => exit(child(&Detached(()))),
+        None => exit(child.run(&Detached(()))),
     }
 }
 
-pub(crate) fn fork_sandbox(namespaces: libc::c_int, sandbox: &native::Sandbox<'_>) -> Result<Pid, Errno> {
-    // SAFETY: `enter` works from data that was prepared for it, with raw system calls.
-    unsafe { fork(namespaces, |detached| sandbox.enter(detached)) }
+/// Waits for a child to end.
+pub(crate) fn reap(child: Pid) -> Result<(), Errno> {
+    match rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty())) {
+        // A program that ignores `SIGCHLD` has its children reaped for it.
+        Ok(_) | Err(Errno::CHILD) => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
 /// For a child that shares its parent's memory, and only makes raw system calls.
@@ -60,12 +76,12 @@ unsafe fn share_memory<F: Fn() -> i32>(flags: libc::c_int, stack: &mut Stack, ch
     Pid::from_raw(pid).ok_or(Errno::CHILD)
 }
 
-/// Like `vfork`, which saves copying the memory: it returns once the child has executed a program
-/// or exited.
-pub(crate) fn spawn_command(_: &Detached, start: &command::Start<'_>) -> Result<Pid, Errno> {
-    // SAFETY: a detached process has its signals blocked, `execute` only makes raw system calls, and
+/// The child shares this process's memory, which saves copying it. Returns once the child has
+/// executed a program or exited.
+pub(crate) fn vfork(detached: &Detached, child: &impl ForkSafe) -> Result<Pid, Errno> {
+    // SAFETY: a detached process has its signals blocked, `ForkSafe` vouches for the child, and
     // this process is suspended for as long as the child uses its memory.
-    unsafe { share_memory(libc::CLONE_VFORK, &mut Stack(MaybeUninit::uninit()), &|| start.execute()) }
+    unsafe { share_memory(libc::CLONE_VFORK, &mut Stack(MaybeUninit::uninit()), &|| child.run(detached)) }
 }
 
 /// Runs `meanwhile` while another process makes a network namespace, which takes the kernel as long
@@ -96,11 +112,6 @@ pub(crate) fn with_new_network<T>(_: &Detached, meanwhile: impl FnOnce() -> T) -
         }
     });
     (socket, result)
-}
-
-pub(crate) fn fork_remask(job: &remask::Job<'_>) -> Result<Pid, Errno> {
-    // SAFETY: `run` works from data that was prepared for it, with raw system calls.
-    unsafe { fork(0, |detached| job.run(detached)) }
 }
 
 /// Runs the rest of this process, which has just been executed and has one thread.

@@ -15,7 +15,7 @@ use std::io;
 use std::os::fd::{FromRawFd as _, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt as _;
 
-use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal};
 use rustix::io::Errno;
 
 #[cfg(target_os = "linux")]
@@ -24,6 +24,33 @@ pub(crate) use {fork::*, linux::*, notify::*};
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn landlock_abi() -> u32 {
     0
+}
+
+/// An I/O error that displays without std's `(os error N)`.
+#[derive(Debug)]
+pub(crate) struct OsError(pub io::Error);
+
+impl<E: Into<io::Error>> From<E> for OsError {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl std::fmt::Display for OsError {
+    /// Allocates.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let text = self.0.to_string();
+        f.write_str(text.rsplit_once(" (os error ").map_or(&text, |(cause, _)| cause))
+    }
+}
+
+/// Runs `action` with every signal blocked. A thread that it starts stays so, and so never takes a
+/// signal that is for another, nor dies of `SIGPIPE`.
+pub(crate) fn without_signals<T>(action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let result = action();
+    mask.thread_set_mask()?;
+    result
 }
 
 pub(crate) fn errno(error: nix::Error) -> Errno {

@@ -1,4 +1,4 @@
-//! Seccomp user notification, used only to watch: the one answer that can be given here is "go on".
+//! Seccomp user notification, used only to watch: the one answer that can be given here is "continue".
 
 use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
 
@@ -21,12 +21,12 @@ pub(crate) fn install_listener(program: &[u8]) -> Result<OwnedFd, Errno> {
 }
 
 /// Has the caller and the listener take turns on one processor. It needs Linux 6.6.
-pub(crate) fn wake_in_place(listener: BorrowedFd<'_>) -> Result<(), Errno> {
+pub(crate) fn enable_sync_wakeup(listener: BorrowedFd<'_>) -> Result<(), Errno> {
     // SAFETY: this request takes a number.
     check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) }).map(drop)
 }
 
-pub(crate) fn take_call(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif, Errno> {
+pub(crate) fn receive_notification(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif, Errno> {
     // SAFETY: all zeroes is a valid `seccomp_notif`, and the kernel insists on it.
     let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: this request writes one `seccomp_notif`, which outlives the call.
@@ -35,7 +35,7 @@ pub(crate) fn take_call(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif,
 }
 
 /// Fails with `ENOENT` if the caller is no longer waiting.
-pub(crate) fn let_call_go_on(listener: BorrowedFd<'_>, id: u64) -> Result<(), Errno> {
+pub(crate) fn continue_call(listener: BorrowedFd<'_>, id: u64) -> Result<(), Errno> {
     let answer =
         libc::seccomp_notif_resp { id, val: 0, error: 0, flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
     // SAFETY: this request reads one `seccomp_notif_resp`, which outlives the call.

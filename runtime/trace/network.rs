@@ -1,26 +1,26 @@
-//! Connections that do not go through the proxy, which speaks for its own.
+//! Connections that do not go through the proxy, which reports its own.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use sbxc_compiler::ir::Network;
-use sbxc_compiler::network::{Destination, Host, Scope};
+use sbxc_compiler::network::{Destination, Hostname, Scope};
 
-use super::judge::Setting;
-use super::record::{Finding, Subject};
+use super::record::{Finding, Resource};
+use crate::launch::ObservedSandbox;
 
 const DNS: u16 = 53;
 
-pub(super) struct Wall<'a> {
+pub(super) struct NetworkCheck<'a> {
     network: &'a Network,
     proxy: Option<u16>,
     /// The ports on which the command has servers of its own.
     bound: HashSet<u16>,
 }
 
-impl<'a> Wall<'a> {
-    pub fn new(setting: &'a Setting) -> Self {
-        Self { network: &setting.policy.network, proxy: setting.proxy, bound: HashSet::new() }
+impl<'a> NetworkCheck<'a> {
+    pub fn new(sandbox: &'a ObservedSandbox) -> Self {
+        Self { network: &sandbox.policy.network, proxy: sandbox.proxy, bound: HashSet::new() }
     }
 
     pub fn bound(&mut self, port: u16) {
@@ -34,7 +34,7 @@ impl<'a> Wall<'a> {
             return None;
         }
         let is_local = ip.is_loopback() || ip.is_unspecified();
-        let destination = Destination { host: if is_local && port != DNS { Host::Local } else { ip.into() }, port };
+        let destination = Destination { host: if is_local && port != DNS { Hostname::Local } else { ip.into() }, port };
         let verdict = network.verdict(&destination);
         let is_own = self.bound.contains(&port) || self.proxy == Some(port) || verdict.passes().is_some();
         let has_proxy = self.proxy.is_some();
@@ -55,7 +55,7 @@ impl<'a> Wall<'a> {
             None if has_proxy => ("only the proxy that `HTTPS_PROXY` names leads out".into(), None, true),
             None => ("the profile has no network".into(), None, Scope::of(ip) == Scope::Forbidden),
         };
-        Some(Finding { subject: Subject::Host(destination), program: None, why, source, is_closed })
+        Some(Finding { resource: Resource::Host(destination), program: None, why, source, is_closed })
     }
 }
 

@@ -1,25 +1,38 @@
 //! What a trace has found so far. Every part of it is bounded.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sbxc_compiler::ir::Policy;
-use sbxc_compiler::network::{Destination, Host};
+use sbxc_compiler::network::Destination;
 use sbxc_compiler::source::Place;
 use sbxc_compiler::text::Bytes;
 
-use super::fold::Need;
-use super::gate::Touch;
-use super::sighting::Operation;
-use crate::launch::event::{Connection, Event, Message};
+use super::access::PathUse;
+use super::advisor::Need;
+use crate::event::{ConnectionRefusal, TraceGap};
+use crate::notify::Operation;
 
 /// Distinct refusals.
-const MOST_FINDINGS: usize = 10_000;
+const MAX_FINDINGS: usize = 10_000;
 /// Distinct paths, programs or hosts that were allowed.
-pub(super) const MOST_REMEMBERED: usize = 500_000;
+pub(super) const MAX_REMEMBERED: usize = 500_000;
 
-pub(crate) const INTERRUPTED: &str =
-    "signals interrupted calls that were waiting for the tracer; if the command fails only when traced, that is why";
+/// Asks for a launch to be traced, and holds what was found.
+#[derive(Clone, Default)]
+pub(crate) struct Tracer(Arc<Mutex<Record>>);
+
+impl Tracer {
+    /// One that also keeps what was allowed.
+    pub fn learning() -> Self {
+        Self(Arc::new(Mutex::new(Record { is_learning: true, ..Record::default() })))
+    }
+
+    /// Never hold it while asking the host anything: the command may be waiting for it.
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Record {
@@ -27,19 +40,19 @@ pub(crate) struct Record {
     /// `None` if the launch never got as far as the command.
     pub policy: Option<Policy>,
     /// Each with how often it happened.
-    pub findings: BTreeMap<Subject, (Finding, u64)>,
+    pub findings: BTreeMap<Resource, (Finding, u64)>,
     /// The names of the programs that could be executed.
     pub executed: HashSet<Bytes>,
     /// What was allowed, when learning.
-    pub touches: HashSet<Touch>,
+    pub path_uses: HashSet<PathUse>,
     pub hosts: BTreeSet<Destination>,
-    pub gaps: BTreeSet<Gap>,
+    pub gaps: BTreeSet<TraceGap>,
     /// Whether a signal reached a call that was waiting for the tracer, which may make it fail with `EINTR`.
     pub was_interrupted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
+pub(crate) enum Resource {
     Path(Need),
     Host(Destination),
 }
@@ -47,7 +60,7 @@ pub(crate) enum Subject {
 /// Something that the policy refused.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
-    pub subject: Subject,
+    pub resource: Resource,
     /// The first to ask. The proxy does not know its client.
     pub program: Option<Arc<Bytes>>,
     pub why: String,
@@ -57,26 +70,7 @@ pub(crate) struct Finding {
     pub is_closed: bool,
 }
 
-/// Why a record may lack something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Gap {
-    Unreadable,
-    Stopped,
-    Full,
-}
-
-impl Gap {
-    pub fn describe(self) -> String {
-        let why = match self {
-            Self::Unreadable => "the memory of a program could not be read",
-            Self::Stopped => "the tracer stopped, and the command went on without it",
-            Self::Full => "the command tried more paths than a trace holds",
-        };
-        format!("the trace is incomplete: {why}")
-    }
-}
-
-impl Subject {
+impl Resource {
     pub fn operation(&self) -> Operation {
         match self {
             Self::Path(need) => need.operation,
@@ -88,35 +82,31 @@ impl Subject {
 impl Record {
     /// Gives its number if it is new.
     pub fn add(&mut self, finding: &Finding) -> Option<usize> {
-        if let Some((_, times)) = self.findings.get_mut(&finding.subject) {
+        if let Some((_, times)) = self.findings.get_mut(&finding.resource) {
             *times += 1;
             return None;
         }
-        if self.findings.len() == MOST_FINDINGS {
-            self.gaps.insert(Gap::Full);
+        if self.findings.len() == MAX_FINDINGS {
+            self.gaps.insert(TraceGap::Full);
             return None;
         }
-        self.findings.insert(finding.subject.clone(), (finding.clone(), 1));
+        self.findings.insert(finding.resource.clone(), (finding.clone(), 1));
         Some(self.findings.len())
     }
 
-    /// Takes in a refusal of the proxy's, which has told the user why.
-    pub fn overhear(&mut self, event: &Event) {
-        let Event::Warning(Message { connection: Some(Connection { host, port, statement }), .. }) = event else {
-            return;
-        };
-        let Ok(host) = Host::parse(host) else { return };
-        let (subject, why) = (Subject::Host(Destination { host, port: *port }), "the proxy refused it".into());
-        self.add(&Finding { subject, program: None, why, source: None, is_closed: statement.is_none() });
+    /// The proxy has already told the user why.
+    pub fn add_proxy_refusal(&mut self, refusal: &ConnectionRefusal) {
+        let (resource, why) = (Resource::Host(refusal.destination.clone()), "the proxy refused it".into());
+        self.add(&Finding { resource, program: None, why, source: None, is_closed: refusal.statement().is_none() });
     }
 
-    pub fn allowed(&mut self, touch: Touch) {
-        if touch.need.operation == Operation::Execute && self.executed.len() < MOST_REMEMBERED {
-            let links = touch.links.iter().filter(|(_, rest)| rest.is_empty()).map(|(at, _)| at);
-            self.executed.extend(links.chain([&touch.need.path]).map(|path| path.name().into()));
+    pub fn allowed(&mut self, path_use: PathUse) {
+        if path_use.need.operation == Operation::Execute && self.executed.len() < MAX_REMEMBERED {
+            let links = path_use.links.iter().filter(|(_, rest)| rest.is_empty()).map(|(at, _)| at);
+            self.executed.extend(links.chain([&path_use.need.path]).map(|path| path.name().into()));
         }
         if self.is_learning && self.has_room() {
-            self.touches.insert(touch);
+            self.path_uses.insert(path_use);
         }
     }
 
@@ -127,8 +117,10 @@ impl Record {
     }
 
     fn has_room(&mut self) -> bool {
-        let has_room = self.touches.len() + self.hosts.len() < MOST_REMEMBERED;
-        self.gaps.extend((!has_room).then_some(Gap::Full));
+        let has_room = self.path_uses.len() + self.hosts.len() < MAX_REMEMBERED;
+        if !has_room {
+            self.gaps.insert(TraceGap::Full);
+        }
         has_room
     }
 }

@@ -7,14 +7,14 @@ use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::count;
 
-use super::fold::{Guide, Need, Objection};
-use super::record::{Finding, INTERRUPTED, Record, Subject};
-use super::sighting::Operation;
-use crate::launch::event::{Event, Message, Refusal, Traced};
+use super::advisor::{Advisor, Need, Objection};
+use super::record::{Finding, Record, Resource};
+use crate::event::{Note, TracedRefusal};
+use crate::notify::Operation;
 
 /// How many groups a summary shows, and how many of the paths that are only mentioned.
-const MOST_GROUPS: usize = 20;
-const MOST_MENTIONS: usize = 6;
+const MAX_GROUPS: usize = 20;
+const MAX_MENTIONS: usize = 6;
 
 /// What C libraries and runtimes try in every process, and do without.
 const ROUTINE: &[&str] = &[
@@ -33,9 +33,9 @@ const ROUTINE: &[&str] = &[
 ];
 
 /// Refusals that have one remedy, or one reason to have none.
-pub(crate) struct Group<'a> {
+pub(crate) struct FindingGroup<'a> {
     first: &'a Finding,
-    subjects: BTreeSet<String>,
+    resources: BTreeSet<String>,
     times: u64,
     pub statement: Option<String>,
     objection: Option<Objection>,
@@ -43,10 +43,10 @@ pub(crate) struct Group<'a> {
     pub is_probe: bool,
 }
 
-fn shown(subject: &Subject, policy: &Policy) -> String {
-    match subject {
-        Subject::Path(need) => policy.show(&need.path),
-        Subject::Host(destination) => destination.to_string(),
+fn shown(resource: &Resource, policy: &Policy) -> String {
+    match resource {
+        Resource::Path(need) => policy.show(&need.path),
+        Resource::Host(destination) => destination.to_string(),
     }
 }
 
@@ -54,29 +54,29 @@ fn connect(destination: &Destination) -> String {
     format!("connect \"{destination}\"")
 }
 
-impl<'a> Group<'a> {
+impl<'a> FindingGroup<'a> {
     fn new(first: &'a Finding, remedy: Option<Result<String, Objection>>, is_probe: bool) -> Self {
         let (objection, statement) = (remedy.clone().and_then(Result::err), remedy.and_then(Result::ok));
-        Self { first, subjects: BTreeSet::new(), times: 0, statement, objection, is_probe }
+        Self { first, resources: BTreeSet::new(), times: 0, statement, objection, is_probe }
     }
 
     /// As in "read `~/a` and 2 more".
-    fn deed(&self, policy: &Policy) -> String {
-        let operation = self.first.subject.operation();
+    fn action(&self, policy: &Policy) -> String {
+        let operation = self.first.resource.operation();
         let to = if operation == Operation::Connect { " to" } else { "" };
-        let more = (self.subjects.len() > 1).then(|| format!(" and {} more", self.subjects.len() - 1));
-        format!("{}{to} `{}`{}", operation.verb(), shown(&self.first.subject, policy), more.unwrap_or_default())
+        let more = (self.resources.len() > 1).then(|| format!(" and {} more", self.resources.len() - 1));
+        format!("{}{to} `{}`{}", operation.verb(), shown(&self.first.resource, policy), more.unwrap_or_default())
     }
 
     pub fn sentence(&self, policy: &Policy) -> String {
         let Finding { program, why, source, is_closed, .. } = self.first;
         let who = program.as_ref().map_or("the command".into(), |program| format!("`{program}`"));
         let outcome = if *is_closed && source.is_some() { "tried to" } else { "could not" };
-        let times = (self.times > self.subjects.len().max(1) as u64).then(|| format!(" ({} times)", self.times));
+        let times = (self.times > self.resources.len().max(1) as u64).then(|| format!(" ({} times)", self.times));
         let objection = self.objection.map(|objection| format!("; no line is suggested, as {}", objection.describe()));
         format!(
             "{who} {outcome} {}{}: {why}{}",
-            self.deed(policy),
+            self.action(policy),
             times.unwrap_or_default(),
             objection.unwrap_or_default()
         )
@@ -84,27 +84,28 @@ impl<'a> Group<'a> {
 }
 
 /// What would allow each finding; `None` for one that is closed.
-fn remedies(findings: &[&Finding], guide: &Guide<'_>) -> Vec<Option<Result<String, Objection>>> {
+fn remedies(findings: &[&Finding], advisor: &Advisor<'_>) -> Vec<Option<Result<String, Objection>>> {
     let open = findings.iter().filter(|finding| !finding.is_closed);
     let needs: Vec<_> =
-        open.filter_map(|it| if let Subject::Path(need) = &it.subject { Some(need) } else { None }).collect();
-    let mut lines = guide.fold(&needs).into_iter();
-    let remedy = |finding: &&Finding| match &finding.subject {
+        open.filter_map(|it| if let Resource::Path(need) = &it.resource { Some(need) } else { None }).collect();
+    let mut lines = advisor.fold(&needs).into_iter();
+    let remedy = |finding: &&Finding| match &finding.resource {
         _ if finding.is_closed => None,
-        Subject::Host(destination) => Some(Ok(connect(destination))),
-        Subject::Path(_) => lines.next().map(|line| line.map(|line| guide.statement(&line))),
+        Resource::Host(destination) => Some(Ok(connect(destination))),
+        Resource::Path(_) => lines.next().map(|line| line.map(|line| advisor.statement(&line))),
     };
     findings.iter().map(remedy).collect()
 }
 
-pub(super) fn event(finding: &Finding, guide: &Guide<'_>) -> Event {
-    let group = Group::new(finding, remedies(&[finding], guide).pop().flatten(), false);
-    let (path, host, port) = match &finding.subject {
-        Subject::Path(need) => (Some(need.path.clone()), None, None),
-        Subject::Host(destination) => (None, Some(destination.host.bare()), Some(destination.port)),
+pub(super) fn note(finding: &Finding, advisor: &Advisor<'_>) -> Note {
+    let group = FindingGroup::new(finding, remedies(&[finding], advisor).pop().flatten(), false);
+    let (path, host, port) = match &finding.resource {
+        Resource::Path(need) => (Some(need.path.clone()), None, None),
+        Resource::Host(destination) => (None, Some(destination.host.bare()), Some(destination.port)),
     };
-    let refusal = Refusal {
-        operation: finding.subject.operation().verb(),
+    let refusal = TracedRefusal {
+        summary: group.sentence(advisor.policy),
+        operation: finding.resource.operation().verb(),
         path,
         host,
         port,
@@ -112,40 +113,42 @@ pub(super) fn event(finding: &Finding, guide: &Guide<'_>) -> Event {
         source: finding.source.clone(),
         statement: group.statement.clone(),
     };
-    Event::Note(Message { traced: Some(Traced::Refusal(Box::new(refusal))), ..group.sentence(guide.policy).into() })
+    Note::Traced(Box::new(refusal))
 }
 
 pub(crate) fn is_routine(path: &AbsPath) -> bool {
     path.bytes().starts_with(b"/etc/python") || ROUTINE.iter().any(|routine| path.is_within(&AbsPath::new(routine)))
 }
 
-fn is_probe(finding: &Finding, record: &Record, guide: &Guide<'_>) -> bool {
-    let Subject::Path(Need { path, operation, .. }) = &finding.subject else { return false };
+fn is_probe(finding: &Finding, record: &Record, advisor: &Advisor<'_>) -> bool {
+    let Resource::Path(Need { path, operation, .. }) = &finding.resource else { return false };
     let is_read = operation.access() == Access::Read;
     let parent = path.parent().unwrap_or_else(AbsPath::root);
-    let was_found_elsewhere = guide.search_path.contains(&parent) && record.executed.contains(&path.name().into());
-    let is_glance = *operation == Operation::Look
-        && (finding.is_closed || guide.policy.project.is_beneath(&parent) || guide.search_path.contains(path));
+    let was_found_elsewhere = advisor.search_path.contains(&parent) && record.executed.contains(&path.name().into());
+    let is_lookup = *operation == Operation::Stat
+        && (finding.is_closed || advisor.policy.project.is_beneath(&parent) || advisor.search_path.contains(path));
     *operation == Operation::TestWrite
         || (is_routine(path) && (is_read || *operation == Operation::Connect))
-        || (is_read && (is_glance || was_found_elsewhere || guide.is_shared(path)))
+        || (is_read && (is_lookup || was_found_elsewhere || advisor.is_shared(path)))
 }
 
 /// The likeliest causes of a failure first.
-pub(crate) fn groups<'a>(record: &'a Record, guide: &Guide<'_>) -> Vec<Group<'a>> {
-    let mut all: Vec<Group<'a>> = Vec::new();
+pub(crate) fn groups<'a>(record: &'a Record, advisor: &Advisor<'_>) -> Vec<FindingGroup<'a>> {
+    let mut all: Vec<FindingGroup<'a>> = Vec::new();
     for probes in [false, true] {
         let mut counted: Vec<_> =
-            record.findings.values().filter(|(it, _)| is_probe(it, record, guide) == probes).collect();
-        counted.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.subject.operation()));
+            record.findings.values().filter(|(it, _)| is_probe(it, record, advisor) == probes).collect();
+        counted.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.resource.operation()));
         let findings: Vec<_> = counted.iter().map(|(finding, _)| finding).collect();
         let mut known = BTreeMap::new();
-        for ((finding, times), remedy) in counted.into_iter().zip(remedies(&findings, guide)) {
+        for ((finding, times), remedy) in counted.into_iter().zip(remedies(&findings, advisor)) {
             let why = (!matches!(remedy, Some(Ok(_)))).then_some(&finding.why);
             let index = *known.entry((remedy.clone(), why)).or_insert(all.len());
-            all.extend((index == all.len()).then(|| Group::new(finding, remedy, probes)));
+            if index == all.len() {
+                all.push(FindingGroup::new(finding, remedy, probes));
+            }
             if let Some(group) = all.get_mut(index) {
-                group.subjects.insert(shown(&finding.subject, guide.policy));
+                group.resources.insert(shown(&finding.resource, advisor.policy));
                 group.times += times;
             }
         }
@@ -158,39 +161,47 @@ pub(crate) fn groups<'a>(record: &'a Record, guide: &Guide<'_>) -> Vec<Group<'a>
 /// `compiles` says whether the profile would still compile with these lines.
 pub(crate) fn notes(
     record: &Record,
-    guide: &Guide<'_>,
+    advisor: &Advisor<'_>,
     has_failed: bool,
     compiles: impl Fn(&[&str]) -> bool,
-) -> Vec<Event> {
-    let (policy, groups) = (guide.policy, groups(record, guide));
+) -> Vec<Note> {
+    let (policy, groups) = (advisor.policy, groups(record, advisor));
     // When nothing else explains a failure, a probe may.
     let is_explained = !has_failed || groups.iter().any(|group| !group.is_probe && group.statement.is_some());
     let (causes, probes): (Vec<_>, Vec<_>) = groups.iter().partition(|group| !group.is_probe || !is_explained);
-    let listed = || causes.iter().take(MOST_GROUPS);
+    let listed = || causes.iter().take(MAX_GROUPS);
 
     let mut texts: Vec<_> = listed().map(|group| group.sentence(policy)).collect();
-    let unlisted = causes.len().saturating_sub(MOST_GROUPS);
-    texts.extend((unlisted > 0).then(|| format!("and {} of the kind", count(unlisted, "more refusal"))));
+    let unlisted = causes.len().saturating_sub(MAX_GROUPS);
+    if unlisted > 0 {
+        texts.push(format!("and {} of the kind", count(unlisted, "more refusal")));
+    }
     if !probes.is_empty() {
         let paths: BTreeSet<_> =
-            probes.iter().map(|group| format!("`{}`", shown(&group.first.subject, policy))).collect();
-        let mut named: Vec<_> = paths.iter().take(MOST_MENTIONS).cloned().collect();
-        named.extend((paths.len() > MOST_MENTIONS).then(|| format!("and {} more", paths.len() - MOST_MENTIONS)));
+            probes.iter().map(|group| format!("`{}`", shown(&group.first.resource, policy))).collect();
+        let mut named: Vec<_> = paths.iter().take(MAX_MENTIONS).cloned().collect();
+        if paths.len() > MAX_MENTIONS {
+            named.push(format!("and {} more", paths.len() - MAX_MENTIONS));
+        }
         texts.push(format!("refused, but programs usually do without: {}", named.join(", ")));
     }
-    texts.extend(record.gaps.iter().map(|gap| gap.describe()));
+    texts.extend(record.gaps.iter().map(|gap| gap.to_string()));
     if texts.is_empty() {
         texts.push("the trace saw nothing that the profile refused".into());
     }
 
-    texts.extend((record.was_interrupted && !is_explained).then(|| INTERRUPTED.into()));
+    let mut notes: Vec<_> = texts.into_iter().map(Note::Report).collect();
+    if record.was_interrupted && !is_explained {
+        notes.push(Note::TraceInterrupted);
+    }
 
     let mut lines: Vec<_> = listed().filter_map(|group| group.statement.as_deref()).collect();
     if !lines.is_empty() && !compiles(&lines) {
         lines.retain(|line| compiles(&[line]));
     }
-    texts.extend((!lines.is_empty()).then(|| "to allow what the command needs, add to the profile:".into()));
-    let suggest =
-        |line: &&str| Message { traced: Some(Traced::Suggestion((*line).into())), ..format!("  {line}").into() };
-    texts.into_iter().map(Message::from).chain(lines.iter().map(suggest)).map(Event::Note).collect()
+    if !lines.is_empty() {
+        notes.push(Note::Report("to allow what the command needs, add to the profile:".into()));
+    }
+    notes.extend(lines.into_iter().map(|line| Note::Suggestion(line.into())));
+    notes
 }

@@ -48,7 +48,7 @@ fn main() {
     let [small, large] = medians(9, [run(&profile(&home, 1000)), run(&profile(&home, 10_000))]);
     report("10000 denied directories", large, "1000", small);
 
-    let lived_in = lived_in_home();
+    let lived_in = Home::lived_in();
     let [shell, zero, bare] = medians(
         100,
         [
@@ -69,14 +69,6 @@ fn main() {
     for (what, home, profile) in [("shell", &lived_in, "shell".into()), ("1000 denies", &home, profile(&home, 1000))] {
         println!("the supervisor's peak memory with {what}: {}", peak_memory(home, &profile));
     }
-}
-
-fn lived_in_home() -> Home {
-    let home = Home::new();
-    let script = "git init -q; cd ~; mkdir -p .ssh .aws .config/gh .config/git .local/share .cache $(seq -f dir%g 70)
-                  touch .ssh/id .aws/credentials .netrc .gitconfig $(seq -f file%g 72)";
-    assert!(home.command("sh").args(["-ec", script]).status().unwrap().success());
-    home
 }
 
 fn peak_memory(home: &Home, profile: &str) -> String {

@@ -20,6 +20,16 @@ impl Home {
         Self { directory, project }
     }
 
+    /// With 150 entries, some of them credentials, and a repository as the project.
+    pub fn lived_in() -> Self {
+        let home = Self::new();
+        let script =
+            "git init -q; cd ~; mkdir -p .ssh .aws .config/gh .config/git .local/share .cache $(seq -f dir%g 70)
+                      touch .ssh/id .aws/credentials .netrc .gitconfig $(seq -f file%g 72)";
+        assert!(home.command("sh").args(["-ec", script]).status().unwrap().success());
+        home
+    }
+
     pub fn path(&self) -> &Path {
         self.directory.path()
     }
@@ -62,7 +72,9 @@ pub fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [f6
             let start = Instant::now();
             assert!(command.status().unwrap().success(), "{command:?} failed");
             // The first round warms the caches.
-            samples.extend((round > 0).then(|| start.elapsed().as_secs_f64() * 1000.0));
+            if round > 0 {
+                samples.push(start.elapsed().as_secs_f64() * 1000.0);
+            }
         }
     }
     samples.map(median)

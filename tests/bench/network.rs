@@ -39,7 +39,7 @@ fn fetch(mut server: &TcpStream, bytes: u64, buffer: &mut [u8]) {
 
 /// Prints the milliseconds that the job took.
 fn client(job: &str, way: &str, port: &str) {
-    let proxy = std::env::var("HTTP_PROXY").ok().filter(|_| way == "proxy");
+    let proxy = if way == "proxy" { std::env::var("HTTP_PROXY").ok() } else { None };
     let connect = || {
         let Some(proxy) = &proxy else { return TcpStream::connect(format!("127.0.0.1:{port}")).unwrap() };
         let (mut stream, mut head) = (TcpStream::connect(proxy.trim_start_matches("http://")).unwrap(), [0; 99]);

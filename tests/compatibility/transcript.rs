@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use crate::fields::Fields;
 use crate::release::{File, Release};
-use crate::support::{Fixture, PATH, Ran, cannot_run, have};
+use crate::support::{Launcher, PATH, Ran, have, have_all};
 
 #[test]
 fn profiles_give_the_recorded_verdicts() {
@@ -62,7 +62,7 @@ fn replay(release: &Release, transcript: &File) -> Vec<String> {
         if let Some(function) = line.strip_prefix("define ") {
             functions += &format!("{function}\n");
         } else if let Some(names) = line.strip_prefix("needs ") {
-            can_run = names.split(' ').all(|name| works(&fixture, name));
+            can_run = names.split(' ').all(works);
         } else if can_run {
             let (exit_code, command) = line.split_once(" $ ").unwrap();
             let ran = Ran::of(fixture.program("sh").args(["-ec", &format!("{functions}{command}")]));
@@ -80,16 +80,13 @@ fn replay(release: &Release, transcript: &File) -> Vec<String> {
 }
 
 /// Whether a target or a program can be used on this host. Says so aloud if it cannot.
-pub fn works(fixture: &Fixture, name: &str) -> bool {
-    let report = fixture.sbxc(["doctor", "--format", "json"]).json();
-    let Some(target) = report["targets"].as_array().unwrap().iter().find(|target| target["target"] == name) else {
-        return have(name);
-    };
-    let works = target["works"].as_bool().unwrap();
-    if !works {
-        cannot_run(&format!("the `{name}` target does not work here"));
+pub fn works(name: &str) -> bool {
+    match name {
+        "native" => have_all(Launcher::Native.requirements()),
+        "bwrap" => have_all(Launcher::Bwrap.requirements()),
+        "landlock" => have_all(Launcher::Landlock.requirements()),
+        program => have(program),
     }
-    works
 }
 
 /// How the output fails one check.

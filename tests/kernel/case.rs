@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
+use sbxc_compiler::backend::grade::Grade;
+use sbxc_compiler::backend::{self, Options, Target};
 use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::host::DescribedHost;
-use sbxc_compiler::ir::Rule;
+use sbxc_compiler::ir::PathRule;
 use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::grade::Grade;
-use sbxc_compiler::target::{self, Options, Target};
 use sbxc_compiler::verify::Verified;
 
 use crate::probe;
@@ -68,13 +68,13 @@ impl Case {
     pub fn compile(&self, root: &AbsPath, target: Target) -> Option<BTreeSet<PathBuf>> {
         let (host, mut report) = (self.host(root), Report::default());
         let policy = self.verify(&host)?;
-        let options = Options { target, standalone: false, session: Default::default() };
-        let Some(lowered) = target::lower(&policy, &host, &options, &mut report) else {
+        let options = Options { target, standalone: false, launch: Default::default() };
+        let Some(lowered) = backend::lower(&policy, &host, &options, &mut report) else {
             panic!("{self}cannot be lowered: {:?}", report.finish());
         };
-        lowered.grades.judge(&policy, target.name(), false, &mut report);
+        lowered.grades.check(&policy, target.name(), false, &mut report);
         let grants = policy.grants.iter().enumerate();
-        let narrower = grants.filter(|(id, _)| lowered.grades.of(Rule::Grant(*id)) == Grade::Narrower);
+        let narrower = grants.filter(|(id, _)| lowered.grades.of(PathRule::Grant(*id)) == Grade::Narrower);
         (!report.has_errors()).then(|| narrower.map(|(_, grant)| grant.route.path.to_string().into()).collect())
     }
 

@@ -24,8 +24,8 @@ mod tree;
 use std::path::Path;
 use std::process::Command;
 
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::target::Target;
 
 use case::Case;
 use oracle::{Counts, Oracle};
@@ -47,16 +47,17 @@ fn the_kernel_agrees_with_the_evaluator() {
     if let Ok(paths) = std::env::var(probe::VARIABLE) {
         return probe::report(&paths);
     }
-    if !support::is_root() {
-        support::cannot_run("the cases that run as root need root");
+    if !support::have_all(&[support::Requirement::UserNamespaces]) {
+        return;
     }
+    let has_root = support::have_all(&[support::Requirement::Root]);
     let launchers = if support::have("bwrap") { &[Launcher::Native, Launcher::Bwrap][..] } else { &[Launcher::Native] };
     let (first, cases) = (setting("SBXC_SEED", 0), setting("SBXC_CASES", DEFAULT_CASES));
     let (mut ran, mut rejected, mut failed, mut counts) = (0, 0, 0, Counts::default());
     for seed in first..first + cases {
         let case = Case::generate(seed);
         for (turn, &launcher) in (seed..).zip(launchers) {
-            let user = if turn % 2 == 0 && support::is_root() { User::Root } else { User::Ordinary };
+            let user = if turn % 2 == 0 && has_root { User::Root } else { User::Ordinary };
             match run(&case, &mut Fixture::new(launcher, user), &mut counts) {
                 Ok(Outcome::Ran) => ran += 1,
                 Ok(Outcome::Rejected) => rejected += 1,

@@ -3,6 +3,8 @@
 //! Each comparison asks one way only: what does `after` allow that `before` did not? Narrowing is
 //! the same question with the policies swapped.
 
+#![deny(clippy::wildcard_enum_match_arm)]
+
 mod network;
 mod paths;
 mod safeguards;
@@ -10,7 +12,7 @@ mod variables;
 
 use serde::Serialize;
 
-use crate::ir::{Limit, Policy, Process};
+use crate::ir::{Limit, LimitKind, Policy, Process};
 use crate::source::Place;
 
 #[derive(Debug, Serialize)]
@@ -94,7 +96,7 @@ fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
 }
 
 fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
-    let Process { nesting, debugging, milliseconds, files, processes, keychain, mach } = after;
+    let Process { nesting, debugging, keychain, mach, limits } = after;
     let mut changes = Vec::new();
     for (what, had, has) in [
         ("nesting", &before.nesting, nesting),
@@ -113,18 +115,19 @@ fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
             Side::new("allowed", Some(&service.place)),
         ));
     }
-    let limits = [
-        ("time", " ms", &before.milliseconds, milliseconds),
-        ("files", "", &before.files, files),
-        ("processes", "", &before.processes, processes),
-    ];
-    for (what, unit, had, has) in limits {
-        let side = |limit: &Option<Limit>| match limit {
-            Some(limit) => Side::new(format!("{}{unit}", limit.value), Some(&limit.place)),
-            None => Side::new("no limit", None),
+    // A limit that `before` lacks cannot have been raised.
+    for (kind, had) in &before.limits {
+        let (what, unit) = match kind {
+            LimitKind::Time => ("time", " ms"),
+            LimitKind::Files => ("files", ""),
+            LimitKind::Processes => ("processes", ""),
         };
-        let value = |limit: &Option<Limit>| limit.as_ref().map_or(u64::MAX, |limit| limit.value);
-        changes.extend((value(has) > value(had)).then(|| gain("limit", what, side(had), side(has))));
+        let side = |limit: &Limit| Side::new(format!("{}{unit}", limit.value), Some(&limit.place));
+        match limits.get(kind) {
+            None => changes.push(gain("limit", what, side(had), Side::new("no limit", None))),
+            Some(has) if has.value > had.value => changes.push(gain("limit", what, side(had), side(has))),
+            Some(_) => {}
+        }
     }
     changes
 }

@@ -5,7 +5,7 @@
 
 use super::{Change, Side, gain};
 use crate::ir::{HostRule, Network};
-use crate::network::{Host, Hosts, Pattern};
+use crate::network::{HostSet, Hostname, Pattern};
 
 pub(super) fn gains(before: &Network, after: &Network) -> Vec<Change> {
     let Network { any, connect, deny: _, listen } = after;
@@ -18,8 +18,8 @@ pub(super) fn gains(before: &Network, after: &Network) -> Vec<Change> {
     }
     let mut changes = Vec::new();
     for grant in connect {
-        let cut = before.deny.iter().filter_map(|cap| cap.pattern.intersect(&grant.pattern));
-        changes.extend(std::iter::once(grant.pattern.clone()).chain(cut).find_map(|part| at(before, after, &part)));
+        let capped = before.deny.iter().filter_map(|cap| cap.pattern.intersect(&grant.pattern));
+        changes.extend(std::iter::once(grant.pattern.clone()).chain(capped).find_map(|part| at(before, after, &part)));
     }
     changes.extend(before.deny.iter().filter_map(|cap| lost_address(after, cap)));
     let new = listen.iter().filter(|rule| before.listen.iter().all(|old| old.port != rule.port));
@@ -39,7 +39,7 @@ fn at(before: &Network, after: &Network, part: &Pattern) -> Option<Change> {
         (Some(cap), _) => Some(change(Side::new("denied", Some(&cap.place)), "allowed")),
         (None, None) => Some(change(Side::new("not granted", None), "allowed")),
         (None, Some((earlier, had))) => (had < scope).then(|| {
-            let is_name = matches!(witness.host, Host::Name(_));
+            let is_name = matches!(witness.host, Hostname::Name(_));
             let is = if is_name { "also on a private network" } else { "also if it is this machine's own" };
             Change { certain: false, ..change(Side::new("public addresses only", Some(earlier)), is) }
         }),
@@ -48,10 +48,10 @@ fn at(before: &Network, after: &Network, part: &Pattern) -> Option<Change> {
 
 /// A cap on an address also stops the names that resolve to it.
 fn lost_address(after: &Network, cap: &HostRule) -> Option<Change> {
-    let Hosts::One(Host::Address(address)) = cap.pattern.hosts else { return None };
+    let HostSet::One(Hostname::Address(address)) = cap.pattern.hosts else { return None };
     let grant = after.proxied().find(|grant| {
         let port = grant.pattern.port.unwrap_or_default();
-        matches!(grant.pattern.hosts.witness(), Host::Name(_))
+        matches!(grant.pattern.hosts.witness(), Hostname::Name(_))
             && cap.pattern.port.is_none_or(|capped| capped == port)
             && after.denies_address(address, port).is_none()
     })?;

@@ -6,48 +6,44 @@
 use std::collections::BTreeSet;
 
 use super::{Change, Side, gain};
-use crate::eval::{Evaluator, Reading, View};
+use crate::eval::{Backing, Evaluator, Reading, View};
 use crate::glob::{Glob, Segment};
-use crate::ir::{Absence, Access, Cap, CapOrigin, GrantKind, Policy, Rule, Search};
+use crate::ir::{Absence, Access, Cap, CapOrigin, GrantKind, PathRule, Policy, Search};
 use crate::path::AbsPath;
 
 /// Each policy protects its own files, which says nothing about what it means.
 fn evaluator(policy: &Policy, keep: impl Fn(&Cap) -> bool) -> Evaluator<'_> {
     Evaluator::with_rules(policy, Reading::Written, |rule| match rule {
-        Rule::Grant(_) => true,
-        Rule::Cap(id) => policy.caps.get(id).is_some_and(|cap| cap.origin != CapOrigin::Own && keep(cap)),
+        PathRule::Grant(_) => true,
+        PathRule::Cap(id) => policy.caps.get(id).is_some_and(|cap| cap.origin != CapOrigin::Own && keep(cap)),
     })
 }
 
 /// What `after` lets the command do that `before` does not.
 fn excess(before: View, after: View) -> Option<&'static str> {
-    let (kind, included) = match after {
-        View::Hidden | View::System => return None,
-        View::Copy => ("read", matches!(before, View::Copy | View::Read | View::Write)),
-        View::Read => ("read", matches!(before, View::Read | View::Write)),
-        View::Write => ("write", before == View::Write),
-        View::Device => ("device", before == View::Device),
-        View::Scratch => ("scratch", matches!(before, View::Scratch | View::Write)),
-        View::FrozenScratch => {
-            ("scratch", matches!(before, View::FrozenScratch | View::Scratch | View::Read | View::Write))
-        }
+    let (kind, covering): (_, &[Backing]) = match after.backing {
+        Backing::None | Backing::System => return None,
+        Backing::Host => (after.access.keyword(), &[Backing::Host]),
+        Backing::Copy => ("read", &[Backing::Copy, Backing::Host]),
+        Backing::Device => ("device", &[Backing::Device]),
+        Backing::Scratch => ("scratch", &[Backing::Scratch, Backing::Host]),
     };
+    let included = covering.contains(&before.backing) && before.access >= after.access;
     (!included).then_some(kind)
 }
 
 fn side(evaluator: &Evaluator<'_>, path: &AbsPath) -> Side {
-    let (verdict, (view, rule)) = (evaluator.verdict(path), evaluator.reach(path));
-    let word = match view {
-        View::Hidden if verdict.limit == Access::None => "denied",
-        View::Hidden if verdict.hole.is_some() => "excepted",
-        View::Hidden => "not granted",
-        View::Read if verdict.granted == Access::Write => "protected",
-        View::Read => "read",
-        View::Write => "write",
-        View::Copy => "exposed as a copy",
-        View::Device => "device",
-        View::Scratch | View::FrozenScratch => "scratch",
-        View::System => "always present",
+    let (verdict, (view, rule)) = (evaluator.verdict(path), evaluator.view_with_copies(path));
+    let word = match view.backing {
+        Backing::None if verdict.limit == Access::None => "denied",
+        Backing::None if verdict.hole.is_some() => "excepted",
+        Backing::None => "not granted",
+        Backing::Host if view.access < verdict.granted => "protected",
+        Backing::Host => view.access.keyword(),
+        Backing::Copy => "exposed as a copy",
+        Backing::Device => "device",
+        Backing::Scratch => "scratch",
+        Backing::System => "always present",
     };
     Side::new(word, rule.and_then(|rule| evaluator.policy().place(rule)))
 }
@@ -84,12 +80,12 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
 
 impl Comparison<'_> {
     fn at(&self, path: &AbsPath) -> Option<Change> {
-        let kind = excess(self.before.reach(path).0, self.after.reach(path).0)?;
+        let kind = excess(self.before.view_with_copies(path).0, self.after.view_with_copies(path).0)?;
         Some(gain(kind, self.after.policy().show(path), side(&self.before, path), side(&self.after, path)))
     }
 
     fn at_points(&self) -> Vec<Change> {
-        let views = |path: &AbsPath| (self.before.reach(path).0, self.after.reach(path).0);
+        let views = |path: &AbsPath| (self.before.view_with_copies(path).0, self.after.view_with_copies(path).0);
         // A change is reported where it starts, not again at each path beneath.
         let starts = |path: &&AbsPath| path.parent().is_none_or(|parent| views(&parent) != views(path));
         self.points.iter().filter(starts).filter_map(|path| self.at(path)).collect()
@@ -99,9 +95,9 @@ impl Comparison<'_> {
         let policy = self.after.policy();
         self.after.sockets().filter_map(move |(id, path)| {
             let old = self.before.verdict(path);
-            let cap = old.cap.and_then(|id| self.before.policy().place(Rule::Cap(id)));
+            let cap = old.cap.and_then(|id| self.before.policy().place(PathRule::Cap(id)));
             let was = Side::new(if cap.is_some() { "denied" } else { "not granted" }, cap);
-            let is = Side::new("socket", policy.place(Rule::Grant(id)));
+            let is = Side::new("socket", policy.place(PathRule::Grant(id)));
             old.socket.is_none().then(|| gain("socket", policy.show(path), was, is))
         })
     }
@@ -114,7 +110,7 @@ impl Comparison<'_> {
             let grant = self.after.verdict(&path.parent()?).socket?;
             let is_gone = !policy.exists(path) && policy.caps.iter().all(|kept| kept.route.path != *path);
             let (was, is) =
-                (Side::new("denied", Some(&cap.place)), Side::new("socket", policy.place(Rule::Grant(grant))));
+                (Side::new("denied", Some(&cap.place)), Side::new("socket", policy.place(PathRule::Grant(grant))));
             is_gone.then(|| gain("socket", policy.show(path), was, is))
         })
     }
@@ -136,12 +132,16 @@ impl Comparison<'_> {
             |point: &&AbsPath| policy.grants.iter().any(|grant| grant.is_override() && grant.route.path == **point);
         let held = policy.caps.iter().any(holds);
         // Where the pattern is held, only an override can have opened more than its own path.
-        let suspects: Vec<_> = open.into_iter().filter(|point| !held || overridden(point)).collect();
+        let candidates: Vec<_> = open.into_iter().filter(|point| !held || overridden(point)).collect();
         let excepted = policy.caps.iter().filter_map(|cap| cap.search.as_ref()).flat_map(|search| &search.except);
-        let hideouts: Vec<_> = excepted.map(|except| except.example("")).filter(|_| !held).collect();
-        let mut patterns =
-            suspects.iter().copied().chain(&hideouts).flat_map(|point| search.pattern.beneath(point)).peekable();
-        if suspects.is_empty() || patterns.peek().is_none() {
+        let excepted_paths = if held { Vec::new() } else { excepted.map(|except| except.example("")).collect() };
+        let mut patterns = candidates
+            .iter()
+            .copied()
+            .chain(&excepted_paths)
+            .flat_map(|point| search.pattern.beneath(point))
+            .peekable();
+        if candidates.is_empty() || patterns.peek().is_none() {
             return None;
         }
         let examples = patterns.flat_map(|pattern| ["", "x"].map(|deep| pattern.example(deep)));
@@ -158,8 +158,8 @@ impl Comparison<'_> {
     /// A cap that lost `sealed`, or became `existing`, holds in fewer cases.
     fn weakened_caps(&self) -> Vec<Change> {
         let (before, after) = (self.before.policy(), self.after.policy());
-        let firm = |cap: &Cap| cap.absence != Absence::Existing;
-        let when_absent = [before, after].map(|policy| evaluator(policy, firm).without_holes());
+        let holds_when_absent = |cap: &Cap| cap.absence != Absence::Existing;
+        let when_absent = [before, after].map(|policy| evaluator(policy, holds_when_absent).without_holes());
         let when_replaced = [before, after].map(|policy| evaluator(policy, |cap| cap.sealed).without_holes());
         let weakened = |cap: &Cap| {
             let path = cap.search.as_ref().map_or_else(|| cap.route.path.clone(), |search| search.pattern.example(""));
@@ -168,7 +168,7 @@ impl Comparison<'_> {
             let lost = |[old, new]: &[Evaluator<'_>; 2]| new.view(&path).on_host() > had.max(old.view(&path).on_host());
             let (kind, was, is) = if cap.sealed && lost(&when_replaced) {
                 (if had == Access::None { "read" } else { "write" }, "sealed", "open if the host replaces it")
-            } else if firm(cap) && lost(&when_absent) && when_absent[1].view(&path) == View::Write {
+            } else if holds_when_absent(cap) && lost(&when_absent) && when_absent[1].view(&path) == View::WRITE {
                 ("write", "capped even when absent", "can be created when absent")
             } else {
                 return None;

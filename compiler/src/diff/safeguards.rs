@@ -26,8 +26,8 @@ pub(super) fn gains(before: &Evaluator<'_>, after: &Evaluator<'_>) -> Vec<Change
         }
     }
     let writer = |path: &AbsPath| {
-        let (view, rule) = after.reach(path);
-        (view == View::Write).then(|| Side::new("write", rule.and_then(|rule| new.place(rule))))
+        let (view, rule) = after.view_with_copies(path);
+        (view == View::WRITE).then(|| Side::new("write", rule.and_then(|rule| new.place(rule))))
     };
     let guarded =
         |tree: &AbsPath| new.repositories.iter().any(|repository| repository.guarded && repository.tree == *tree);
@@ -43,7 +43,7 @@ pub(super) fn gains(before: &Evaluator<'_>, after: &Evaluator<'_>) -> Vec<Change
         changes.extend(writer(&link.at).map(|now| gain("write", new.show(&link.at), was, now)));
     }
     let made: BTreeSet<_> = materialised(old).map(|(path, _)| path).collect();
-    for (path, place) in materialised(new).filter(|(path, _)| !made.contains(path) && before.view(path) != View::Write)
+    for (path, place) in materialised(new).filter(|(path, _)| !made.contains(path) && before.view(path) != View::WRITE)
     {
         if new.nodes.get(path).is_some_and(|node| node.identity.is_none()) {
             changes.push(gain(

@@ -1,10 +1,11 @@
 //! Variables that newly reach the command, or reach it with another value.
 
 use super::{Change, Side, gain};
-use crate::ir::{Environment, NamePattern, Supply};
+use crate::eval::Supply;
+use crate::ir::{Environment, NamePattern};
 use crate::names;
 
-const MOST_PARTS: usize = 256;
+const MAX_PARTS: usize = 256;
 
 fn side(environment: &Environment, name: &[u8], inherited: bool) -> Side {
     let verdict = environment.verdict(name, inherited);
@@ -21,7 +22,7 @@ fn side(environment: &Environment, name: &[u8], inherited: bool) -> Side {
 /// The parts of `pattern` that may escape every `env drop`; if they are too many, `pattern` itself.
 fn surviving(environment: &Environment, pattern: NamePattern) -> Vec<NamePattern> {
     let (mut found, mut pending) = (Vec::new(), vec![pattern.clone()]);
-    for _ in 0..MOST_PARTS {
+    for _ in 0..MAX_PARTS {
         let Some(part) = pending.pop() else { return found };
         let Some(drop) = environment.dropped_by(&names::generic(&part)) else {
             found.push(part);

@@ -1,14 +1,14 @@
 //! Whether the command can connect to a host, or to a Unix socket.
 
 use super::query::{Answer, Reason, line_of};
+use crate::backend::Lowered;
+use crate::backend::grade::{Grade, Shortfall};
 use crate::eval::{Evaluator, Reading};
-use crate::host::Host as Machine;
-use crate::ir::{Access, CapOrigin, Policy, Rule};
-use crate::locate::Locator;
-use crate::network::{Destination, Host, Hosts, Pattern, Scope, USUAL_PORT};
+use crate::host::Host;
+use crate::ir::{Access, CapOrigin, PathRule, Policy, Rule, RuleId};
+use crate::locate::{Locator, PathError};
+use crate::network::{Destination, HostSet, Hostname, HostnameError, Pattern, Scope, USUAL_PORT};
 use crate::source::Place;
-use crate::target::Lowered;
-use crate::target::grade::{Grade, Shortfall};
 
 fn reason(role: &'static str, place: &Place, rule: String, shortfall: Option<&Shortfall>) -> Reason {
     Reason {
@@ -22,19 +22,27 @@ fn reason(role: &'static str, place: &Place, rule: String, shortfall: Option<&Sh
     }
 }
 
-/// The error says why `address` names no one host.
-pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Result<Answer, &'static str> {
-    let Pattern { hosts: Hosts::One(host), port } = Pattern::parse(address)? else { return Err("it holds a `*`") };
+pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Result<Answer, HostnameError> {
+    let Pattern { hosts: HostSet::One(host), port } = Pattern::parse(address)? else {
+        return Err(HostnameError::Wildcard);
+    };
     let (network, destination) = (&policy.network, Destination { host, port: port.unwrap_or(USUAL_PORT) });
     let verdict = network.verdict(&destination);
-    let cite = |role, place: &Place, rule: String| reason(role, place, rule, lowered.grades.of_statement(place));
-    let capped =
-        verdict.denied_by.map(|cap| cite("capped by", &cap.place, format!("deny connect \"{}\"", cap.pattern)));
-    let granted = verdict.grant.map(|(place, _)| {
-        let item = network.connect.iter().find(|rule| rule.place == *place && rule.pattern.covers(&destination));
-        cite("granted by", place, item.map_or("connect any".into(), |rule| format!("connect \"{}\"", rule.pattern)))
+    let cite = |role, wanted: &dyn Fn(Rule<'_>) -> bool| {
+        let (id, rule) = policy.rules().find(|(_, rule)| wanted(*rule))?;
+        Some(reason(role, rule.place(), rule.describe(policy), lowered.grades.shortfall(id)))
+    };
+    let capped = verdict
+        .denied_by
+        .and_then(|cap| cite("capped by", &|rule| matches!(rule, Rule::DenyConnect(host) if std::ptr::eq(host, cap))));
+    let granted = verdict.grant.and_then(|(place, _)| {
+        cite("granted by", &|rule| match rule {
+            Rule::ConnectAny(any) => any == place,
+            Rule::Connect(host) => host.place == *place && host.pattern.covers(&destination),
+            _ => false,
+        })
     });
-    let forbidden = matches!(destination.host, Host::Address(address) if Scope::of(address) == Scope::Forbidden);
+    let forbidden = matches!(destination.host, Hostname::Address(address) if Scope::of(address) == Scope::Forbidden);
     let (outcome, change) = match (verdict.denied_by, verdict.grant, &network.any) {
         (Some(cap), ..) => ("denied", format!("remove the `deny connect` at {}", cap.place)),
         (None, Some(_), Some(any)) => ("allowed", format!("remove the `connect any` at {any}")),
@@ -48,9 +56,11 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         (None, None, _) => ("denied, as no `connect` covers it", format!("add `connect \"{destination}\"`")),
     };
     let note = match (verdict.passes(), &destination.host) {
-        (Some((_, Scope::Public)), Host::Name(_)) => Some("`*` leads there only if the name has a public address"),
-        (Some((_, Scope::Public)), Host::Address(_)) => Some("`*` does not lead there if it is this machine's own"),
-        (_, Host::Local) if network.any.is_none() => Some("this is about the host's loopback, not the sandbox's own"),
+        (Some((_, Scope::Public)), Hostname::Name(_)) => Some("`*` leads there only if the name has a public address"),
+        (Some((_, Scope::Public)), Hostname::Address(_)) => Some("`*` does not lead there if it is this machine's own"),
+        (_, Hostname::Local) if network.any.is_none() => {
+            Some("this is about the host's loopback, not the sandbox's own")
+        }
         _ => None,
     };
     Ok(Answer {
@@ -64,17 +74,23 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
     })
 }
 
-/// `spelled` is absolute. The error says why no file could have that path.
+/// `spelled` is absolute.
 pub fn socket_query(
     policy: &Policy,
     lowered: Option<&Lowered>,
-    machine: &dyn Machine,
+    machine: &dyn Host,
     spelled: &[u8],
-) -> Result<Answer, String> {
+) -> Result<Answer, PathError> {
     let path = Locator::new(machine).locate(spelled)?.route.path;
     let verdict = Evaluator::new(policy, Reading::Effective).verdict(&path);
-    let cap = verdict.cap.filter(|_| verdict.socket.is_none() && verdict.limit < Access::Write);
-    let skipped = Evaluator::new(policy, Reading::Written).verdict(&path).socket.filter(|_| verdict.socket.is_none());
+    let (cap, skipped, other_sockets) = match verdict.socket {
+        Some(_) => (None, None, None),
+        None => (
+            verdict.cap_below(Access::Write),
+            Evaluator::new(policy, Reading::Written).verdict(&path).socket,
+            lowered.and_then(|lowered| lowered.grades.shortfall(RuleId::OtherSockets)),
+        ),
+    };
     let quoted = policy.quote(&path);
     let (outcome, change) = match cap.and_then(|id| policy.caps.get(id)) {
         _ if verdict.socket.is_some() => ("allowed", format!("add `deny {quoted}`")),
@@ -87,20 +103,20 @@ pub fn socket_query(
         None => ("denied, as no `socket` names it", format!("add `socket {quoted}`")),
     };
     let rules = [
-        cap.map(|id| ("capped by", Rule::Cap(id))),
-        verdict.socket.map(|id| ("granted by", Rule::Grant(id))),
-        skipped.map(|id| ("skipped", Rule::Grant(id))),
+        cap.map(|id| ("capped by", PathRule::Cap(id))),
+        verdict.socket.map(|id| ("granted by", PathRule::Grant(id))),
+        skipped.map(|id| ("skipped", PathRule::Grant(id))),
     ];
     let cite = |(role, rule)| {
         let shortfall = lowered.and_then(|lowered| lowered.grades.shortfall(rule));
         Some(reason(role, policy.place(rule)?, policy.describe(rule), shortfall))
     };
-    let ambient = lowered.and_then(|lowered| lowered.grades.other_sockets()).filter(|_| verdict.socket.is_none());
+
     Ok(Answer {
         allowed: verdict.socket.is_some(),
         summary: format!("socket `{}`: {outcome}", policy.show(&path)),
         rules: rules.into_iter().flatten().filter_map(cite).collect(),
-        notes: ambient.map(|(_, shortfall)| shortfall.reason.clone()).into_iter().collect(),
+        notes: other_sockets.map(|shortfall| shortfall.reason.clone()).into_iter().collect(),
         change: Some(change),
         view: None,
         path: Some(path),

@@ -7,11 +7,14 @@ use serde::Serialize;
 use super::query::origin;
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;
-use crate::ir::{Absence, Access, Cap, CapOrigin, Grant, GrantKind, Note, OnFailure, Policy, Rule, Trust};
+use crate::ir::{
+    Absence, Access, Cap, CapOrigin, Grant, GrantKind, KeepRule, OnFailure, PathRule, Policy, Rule, RuleId, Trust,
+};
+use crate::output::ir::Note;
 use crate::path::AbsPath;
 use crate::source::Place;
-use crate::target::Lowered;
-use crate::target::grade::{Grade, OTHER_SOCKETS};
+
+use crate::backend::grade::{Grade, Grades};
 
 #[derive(Debug, Serialize)]
 pub struct Overview {
@@ -50,24 +53,24 @@ pub enum Standing {
 
 struct Builder<'a> {
     policy: &'a Policy,
-    lowered: Option<&'a Lowered>,
+    grades: &'a Grades,
     evaluator: Evaluator<'a>,
     granted: BTreeSet<&'a AbsPath>,
 }
 
-pub fn overview(policy: &Policy, lowered: Option<&Lowered>) -> Overview {
+pub fn overview(policy: &Policy, grades: &Grades) -> Overview {
     let granted = policy.grants.iter().filter(|grant| grant.present).map(|grant| &grant.route.path).collect();
-    let builder = Builder { policy, lowered, evaluator: Evaluator::new(policy, Reading::Effective), granted };
+    let builder = Builder { policy, grades, evaluator: Evaluator::new(policy, Reading::Effective), granted };
     let grants = policy
         .grants
         .iter()
         .enumerate()
-        .map(|(id, grant)| (&grant.route.path, false, builder.grant(Rule::Grant(id), grant)));
+        .map(|(id, grant)| (&grant.route.path, false, builder.grant(PathRule::Grant(id), grant)));
     let caps = policy
         .caps
         .iter()
         .enumerate()
-        .map(|(id, cap)| (&cap.route.path, cap.search.is_some(), builder.cap(Rule::Cap(id), cap)));
+        .map(|(id, cap)| (&cap.route.path, cap.search.is_some(), builder.cap(PathRule::Cap(id), cap)));
     let mut rows: Vec<_> = caps.chain(grants).collect();
     rows.sort_by_key(|(path, is_glob, _)| (*path, *is_glob));
     let mut above: Vec<&AbsPath> = Vec::new();
@@ -75,80 +78,80 @@ pub fn overview(policy: &Policy, lowered: Option<&Lowered>) -> Overview {
         let path: &AbsPath = path;
         while above.pop_if(|top| if is_glob { !path.is_within(top) } else { !path.is_beneath(top) }).is_some() {}
         let depth = above.len();
-        above.extend((!is_glob && matches!(row.standing, Standing::InForce | Standing::Override)).then_some(path));
+        if !is_glob && matches!(row.standing, Standing::InForce | Standing::Override) {
+            above.push(path);
+        }
         Row { depth, ..row }
     };
     let paths = rows.into_iter().map(place).collect();
-    let other = |(text, place): (String, &Place)| {
-        let keep = policy.environment.keep.iter().find(|keep| keep.place == *place);
-        let because = keep.and_then(|keep| keep.because.as_ref()).map(|because| format!("because {because}"));
-        let network = &policy.network;
-        let item =
-            network.connect.iter().find(|rule| rule.place == *place && text.contains(&format!("\"{}\"", rule.pattern)));
-        let beaten = item.and_then(|rule| network.verdict(&rule.pattern.witness()).denied_by);
-        let standing = match (&because, beaten) {
-            (Some(_), _) => Standing::Override,
-            (None, Some(_)) => Standing::Beaten,
-            (None, None) => Standing::InForce,
-        };
-        let because = because.or(beaten.map(|cap| format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place)));
-        let shortfall = lowered.and_then(|lowered| lowered.grades.of_statement(place));
-        let grade = lowered.map(|_| shortfall.map_or(Grade::Sealed, |shortfall| shortfall.grade));
-        let split = text.find(" \"").or_else(|| text.rfind(' ')).unwrap_or_default();
-        let (verb, subject) = text.split_at(split);
-        let remarks = because.into_iter().chain(shortfall.map(|shortfall| shortfall.reason.clone())).collect();
-        Row {
-            depth: 0,
-            verb: verb.into(),
-            subject: subject.trim_matches([' ', '"']).into(),
-            source: place.clone(),
-            grade,
-            standing,
-            remarks,
-        }
-    };
-    let sockets = lowered.and_then(|lowered| lowered.grades.other_sockets());
-    let sockets = sockets.map(|(place, _)| (OTHER_SOCKETS.to_owned(), place));
-    let others = policy.other_rules().into_iter().chain(sockets).map(other).collect();
-    Overview { project: policy.project.clone(), paths, others, notes: policy.notes.clone() }
+    let others = grades.reported(policy).filter(|(id, _)| !matches!(id, RuleId::Path(_)));
+    let others = others.map(|(id, rule)| builder.other(id, rule)).collect();
+    Overview { project: policy.project.clone(), paths, others, notes: policy.notes.iter().map(Note::from).collect() }
 }
 
 impl Builder<'_> {
     fn row(
         &self,
-        rule: Rule,
+        rule: PathRule,
         place: &Place,
         verb: String,
         subject: String,
         standing: Standing,
         mut remarks: Vec<String>,
     ) -> Row {
-        let lowered = self.lowered.filter(|_| standing != Standing::Skipped);
         remarks.splice(0..0, origin(self.policy, rule));
         // The reason for a plain `launch` is always the same, and `explain --read` gives it.
-        let shortfall = lowered.and_then(|lowered| lowered.grades.shortfall(rule));
+        let shortfall = self.grades.shortfall(rule);
         remarks.extend(shortfall.filter(|shortfall| shortfall.noticeable).map(|shortfall| shortfall.reason.clone()));
         Row {
             depth: 0,
             verb,
             subject,
             source: place.clone(),
-            grade: lowered.map(|lowered| lowered.grades.of(rule)),
+            grade: (standing != Standing::Skipped).then(|| self.grades.of(rule)),
             standing,
             remarks,
         }
     }
 
-    fn grant(&self, rule: Rule, grant: &Grant) -> Row {
+    /// The row of a rule that is not about paths.
+    fn other(&self, id: RuleId, rule: Rule<'_>) -> Row {
+        let (standing, remark) = match rule {
+            Rule::EnvKeep(KeepRule { because: Some(because), .. }) => {
+                (Standing::Override, Some(format!("because {because}")))
+            }
+            Rule::Connect(host) => match self.policy.network.verdict(&host.pattern.witness()).denied_by {
+                Some(cap) => (Standing::Beaten, Some(format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place))),
+                None => (Standing::InForce, None),
+            },
+            _ => (Standing::InForce, None),
+        };
+        let text = rule.describe(self.policy);
+        let (verb, subject) = text.split_at(text.find(" \"").or_else(|| text.rfind(' ')).unwrap_or_default());
+        Row {
+            depth: 0,
+            verb: verb.into(),
+            subject: subject.trim_matches([' ', '"']).into(),
+            source: rule.place().clone(),
+            grade: Some(self.grades.of(id)),
+            standing,
+            remarks: remark.into_iter().chain(self.grades.shortfall(id).map(|found| found.reason.clone())).collect(),
+        }
+    }
+
+    fn grant(&self, rule: PathRule, grant: &Grant) -> Row {
         let (policy, path) = (self.policy, &grant.route.path);
         let verdict = self.evaluator.verdict(path);
         let mut remarks = Vec::new();
         let is_socket = matches!(grant.kind, GrantKind::Socket);
         let capped = match is_socket {
             true => verdict.socket.is_none(),
-            false => verdict.view != View::Copy && verdict.limit < grant.kind.access(),
+            false => verdict.view != View::COPY && verdict.limit < grant.kind.access(),
         };
-        if let Some(cap) = verdict.cap.filter(|_| capped && grant.present).map(Rule::Cap) {
+        if capped
+            && grant.present
+            && let Some(cap) = verdict.cap.map(PathRule::Cap)
+        {
             let place = policy.place(cap).map(ToString::to_string).unwrap_or_default();
             remarks.push(format!("{} wins ({place})", policy.describe(cap)));
         }
@@ -156,26 +159,29 @@ impl Builder<'_> {
         remarks.extend(grant.materialise.then(|| "materialised".into()));
         if let Some(exposure) = grant.exposure() {
             remarks.push(if exposure.on_failure == OnFailure::Warn { "or warn" } else { "or refuse" }.into());
-            remarks.extend(
-                exposure.because.iter().filter(|_| !grant.is_override()).map(|because| format!("because {because}")),
-            );
+            if !grant.is_override() {
+                remarks.extend(exposure.because.iter().map(|because| format!("because {because}")));
+            }
         }
         let holds_sockets = is_socket && policy.kind(path) == Some(FileKind::Directory);
         remarks.extend(holds_sockets.then(|| "those directly in it at launch".into()));
         let standing = match verdict.view {
             _ if holds_sockets => Standing::InForce,
             _ if !grant.present => Standing::Skipped,
-            view if capped && (is_socket || view == View::Hidden) => Standing::Beaten,
+            view if capped && (is_socket || view == View::HIDDEN) => Standing::Beaten,
             _ if grant.is_override() => Standing::Override,
             _ => Standing::InForce,
         };
         let lead = if grant.is_override() { "override " } else { "" };
         // A link into the sandbox's own `/proc` is better known by its name.
-        let named = grant.route.links.first().filter(|_| verdict.view == View::System).map_or(path, |link| &link.at);
+        let named = match grant.route.links.first() {
+            Some(link) if verdict.view == View::SYSTEM => &link.at,
+            _ => path,
+        };
         self.row(rule, &grant.place, format!("{lead}{}", grant.kind.keyword()), policy.show(named), standing, remarks)
     }
 
-    fn cap(&self, rule: Rule, cap: &Cap) -> Row {
+    fn cap(&self, rule: PathRule, cap: &Cap) -> Row {
         let (policy, path) = (self.policy, &cap.route.path);
         let mut remarks = Vec::new();
         let (mut verb, mut subject) = (cap.kind.keyword().to_owned(), policy.show(path));
@@ -198,15 +204,19 @@ impl Builder<'_> {
             _ => Some("absent"),
         };
         remarks.extend(absence.map(Into::into));
-        remarks.extend((!cap.carve_outs.is_empty()).then(|| "passable, not listable".into()));
-        remarks.extend((cap.trust == Trust::Untrusted).then(|| "alias: nothing is created or opened".into()));
+        if !cap.carve_outs.is_empty() {
+            remarks.push("passable, not listable".into());
+        }
+        if cap.trust == Trust::Untrusted {
+            remarks.push("alias: nothing is created or opened".into());
+        }
         let beneath = self.granted.range::<&AbsPath, _>(path..).next().is_some_and(|grant| grant.is_within(path));
         let in_scratch = verdict
             .grant
             .and_then(|id| policy.grants.get(id))
             .is_some_and(|grant| matches!(grant.kind, GrantKind::Scratch));
-        let bites = verdict.granted > cap.kind.limit() || (in_scratch && verdict.view != View::Scratch);
-        let acts = bites || cap.absence == Absence::Materialise || (beneath && cap.origin != CapOrigin::Own);
+        let takes_away = verdict.granted > cap.kind.limit() || (in_scratch && verdict.view != View::SCRATCH);
+        let acts = takes_away || cap.absence == Absence::Materialise || (beneath && cap.origin != CapOrigin::Own);
         self.row(rule, &cap.place, verb, subject, if acts { Standing::InForce } else { Standing::Idle }, remarks)
     }
 }

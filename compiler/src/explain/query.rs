@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 
-use crate::eval::{Evaluator, Reading, Verdict, View};
+use crate::backend::grade::Grade;
+use crate::backend::landlock::Allowance;
+use crate::backend::{Artifact, Lowered, bwrap, gateway, native};
+use crate::eval::{Backing, Evaluator, Reading, Supply, Verdict, View};
 use crate::host::Host;
-use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, GrantOrigin, Policy, Rule, Supply};
-use crate::locate::{Located, Locator};
+use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, GrantOrigin, PathRule, Policy};
+use crate::locate::{Located, Locator, PathError};
 use crate::path::AbsPath;
 use crate::source::Place;
-use crate::target::grade::Grade;
-use crate::target::landlock::Allowance;
-use crate::target::{Artifact, Lowered, bwrap, gateway, native};
 use crate::text::{quoted, visible};
 
 #[derive(Debug, Serialize)]
@@ -51,26 +51,26 @@ pub(super) fn line_of(place: &Place) -> String {
     visible(line.chars().take(200).collect::<String>())
 }
 
-/// `spelled` is absolute. The error says why no file could have that path.
+/// `spelled` is absolute.
 pub fn path_query(
     policy: &Policy,
     lowered: Option<&Lowered>,
     host: &dyn Host,
     access: Access,
     spelled: &[u8],
-) -> Result<Answer, String> {
+) -> Result<Answer, PathError> {
     let found = Locator::new(host).locate(spelled)?;
     let evaluator = Evaluator::new(policy, Reading::Effective);
     let path = destination(&evaluator, &found);
     let verdict = evaluator.verdict(&path);
-    let allowed = verdict.view.usable() >= access && found.obstacle().is_none();
-    let asked = Asked { policy, lowered, access, path: &path, verdict };
+    let allowed = verdict.view.access >= access && found.obstacle().is_none();
+    let question = PathQuestion { policy, lowered, access, path: &path, verdict };
 
     let mut notes = Vec::from_iter(found.obstacle());
     if path != AbsPath::new(spelled) {
         notes.push(format!("`{}` leads to `{path}`, and access is judged there", AbsPath::new(spelled)));
     }
-    notes.extend(asked.notes());
+    notes.extend(question.notes());
     let caps = evaluator.caps_over(&path);
     let opens = |grant: &crate::ir::Grant| {
         grant.present
@@ -78,31 +78,33 @@ pub fn path_query(
             && path.is_within(&grant.route.path)
             && caps.iter().any(|(id, _)| grant.opens.contains(id))
     };
-    let openers = policy.grants.iter().enumerate().filter(|(_, grant)| opens(grant)).map(|(id, _)| Rule::Grant(id));
+    let openers = policy.grants.iter().enumerate().filter(|(_, grant)| opens(grant)).map(|(id, _)| PathRule::Grant(id));
     let written = Evaluator::new(policy, Reading::Written).verdict(&path).grant;
     let skipped = written.filter(|id| policy.grants.get(*id).is_some_and(|grant| !grant.present));
 
-    let mut rules: Vec<(Rule, &str)> = Vec::new();
-    rules.extend(verdict.cap.filter(|_| verdict.limit < access && !allowed).map(|id| (Rule::Cap(id), "capped by")));
-    rules.extend(verdict.hole.filter(|_| !allowed).map(|id| (Rule::Grant(id), "excepted from")));
+    let mut rules: Vec<(PathRule, &str)> = Vec::new();
+    if !allowed {
+        rules.extend(verdict.cap_below(access).map(|id| (PathRule::Cap(id), "capped by")));
+        rules.extend(verdict.hole.map(|id| (PathRule::Grant(id), "excepted from")));
+    }
     rules.extend(openers.map(|rule| (rule, "opened by")));
-    rules.extend(verdict.grant.map(|id| (Rule::Grant(id), "granted by")));
-    rules.extend(skipped.map(|id| (Rule::Grant(id), "skipped")));
-    rules.extend(caps.iter().map(|(id, _)| (Rule::Cap(*id), "also under")));
+    rules.extend(verdict.grant.map(|id| (PathRule::Grant(id), "granted by")));
+    rules.extend(skipped.map(|id| (PathRule::Grant(id), "skipped")));
+    rules.extend(caps.iter().map(|(id, _)| (PathRule::Cap(*id), "also under")));
     let mut seen = std::collections::BTreeSet::new();
     rules.retain(|(rule, _)| seen.insert(*rule));
 
     let outcome = match (allowed, rules.first()) {
         (true, _) => "allowed",
         (false, Some((_, "capped by" | "excepted from"))) => "denied",
-        (false, _) if verdict.view == View::Hidden => "denied, as no grant covers it",
+        (false, _) if verdict.view == View::HIDDEN => "denied, as no grant covers it",
         (false, _) => "denied, as it is only readable",
     };
     Ok(Answer {
         allowed,
         summary: format!("{} `{}`: {outcome}", access.keyword(), policy.show(&path)),
-        rules: rules.into_iter().filter_map(|(rule, role)| asked.reason(rule, role)).collect(),
-        change: asked.change(allowed),
+        rules: rules.into_iter().filter_map(|(rule, role)| question.reason(rule, role)).collect(),
+        change: question.change(allowed),
         view: Some(verdict.view),
         path: Some(path),
         notes,
@@ -116,8 +118,8 @@ fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
         let named = link.at.join(&*link.rest);
         let reproduced = || grants().any(|grant| grant.route.links.iter().any(|own| own.at == link.at));
         let inside_deny = || link.at.parent().is_some_and(|up| evaluator.verdict(&up).limit == Access::None);
-        if evaluator.view(&named) == View::Copy
-            || (inside_deny() && evaluator.view(&link.at) == View::Hidden && !reproduced())
+        if evaluator.view(&named) == View::COPY
+            || (inside_deny() && evaluator.view(&link.at) == View::HIDDEN && !reproduced())
         {
             return named;
         }
@@ -125,7 +127,7 @@ fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
     found.route.path.clone()
 }
 
-struct Asked<'a> {
+struct PathQuestion<'a> {
     policy: &'a Policy,
     lowered: Option<&'a Lowered>,
     access: Access,
@@ -133,15 +135,13 @@ struct Asked<'a> {
     verdict: Verdict,
 }
 
-impl Asked<'_> {
+impl PathQuestion<'_> {
     fn notes(&self) -> Vec<String> {
-        let view = match self.verdict.view {
-            View::Copy => Some("the command gets a read-only copy, taken at launch"),
-            View::Scratch | View::FrozenScratch => {
-                Some("this lies in a scratch directory: the host's file is out of reach")
-            }
-            View::System => Some("every sandbox has its own"),
-            View::Hidden | View::Read | View::Write | View::Device => None,
+        let view = match self.verdict.view.backing {
+            Backing::Copy => Some("the command gets a read-only copy, taken at launch"),
+            Backing::Scratch => Some("this lies in a scratch directory: the host's file is out of reach"),
+            Backing::System => Some("every sandbox has its own"),
+            Backing::None | Backing::Host | Backing::Device => None,
         };
         let cap = self.verdict.cap.and_then(|id| self.policy.caps.get(id));
         let covered =
@@ -154,9 +154,9 @@ impl Asked<'_> {
         view.into_iter().chain(vacant).map(Into::into).collect()
     }
 
-    fn reason(&self, rule: Rule, role: &'static str) -> Option<Reason> {
+    fn reason(&self, rule: PathRule, role: &'static str) -> Option<Reason> {
         let source = self.policy.place(rule)?.clone();
-        let in_force = self.lowered.filter(|_| role != "skipped");
+        let in_force = if role == "skipped" { None } else { self.lowered };
         let shortfall = in_force.and_then(|lowered| lowered.grades.shortfall(rule));
         let absent = (role == "skipped").then(|| "its path does not exist".to_owned());
         Some(Reason {
@@ -171,13 +171,15 @@ impl Asked<'_> {
         })
     }
 
-    fn emitted(&self, lowered: &Lowered, rule: Rule) -> Vec<String> {
+    fn emitted(&self, lowered: &Lowered, rule: PathRule) -> Vec<String> {
         let mut lines: Vec<_> = match &lowered.artifact {
             Artifact::Seatbelt(plan) => {
                 plan.lines.iter().filter(|(of, _)| *of == rule).map(|(_, line)| visible(line)).collect()
             }
-            Artifact::Landlock(_, allowances) => {
-                let here = allowances
+            Artifact::Landlock(plan) => {
+                let here = plan
+                    .landlock
+                    .paths
                     .iter()
                     .filter(|allowance| allowance.rule == Some(rule) && self.path.is_within(&allowance.path));
                 here.map(Allowance::describe).collect()
@@ -197,15 +199,13 @@ impl Asked<'_> {
 
     fn change(&self, allowed: bool) -> Option<String> {
         let (policy, verb, path) = (self.policy, self.access.keyword(), self.policy.quote(self.path));
-        if self.verdict.view == View::System {
+        if self.verdict.view == View::SYSTEM {
             return None;
         }
         if allowed {
             return Some(format!("add `{} {path}`", if self.access == Access::Read { "deny" } else { "protect" }));
         }
-        let Some(cap) =
-            self.verdict.cap.and_then(|id| policy.caps.get(id)).filter(|_| self.verdict.limit < self.access)
-        else {
+        let Some(cap) = self.verdict.cap_below(self.access).and_then(|id| policy.caps.get(id)) else {
             let skipped = !policy.exists(self.path) && self.access == Access::Write;
             let target = if skipped { self.path.parent().map(|up| policy.quote(&up)).unwrap_or(path) } else { path };
             return Some(format!("add `{verb} {target}`"));
@@ -233,16 +233,16 @@ impl Asked<'_> {
 }
 
 /// How a rule that was not simply written came to be.
-pub(super) fn origin(policy: &Policy, rule: Rule) -> Option<String> {
-    let of = |id: &usize| policy.describe(Rule::Cap(*id));
+pub(super) fn origin(policy: &Policy, rule: PathRule) -> Option<String> {
+    let of = |id: &usize| policy.describe(PathRule::Cap(*id));
     match rule {
-        Rule::Grant(id) => match &policy.grants.get(id)?.origin {
+        PathRule::Grant(id) => match &policy.grants.get(id)?.origin {
             GrantOrigin::Written | GrantOrigin::BuiltIn => None,
             GrantOrigin::CarveOut { .. } => Some("carve-out".into()),
             GrantOrigin::Override { because } => Some(format!("because {because}")),
             GrantOrigin::Git { .. } => Some("vouched for by git".into()),
         },
-        Rule::Cap(id) => match &policy.caps.get(id)?.origin {
+        PathRule::Cap(id) => match &policy.caps.get(id)?.origin {
             CapOrigin::Written => None,
             CapOrigin::Git => Some("git would run or obey it".into()),
             CapOrigin::Own => Some("it governs this run".into()),
@@ -258,8 +258,8 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
     let verdict = policy.environment.verdict(name, true);
     let (shown, text) = (visible(name), quoted(name));
     let reason = |role, place: &Place| {
-        let rule =
-            policy.other_rules().into_iter().find(|(_, at)| *at == place).map(|(rule, _)| rule).unwrap_or_default();
+        let rule = policy.rules().map(|(_, rule)| rule).find(|rule| rule.place() == place);
+        let rule = rule.map(|rule| rule.describe(policy)).unwrap_or_default();
         Reason {
             role,
             source: place.clone(),
@@ -284,9 +284,9 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
         }
         None => {}
     }
-    let plumbed = gateway::sets_variable(&policy.network, &policy.environment, name);
-    notes.extend(plumbed.then(|| "`sbxc run` sets it, to point programs at its proxy".into()));
-    let allowed = plumbed || verdict.passes().is_some();
+    let is_set_for_proxy = gateway::sets_variable(&policy.network, &policy.environment, name);
+    notes.extend(is_set_for_proxy.then(|| "`sbxc run` sets it, to point programs at its proxy".into()));
+    let allowed = is_set_for_proxy || verdict.passes().is_some();
     let (outcome, change) = match verdict.dropped_by {
         _ if allowed => ("allowed", format!("add `env drop {text}`")),
         Some(drop) if drop.place.file() == 0 => ("denied", format!("remove the `env drop` at {}", drop.place)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Entry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Os};
+use super::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Os};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::path::AbsPath;
 use crate::source::{Place, Source};
@@ -77,7 +77,7 @@ pub struct DescribedHost {
 
 impl DescribedHost {
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
-        let (text, damage) = sbxc_grammar::decode(bytes);
+        let (text, decode_error) = sbxc_grammar::decode(bytes);
         let source = Source::new(0, name, text);
         let invalid = |message: &str, span: Option<sbxc_grammar::ast::Span>| {
             let message = format!("`{name}` is not a valid host file: {}", message.trim_end());
@@ -85,12 +85,12 @@ impl DescribedHost {
             let diagnostic = Diagnostic::new(Code::BadHost, message).help(help);
             span.into_iter().fold(diagnostic, |d, span| d.at(&Place::new(&source, span), "here"))
         };
-        if let Some(error) = damage {
+        if let Some(error) = decode_error {
             return Err(invalid(&error.message, Some(error.span)));
         }
         let description = toml::from_str(&source.text).map_err(|error| {
             let culprit = error.span().and_then(|span| source.text.get(span.start..)?.chars().next());
-            let unseen = culprit.filter(|c| !c.is_ascii() && (c.is_whitespace() || crate::is_hidden(*c)));
+            let unseen = culprit.filter(|c| !c.is_ascii() && (c.is_whitespace() || crate::is_invisible(*c)));
             let cause = unseen.map(|c| format!("an invisible character (U+{:04X}) stands here", u32::from(c)));
             invalid(cause.as_deref().unwrap_or(error.message()), error.span().map(Into::into))
         })?;
@@ -191,13 +191,13 @@ impl Host for DescribedHost {
         self.data(path, FileKind::Symlink).cloned()
     }
 
-    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<Entry>, HostError> {
+    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<DirEntry>, HostError> {
         self.data(path, FileKind::Directory)?;
         let beneath = self.tree.range(path.clone()..).skip(1);
         let entries: Vec<_> = beneath
             .map_while(|(child, node)| Some((child.strip(path)?, node)))
             .filter(|(rest, _)| !rest.contains(&b'/'))
-            .map(|(name, &(kind, inode, _))| Entry { name: name.into(), kind, inode })
+            .map(|(name, &(kind, inode, _))| DirEntry { name: name.into(), kind, inode })
             .collect();
         if entries.len() > limit { Err(HostError::TooLarge(limit)) } else { Ok(entries) }
     }

@@ -5,6 +5,7 @@ mod described;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use described::DescribedHost;
@@ -22,13 +23,13 @@ pub trait Host {
     fn read_link(&self, path: &AbsPath) -> Result<Bytes, HostError>;
 
     /// The entries of a directory in no particular order, if there are at most `limit`.
-    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<Entry>, HostError>;
+    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<DirEntry>, HostError>;
 
     /// The contents of a regular file of at most `limit` bytes. Never blocks on a FIFO.
     fn read(&self, path: &AbsPath, limit: usize) -> Result<Vec<u8>, HostError>;
 
     /// Whether the user can neither make an entry in a directory nor give themselves that right.
-    fn is_frozen(&self, _directory: &AbsPath) -> bool {
+    fn is_unwritable(&self, _directory: &AbsPath) -> bool {
         false
     }
 
@@ -69,15 +70,14 @@ impl Facts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Os {
     Linux,
     Macos,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
     Directory,
     File,
@@ -104,7 +104,7 @@ pub struct Meta {
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct DirEntry {
     pub name: Bytes,
     pub kind: FileKind,
     pub inode: u64,
@@ -120,11 +120,15 @@ pub struct Mount {
     pub automount: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostError {
+    #[error("it does not exist")]
     Absent,
+    #[error("it is larger than the limit of {0}")]
     TooLarge(usize),
+    #[error("it is {0}, not a regular file")]
     NotAFile(FileKind),
+    #[error("{0}")]
     Other(String),
 }
 
@@ -138,16 +142,5 @@ impl fmt::Display for FileKind {
             Self::Socket => "a socket",
             Self::Fifo => "a FIFO",
         })
-    }
-}
-
-impl fmt::Display for HostError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Absent => f.write_str("it does not exist"),
-            Self::TooLarge(limit) => write!(f, "it is larger than the limit of {limit}"),
-            Self::NotAFile(kind) => write!(f, "it is {kind}, not a regular file"),
-            Self::Other(cause) => f.write_str(cause),
-        }
     }
 }

@@ -6,16 +6,18 @@
 
 mod environment;
 mod network;
+mod paths;
+mod process;
 mod rules;
 
-use serde::Serialize;
-
-pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, Supply, ValuePart, VariableVerdict};
-pub use network::{HostRule, Listen, Network, NetworkVerdict};
-pub use rules::{
+pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, ValuePart};
+pub use network::{HostRule, Listen, Network};
+pub use paths::{
     Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Link, OnFailure,
-    Route, Rule, Search, Trust, Vouch,
+    PathRule, Route, Search, Trust, Vouch,
 };
+pub use process::{Limit, LimitKind, MachService, Process};
+pub use rules::{Rule, RuleId};
 
 use crate::host::{FileKind, Identity, Os};
 use crate::network::Pattern;
@@ -23,10 +25,7 @@ use crate::path::{AbsPath, PathMap};
 use crate::source::{FileId, Place};
 use crate::text::{Bytes, quoted, visible};
 
-/// The version of the JSON forms of the IR, the plans and the reports.
-pub const FORMAT_VERSION: u32 = 1;
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Policy {
     pub os: Os,
     pub home: Option<AbsPath>,
@@ -47,11 +46,10 @@ pub struct Policy {
     /// Why something that was written is not among the rules.
     pub notes: Vec<Note>,
     /// What the host had at each path that a rule leads through.
-    #[serde(skip)]
     pub nodes: PathMap<Node>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct ProfileFile {
     pub name: String,
     /// `None` for a file that is not on this host.
@@ -69,36 +67,8 @@ pub struct Node {
     pub placeholder: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Process {
-    pub nesting: Option<Place>,
-    pub debugging: Option<Place>,
-    pub milliseconds: Option<Limit>,
-    pub files: Option<Limit>,
-    pub processes: Option<Limit>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub keychain: Option<Place>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub mach: Vec<Service>,
-}
-
-/// A Mach service of macOS.
-#[derive(Clone, Debug, Serialize)]
-pub struct Service {
-    pub name: String,
-    #[serde(rename = "source")]
-    pub place: Place,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Limit {
-    pub value: u64,
-    #[serde(rename = "source")]
-    pub place: Place,
-}
-
 /// A work tree that the sandbox can see, and what to watch in it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Repository {
     pub tree: AbsPath,
     /// `None` when the tree has no repository that it vouches for.
@@ -117,17 +87,14 @@ pub struct Repository {
     pub excludes: Option<AbsPath>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Expectation {
     pub can: bool,
-    #[serde(flatten)]
     pub subject: Subject,
-    #[serde(rename = "source")]
     pub place: Place,
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "subject", rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Subject {
     Path { access: Access, path: AbsPath },
     Variable { name: NamePattern },
@@ -135,10 +102,9 @@ pub enum Subject {
     Connect(Pattern),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Note {
     pub text: String,
-    #[serde(rename = "source")]
     pub place: Place,
 }
 
@@ -176,20 +142,13 @@ impl Policy {
         self.files.get(file).is_some_and(|file| file.uses.binary_search(&other).is_ok())
     }
 
-    pub fn place(&self, rule: Rule) -> Option<&Place> {
-        match rule {
-            Rule::Grant(id) => self.grants.get(id).map(|grant| &grant.place),
-            Rule::Cap(id) => self.caps.get(id).map(|cap| &cap.place),
-        }
-    }
-
     /// `path` as a profile would spell it: from the project or from `~` where it can be.
     pub fn spelling(&self, path: &AbsPath) -> Bytes {
         let home = self.home.as_ref().filter(|home| !home.is_root());
         let narrow = !self.project.is_root() && !home.is_some_and(|h| h.is_within(&self.project));
-        let (start, rest): (&[u8], _) = match path.strip(&self.project).filter(|_| narrow) {
-            Some(rest) => (b".", rest),
-            None => match home.and_then(|home| path.strip(home)) {
+        let (start, rest): (&[u8], _) = match path.strip(&self.project) {
+            Some(rest) if narrow => (b".", rest),
+            _ => match home.and_then(|home| path.strip(home)) {
                 Some(rest) => (b"~", rest),
                 None => return path.bytes().into(),
             },
@@ -205,50 +164,5 @@ impl Policy {
     /// [`Self::spelling`], as a string to paste into a profile.
     pub fn quote(&self, path: &AbsPath) -> String {
         quoted(&self.spelling(path))
-    }
-
-    /// The rules that are not about paths, in the words of the language.
-    pub fn other_rules(&self) -> Vec<(String, &Place)> {
-        let Self { environment, process, .. } = self;
-        let mut rules = Vec::new();
-        for keep in &environment.keep {
-            let lead = if keep.because.is_some() { "override " } else { "" };
-            rules.push((format!("{lead}env keep {}", quoted(keep.name.0.as_bytes())), &keep.place));
-        }
-        rules.extend(
-            environment.drop.iter().map(|drop| (format!("env drop {}", quoted(drop.name.0.as_bytes())), &drop.place)),
-        );
-        for (verb, table) in [("set", &environment.set), ("default", &environment.default)] {
-            rules.extend(table.iter().map(|(name, assignment)| (format!("env {verb} {name}"), &assignment.place)));
-        }
-        rules.extend(self.network.rules());
-        rules.extend(process.mach.iter().map(|service| (format!("allow mach \"{}\"", service.name), &service.place)));
-        let limits = [&process.milliseconds, &process.files, &process.processes];
-        let limits = limits.into_iter().flatten().map(|limit| &limit.place);
-        let places = process.nesting.iter().chain(&process.debugging).chain(&process.keychain).chain(limits);
-        rules.extend(places.map(|place| (visible(place.text()), place)));
-        rules
-    }
-
-    /// A rule in the words of the language.
-    pub fn describe(&self, rule: Rule) -> String {
-        match rule {
-            Rule::Grant(id) => self.grants.get(id).map(|grant| {
-                let lead = if grant.is_override() { "override " } else { "" };
-                format!("{lead}{} {}", grant.kind.keyword(), self.quote(&grant.route.path))
-            }),
-            Rule::Cap(id) => self.caps.get(id).map(|cap| {
-                let (keyword, path) = (cap.kind.keyword(), &cap.route.path);
-                match &cap.search {
-                    None => format!("{keyword} {}", self.quote(path)),
-                    Some(search) => {
-                        let base = self.show(path);
-                        let base = base.trim_end_matches('/');
-                        format!("{keyword} glob \"{base}{}\"", search.pattern.tail())
-                    }
-                }
-            }),
-        }
-        .unwrap_or_default()
     }
 }

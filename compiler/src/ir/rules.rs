@@ -1,349 +1,170 @@
-//! Grants and caps on paths.
+//! Every rule of a policy, whatever it is about, under one kind of id.
+//!
+//! The verifier and each target go through [`Policy::rules`] with an exhaustive match. So a new
+//! kind of rule does not compile until it is verified and graded.
 
-use serde::Serialize;
-
-use crate::glob::Glob;
-use crate::path::AbsPath;
+use super::{
+    Assignment, Cap, CapId, DropRule, Environment, Grant, GrantId, HostRule, KeepRule, Limit, LimitKind, Listen,
+    MachService, Network, PathRule, Policy, Process,
+};
 use crate::source::Place;
-use crate::text::Bytes;
+use crate::text::{quoted, visible};
 
-/// A position in [`Policy::grants`](super::Policy::grants).
-pub type GrantId = usize;
-/// A position in [`Policy::caps`](super::Policy::caps).
-pub type CapId = usize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Rule {
-    Grant(GrantId),
-    Cap(CapId),
+/// Names one rule of a policy. A number is a position in the policy's list of that kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RuleId {
+    Path(PathRule),
+    EnvKeep(usize),
+    EnvDrop(usize),
+    EnvSet(usize),
+    EnvDefault(usize),
+    ConnectAny,
+    Connect(usize),
+    DenyConnect(usize),
+    Listen(usize),
+    Mach(usize),
+    Nesting,
+    Debugging,
+    Keychain,
+    Limit(LimitKind),
+    OtherSockets,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Access {
-    None,
-    Read,
-    Write,
+#[derive(Clone, Copy, Debug)]
+pub enum Rule<'a> {
+    Grant(GrantId, &'a Grant),
+    Cap(CapId, &'a Cap),
+    EnvKeep(&'a KeepRule),
+    EnvDrop(&'a DropRule),
+    EnvSet(&'a str, &'a Assignment),
+    EnvDefault(&'a str, &'a Assignment),
+    ConnectAny(&'a Place),
+    Connect(&'a HostRule),
+    DenyConnect(&'a HostRule),
+    Listen(&'a Listen),
+    Mach(&'a MachService),
+    Nesting(&'a Place),
+    Debugging(&'a Place),
+    Keychain(&'a Place),
+    Limit(LimitKind, &'a Limit),
+    /// The host's Unix sockets are closed unless a `socket` names them. No profile writes this
+    /// rule, but a target can fail to hold it.
+    OtherSockets,
 }
 
-impl Access {
-    pub fn keyword(self) -> &'static str {
+impl From<PathRule> for RuleId {
+    fn from(rule: PathRule) -> Self {
+        Self::Path(rule)
+    }
+}
+
+impl<'a> Rule<'a> {
+    /// Where it is written.
+    pub fn place(self) -> &'a Place {
         match self {
-            Self::None => "none",
-            Self::Read => "read",
-            Self::Write => "write",
+            Self::Grant(_, Grant { place, .. })
+            | Self::Cap(_, Cap { place, .. })
+            | Self::EnvKeep(KeepRule { place, .. })
+            | Self::EnvDrop(DropRule { place, .. })
+            | Self::EnvSet(_, Assignment { place, .. })
+            | Self::EnvDefault(_, Assignment { place, .. })
+            | Self::ConnectAny(place)
+            | Self::Connect(HostRule { place, .. })
+            | Self::DenyConnect(HostRule { place, .. })
+            | Self::Listen(Listen { place, .. })
+            | Self::Mach(MachService { place, .. })
+            | Self::Nesting(place)
+            | Self::Debugging(place)
+            | Self::Keychain(place)
+            | Self::Limit(_, Limit { place, .. }) => place,
+            Self::OtherSockets => Place::built_in(),
         }
     }
-}
 
-/// Whether a path is a value's primary one, or an alias that may only take access away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trust {
-    Trusted,
-    Untrusted,
-}
-
-/// Where a written path really leads, and the way there.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Route {
-    pub path: AbsPath,
-    /// Every symlink that was followed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub links: Vec<Link>,
-    /// Directories that were entered and then left by `..`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub detours: Vec<AbsPath>,
-}
-
-impl From<AbsPath> for Route {
-    fn from(path: AbsPath) -> Self {
-        Self { path, links: Vec::new(), detours: Vec::new() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Link {
-    pub at: AbsPath,
-    pub target: Bytes,
-    /// What remained of the path after the link.
-    #[serde(skip)]
-    pub rest: Bytes,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Grant {
-    #[serde(flatten)]
-    pub kind: GrantKind,
-    #[serde(flatten)]
-    pub route: Route,
-    /// From `except`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub holes: Vec<Route>,
-    #[serde(flatten)]
-    pub origin: GrantOrigin,
-    /// The caps that give way to this carve-out or override.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub opens: Vec<CapId>,
-    pub materialise: bool,
-    /// A grant on an absent path is kept for its meaning, but no target lowers it.
-    pub present: bool,
-    pub trust: Trust,
-    #[serde(rename = "source")]
-    pub place: Place,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum GrantKind {
-    Read,
-    Write,
-    Scratch,
-    Device,
-    /// Connecting to a Unix socket of the host's. It gives no access to any file.
-    Socket,
-    Expose(Exposure),
-}
-
-/// A copy of one file, placed at the grant's path.
-#[derive(Clone, Debug, Serialize)]
-pub struct Exposure {
-    /// The file that is copied.
-    pub from: Route,
-    pub on_failure: OnFailure,
-    #[serde(rename = "reason")]
-    pub because: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnFailure {
-    Warn,
-    Refuse,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "origin", rename_all = "snake_case")]
-pub enum GrantOrigin {
-    Written,
-    CarveOut {
-        of: CapId,
-    },
-    Override {
-        because: String,
-    },
-    /// Named by a git pointer file.
-    Git {
-        vouch: Box<Vouch>,
-    },
-    BuiltIn,
-}
-
-/// The handshake behind a grant that a git pointer led to. All paths are canonical.
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "shape", rename_all = "snake_case")]
-pub enum Vouch {
-    Worktree {
-        /// The tree that the profile names.
-        named: AbsPath,
-        worktree: AbsPath,
-        common: AbsPath,
-        registration: AbsPath,
-        /// What the registration's `gitdir` names.
-        names_pointer: AbsPath,
-        /// What the worktree's `.git` file names.
-        names_back: AbsPath,
-    },
-    Submodule {
-        named: AbsPath,
-        git_dir: AbsPath,
-        /// What `core.worktree` names.
-        names_back: AbsPath,
-    },
-}
-
-impl GrantKind {
-    /// The most that the grant lets the command do.
-    pub fn access(&self) -> Access {
+    /// The rule in the words of the language.
+    pub fn describe(self, policy: &Policy) -> String {
+        let lead = |is_override| if is_override { "override " } else { "" };
         match self {
-            Self::Read | Self::Expose(_) => Access::Read,
-            Self::Write | Self::Scratch | Self::Device | Self::Socket => Access::Write,
-        }
-    }
-
-    pub fn keyword(&self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Scratch => "scratch",
-            Self::Device => "device",
-            Self::Socket => "socket",
-            Self::Expose(_) => "expose",
-        }
-    }
-}
-
-impl Grant {
-    pub fn new(kind: GrantKind, route: Route, place: Place) -> Self {
-        Self {
-            kind,
-            route,
-            holes: Vec::new(),
-            origin: GrantOrigin::Written,
-            opens: Vec::new(),
-            materialise: false,
-            present: true,
-            trust: Trust::Trusted,
-            place,
-        }
-    }
-
-    pub fn is_override(&self) -> bool {
-        matches!(self.origin, GrantOrigin::Override { .. })
-    }
-
-    pub fn is_live(&self) -> bool {
-        matches!(self.kind, GrantKind::Read | GrantKind::Write)
-    }
-
-    pub fn exposure(&self) -> Option<&Exposure> {
-        if let GrantKind::Expose(exposure) = &self.kind { Some(exposure) } else { None }
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Cap {
-    pub kind: CapKind,
-    /// For a glob, the directory where the search starts.
-    #[serde(flatten)]
-    pub route: Route,
-    #[serde(rename = "glob", skip_serializing_if = "Option::is_none")]
-    pub search: Option<Box<Search>>,
-    #[serde(flatten)]
-    pub origin: CapOrigin,
-    pub trust: Trust,
-    pub absence: Absence,
-    /// The grants in this `deny`'s block. They, and `absence`, follow from `trust`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub carve_outs: Vec<GrantId>,
-    pub sealed: bool,
-    #[serde(rename = "source")]
-    pub place: Place,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CapKind {
-    Deny,
-    Protect,
-}
-
-impl CapKind {
-    /// The most that the cap leaves.
-    pub fn limit(self) -> Access {
-        match self {
-            Self::Deny => Access::None,
-            Self::Protect => Access::Read,
-        }
-    }
-
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Deny => "deny",
-            Self::Protect => "protect",
+            Self::Grant(_, grant) => {
+                format!("{}{} {}", lead(grant.is_override()), grant.kind.keyword(), policy.quote(&grant.route.path))
+            }
+            Self::Cap(_, Cap { kind, route, search: None, .. }) => {
+                format!("{} {}", kind.keyword(), policy.quote(&route.path))
+            }
+            Self::Cap(_, Cap { kind, route, search: Some(search), .. }) => {
+                let base = policy.show(&route.path);
+                format!("{} glob \"{}{}\"", kind.keyword(), base.trim_end_matches('/'), search.pattern.tail())
+            }
+            Self::EnvKeep(keep) => {
+                format!("{}env keep {}", lead(keep.because.is_some()), quoted(keep.name.0.as_bytes()))
+            }
+            Self::EnvDrop(drop) => format!("env drop {}", quoted(drop.name.0.as_bytes())),
+            Self::EnvSet(name, _) => format!("env set {name}"),
+            Self::EnvDefault(name, _) => format!("env default {name}"),
+            Self::ConnectAny(_) => "connect any".into(),
+            Self::Connect(rule) => format!("connect \"{}\"", rule.pattern),
+            Self::DenyConnect(rule) => format!("deny connect \"{}\"", rule.pattern),
+            Self::Listen(rule) => format!("listen {}", rule.port),
+            Self::Mach(service) => format!("allow mach \"{}\"", service.name),
+            Self::Nesting(_) | Self::Debugging(_) | Self::Keychain(_) | Self::Limit(..) => visible(self.place().text()),
+            Self::OtherSockets => "deny socket *".into(),
         }
     }
 }
 
-/// What to do when a cap's path is absent from a writable directory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Absence {
-    /// An empty directory stands there while the run lasts.
-    Placeholder,
-    /// An empty file does: git dies on a directory where it expects a config file.
-    PlaceholderFile,
-    Materialise,
-    Existing,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "origin", rename_all = "snake_case")]
-pub enum CapOrigin {
-    Written,
-    /// What git would run or obey.
-    Git,
-    /// A profile in use, or sbxc's configuration. Nothing opens it.
-    Own,
-    /// Where a symlink that a glob matches leads.
-    MatchedLink {
-        of: CapId,
-    },
-    /// A directory that the search for a glob could not read.
-    Unsearchable {
-        of: CapId,
-    },
-    HardLink {
-        of: CapId,
-    },
-    SecondMount {
-        of: CapId,
-    },
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Search {
-    pub pattern: Glob,
-    pub except: Vec<Glob>,
-    /// What matched at launch, where a grant shows it.
-    pub matches: Vec<AbsPath>,
-    /// False when the walk hit its bound, or could not list the project.
-    pub complete: bool,
-}
-
-impl Search {
-    /// The length of the shortest prefix of `path` that is excepted.
-    pub fn excepted_from(&self, path: &AbsPath) -> Option<usize> {
-        self.except.iter().filter_map(|except| except.hits(path).next()).min()
+impl Policy {
+    /// Every rule, in the order of the ids.
+    pub fn rules(&self) -> impl Iterator<Item = (RuleId, Rule<'_>)> {
+        // No `..` here: a new field must be listed, or be named as no rule.
+        let Self {
+            grants,
+            caps,
+            environment: Environment { keep, drop, set, default, given: _ },
+            network: Network { any, connect, deny, listen },
+            process: Process { nesting, debugging, keychain, mach, limits },
+            os: _,
+            home: _,
+            project: _,
+            workdir: _,
+            files: _,
+            configuration: _,
+            repositories: _,
+            expectations: _,
+            notes: _,
+            nodes: _,
+        } = self;
+        let grants = grants.iter().enumerate().map(|(id, grant)| (PathRule::Grant(id).into(), Rule::Grant(id, grant)));
+        let caps = caps.iter().enumerate().map(|(id, cap)| (PathRule::Cap(id).into(), Rule::Cap(id, cap)));
+        (grants.chain(caps))
+            .chain((0..).map(RuleId::EnvKeep).zip(keep.iter().map(Rule::EnvKeep)))
+            .chain((0..).map(RuleId::EnvDrop).zip(drop.iter().map(Rule::EnvDrop)))
+            .chain((0..).map(RuleId::EnvSet).zip(set.iter().map(|(name, value)| Rule::EnvSet(name, value))))
+            .chain((0..).map(RuleId::EnvDefault).zip(default.iter().map(|(name, value)| Rule::EnvDefault(name, value))))
+            .chain(any.iter().map(|place| (RuleId::ConnectAny, Rule::ConnectAny(place))))
+            .chain((0..).map(RuleId::Connect).zip(connect.iter().map(Rule::Connect)))
+            .chain((0..).map(RuleId::DenyConnect).zip(deny.iter().map(Rule::DenyConnect)))
+            .chain((0..).map(RuleId::Listen).zip(listen.iter().map(Rule::Listen)))
+            .chain((0..).map(RuleId::Mach).zip(mach.iter().map(Rule::Mach)))
+            .chain(nesting.iter().map(|place| (RuleId::Nesting, Rule::Nesting(place))))
+            .chain(debugging.iter().map(|place| (RuleId::Debugging, Rule::Debugging(place))))
+            .chain(keychain.iter().map(|place| (RuleId::Keychain, Rule::Keychain(place))))
+            .chain(limits.iter().map(|(kind, limit)| (RuleId::Limit(*kind), Rule::Limit(*kind, limit))))
+            .chain([(RuleId::OtherSockets, Rule::OtherSockets)])
     }
 
-    /// The length of the longest prefix of `path` that matches and is not excepted.
-    pub fn deepest_hit(&self, path: &AbsPath) -> Option<usize> {
-        let mut hits = self.pattern.hits(path).peekable();
-        hits.peek()?;
-        let end = self.excepted_from(path).unwrap_or(usize::MAX);
-        hits.take_while(|length| *length < end).last()
-    }
-}
-
-impl Cap {
-    pub fn new(kind: CapKind, route: Route, origin: CapOrigin, place: Place) -> Self {
-        Self {
-            kind,
-            route,
-            search: None,
-            origin,
-            trust: Trust::Trusted,
-            absence: Absence::Existing,
-            carve_outs: Vec::new(),
-            sealed: false,
-            place,
+    pub fn path_rule(&self, rule: PathRule) -> Option<Rule<'_>> {
+        match rule {
+            PathRule::Grant(id) => self.grants.get(id).map(|grant| Rule::Grant(id, grant)),
+            PathRule::Cap(id) => self.caps.get(id).map(|cap| Rule::Cap(id, cap)),
         }
     }
 
-    /// The paths that the cap was known to cover at launch.
-    pub fn roots(&self) -> &[AbsPath] {
-        match &self.search {
-            Some(search) => &search.matches,
-            None => std::slice::from_ref(&self.route.path),
-        }
+    pub fn place(&self, rule: PathRule) -> Option<&Place> {
+        self.path_rule(rule).map(Rule::place)
     }
 
-    pub fn covers(&self, path: &AbsPath) -> bool {
-        match &self.search {
-            Some(search) => search.deepest_hit(path).is_some(),
-            None => path.is_within(&self.route.path),
-        }
+    /// A rule on paths in the words of the language.
+    pub fn describe(&self, rule: PathRule) -> String {
+        self.path_rule(rule).map(|rule| rule.describe(self)).unwrap_or_default()
     }
 }

@@ -4,16 +4,15 @@
 //! rules and another to the resolver. What has two readings is refused.
 
 mod address;
+mod error;
 mod pattern;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 pub use address::Scope;
-pub use pattern::{Hosts, Pattern};
-
-/// Why some text names no host.
-pub type Fault = &'static str;
+pub use error::HostnameError;
+pub use pattern::{HostSet, Pattern};
 
 /// What a grant or a question means when it names no port.
 pub const USUAL_PORT: u16 = 443;
@@ -22,7 +21,7 @@ const NAME_BYTES: usize = 253;
 const LABEL_BYTES: usize = 63;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Host {
+pub enum Hostname {
     /// `localhost`, `127.0.0.1` or `::1`: the launcher's own loopback.
     Local,
     /// In lower case, without a trailing dot.
@@ -33,17 +32,17 @@ pub enum Host {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Destination {
-    pub host: Host,
+    pub host: Hostname,
     pub port: u16,
 }
 
-impl Host {
+impl Hostname {
     /// A name, a dotted quad, or an IPv6 address with or without brackets.
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, HostnameError> {
         let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
         if bracketed.is_some() || text.contains(':') {
             let address = bracketed.unwrap_or(text).parse::<Ipv6Addr>();
-            return address.map(|address| IpAddr::V6(address).into()).map_err(|_| "it is not an IPv6 address");
+            return address.map(|address| IpAddr::V6(address).into()).map_err(|_| HostnameError::NotIpv6);
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         if let Ok(address) = name.parse::<Ipv4Addr>() {
@@ -63,7 +62,7 @@ impl Host {
     }
 }
 
-fn check_name(name: &str) -> Result<(), Fault> {
+fn check_name(name: &str) -> Result<(), HostnameError> {
     let last = name.rsplit('.').next().unwrap_or_default();
     // Resolvers read `0x7f.1`, `0177.0.0.1` and `2130706433` as addresses.
     let numeric = match last.strip_prefix("0x") {
@@ -71,44 +70,47 @@ fn check_name(name: &str) -> Result<(), Fault> {
         None => last.bytes().all(|byte| byte.is_ascii_digit()),
     };
     Err(if name.is_empty() {
-        "it has no host"
+        HostnameError::Empty
     } else if !name.is_ascii() {
-        "a name is ASCII; write an international one in its `xn--` form"
+        HostnameError::NotAscii
     } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
-        "a name holds only letters, digits, `-`, `_` and dots"
+        HostnameError::BadCharacter
     } else if name.len() > NAME_BYTES || name.split('.').any(|label| !(1..=LABEL_BYTES).contains(&label.len())) {
-        "a name has at most 253 characters, and 1 to 63 between two dots"
+        HostnameError::BadLength
     } else if name.starts_with('-') {
-        "a name does not start with `-`"
+        HostnameError::LeadingDash
     } else if numeric {
-        "an IPv4 address is four decimal numbers without leading zeros"
+        HostnameError::NotIpv4
     } else {
         return Ok(());
     })
 }
 
 /// Splits `host`, `host:port` or `[address]:port`.
-fn split_port(text: &str) -> Result<(&str, Option<u16>), Fault> {
-    let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else { return Ok((text, None)) };
+fn split_port(text: &str) -> Result<(&str, Option<u16>), HostnameError> {
+    if text.ends_with(']') {
+        return Ok((text, None));
+    }
+    let Some((host, port)) = text.rsplit_once(':') else { return Ok((text, None)) };
     if host.contains(':') && !host.ends_with(']') {
-        return Err("an IPv6 address stands in brackets");
+        return Err(HostnameError::NoBrackets);
     }
     let number = port.parse().ok().filter(|number| *number != 0 && !port.starts_with('+'));
-    number.map(|number| (host, Some(number))).ok_or("a port is a number from 1 to 65535")
+    number.map(|number| (host, Some(number))).ok_or(HostnameError::BadPort)
 }
 
 impl Destination {
     /// The authority of a request. Without a `default`, it must have a port.
-    pub fn parse(text: &str, default: Option<u16>) -> Result<Self, Fault> {
+    pub fn parse(text: &str, default: Option<u16>) -> Result<Self, HostnameError> {
         if text.contains('@') {
-            return Err("it holds a user name");
+            return Err(HostnameError::UserName);
         }
         let (host, port) = split_port(text)?;
-        Ok(Self { host: Host::parse(host)?, port: port.or(default).ok_or("it has no port")? })
+        Ok(Self { host: Hostname::parse(host)?, port: port.or(default).ok_or(HostnameError::NoPort)? })
     }
 }
 
-impl From<IpAddr> for Host {
+impl From<IpAddr> for Hostname {
     fn from(address: IpAddr) -> Self {
         match address.to_canonical() {
             IpAddr::V4(Ipv4Addr::LOCALHOST) | IpAddr::V6(Ipv6Addr::LOCALHOST) => Self::Local,
@@ -117,7 +119,7 @@ impl From<IpAddr> for Host {
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for Hostname {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
@@ -138,7 +140,7 @@ mod tests {
 
     use super::*;
 
-    fn read(text: &str) -> Result<String, Fault> {
+    fn read(text: &str) -> Result<String, HostnameError> {
         Destination::parse(text, Some(443)).map(|destination| destination.to_string())
     }
 

@@ -2,17 +2,15 @@
 
 use std::fmt;
 
-use serde::ser::{Serialize, SerializeStruct as _, Serializer};
-
-use super::{Destination, Fault, Host, split_port};
+use super::{Destination, Hostname, HostnameError, split_port};
 
 const SCHEMES: [(&str, u16); 6] = [("http", 80), ("https", 443), ("ws", 80), ("wss", 443), ("ssh", 22), ("git", 9418)];
 /// Stands for every name that no rule mentions. It is too long for a rule to mention it.
 const OTHER_LABEL: &str = "any-other-name-that-no-rule-of-either-profile-can-spell-as-a-label";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hosts {
-    One(Host),
+pub enum HostSet {
+    One(Hostname),
     /// The names beneath this one, at any depth, but not the name itself.
     Beneath(String),
     /// `*`: every host but the launcher's loopback.
@@ -21,27 +19,29 @@ pub enum Hosts {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
-    pub hosts: Hosts,
+    pub hosts: HostSet,
     /// `None` is every port.
     pub port: Option<u16>,
 }
 
-impl Hosts {
-    pub fn covers(&self, host: &Host) -> bool {
+impl HostSet {
+    pub fn covers(&self, host: &Hostname) -> bool {
         match (self, host) {
             (Self::One(own), _) => own == host,
-            (Self::Beneath(domain), Host::Name(name)) => name.strip_suffix(domain).is_some_and(|it| it.ends_with('.')),
-            (Self::Beneath(_), Host::Local | Host::Address(_)) => false,
-            (Self::All, _) => *host != Host::Local,
+            (Self::Beneath(domain), Hostname::Name(name)) => {
+                name.strip_suffix(domain).is_some_and(|it| it.ends_with('.'))
+            }
+            (Self::Beneath(_), Hostname::Local | Hostname::Address(_)) => false,
+            (Self::All, _) => *host != Hostname::Local,
         }
     }
 
     /// A host that only this set, and the sets that include it, cover.
-    pub fn witness(&self) -> Host {
+    pub fn witness(&self) -> Hostname {
         match self {
             Self::One(host) => host.clone(),
-            Self::Beneath(domain) => Host::Name(format!("{OTHER_LABEL}.{domain}")),
-            Self::All => Host::Name(OTHER_LABEL.into()),
+            Self::Beneath(domain) => Hostname::Name(format!("{OTHER_LABEL}.{domain}")),
+            Self::All => Hostname::Name(OTHER_LABEL.into()),
         }
     }
 
@@ -52,12 +52,12 @@ impl Hosts {
 
 impl Pattern {
     /// `host`, `host:port`, or a URL, of which only the host and the port count.
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, HostnameError> {
         let (authority, usual) = match text.split_once("://") {
             Some((scheme, rest)) => {
                 let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
                 if authority.contains('\\') {
-                    return Err("programs disagree on what a backslash means in a URL");
+                    return Err(HostnameError::Backslash);
                 }
                 // As in `git+https`.
                 let scheme = scheme.rsplit('+').next().unwrap_or_default();
@@ -67,23 +67,23 @@ impl Pattern {
             None => (text.strip_suffix('/').unwrap_or(text), None),
         };
         if authority.contains('@') {
-            return Err("it holds a user name");
+            return Err(HostnameError::UserName);
         } else if authority.contains('/') {
-            return Err("it holds a path or a prefix length");
+            return Err(HostnameError::Path);
         }
         let (host, port) = split_port(authority)?;
         let port = match usual {
-            Some(usual) => Some(port.or(usual).ok_or("this kind of URL needs its port written out")?),
+            Some(usual) => Some(port.or(usual).ok_or(HostnameError::UnknownScheme)?),
             None => port,
         };
         let hosts = match host.strip_prefix("*.") {
-            _ if host == "*" => Hosts::All,
-            domain if domain.unwrap_or(host).contains('*') => return Err("`*` stands alone, or as the first label"),
-            Some(domain) => match Host::parse(domain)? {
-                Host::Name(domain) => Hosts::Beneath(domain),
-                Host::Local | Host::Address(_) => return Err("`*.` goes before a domain's name"),
+            _ if host == "*" => HostSet::All,
+            domain if domain.unwrap_or(host).contains('*') => return Err(HostnameError::MisplacedWildcard),
+            Some(domain) => match Hostname::parse(domain)? {
+                Hostname::Name(domain) => HostSet::Beneath(domain),
+                Hostname::Local | Hostname::Address(_) => return Err(HostnameError::WildcardOnAddress),
             },
-            None => Hosts::One(Host::parse(host)?),
+            None => HostSet::One(Hostname::parse(host)?),
         };
         Ok(Self { hosts, port })
     }
@@ -94,10 +94,10 @@ impl Pattern {
 
     /// What both cover. Two sets of hosts either nest or are apart.
     pub fn intersect(&self, other: &Self) -> Option<Self> {
-        let inner =
-            [(self, other), (other, self)].into_iter().find(|(outer, inner)| outer.hosts.includes(&inner.hosts));
+        let (_, inner) =
+            [(self, other), (other, self)].into_iter().find(|(outer, inner)| outer.hosts.includes(&inner.hosts))?;
         let agree = self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs);
-        inner.filter(|_| agree).map(|(_, inner)| Self { hosts: inner.hosts.clone(), port: self.port.or(other.port) })
+        agree.then(|| Self { hosts: inner.hosts.clone(), port: self.port.or(other.port) })
     }
 
     /// As [`Hosts::witness`]. No rule can name port 0.
@@ -106,7 +106,7 @@ impl Pattern {
     }
 }
 
-impl fmt::Display for Hosts {
+impl fmt::Display for HostSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::One(host) => host.fmt(f),
@@ -120,15 +120,6 @@ impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.hosts.fmt(f)?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
-    }
-}
-
-impl Serialize for Pattern {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Pattern", 2)?;
-        fields.serialize_field("host", &self.hosts.to_string())?;
-        fields.serialize_field("port", &self.port)?;
-        fields.end()
     }
 }
 
@@ -158,9 +149,9 @@ mod tests {
 
     #[test]
     fn a_wildcard_covers_whole_labels_beneath_its_domain() {
-        let covers = |host| Pattern::parse("*.example.com").unwrap().hosts.covers(&Host::parse(host).unwrap());
+        let covers = |host| Pattern::parse("*.example.com").unwrap().hosts.covers(&Hostname::parse(host).unwrap());
         assert!(covers("a.example.com") && covers("a.b.EXAMPLE.com."));
         assert!(!covers("example.com") && !covers("badexample.com") && !covers("a.example.com.evil.test"));
-        assert!(Host::parse(OTHER_LABEL).is_err());
+        assert!(Hostname::parse(OTHER_LABEL).is_err());
     }
 }

@@ -4,19 +4,19 @@ use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::load::Units;
 use crate::source::Place;
 
-/// A file's word beats that of the files it uses. Those that remain must agree.
-pub(super) fn settle<T: PartialEq>(
-    offers: Vec<(T, Place)>,
+/// A file's value overrides that of the files it uses. Those that remain must agree.
+pub(super) fn agree_on<T: PartialEq>(
+    candidates: Vec<(T, Place)>,
     what: &str,
     units: &Units,
     report: &mut Report,
 ) -> Option<(T, Place)> {
-    let files: std::collections::BTreeSet<_> = offers.iter().map(|(_, place)| place.file()).collect();
+    let files: std::collections::BTreeSet<_> = candidates.iter().map(|(_, place)| place.file()).collect();
     let users: Vec<_> = files.iter().filter_map(|file| units.list.get(*file)).collect();
     let outranked = |place: &Place| users.iter().any(|unit| unit.uses.contains(&place.file()));
-    let mut standing = offers.into_iter().filter(|(_, place)| !outranked(place));
-    let (value, place) = standing.next()?;
-    let Some((_, other)) = standing.find(|(other, _)| *other != value) else {
+    let mut remaining = candidates.into_iter().filter(|(_, place)| !outranked(place));
+    let (value, place) = remaining.next()?;
+    let Some((_, other)) = remaining.find(|(other, _)| *other != value) else {
         return Some((value, place));
     };
     let help = match other.file() == place.file() {

@@ -1,41 +1,29 @@
 //! From parsed files and a host to a [`Policy`].
 
 mod agreement;
-mod caps;
-mod environment;
-mod git;
-mod grants;
-mod hard_links;
-mod lints;
-mod network;
-mod nodes;
-mod openings;
+mod derive;
 mod paths;
-mod process;
-mod second_mounts;
+mod statements;
 mod values;
-mod walk;
 
 use std::collections::BTreeMap;
 
-use sbxc_grammar::ast::{Kind, Statement, Subject};
-
-pub use git::gitlinks;
-pub use hard_links::has_hard_links;
-pub use lints::runs_later::places_that_run_later;
-
+pub use self::derive::git::gitlinks;
+pub use self::derive::hard_links::has_hard_links;
+pub(crate) use self::derive::openings::may_open;
+use self::statements::environment::Assignments;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};
 use crate::host::{FileKind, Host, Os};
 use crate::ir::{
-    Access, Environment, Grant, GrantKind, GrantOrigin, Network, Note, Policy, Process, ProfileFile, Route,
+    Access, Environment, Grant, GrantKind, GrantOrigin, Network, Note, Policy, Process, ProfileFile, Route, Trust,
 };
-use crate::limits;
 use crate::load::Units;
 use crate::locate::{End, Locator};
 use crate::path::{AbsPath, PathMap};
 use crate::source::Place;
 use crate::text::Bytes;
+use crate::{limits, lint};
 
 /// What the launcher says besides the profile.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +53,7 @@ struct Resolver<'a> {
     project: Vec<u8>,
     /// Grants that must turn out to exist.
     required: Vec<(AbsPath, Place)>,
-    assignments: environment::Assignments,
+    assignments: Assignments,
     globs: usize,
     name_patterns: usize,
     expected_hosts: usize,
@@ -115,7 +103,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         policy,
         project,
         required: Vec::new(),
-        assignments: environment::Assignments::default(),
+        assignments: Assignments::default(),
         globs: 0,
         name_patterns: 0,
         expected_hosts: 0,
@@ -134,14 +122,14 @@ fn directory(locator: &mut Locator<'_>, what: &str, path: &[u8]) -> Result<AbsPa
             End::System => "the sandbox has its own".into(),
             End::Blocked { .. } => found.obstacle().unwrap_or_default(),
         },
-        Err(cause) => cause,
+        Err(cause) => cause.to_string(),
     };
     let message = format!("{what} cannot be `{}`: {cause}", Bytes::from(path));
     Err(Diagnostic::new(Code::BadDirectory, message).help("name a directory that exists"))
 }
 
 impl Resolver<'_> {
-    /// `None` when there is no point in going on.
+    /// `None` once a limit is passed, or the report is full.
     fn statements(&mut self) -> Option<()> {
         for unit in &self.units.list {
             for statement in &unit.statements {
@@ -187,48 +175,16 @@ impl Resolver<'_> {
         excess.is_some()
     }
 
-    fn statement(&mut self, statement: &Statement, place: &Place) {
-        match &statement.kind {
-            Kind::Grant { .. } | Kind::Expose { .. } => self.grant(statement, None, place),
-            Kind::Scratch(paths) => self.scratch(paths, place),
-            Kind::Device(paths) => self.nodes(GrantKind::Device, paths, statement, place),
-            Kind::Socket(paths) => self.nodes(GrantKind::Socket, paths, statement, place),
-            Kind::Git { mode, path, worktrees } => self.git(*mode, path, *worktrees, statement, place),
-            Kind::Cap { kind, paths } => self.caps(*kind, paths, statement, place),
-            Kind::Glob { kind, patterns, except } => self.globs(*kind, patterns, except, statement, place),
-            Kind::EnvKeep(names) => self.keep(names, statement, place),
-            Kind::EnvDrop(names) => self.drop_variables(names, place),
-            Kind::EnvSet { name, value, only_default } => self.assign(name, value, *only_default, place),
-            Kind::ConnectAny => self.policy.network.any = Some(place.clone()),
-            Kind::Connect(hosts) => self.connect(hosts, place),
-            Kind::DenyConnect(hosts) => self.deny_connect(hosts, place),
-            Kind::Listen(ports) => self.listen(ports, place),
-            Kind::AllowMach(names) => self.allow_mach(names, place),
-            Kind::AllowKeychain => self.policy.process.keychain = Some(place.clone()),
-            Kind::AllowNesting => self.policy.process.nesting = Some(place.clone()),
-            Kind::AllowDebugging => self.policy.process.debugging = Some(place.clone()),
-            Kind::LimitTime(duration) => self.limit_time(duration, place),
-            Kind::LimitFiles(number) => self.limit_count(number, place, |process| &mut process.files),
-            Kind::LimitProcesses(number) => self.limit_count(number, place, |process| &mut process.processes),
-            Kind::Expect { can, subject: Subject::Path(mode), items } => self.expect_paths(*can, *mode, items, place),
-            Kind::Expect { can, subject: Subject::Env, items } => self.expect_variables(*can, items, place),
-            Kind::Expect { can, subject: Subject::Socket, items } => self.expect_sockets(*can, items, place),
-            Kind::Expect { can, subject: Subject::Connect, items } => self.expect_connect(*can, items, place),
-            // Already dealt with by `load` and `values`.
-            Kind::Version(_) | Kind::Use(_) | Kind::When(_) | Kind::Param { .. } | Kind::Let { .. } => {}
-        }
-    }
-
     /// The passes that need every statement. Each relies on those before it.
     fn finish(&mut self, inputs: &Inputs, chdir: Option<AbsPath>) {
         if self.policy.os == Os::Linux {
             let shared_memory = Route::from(AbsPath::new("/dev/shm"));
-            let grant = Grant::new(GrantKind::Scratch, shared_memory, Place::built_in());
+            let grant = Grant::new(GrantKind::Scratch, shared_memory, Trust::Trusted, Place::built_in().clone());
             self.policy.grants.push(Grant { origin: GrantOrigin::BuiltIn, ..grant });
         }
-        self.settle_environment();
+        self.finish_environment();
         self.protect_own_files(inputs.foreign);
-        self.settle_presence();
+        self.mark_present_grants();
         self.mirror_globs();
         self.search_globs();
         self.open_caps();
@@ -237,13 +193,12 @@ impl Resolver<'_> {
         if !inputs.assume_no_hard_links {
             self.cap_hard_links();
         }
-        self.spare_placeholders();
-        self.screen_exposures();
+        self.skip_needless_placeholders();
+        self.skip_failing_exposures();
         self.choose_workdir(chdir);
         self.policy.nodes = std::mem::take(&mut self.locator.nodes);
-        lints::check(&self.policy, self.report);
-        lints::runs_later::check(&self.policy, self.host, self.report);
-        git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
+        lint::check(&self.policy, self.host, self.report);
+        derive::git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
     }
 
     /// `--chdir`; else the launcher's directory if the sandbox has it; else the project.
@@ -255,9 +210,8 @@ impl Resolver<'_> {
         let evaluator = Evaluator::new(&self.policy, Reading::Effective);
         let shown = |path: &AbsPath| evaluator.view(path).on_host() > Access::None;
         if let Some(path) = &chdir {
-            let verdict = evaluator.verdict(path);
-            let cap = verdict.cap.and_then(|id| self.policy.caps.get(id));
-            if let Some(cap) = cap.filter(|_| verdict.limit == Access::None) {
+            let cap = evaluator.verdict(path).cap_below(Access::Read);
+            if let Some(cap) = cap.and_then(|id| self.policy.caps.get(id)) {
                 let message = format!("`--chdir` names `{}`, which is denied", self.policy.show(path));
                 let denied = Diagnostic::new(Code::BadDirectory, message).at(&cap.place, "denied here");
                 self.report.push(denied.help("start the command in a directory that it can read"));

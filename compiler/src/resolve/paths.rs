@@ -120,7 +120,7 @@ impl Resolver<'_> {
     /// Grants use a value's primary path only.
     pub(super) fn primary_paths(&mut self, strings: &[Str], statement: &Place) -> Vec<Named> {
         let mut named = self.paths(strings, statement);
-        named.retain(|named| named.trust == Trust::Trusted);
+        named.retain(|named| named.trust.may_widen());
         named
     }
 
@@ -155,7 +155,7 @@ impl Resolver<'_> {
     }
 
     /// A string that is shown to people, such as a reason. An inherited value stays a name.
-    pub(super) fn prose(&mut self, string: &Str, place: &Place) -> String {
+    pub(super) fn display_text(&mut self, string: &Str, place: &Place) -> String {
         let texts = self.values.expand(string, place, self.report).unwrap_or_default();
         let pieces = texts.iter().find(|text| text.is_trusted()).into_iter().flat_map(|text| &text.pieces);
         pieces

@@ -11,7 +11,7 @@ use sbxc_grammar::ast::{Binding, Kind, Name, Part, Spanned, Str};
 use sbxc_grammar::closest;
 
 use super::Inputs;
-use super::agreement::settle;
+use super::agreement::agree_on;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::host::Facts;
 use crate::ir::Trust;
@@ -71,7 +71,7 @@ impl Text {
     }
 
     pub fn is_trusted(&self) -> bool {
-        self.trust == Trust::Trusted
+        self.trust.may_widen()
     }
 
     /// Whether the profile alone decides this text.
@@ -248,7 +248,9 @@ impl<'a> Values<'a> {
             let already_refused = self.spent > limits::EXPANSION_BYTES;
             self.spent += count * (weight + size_of::<Piece>() * (pieces(&texts) + pieces(&factor)));
             if count > limits::ALTERNATIVES || weight > limits::VALUE_BYTES || self.spent > limits::EXPANSION_BYTES {
-                report.extend((!already_refused).then(|| too_large(&place)));
+                if !already_refused {
+                    report.push(too_large(&place));
+                }
                 return None;
             }
             texts = texts.iter().flat_map(|text| factor.iter().map(|next| text.followed_by(next))).collect();
@@ -368,8 +370,8 @@ impl<'a> Values<'a> {
             return None;
         }
         let expand = |(place, string): (Place, &Str)| Some((self.expand(string, &place, report)?, place));
-        let offers = defaults.into_iter().map(expand).collect::<Option<Vec<_>>>()?;
-        settle(offers, &format!("the default of `{name}`"), self.units, report).map(|(texts, _)| texts)
+        let candidates = defaults.into_iter().map(expand).collect::<Option<Vec<_>>>()?;
+        agree_on(candidates, &format!("the default of `{name}`"), self.units, report).map(|(texts, _)| texts)
     }
 
     fn variable(
@@ -411,12 +413,8 @@ impl<'a> Values<'a> {
                 let relative =
                     text.anchor == Anchor::Project && text.bytes().first().is_some_and(|first| *first != b'/');
                 let from = |start: &AbsPath| Text { anchor: Anchor::Directory(start.clone()), ..demote(text.clone()) };
-                let moved: Vec<_> = self
-                    .command_directories
-                    .iter()
-                    .filter(|_| relative && self.inputs.chdir.is_some())
-                    .map(from)
-                    .collect();
+                let is_moved = relative && self.inputs.chdir.is_some();
+                let moved = if is_moved { self.command_directories.iter().map(from).collect() } else { Vec::new() };
                 texts.push(if inherited.is_empty() { text } else { demote(text) });
                 texts.extend(moved);
             }
@@ -438,7 +436,9 @@ fn split_string(string: &Str, separator: Option<u8>) -> Vec<Str> {
             if index > 0 {
                 items.push(std::mem::take(&mut open));
             }
-            open.extend((!run.is_empty()).then(|| Part::Plain(run.into())));
+            if !run.is_empty() {
+                open.push(Part::Plain(run.into()));
+            }
         }
     }
     items.push(open);

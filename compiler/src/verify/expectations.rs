@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::ir::{Access, CapId, Expectation, Grant, NamePattern, Network, OnFailure, Policy, Rule, Subject};
+use crate::ir::{Access, CapId, Expectation, Grant, NamePattern, Network, OnFailure, PathRule, Policy, Subject};
 use crate::names;
 use crate::network::Pattern;
 use crate::path::AbsPath;
 use crate::source::Place;
 
 /// What went wrong, the rule that causes it and its label, and the help.
-type Failure<'a> = (String, Option<(&'a Place, &'static str)>, String);
+type Counterexample<'a> = (String, Option<(&'a Place, &'static str)>, String);
 
 pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     if policy.expectations.is_empty() {
@@ -47,19 +47,19 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     policy.expectations.iter().filter_map(check).take(sbxc_grammar::MAX_ERRORS).collect()
 }
 
-fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Failure<'a>> {
+fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Counterexample<'a>> {
     let (policy, verdict) = (evaluator.policy(), evaluator.verdict(path));
     let (verb, shown) = (access.keyword(), policy.show(path));
-    if verdict.view.usable() >= access {
+    if verdict.view.access >= access {
         let grant = policy.grants.get(verdict.grant?)?;
-        let may_vanish = verdict.view == View::Copy && grant.exposure()?.on_failure == OnFailure::Warn;
+        let may_vanish = verdict.view == View::COPY && grant.exposure()?.on_failure == OnFailure::Warn;
         return may_vanish.then(|| {
             let message = format!("`{shown}` may go missing with only a warning");
             (message, Some((&grant.place, "exposed `or warn`")), "write `or refuse`".into())
         });
     }
-    let capped = verdict.cap.filter(|_| verdict.limit < access).map(|id| (Rule::Cap(id), "capped here"));
-    let cause = capped.or(verdict.hole.map(|id| (Rule::Grant(id), "excepted from this grant")));
+    let capped = verdict.cap_below(access).map(|id| (PathRule::Cap(id), "capped here"));
+    let cause = capped.or(verdict.hole.map(|id| (PathRule::Grant(id), "excepted from this grant")));
     let help = match capped {
         Some(_) => "open the cap with a carve-out or an `override`, or change the expectation".into(),
         None => format!("add `{verb} {}`", policy.quote(path)),
@@ -68,10 +68,10 @@ fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> O
     Some((format!("the command cannot {verb} `{shown}`"), cause, help))
 }
 
-fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Failure<'a>> {
-    let (policy, (view, rule)) = (evaluator.policy(), evaluator.reach(path));
+fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Counterexample<'a>> {
+    let (policy, (view, rule)) = (evaluator.policy(), evaluator.view_with_copies(path));
     (view.on_host() >= access).then(|| {
-        let grant = if view == View::Copy { rule } else { evaluator.verdict(path).grant.map(Rule::Grant) };
+        let grant = if view == View::COPY { rule } else { evaluator.verdict(path).grant.map(PathRule::Grant) };
         let cap = if access == Access::Read { "deny" } else { "protect" };
         // Where a cap would have held, what opens it is the cause.
         let caps = evaluator.caps_over(path);
@@ -91,9 +91,9 @@ fn cannot_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -
     })
 }
 
-fn can_use_socket<'a>(evaluator: &Evaluator<'a>, path: &AbsPath) -> Option<Failure<'a>> {
+fn can_use_socket<'a>(evaluator: &Evaluator<'a>, path: &AbsPath) -> Option<Counterexample<'a>> {
     let (policy, verdict) = (evaluator.policy(), evaluator.verdict(path));
-    let cap = verdict.cap.and_then(|id| Some((policy.place(Rule::Cap(id))?, "capped here")));
+    let cap = verdict.cap.and_then(|id| Some((policy.place(PathRule::Cap(id))?, "capped here")));
     let help = match cap {
         Some(_) => format!("add `override socket {} because \"…\"`", policy.quote(path)),
         None => format!("add `socket {}`", policy.quote(path)),
@@ -101,17 +101,17 @@ fn can_use_socket<'a>(evaluator: &Evaluator<'a>, path: &AbsPath) -> Option<Failu
     verdict.socket.is_none().then(|| (format!("the command cannot connect to `{}`", policy.show(path)), cap, help))
 }
 
-fn cannot_use_socket<'a>(evaluator: &Evaluator<'a>, root: &AbsPath) -> Option<Failure<'a>> {
+fn cannot_use_socket<'a>(evaluator: &Evaluator<'a>, root: &AbsPath) -> Option<Counterexample<'a>> {
     let (policy, (id, path)) = (evaluator.policy(), evaluator.sockets().find(|(_, path)| path.is_within(root))?);
     Some((
         format!("the command can connect to `{}`", policy.show(path)),
-        policy.place(Rule::Grant(id)).map(|place| (place, "granted here")),
+        policy.place(PathRule::Grant(id)).map(|place| (place, "granted here")),
         format!("remove the grant, or add `deny {}`", policy.quote(path)),
     ))
 }
 
 /// All of the pattern passes, if its own witness does and that of each part that a cap covers.
-fn can_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Failure<'a>> {
+fn can_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Counterexample<'a>> {
     let capped = network.deny.iter().filter_map(|cap| cap.pattern.intersect(pattern));
     std::iter::once(pattern.clone()).chain(capped).find_map(|part| {
         let verdict = network.verdict(&part.witness());
@@ -124,7 +124,7 @@ fn can_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Failure<'a
     })
 }
 
-fn cannot_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Failure<'a>> {
+fn cannot_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Counterexample<'a>> {
     let granted = network.connect.iter().filter_map(|grant| grant.pattern.intersect(pattern));
     std::iter::once(pattern.clone()).chain(granted).find_map(|part| {
         let (place, _) = network.verdict(&part.witness()).passes()?;
@@ -136,7 +136,7 @@ fn cannot_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Failure
     })
 }
 
-fn can_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Failure<'a>> {
+fn can_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Counterexample<'a>> {
     let environment = &policy.environment;
     if let Some(part) = names::dropped_part(environment, name).next() {
         let drop = environment.dropped_by(&names::generic(&part)).map(|drop| (&drop.place, "dropped here"));
@@ -152,7 +152,7 @@ fn can_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Failure<'a>> {
     })
 }
 
-fn cannot_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Failure<'a>> {
+fn cannot_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Counterexample<'a>> {
     let environment = &policy.environment;
     let kept = environment.keep.iter().find_map(|keep| {
         let parts = names::intersect(name, &keep.name, false);

@@ -1,4 +1,6 @@
-//! The invariants. Nothing here trusts the resolver: each is checked again from the IR alone.
+//! The invariants. Each is checked from the IR alone, and by no code that the resolver uses to keep it.
+
+#![deny(clippy::wildcard_enum_match_arm)]
 
 mod expectations;
 mod network;
@@ -8,8 +10,8 @@ use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};
 use crate::host::FileKind;
 use crate::ir::{
-    Absence, Access, Cap, CapId, CapKind, CapOrigin, Grant, GrantId, GrantKind, GrantOrigin, OnFailure, Policy, Route,
-    Trust, Vouch, is_always_present,
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, KeepRule,
+    OnFailure, Policy, Route, Rule, Trust, Vouch, is_always_present,
 };
 use crate::source::Place;
 
@@ -28,19 +30,8 @@ impl std::ops::Deref for Verified {
 pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
     let mut errors = Vec::new();
     let evaluator = Evaluator::new(&policy, Reading::Effective);
-    for (id, cap) in policy.caps.iter().enumerate() {
-        errors.extend(check_cap(&policy, id, cap).err());
-    }
-    for (id, grant) in policy.grants.iter().enumerate() {
-        errors.extend(check_grant(&evaluator, id, grant).err());
-    }
-    for keep in &policy.environment.keep {
-        let used = |id: &usize| {
-            let drop = policy.environment.drop.get(*id);
-            keep.because.is_some() && drop.is_some_and(|drop| policy.uses(keep.place.file(), drop.place.file()))
-        };
-        let message = "this opens an `env drop` that it has no right to open";
-        errors.extend(ensure(keep.opens.iter().all(used), Code::CapLoses, message, &keep.place).err());
+    for (_, rule) in policy.rules() {
+        errors.extend(check_rule(&evaluator, rule).err());
     }
     errors.extend(widening::check(&evaluator));
     errors.extend(network::check(&policy));
@@ -50,24 +41,6 @@ pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
     sound.then_some(Verified(policy))
 }
 
-/// Whether an exposure would copy a denied file other than the one that it names.
-pub(crate) fn copies_a_secret(evaluator: &Evaluator<'_>, grant: &Grant) -> bool {
-    grant.exposure().is_some_and(|exposure| {
-        exposure.from.path != grant.route.path && evaluator.verdict(&exposure.from.path).limit == Access::None
-    })
-}
-
-/// Whether an override in the file of `grant` may loosen `cap`.
-pub(crate) fn may_open(policy: &Policy, grant: &Grant, cap: &Cap) -> bool {
-    let (ours, theirs) = (grant.place.file(), cap.place.file());
-    match cap.origin {
-        CapOrigin::Own => false,
-        // Git's caps count as standing in a file that the `git write` statement's file uses.
-        CapOrigin::Git if ours == theirs => true,
-        _ => policy.uses(ours, theirs),
-    }
-}
-
 /// No profile can break these invariants, so a failure is the resolver's.
 fn ensure(holds: bool, code: Code, message: &str, place: &Place) -> Result<(), Diagnostic> {
     if holds {
@@ -75,6 +48,53 @@ fn ensure(holds: bool, code: Code, message: &str, place: &Place) -> Result<(), D
     }
     let error = Diagnostic::new(code, format!("internal error: {message}")).at(place, "for this rule");
     Err(error.help("this is a bug in sbxc, unless the path changed during the compile; nothing was run"))
+}
+
+fn check_rule(evaluator: &Evaluator<'_>, rule: Rule<'_>) -> Result<(), Diagnostic> {
+    let policy = evaluator.policy();
+    let trusted = |trust| {
+        ensure(trust == Trust::Trusted, Code::UntrustedWidens, "a grant comes from an untrusted value", rule.place())
+    };
+    match rule {
+        Rule::Grant(id, grant) => trusted(grant.trust).and_then(|()| check_grant(evaluator, id, grant)),
+        // A glob's exception gives back what the cap took.
+        Rule::Cap(id, cap) => {
+            cap.search.as_ref().map_or(Ok(()), |search| trusted(search.except_trust))?;
+            check_cap(policy, id, cap)
+        }
+        Rule::EnvKeep(keep) => trusted(keep.trust).and_then(|()| check_keep(policy, keep)),
+        Rule::EnvSet(_, assignment) | Rule::EnvDefault(_, assignment) => trusted(assignment.trust),
+        Rule::Connect(host) => trusted(host.trust),
+        Rule::Mach(service) => trusted(service.trust),
+        // These only take away.
+        Rule::EnvDrop(_) | Rule::DenyConnect(_) | Rule::Limit(..) | Rule::OtherSockets => Ok(()),
+        // These hold no value from outside the profile.
+        Rule::ConnectAny(_) | Rule::Listen(_) | Rule::Nesting(_) | Rule::Debugging(_) | Rule::Keychain(_) => Ok(()),
+    }
+}
+
+fn check_keep(policy: &Policy, keep: &KeepRule) -> Result<(), Diagnostic> {
+    let is_used = |id: &usize| {
+        let drop = policy.environment.drop.get(*id);
+        keep.because.is_some() && drop.is_some_and(|drop| policy.uses(keep.place.file(), drop.place.file()))
+    };
+    let message = "this opens an `env drop` that it has no right to open";
+    ensure(keep.opens.iter().all(is_used), Code::CapLoses, message, &keep.place)
+}
+
+/// Whether `cap` stands in a file that the override's file uses.
+fn yields_to_override(policy: &Policy, cap: &Cap, grant: &Grant) -> bool {
+    let is_used = policy.files.get(grant.place.file()).is_some_and(|file| file.uses.contains(&cap.place.file()));
+    match cap.origin {
+        CapOrigin::Own => false,
+        // `git write` adds its caps as if from a file of their own.
+        CapOrigin::Git => is_used || cap.place.file() == grant.place.file(),
+        CapOrigin::Written
+        | CapOrigin::MatchedLink { .. }
+        | CapOrigin::Unsearchable { .. }
+        | CapOrigin::HardLink { .. }
+        | CapOrigin::SecondMount { .. } => is_used,
+    }
 }
 
 fn check_cap(policy: &Policy, id: CapId, cap: &Cap) -> Result<(), Diagnostic> {
@@ -109,9 +129,9 @@ fn is_canonical(policy: &Policy, route: &Route) -> bool {
 fn check_grant(evaluator: &Evaluator<'_>, id: GrantId, grant: &Grant) -> Result<(), Diagnostic> {
     let (policy, path) = (evaluator.policy(), &grant.route.path);
     let ensure = |holds, code, message| ensure(holds, code, message, &grant.place);
-    ensure(grant.trust == Trust::Trusted, Code::UntrustedWidens, "a grant comes from an untrusted value")?;
+
     let opened = grant.opens.iter().map(|id| policy.caps.get(*id));
-    let rightful = match &grant.origin {
+    let may_open = match &grant.origin {
         GrantOrigin::CarveOut { of } => {
             let root = policy.caps.get(*of).filter(|root| root.carve_outs.binary_search(&id).is_ok());
             ensure(root.is_some(), Code::Uncoupled, "a carve-out is not listed by its root")?;
@@ -120,21 +140,22 @@ fn check_grant(evaluator: &Evaluator<'_>, id: GrantId, grant: &Grant) -> Result<
             ensure(contained, Code::NotContained, "a carve-out is not strictly beneath its root")?;
             grant.opens == [*of]
         }
-        GrantOrigin::Override { .. } => {
-            opened.into_iter().all(|cap| cap.is_some_and(|cap| cap.covers(path) && may_open(policy, grant, cap)))
-        }
+        GrantOrigin::Override { .. } => opened
+            .into_iter()
+            .all(|cap| cap.is_some_and(|cap| cap.covers(path) && yields_to_override(policy, cap, grant))),
         GrantOrigin::Git { vouch } => {
             ensure(is_vouched(grant, vouch), Code::Unvouched, "a grant from a git pointer lacks its handshake")?;
             grant.opens.is_empty()
         }
         GrantOrigin::Written | GrantOrigin::BuiltIn => grant.opens.is_empty(),
     };
-    ensure(rightful, Code::CapLoses, "a grant opens a cap that it has no right to open")?;
-    ensure(
-        !(grant.present && copies_a_secret(evaluator, grant)),
-        Code::NotContained,
-        "an exposure copies a denied file that it does not name",
-    )?;
+    ensure(may_open, Code::CapLoses, "a grant opens a cap that it has no right to open")?;
+    if grant.present
+        && let GrantKind::Expose(Exposure { from, .. }) = &grant.kind
+    {
+        let may_copy = from.path == *path || evaluator.verdict(&from.path).limit >= Access::Read;
+        ensure(may_copy, Code::NotContained, "an exposure copies a denied file that it does not name")?;
+    }
     let holes_pinned = grant.holes.iter().all(|hole| is_canonical(policy, hole));
     ensure(holes_pinned, Code::Unpinned, "a symlink on the way to an exception is not recorded")?;
     let accounted = match &grant.kind {

@@ -3,7 +3,7 @@
 use super::ensure;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::ir::{Absence, Access, Grant, GrantKind, Link, Rule};
+use crate::ir::{Absence, Access, Grant, GrantKind, Link, PathRule};
 use crate::source::Place;
 
 const PLANTED: &str = "the link stands in a writable tree, so an earlier run may have planted it";
@@ -15,18 +15,18 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
         .filter_map(|path| {
             let message = format!("the run could rewrite `{path}`, which governs it");
             let safe = evaluator.verdict(path).limit < Access::Write;
-            ensure(safe, Code::SelfWidening, &message, &Place::built_in()).err()
+            ensure(safe, Code::SelfWidening, &message, Place::built_in()).err()
         })
         .collect();
 
-    let plantable = |link: &&Link| link.at.parent().is_some_and(|up| evaluator.view(&up) == View::Write);
+    let plantable = |link: &&Link| link.at.parent().is_some_and(|up| evaluator.view(&up) == View::WRITE);
     for cap in policy.caps.iter().filter(|cap| cap.absence == Absence::Materialise) {
         let path = &cap.route.path;
         let holder = std::iter::once(path.clone())
             .chain(path.ancestors())
             .find(|at| policy.nodes.get(at).is_some_and(|node| node.identity.is_some()));
-        let outside = holder.is_some_and(|holder| holder != *path && evaluator.view(&holder) != View::Write);
-        if let Some(link) = cap.route.links.iter().find(plantable).filter(|_| outside) {
+        let outside = holder.is_some_and(|holder| holder != *path && evaluator.view(&holder) != View::WRITE);
+        if outside && let Some(link) = cap.route.links.iter().find(plantable) {
             let message = format!(
                 "this would create `{}`, outside the writable trees, through the symlink `{}`",
                 policy.show(path),
@@ -39,14 +39,17 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
             );
         }
     }
-    let suspects: Vec<Vec<&Link>> =
-        policy.grants.iter().map(|grant| links(grant).filter(plantable).collect()).collect();
+    let suspects: Vec<Vec<&Link>> = policy
+        .grants
+        .iter()
+        .map(|grant| if gives_host_files(grant) { links(grant).filter(plantable).collect() } else { Vec::new() })
+        .collect();
     if suspects.iter().all(Vec::is_empty) {
         return errors;
     }
     let others = Evaluator::with_rules(policy, Reading::Effective, |rule| match rule {
-        Rule::Grant(id) => suspects.get(id).is_some_and(Vec::is_empty),
-        Rule::Cap(_) => true,
+        PathRule::Grant(id) => suspects.get(id).is_some_and(Vec::is_empty),
+        PathRule::Cap(_) => true,
     });
     for (grant, links) in policy.grants.iter().zip(&suspects) {
         let Some(link) = links.first() else { continue };
@@ -58,10 +61,12 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
         let otherwise = if shared { verdict.granted } else { verdict.view.on_host() };
         let gains = match grant.kind {
             GrantKind::Socket => verdict.socket.is_none(),
-            GrantKind::Device if verdict.view != View::Device => true,
-            _ => otherwise < grant.kind.access(),
+            GrantKind::Device if verdict.view != View::DEVICE => true,
+            GrantKind::Read | GrantKind::Write | GrantKind::Scratch | GrantKind::Device | GrantKind::Expose(_) => {
+                otherwise < grant.kind.access()
+            }
         };
-        if verdict.view != View::System && gains {
+        if verdict.view != View::SYSTEM && gains {
             let (at, to) = (policy.show(&link.at), policy.show(target));
             let message =
                 format!("this grant leads through the symlink `{at}` to `{to}`, which is not otherwise granted");
@@ -75,9 +80,12 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
     errors
 }
 
+fn gives_host_files(grant: &Grant) -> bool {
+    grant.present && !matches!(grant.kind, GrantKind::Scratch)
+}
+
 /// The symlinks that decide which of the host's files a grant gives.
 fn links(grant: &Grant) -> impl Iterator<Item = &Link> {
-    let counts = grant.present && !matches!(grant.kind, GrantKind::Scratch);
     let copied = grant.exposure().into_iter().flat_map(|exposure| &exposure.from.links);
-    grant.route.links.iter().chain(copied).filter(move |_| counts)
+    grant.route.links.iter().chain(copied)
 }

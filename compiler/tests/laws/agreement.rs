@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use sbxc_compiler::eval::{Evaluator, Reading, View};
+use sbxc_compiler::eval::{Backing, Evaluator, Reading, View};
 use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
@@ -23,14 +23,13 @@ const READINGS: [(Reading, Absent); 3] = [
 ];
 
 fn found(view: View) -> Found {
-    match view {
-        View::Hidden => Found::Nothing,
-        View::Read => Found::Host(Access::Read),
-        View::Write => Found::Host(Access::Write),
-        View::Copy => Found::Copy,
-        View::Scratch => Found::Private(Access::Write),
-        View::FrozenScratch => Found::Private(Access::Read),
-        View::Device | View::System => panic!("no generated profile reaches `/dev` or `/proc`"),
+    let access = if view.access == sbxc_compiler::ir::Access::Write { Access::Write } else { Access::Read };
+    match view.backing {
+        Backing::None => Found::Nothing,
+        Backing::Host => Found::Host(access),
+        Backing::Copy => Found::Copy,
+        Backing::Scratch => Found::Private(access),
+        Backing::Device | Backing::System => panic!("no generated profile reaches `/dev` or `/proc`"),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use sbxc_compiler::eval::Reading;
+use sbxc_compiler::eval::{Reading, View};
 use sbxc_compiler::ir::{CapOrigin, Policy};
 use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
@@ -34,7 +34,7 @@ fn written(lines: &[&str]) -> Verified {
 fn a_grant_that_shows_a_matched_symlink_narrows_its_target() {
     let lines = ["read \"b\"", "deny glob \"~/**/*.env\"", "read \"~/d\""];
     let found = witness(&written(&lines[..2]), &written(&lines), Reading::Effective, |was, is| wider(is, was));
-    assert_eq!(found.as_deref(), Some("/h/p/b/f was Read and is Hidden, as Effective"));
+    assert_eq!(found, Some(format!("/h/p/b/f was {:?} and is {:?}, as Effective", View::READ, View::HIDDEN)));
 }
 
 #[test]

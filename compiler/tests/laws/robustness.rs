@@ -6,7 +6,7 @@ use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::diff::diff;
 use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::{compile, is_hidden};
+use sbxc_compiler::{compile, is_invisible};
 
 use crate::world::{printed, targets};
 
@@ -72,7 +72,7 @@ fn compiles_or_explains(source: &str, value: &str) -> Result<(), TestCaseError> 
         prop_assert_eq!(policy.is_none(), report.has_errors());
         for diagnostic in report.finish() {
             let message = &diagnostic.message;
-            prop_assert!(!message.contains("internal error") && !message.contains(is_hidden), "{}", message);
+            prop_assert!(!message.contains("internal error") && !message.contains(is_invisible), "{}", message);
         }
         if let Some(policy) = policy {
             prop_assert!(!diff(&policy, &policy).widened);

@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
+use sbxc_compiler::backend::{self, Options, Target};
 use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::{DescribedHost, Host as _};
 use sbxc_compiler::ir::Policy;
 use sbxc_compiler::output;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::target::{self, Options, Target};
 use sbxc_compiler::verify::Verified;
 
 use crate::reference::machine::{Machine, Node};
@@ -83,10 +83,13 @@ pub fn passed_variables(policy: &Policy) -> Vec<&'static str> {
 
 /// All that `sbxc compile` can print for a target, or why it cannot.
 pub fn printed(policy: &Verified, host: &DescribedHost, target: Target) -> Result<String, String> {
-    let (options, mut report) = (Options { target, standalone: true, session: Default::default() }, Report::default());
-    let lowered = target::lower(policy, host, &options, &mut report).ok_or_else(|| format!("{:?}", report.finish()))?;
+    let (options, mut report) = (Options { target, standalone: true, launch: Default::default() }, Report::default());
+    let lowered =
+        backend::lower(policy, host, &options, &mut report).ok_or_else(|| format!("{:?}", report.finish()))?;
     let text = output::text(policy, &lowered, host).map_err(|error| format!("{error:?}"))?;
-    Ok(format!("{text}\n{}\n{}", output::plan(policy, &lowered, host), output::ir(policy)))
+    let plan = output::Document::new(output::plan::Plan::new(policy, &lowered, host)).to_value();
+    let ir = output::Document::new(output::ir::Ir::from(&**policy)).to_value();
+    Ok(format!("{text}\n{plan}\n{ir}"))
 }
 
 pub fn targets() -> [(Target, &'static DescribedHost); 3] {

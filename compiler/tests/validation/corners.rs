@@ -1,6 +1,6 @@
 //! Policies that are easy to lower wrongly, and that a short random search seldom finds.
 
-use sbxc_compiler::target::Target;
+use sbxc_compiler::backend::Target;
 
 use crate::support::try_compile;
 

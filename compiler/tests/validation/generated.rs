@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::Code;
-use sbxc_compiler::target::Target;
 
 use crate::support::try_compile;
 

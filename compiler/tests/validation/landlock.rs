@@ -1,16 +1,14 @@
-//! Damage to the `landlock` target's rules.
+//! Damage to a Landlock ruleset: the `landlock` target's, or the second layer of the mount targets.
 
+use sbxc_compiler::backend::landlock::{Allowance, rights};
+use sbxc_compiler::backend::{Artifact, Lowered, Target};
 use sbxc_compiler::ir::Access;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::target::grade::Grades;
-use sbxc_compiler::target::landlock::Allowance;
-use sbxc_compiler::target::{Artifact, Lowered, Target};
 
-use crate::support::{HOST, PROFILE, assert_names, compile};
+use crate::support::{HOST, PROFILE, assert_names, compile, linux_plan};
 
 fn rules(lowered: &mut Lowered) -> &mut Vec<Allowance> {
-    let Artifact::Landlock(_, rules) = &mut lowered.artifact else { panic!("not for Landlock") };
-    rules
+    &mut linux_plan(lowered).landlock.paths
 }
 
 #[test]
@@ -26,7 +24,7 @@ fn a_rule_that_gives_more_is_caught() {
         (Access::Write, "/dev/pts"),
     ];
     for (access, path) in extras {
-        let extra = Allowance { access, path: AbsPath::new(path), socket: false, identity: None, rule: None };
+        let extra = Allowance::new(access, AbsPath::new(path), None, None);
         assert_names(compiled.after(|lowered| rules(lowered).push(extra)), path);
     }
 }
@@ -42,15 +40,57 @@ fn a_lost_rule_is_caught() {
 #[test]
 fn a_cap_that_is_not_held_must_be_graded_so() {
     let compiled = compile(Target::Landlock, HOST, "write \".\"\ndeny \".env\"");
-    assert_names(compiled.after(|lowered| lowered.grades = Grades::default()), "/p/.env");
+    assert_names(compiled.when_all_sealed(), "/p/.env");
 }
 
 #[test]
 fn the_seccomp_program_of_a_mount_target_would_leave_the_network_open() {
     let Artifact::Native(native) = compile(Target::Native, HOST, "").lowered.artifact else { panic!("not native") };
-    let swap = |lowered: &mut Lowered| {
-        let Artifact::Landlock(plan, _) = &mut lowered.artifact else { panic!("not for Landlock") };
-        plan.seccomp = native.seccomp;
-    };
+    let swap = |lowered: &mut Lowered| linux_plan(lowered).seccomp = native.seccomp;
     assert_names(compile(Target::Landlock, HOST, "").after(swap), "system call");
+}
+
+#[test]
+fn a_right_that_is_not_handled_or_a_lost_scope_is_caught() {
+    for target in [Target::Native, Target::Bwrap, Target::Landlock] {
+        let compiled = compile(target, &format!("landlock = 6{HOST}"), PROFILE);
+        let unhandled = |lowered: &mut Lowered| linux_plan(lowered).landlock.handled_files &= !rights::TRUNCATE;
+        assert_names(compiled.after(unhandled), "file rights");
+        assert_names(compiled.after(|lowered| linux_plan(lowered).landlock.scopes = 0), "scopes");
+    }
+}
+
+#[test]
+fn a_port_with_the_wrong_rights_is_caught() {
+    let compiled = compile(Target::Landlock, HOST, "connect \"localhost:5432\"");
+    let with = |port, rights| compiled.after(|lowered| linux_plan(lowered).landlock.ports.push((port, rights)));
+    assert_names(with(22, rights::CONNECT_TCP), "port 22");
+    assert_names(with(5432, rights::BIND_TCP), "port 5432");
+    assert_names(compiled.after(|lowered| linux_plan(lowered).landlock.handled_network = 0), "TCP rights");
+}
+
+#[test]
+fn the_second_layer_allows_writing_exactly_where_the_mounts_do() {
+    for target in [Target::Native, Target::Bwrap] {
+        let compiled = compile(target, &format!("landlock = 6{HOST}"), PROFILE);
+        for path in ["/", "/usr", "/h"] {
+            let extra = Allowance::new(Access::Write, AbsPath::new(path), None, None);
+            assert_names(
+                compiled.after(|lowered| rules(lowered).push(extra)),
+                &format!("`{path}` the policy says no write"),
+            );
+        }
+        let without =
+            |path: &str| compiled.after(|lowered| rules(lowered).retain(|rule| rule.path != AbsPath::new(path)));
+        assert_names(without("/scratch"), "`/scratch` the policy says write");
+        assert_names(without("/"), "reading");
+    }
+}
+
+#[test]
+fn the_second_layer_opens_only_the_sockets_that_are_granted() {
+    let compiled = compile(Target::Native, &format!("landlock = 9{HOST}"), "socket \"/usr/daemon\"");
+    let everywhere = Allowance::new(Access::None, AbsPath::root(), None, None);
+    assert_names(compiled.after(|lowered| rules(lowered).push(everywhere)), "no use of the socket");
+    assert_names(compiled.after(|lowered| rules(lowered).retain(|rule| !rule.is_socket())), "/usr/daemon");
 }

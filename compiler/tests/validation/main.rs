@@ -7,6 +7,7 @@ mod gateway;
 mod generated;
 mod landlock;
 mod mounts;
+mod process;
 mod sbpl;
 mod seccomp;
 mod support;

@@ -1,10 +1,9 @@
 //! Damaged bubblewrap arguments and native plans.
 
+use sbxc_compiler::backend::bwrap::{self, Group, Word};
+use sbxc_compiler::backend::mounts::{Action, MountPlan};
+use sbxc_compiler::backend::{Artifact, Lowered, Target, native};
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::target::bwrap::{self, Group};
-use sbxc_compiler::target::grade::Grades;
-use sbxc_compiler::target::mounts::{Action, MountPlan};
-use sbxc_compiler::target::{Artifact, Lowered, Target, native};
 
 use crate::support::{HOST, PROFILE, assert_names, compile};
 
@@ -27,8 +26,8 @@ fn replacing(host: &str, old: &str, new: &str) -> Option<String> {
     compile(Target::Bwrap, host, PROFILE).after(|lowered| {
         let before = text(groups(lowered));
         assert!(before.contains(old), "{before}");
-        let words = before.replacen(old, new, 1).split_whitespace().map(Into::into).collect();
-        *groups(lowered) = vec![Group { words, rule: None, input: None }];
+        let words = before.replacen(old, new, 1).split_whitespace().map(|word| Word::Text(word.into())).collect();
+        *groups(lowered) = vec![Group { words, rule: None }];
     })
 }
 
@@ -85,6 +84,8 @@ fn every_argument_group_matters_unless_listed() {
         // The second bind only avoids `EXDEV`.
         "--bind /p /p ",
         "--perms 0755 --dir /private ",
+        // Without it sbxc's init is not process 1, and refuses to start the command.
+        "--as-pid-1 ",
     ];
     assert_eq!(spare, harmless);
 }
@@ -138,6 +139,6 @@ fn a_grade_that_is_too_good_is_caught() {
         (Target::Native, "write \".\"\ndeny \"hooks\"", "`/p/hooks` the policy says sealed"),
         (Target::Bwrap, "write \".\"\nprotect \"link/rc\"", "`/p/link` the policy says pinned"),
     ] {
-        assert_names(compile(target, HOST, profile).after(|lowered| lowered.grades = Grades::default()), named);
+        assert_names(compile(target, HOST, profile).when_all_sealed(), named);
     }
 }

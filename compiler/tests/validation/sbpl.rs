@@ -1,6 +1,6 @@
 //! Damaged Seatbelt profiles.
 
-use sbxc_compiler::target::{Artifact, Lowered, Target};
+use sbxc_compiler::backend::{Artifact, Lowered, Target};
 
 use crate::support::{HOST, PROFILE, assert_names, compile};
 

@@ -1,6 +1,6 @@
 //! Damaged seccomp programs.
 
-use sbxc_compiler::target::{Artifact, Lowered, Target};
+use sbxc_compiler::backend::{Artifact, Lowered, Target};
 
 use crate::support::{Compiled, assert_names};
 

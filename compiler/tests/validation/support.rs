@@ -1,17 +1,19 @@
 //! Compiles a profile for a described host, and validates damaged copies of the result.
 
+use sbxc_compiler::backend::grade::Grades;
+use sbxc_compiler::backend::linux::LinuxPlan;
+use sbxc_compiler::backend::{self, Artifact, LaunchFacts, Lowered, Options, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::DescribedHost;
 use sbxc_compiler::load::{Entry, Library};
 use sbxc_compiler::resolve::Inputs;
-use sbxc_compiler::target::Session;
-use sbxc_compiler::target::{self, Lowered, Options, Target, validate};
+use sbxc_compiler::validate;
 use sbxc_compiler::verify::Verified;
 
 pub struct Compiled {
     policy: Verified,
     host: DescribedHost,
-    session: Session,
+    launch: LaunchFacts,
     pub lowered: Lowered,
 }
 
@@ -22,13 +24,14 @@ pub fn try_compile(target: Target, host: &str, base: &str, profile: &str) -> Res
     let host = DescribedHost::parse("host.toml", format!("os = '{os}'\n{abi}\n{host}").as_bytes()).unwrap();
     let entry = Entry::Text { name: "test.sbx".into(), bytes: profile.into() };
     let library = Library { machine: &host, built_in: &[("std/base", base)] };
-    let session = Session { scratch: Some(sbxc_compiler::path::AbsPath::new("/private/run")), ..Session::default() };
-    let options = Options { target, standalone: false, session: session.clone() };
+    let launch =
+        LaunchFacts { scratch: Some(sbxc_compiler::path::AbsPath::new("/private/run")), ..LaunchFacts::default() };
+    let options = Options { target, standalone: false, launch: launch.clone() };
     let mut report = Report::default();
     let compiled = sbxc_compiler::compile(&entry, library, &host, &Inputs::default(), &mut report)
-        .and_then(|policy| Some((target::lower(&policy, &host, &options, &mut report)?, policy)));
+        .and_then(|policy| Some((backend::lower(&policy, &host, &options, &mut report)?, policy)));
     let (lowered, policy) = compiled.ok_or_else(|| report.finish())?;
-    Ok(Compiled { policy, host, session, lowered })
+    Ok(Compiled { policy, host, launch, lowered })
 }
 
 /// Lowering validates, so this is also the control: the undamaged output passes.
@@ -36,12 +39,32 @@ pub fn compile(target: Target, host: &str, profile: &str) -> Compiled {
     try_compile(target, host, "", profile).unwrap_or_else(|errors| panic!("{errors:#?}"))
 }
 
+pub fn linux_plan(lowered: &mut Lowered) -> &mut LinuxPlan {
+    match &mut lowered.artifact {
+        Artifact::Native(plan) | Artifact::Bwrap(plan, _) | Artifact::Landlock(plan) => plan,
+        Artifact::Seatbelt(_) => panic!("not for Linux"),
+    }
+}
+
 impl Compiled {
+    /// The same, for a launcher that listens to the command's calls.
+    pub fn observed(mut self) -> Self {
+        self.launch.observes_calls = true;
+        let options = Options { target: self.lowered.target, standalone: false, launch: self.launch.clone() };
+        self.lowered = backend::lower(&self.policy, &self.host, &options, &mut Report::default()).unwrap();
+        self
+    }
+
+    /// The mismatch once every rule is graded `sealed`, if any.
+    pub fn when_all_sealed(&self) -> Option<String> {
+        self.after(|lowered| lowered.grades = Grades::assess(&self.policy, |_, _| None))
+    }
+
     /// The mismatch that validation finds after `damage`, if any.
     pub fn after(&self, damage: impl FnOnce(&mut Lowered)) -> Option<String> {
         let mut lowered = self.lowered.clone();
         damage(&mut lowered);
-        let error = validate::check(&self.policy, &self.host, &lowered, &self.session).err()?;
+        let error = validate::check(&self.policy, &self.host, &lowered, &self.launch).err()?;
         assert_eq!(error.code, Code::Mismatch);
         assert!(error.message.starts_with("internal error: ") && error.help.is_some());
         Some(error.message)

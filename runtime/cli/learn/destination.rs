@@ -13,12 +13,12 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
 use crate::cli::console::Console;
-use crate::host::{bytes, cause};
-use crate::launch::Failure;
-use crate::launch::event::{Listener, note, warning};
+use crate::event::{EventSink, Note, Warning};
+use crate::host::bytes;
+use crate::launch::LaunchError;
 
 /// `None` is standard output.
-pub(super) struct Destination(Option<NewFile>);
+pub(super) struct OutputFile(Option<NewFile>);
 
 struct NewFile {
     shown: Bytes,
@@ -28,9 +28,9 @@ struct NewFile {
     name: OsString,
 }
 
-impl Destination {
-    pub fn open(path: Option<&Path>) -> Result<Self, Failure> {
-        let open = |path| NewFile::open(path).map_err(Failure::of(&format!("write `{}`", bytes(path))));
+impl OutputFile {
+    pub fn open(path: Option<&Path>) -> Result<Self, LaunchError> {
+        let open = |path| NewFile::open(path).map_err(LaunchError::cannot(&format!("write `{}`", bytes(path))));
         path.map(open).transpose().map(Self)
     }
 
@@ -39,13 +39,13 @@ impl Destination {
     }
 
     /// Whether it went where it was meant to.
-    pub fn deliver(&self, text: &str, console: &Console, listener: Listener<'_>) -> bool {
+    pub fn deliver(&self, text: &str, console: &Console, sink: EventSink<'_>) -> bool {
         match self.0.as_ref().map(|file| (&file.shown, file.write(text))) {
             None => console.print(text),
-            Some((shown, Ok(()))) => listener(note(format!("wrote `{shown}`; read it before you rely on it"))),
+            Some((shown, Ok(()))) => sink(Note::ProfileSaved(shown.clone()).into()),
             Some((shown, Err(error))) => {
-                listener(warning(format!("cannot write `{shown}`: {}; this is the profile:", cause(error))));
-                text.lines().for_each(|line| listener(note(format!("  {line}"))));
+                sink(Warning::ProfileNotSaved { file: shown.clone(), cause: error.into() }.into());
+                text.lines().for_each(|line| sink(Note::Report(format!("  {line}")).into()));
                 return false;
             }
         }
@@ -55,7 +55,10 @@ impl Destination {
 
 impl NewFile {
     fn open(path: &Path) -> io::Result<Self> {
-        let name = path.file_name().filter(|_| !path.as_os_str().as_bytes().ends_with(b"/")).ok_or(Errno::ISDIR)?;
+        if path.as_os_str().as_bytes().ends_with(b"/") {
+            return Err(Errno::ISDIR.into());
+        }
+        let name = path.file_name().ok_or(Errno::ISDIR)?;
         let place = path.parent().filter(|up| !up.as_os_str().is_empty()).unwrap_or(Path::new(".")).canonicalize()?;
         let directory = rustix::fs::open(&place, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         match rustix::fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {

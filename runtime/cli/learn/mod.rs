@@ -1,52 +1,27 @@
-//! `sbxc learn`: runs a command in a generous sandbox, and writes the profile that it turned out to need.
+//! `sbxc learn`: runs a command in a permissive sandbox, and writes the profile that it turned out to need.
 
 mod destination;
-mod draft;
-mod generous;
-mod lesson;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-
-use self::destination::Destination;
-use self::draft::Workshop;
-use self::generous::Generous;
-use super::arguments::{Format, Sandbox, Shared, With};
+use self::destination::OutputFile;
+use super::arguments::{Format, Learn, Shared, TargetName};
 use super::console::{Console, to_stderr};
-use super::supervise::{conclude, context, has_succeeded, job, line, supervise};
+use super::events::line;
+use super::supervise::{conclude, context, has_succeeded, job, supervise};
+use crate::event::{self, Event, EventSink, Note, Refusal, Warning};
 use crate::host::bytes;
-use crate::launch::event::{Event, Listener, note, warning};
-use crate::launch::{Ending, Failure};
+use crate::launch::{Ending, LaunchError};
+use crate::learn::{DraftCompiler, LearningPolicy, infer};
 use crate::trace::Tracer;
-use crate::trace::record::INTERRUPTED;
-
-#[derive(clap::Args)]
-pub(super) struct Learn {
-    /// Write to this new file instead of standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Start from this profile, and write only what it lacks
-    #[arg(long, value_name = "PROFILE")]
-    from: Option<OsString>,
-    /// What carries out the sandbox [default: the first that works here]
-    #[arg(long)]
-    target: Option<Sandbox>,
-    #[command(flatten)]
-    pub with: With,
-    /// The program to run, and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
-    argv: Vec<OsString>,
-}
 
 pub(super) fn learn(console: &Console, shared: &Shared, learn: &Learn) -> u8 {
     let json = shared.format == Format::Json;
-    let mut listener = |event: Event| to_stderr(&line(&event, json));
-    match observe(shared, learn, &mut listener) {
+    let mut sink = |event: Event| to_stderr(&line(&event, json));
+    match observe(shared, learn, &mut sink) {
         Ok((ending, text, destination)) => {
-            let is_delivered = text.is_some_and(|text| destination.deliver(&text, console, &mut listener));
-            if is_delivered { conclude(Ok(ending), &mut listener) } else { super::TROUBLE }
+            let is_delivered = text.is_some_and(|text| destination.deliver(&text, console, &mut sink));
+            if is_delivered { conclude(Ok(ending), &mut sink) } else { super::TROUBLE }
         }
-        Err(failure) => conclude(Err(failure), &mut listener),
+        Err(error) => conclude(Err(error), &mut sink),
     }
 }
 
@@ -54,52 +29,57 @@ pub(super) fn learn(console: &Console, shared: &Shared, learn: &Learn) -> u8 {
 fn observe(
     shared: &Shared,
     learn: &Learn,
-    listener: Listener<'_>,
-) -> Result<(Ending, Option<String>, Destination), Failure> {
+    sink: EventSink<'_>,
+) -> Result<(Ending, Option<String>, OutputFile), LaunchError> {
     if cfg!(not(target_os = "linux")) {
-        return Err(Failure::refused(
-            "`learn` needs Linux, as macOS does not report a command's calls; start from `sbxc init`".into(),
-        ));
+        return Err(Refusal::LearnNeedsLinux.into());
     }
     let context = context(shared)?;
     let output = learn.output.as_deref().filter(|path| path.as_os_str() != "-");
-    let destination = Destination::open(output)?;
-    let workshop = Workshop::new(&context, learn.from.as_deref())?;
-    let generous = Generous::new(&workshop)?;
-    generous.announcement(&context.machine).into_iter().map(note).for_each(&mut *listener);
+    let destination = OutputFile::open(output)?;
+    let request_for = |entry| context.request_for(entry);
+    let compiler = DraftCompiler::new(&context.machine, &request_for, learn.from.as_deref())?;
+    let learning = LearningPolicy::new(&compiler)?;
+    learning.announcement(&context.machine).into_iter().for_each(|line| sink(Note::Report(line).into()));
 
     let tracer = Tracer::learning();
-    let mut job = job(&learn.argv, Some(tracer.clone()))?;
+    let mut job = job(&learn.argv, Some(&tracer))?;
     if output.is_none() {
-        let errors = rustix::stdio::stderr().try_clone_to_owned().map_err(Failure::of("pass standard error on"))?;
+        let errors =
+            rustix::stdio::stderr().try_clone_to_owned().map_err(LaunchError::cannot("pass standard error on"))?;
         job.stdio = [None, Some(errors), None];
     }
-    let room = generous.make_room()?;
-    let ending = supervise(&generous.request, &context.machine, learn.target.map(Sandbox::target), &job, listener);
-    drop(room);
+    let created = learning.create_directories()?;
+    let ending = supervise(&learning.request, &context.machine, learn.target.map(TargetName::target), &job, sink);
+    drop(created);
     let has_succeeded = has_succeeded(&ending);
     let ending = ending?;
 
     let record = std::mem::take(&mut *tracer.record());
-    let (draft, remarks) = match lesson::draw(&workshop, &generous, &record) {
-        Ok(drawn) => drawn,
-        Err(failure) => {
-            listener(warning("no profile is written, as none compiles after what the command did:".into()));
-            failure.messages().into_iter().map(Event::Warning).for_each(listener);
+    let (draft, remarks) = match infer(&compiler, &learning, &record) {
+        Ok(inferred) => inferred,
+        Err(error) => {
+            sink(Warning::NothingLearned.into());
+            error.into_refusals().into_iter().for_each(|refusal| sink(Warning::DraftRejected(refusal).into()));
             return Ok((ending, None, destination));
         }
     };
-    let mut doubts: Vec<_> = record.gaps.iter().map(|gap| gap.describe()).collect();
-    doubts.extend((!has_succeeded).then(|| "the command did not succeed, so it may need more than this".into()));
-    remarks.iter().cloned().map(note).chain(doubts.iter().cloned().map(warning)).for_each(&mut *listener);
+    let mut caveats: Vec<_> = record.gaps.iter().copied().map(Warning::TraceIncomplete).collect();
     if !has_succeeded {
-        record.was_interrupted.then(|| note(INTERRUPTED.into())).into_iter().for_each(&mut *listener);
-        listener(note("to give it more while it is learned from, pass a line as `--with 'LINE'`".into()));
+        caveats.push(Warning::LearnedFromFailure);
+    }
+    let comments: Vec<_> = remarks.iter().cloned().chain(caveats.iter().map(event::message)).collect();
+    remarks.into_iter().for_each(|remark| sink(Note::Report(remark).into()));
+    caveats.into_iter().for_each(|caveat| sink(caveat.into()));
+    if !has_succeeded {
+        if record.was_interrupted {
+            sink(Note::TraceInterrupted.into());
+        }
+        sink(Note::HowToLearnMore.into());
     }
     // Its arguments may hold a secret.
     let program = learn.argv.first().and_then(|program| std::path::Path::new(program).file_name()).map(bytes);
     let title = format!("What `{}` needed in one run.", program.unwrap_or_default());
-    let text =
-        workshop.publish(&draft, &title, &[remarks, doubts].concat(), &shared.statements, destination.directory());
+    let text = compiler.publish(&draft, &title, &comments, &shared.statements, destination.directory());
     Ok((ending, Some(text), destination))
 }

@@ -1,7 +1,7 @@
 //! The token at a position in a buffer, and its context. It reads tokens, since the line being typed seldom parses.
 
 use sbxc_grammar::ast::Span;
-use sbxc_grammar::{Token, TokenKind, is_letter, tokens};
+use sbxc_grammar::{Token, TokenKind, is_word_character, tokens};
 
 pub(super) struct Cursor<'a> {
     /// The word, string or comment.
@@ -72,7 +72,7 @@ impl<'a> Cursor<'a> {
             if character == '\\' {
                 characters.next();
             } else if let Some(rest) = token.text.get(at..)?.strip_prefix("${") {
-                let name = rest.split(|c| !is_letter(c)).next()?;
+                let name = rest.split(|c| !is_word_character(c)).next()?;
                 let start = token.span.start + at + "${".len();
                 if (token.span.start + at..=start + name.len()).contains(&offset) {
                     return Some((name, (start..start + name.len()).into()));

@@ -97,10 +97,11 @@ fn describe_rules(workspace: &Workspace<'_>, document: &Document, cursor: &Curso
     paragraphs.extend(names.map(|name| verdict(&variable_query(&policy, host, name.0.as_bytes()))));
     if paragraphs.is_empty() {
         // A glob that matches nothing today, or a rule that is not about paths.
-        let caps = policy.caps.iter().enumerate().filter(|(_, cap)| is_here(&cap.place));
-        let others = policy.other_rules().into_iter().filter(|(_, place)| is_here(place));
-        let rules = caps.map(|(id, _)| policy.describe(Rule::Cap(id))).chain(others.map(|(rule, _)| rule));
-        paragraphs.extend(rules.take(MAX_PARAGRAPHS));
+        let rules = policy
+            .rules()
+            .map(|(_, rule)| rule)
+            .filter(|rule| !matches!(rule, Rule::Grant(..)) && is_here(rule.place()));
+        paragraphs.extend(rules.map(|rule| rule.describe(&policy)).take(MAX_PARAGRAPHS));
     }
     let notes = policy.notes.iter().filter(|note| is_here(&note.place)).take(MAX_PARAGRAPHS);
     paragraphs.extend(notes.map(|note| format!("note: {}", note.text)));
@@ -118,7 +119,7 @@ fn paths<'a>(policy: &'a Policy, is_here: &dyn Fn(&Place) -> bool) -> Vec<(&'a A
         policy.caps.iter().enumerate().filter(|(_, cap)| cap.origin == CapOrigin::Written && is_here(&cap.place));
     for (id, cap) in caps {
         let remark = match cap.search {
-            Some(_) => format!(" (matches {})", policy.describe(Rule::Cap(id))),
+            Some(_) => format!(" (matches {})", Rule::Cap(id, cap).describe(policy)),
             None if cap.trust == Trust::Untrusted => " (an alias)".into(),
             None => String::new(),
         };

@@ -25,16 +25,9 @@ use self::server::Server;
 use self::transport::Incoming;
 use self::workspace::Workspace;
 use super::TROUBLE;
-use super::arguments::Shared;
+use super::arguments::{Lsp, Shared};
 use super::console::Console;
 use crate::host::cause;
-
-#[derive(clap::Args)]
-pub(super) struct Lsp {
-    /// Accepted because editors pass it; there is no other transport
-    #[arg(long)]
-    stdio: bool,
-}
 
 pub(super) fn lsp(console: &Console, shared: &Shared, _: &Lsp) -> u8 {
     let message = match Workspace::new(shared).map(|workspace| serve(Server::new(workspace))) {

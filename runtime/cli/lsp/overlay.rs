@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use sbxc_compiler::host::{Entry, Facts, FileKind, Host, HostError, Identity, Meta, Mount};
+use sbxc_compiler::host::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
@@ -49,7 +49,7 @@ impl Host for Overlay<'_> {
         self.machine.read_link(path)
     }
 
-    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<Entry>, HostError> {
+    fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<DirEntry>, HostError> {
         let left = self.entries_left.get();
         let (entries, spent) = match self.machine.list(path, limit.min(left)) {
             Err(HostError::TooLarge(_)) if left < limit => (Vec::new(), left),
@@ -67,8 +67,8 @@ impl Host for Overlay<'_> {
         if text.len() > limit { Err(HostError::TooLarge(limit)) } else { Ok(text.as_bytes().into()) }
     }
 
-    fn is_frozen(&self, directory: &AbsPath) -> bool {
-        self.machine.is_frozen(directory)
+    fn is_unwritable(&self, directory: &AbsPath) -> bool {
+        self.machine.is_unwritable(directory)
     }
 
     fn mounts(&self) -> Result<&[Mount], HostError> {

@@ -70,7 +70,7 @@ impl<'a> Workspace<'a> {
         let others = self.documents.values().filter_map(|other| Some((self.file_of(other)?, other.contents.as_str())));
         let buffers = own.map(|path| (path, text)).into_iter().chain(others).collect();
         let mut snapshot = Snapshot {
-            overlay: Overlay::new(self.machine().again(OS), buffers),
+            overlay: Overlay::new(self.machine().refreshed(OS), buffers),
             described: self.inputs.foreign.then(|| self.context.host()),
             entry,
             inputs: self.inputs.clone(),

@@ -1,152 +1,135 @@
 //! Names the cause of a launch that failed, and the narrowest fix.
 
 use rustix::io::Errno;
+use sbxc_compiler::backend::mounts::Action;
+use sbxc_compiler::backend::native;
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::locate::{End, Locator};
-use sbxc_compiler::target::mounts::Action;
-use sbxc_compiler::target::native;
-use sbxc_compiler::text::visible;
+use sbxc_compiler::text::Bytes;
 
-use super::Launch;
-use super::wire::{Fault, Stage};
-use crate::host::{cause, os_path};
-use crate::launch::Failure;
-use crate::trace::interpreter;
-
-const MASKED_PROC: &str = "a container covers parts of `/proc`, so the kernel refuses a fresh one; start the container with `--security-opt systempaths=unconfined` (Docker) or `--security-opt unmask=/proc/*` (Podman)";
+use super::setup::Setup;
+use crate::event::{Advice, ExecError, Refusal};
+use crate::host::{interpreter, os_path};
+use crate::launch::child::control::{SetupError, SetupStep};
+use crate::launch::child::init;
+use crate::launch::error::LaunchError;
 
 fn setting(path: &str) -> Option<String> {
     Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
 /// Why this host refuses user namespaces, as far as its settings tell.
-fn namespace_cause(errno: Errno) -> String {
+fn namespace_advice(errno: Errno) -> Advice {
     let is = |path, value: &str| setting(path).as_deref() == Some(value);
     let filtered = setting("/proc/self/status").is_some_and(|status| status.contains("\nSeccomp:\t2"));
     let inside_sbxc =
-        setting("/proc/1/comm").is_some_and(|name| name.as_bytes() == super::init::TITLE.to_bytes() || name == "bwrap");
+        setting("/proc/1/comm").is_some_and(|name| name.as_bytes() == init::TITLE.to_bytes() || name == "bwrap");
     if is("/proc/sys/user/max_user_namespaces", "0") {
-        "user namespaces are off; set the sysctl `user.max_user_namespaces` above 0".into()
+        Advice::NamespacesOff
     } else if inside_sbxc && filtered {
-        "this is inside another sandbox; its profile needs `allow nesting`, and an ordinary user".into()
+        Advice::InsideSandbox
     } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
-        "user namespaces are for root only; set the sysctl `kernel.unprivileged_userns_clone` to 1".into()
+        Advice::NamespacesForRoot
     } else if is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
-        let program = std::env::current_exe().map(|path| path.display().to_string()).unwrap_or_default();
-        format!(
-            "AppArmor restricts user namespaces; to allow them for this binary alone, put `abi <abi/4.0>, profile sbxc \"{program}\" flags=(unconfined) {{ userns, }}` in `/etc/apparmor.d/sbxc` and run `apparmor_parser -r /etc/apparmor.d/sbxc`"
-        )
+        Advice::AppArmor { program: std::env::current_exe().unwrap_or_default() }
     } else if errno == Errno::NOSPC {
-        "a limit in `/proc/sys/user` is reached, or namespaces are nested too deep".into()
+        Advice::NamespaceLimit
     } else if errno == Errno::NOSYS {
-        "sbxc needs Linux 5.12 or later".into()
+        Advice::OldKernel
     } else if filtered {
-        "a seccomp filter is in force, as in a container; it must allow user namespaces and mounts".into()
+        Advice::SeccompFilter
     } else {
-        "this kernel or its security module does not allow them".into()
+        Advice::NamespacesForbidden
     }
 }
 
-pub(super) fn namespaces(what: &str, errno: Errno) -> String {
-    format!("cannot {what}: {}; {}", cause(errno), namespace_cause(errno))
+pub(super) fn namespaces(action: &str, errno: Errno) -> LaunchError {
+    LaunchError::Unavailable(Refusal::failed(action, errno, Some(namespace_advice(errno))))
 }
 
-/// bubblewrap ended before the init said anything.
-pub(super) fn bubblewrap(complaint: &str) -> Failure {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| complaint.contains(phrase));
-    if says(&["Unknown option"]) {
-        Failure::Unavailable(format!("{complaint}; sbxc needs bubblewrap 0.5 or later"))
+/// bubblewrap ended before the init sent anything.
+pub(super) fn bubblewrap(output: String) -> LaunchError {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
+    let advice = if says(&["Unknown option"]) {
+        Advice::OldBubblewrap
     } else if says(&["mount proc"]) {
-        Failure::Unavailable(format!("{complaint}; {MASKED_PROC}"))
+        Advice::MaskedProc
     } else if says(&["namespace", "uid map", "loopback", "make / slave"]) {
-        Failure::Unavailable(format!("{complaint}; {}", namespace_cause(Errno::PERM)))
+        namespace_advice(Errno::PERM)
     } else if says(&["No such file", "ot a directory", "Is a directory", "symlink", "mount table"]) {
-        Failure::Changed(complaint.into())
+        return LaunchError::Changed(Refusal::Bubblewrap { output, advice: None });
     } else {
-        Failure::refused(format!(
-            "bubblewrap failed: {}",
-            if complaint.is_empty() { "it gave no reason" } else { complaint }
-        ))
-    }
-}
-
-pub(super) fn fault(Fault { stage, index, errno }: Fault, launch: &Launch<'_>) -> Failure {
-    let what = match stage {
-        Stage::Identity => {
-            return Failure::Unavailable(namespaces("map the user into a namespace", errno));
-        }
-        Stage::Root => return Failure::Unavailable(namespaces("mount a new root", errno)),
-        Stage::Network => {
-            return Failure::Unavailable(namespaces("set up a network namespace", errno));
-        }
-        Stage::Step => return step("carry out", index, errno, launch),
-        Stage::Check => return step("check", index, errno, launch),
-        Stage::Execute => return execution(index, errno, launch),
-        Stage::Streams => "attach the standard streams".into(),
-        Stage::Pivot => "move into the new root".into(),
-        Stage::Workdir => format!("start in `{}`", launch.plan.workdir),
-        Stage::Capabilities => "drop capabilities".into(),
-        Stage::Seccomp => "install the seccomp filter".into(),
-        Stage::Landlock => "apply Landlock".into(),
-        Stage::Trace if errno == Errno::BUSY => {
-            return Failure::refused(
-                "cannot trace the command: another program already watches this one's system calls".into(),
-            );
-        }
-        Stage::Trace => "trace the command".into(),
-        Stage::Limits => "set the limits".into(),
-        Stage::Process => "start the command's process".into(),
+        return Refusal::BubblewrapFailed { output }.into();
     };
-    let message = format!("cannot {what}: {}", cause(errno));
+    LaunchError::Unavailable(Refusal::Bubblewrap { output, advice: Some(advice) })
+}
+
+pub(super) fn setup_error(SetupError { step, index, errno }: SetupError, setup: &Setup<'_>) -> LaunchError {
+    let action = match step {
+        SetupStep::Identity => return namespaces("map the user into a namespace", errno),
+        SetupStep::Root => return namespaces("mount a new root", errno),
+        SetupStep::Network => return namespaces("set up a network namespace", errno),
+        SetupStep::Mount => return mount_error("carry out", index, errno, setup),
+        SetupStep::Check => return mount_error("check", index, errno, setup),
+        SetupStep::Execute => return LaunchError::NotExecuted(exec_error(index, errno, setup)),
+        SetupStep::Streams => "attach the standard streams",
+        SetupStep::Pivot => "move into the new root",
+        SetupStep::Workdir => &format!("start in `{}`", setup.plan.workdir),
+        SetupStep::Capabilities => "drop capabilities",
+        SetupStep::Seccomp => "install the seccomp filter",
+        SetupStep::Landlock => "apply Landlock",
+        SetupStep::Trace if errno == Errno::BUSY => return Refusal::AlreadyTraced.into(),
+        SetupStep::Trace => "trace the command",
+        SetupStep::Limits => "set the limits",
+        SetupStep::Process => "start the command's process",
+    };
+    let refusal = Refusal::failed(action, errno, None);
     if matches!(errno, Errno::NOENT | Errno::LOOP | Errno::STALE) {
-        Failure::Changed(message)
+        LaunchError::Changed(refusal)
     } else {
-        Failure::refused(message)
+        refusal.into()
     }
 }
 
-fn step(verb: &str, index: usize, errno: Errno, launch: &Launch<'_>) -> Failure {
-    let Some(step) = launch.plan.mounts.steps.get(index) else {
-        return Failure::refused(format!("a mount failed: {}", cause(errno)));
+fn mount_error(verb: &str, index: usize, errno: Errno, setup: &Setup<'_>) -> LaunchError {
+    let Some(step) = setup.plan.mounts.steps.get(index) else {
+        return LaunchError::cannot("carry out a mount")(errno);
     };
     let place =
-        step.rule.and_then(|rule| launch.policy.place(rule)).map(|place| format!(" ({place})")).unwrap_or_default();
-    let message = format!("cannot {verb} the step `{}`{place}: {}", native::describe(step), cause(errno));
+        step.rule.and_then(|rule| setup.policy.place(rule)).map(|place| format!(" ({place})")).unwrap_or_default();
+    let refusal =
+        |advice| Refusal::failed(format!("{verb} the step `{}`{place}", native::describe(step)), errno, advice);
     match errno {
-        Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::STALE => Failure::Changed(message),
-        Errno::PERM if step.action == Action::Proc => Failure::Unavailable(format!("{message}; {MASKED_PROC}")),
-        Errno::NOSPC => Failure::refused(format!("{message}; the sysctl `fs.mount-max` limits the number of mounts")),
-        Errno::ACCESS if launch.machine.facts().is_root => {
-            Failure::refused(format!("{message}; in the sandbox, root is bound by file modes like any user"))
-        }
-        _ => Failure::refused(message),
+        Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::STALE => LaunchError::Changed(refusal(None)),
+        Errno::PERM if step.action == Action::Proc => LaunchError::Unavailable(refusal(Some(Advice::MaskedProc))),
+        Errno::NOSPC => refusal(Some(Advice::MountLimit)).into(),
+        Errno::ACCESS if setup.machine.facts().is_root => refusal(Some(Advice::RootHasNoPrivileges)).into(),
+        _ => refusal(None).into(),
     }
 }
 
-fn execution(index: usize, errno: Errno, launch: &Launch<'_>) -> Failure {
-    let mut locator = Locator::new(launch.machine);
+/// `index` is that of the candidate that failed, or past them all if none exists.
+fn exec_error(index: usize, errno: Errno, setup: &Setup<'_>) -> ExecError {
+    let mut locator = Locator::new(setup.machine);
     let mut on_host = |path: &[u8]| {
-        let found = locator.locate(&launch.plan.workdir.spell(path)).ok()?;
+        let found = locator.locate(&setup.plan.workdir.spell(path)).ok()?;
         matches!(found.end, End::Present(_)).then_some(found.route.path)
     };
-    let grant = |path: &sbxc_compiler::path::AbsPath| format!("add `read {}`", launch.policy.quote(path));
-    let Some(program) = launch.spec.candidates.get(index) else {
-        let name = launch.spec.argv.first().map(|name| visible(name.as_bytes())).unwrap_or_default();
-        let hidden = launch.spec.candidates.iter().find_map(|path| on_host(path.as_bytes()));
-        let hint = hidden.map(|path| format!(" in the sandbox; the host has `{path}`, so {}", grant(&path)));
-        return Failure::NotExecuted(127, format!("`{name}`: command not found{}", hint.unwrap_or_default()));
+    let Some(program) = setup.spec.candidates.get(index).map(|path| Bytes::from(path.as_bytes())) else {
+        let name = setup.spec.argv.first().map(|name| name.as_bytes().into()).unwrap_or_default();
+        return match setup.spec.candidates.iter().find_map(|path| on_host(path.as_bytes())) {
+            Some(path) => ExecError::OnlyOnHost { name, quoted: setup.policy.quote(&path), path },
+            None => ExecError::NotFound(name),
+        };
     };
-    let shown = visible(program.as_bytes());
     if errno != Errno::NOENT {
-        return Failure::NotExecuted(126, format!("cannot execute `{shown}`: {}", cause(errno)));
+        return ExecError::Failed { program, cause: errno.into() };
     }
-    let needed = on_host(program.as_bytes()).and_then(|path| interpreter(os_path(&path)));
-    let advice = match needed.as_ref().map(|path| (path, on_host(path))) {
-        Some((path, Some(_))) => {
-            format!("it needs `{path}`, which the sandbox lacks or cannot run; add `use \"std/system\"`, or grant it")
+    match on_host(&program).and_then(|path| interpreter(os_path(&path))) {
+        Some(interpreter) if on_host(&interpreter).is_some() => {
+            ExecError::InterpreterNotGranted { program, interpreter }
         }
-        Some((path, None)) => format!("it needs `{path}`, which does not exist"),
-        None => "its loader or interpreter is not in the sandbox".into(),
-    };
-    Failure::NotExecuted(127, format!("cannot execute `{shown}`: {advice}"))
+        Some(interpreter) => ExecError::InterpreterAbsent { program, interpreter },
+        None => ExecError::InterpreterUnknown(program),
+    }
 }

@@ -14,12 +14,13 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::remask::{Guard, Watcher};
-use super::wire::{self, Message};
-use crate::host::cause;
-use crate::launch::aftermath::Aftermath;
-use crate::launch::event::{Listener, warning};
-use crate::launch::{Ending, Remote, relayed, stop_with};
+use super::terminal::Terminal;
+use super::watcher::Watcher;
+use crate::event::{EventSink, Warning};
+use crate::launch::child::control::{self, ControlMessage};
+use crate::launch::ending::{Ending, SignalSender};
+use crate::launch::sidecar::Sidecar;
+use crate::launch::signals::{relayed, stop_with};
 
 /// Closing an inotify descriptor takes the kernel milliseconds, so a short command is spared one.
 const WATCH_AFTER: Duration = Duration::from_millis(25);
@@ -27,102 +28,73 @@ const WATCH_AFTER: Duration = Duration::from_millis(25);
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The init, or the bubblewrap that waits for it. Dropping this ends the sandbox.
-pub(super) struct Sandbox {
+pub(super) struct InitProcess {
     pub pid: Pid,
     pub control: Arc<OwnedFd>,
     /// bubblewrap's standard error.
-    pub complaints: Option<File>,
-    pub reaped: bool,
+    pub error_output: Option<File>,
+    pub is_reaped: bool,
 }
 
-impl Sandbox {
+impl InitProcess {
     /// Returns once every process of the sandbox is gone.
     pub fn end(&mut self) -> Result<(), Errno> {
-        if std::mem::replace(&mut self.reaped, true) {
+        if std::mem::replace(&mut self.is_reaped, true) {
             return Ok(());
         }
         rustix::net::shutdown(&*self.control, rustix::net::Shutdown::Both)?;
-        super::reap(self.pid)
+        crate::sys::reap(self.pid)
     }
 }
 
-impl Drop for Sandbox {
+impl Drop for InitProcess {
     fn drop(&mut self) {
         // The failure that led here is the one to report.
         let _ = self.end();
     }
 }
 
-/// The launcher's controlling terminal.
-pub(super) struct Terminal(File);
-
-impl Terminal {
-    pub fn open() -> Option<Self> {
-        use std::os::unix::fs::OpenOptionsExt as _;
-        File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").ok().map(Self)
-    }
-
-    pub fn is_ours(&self) -> bool {
-        let ours = nix::unistd::getpgrp();
-        nix::unistd::tcgetpgrp(&self.0).is_ok_and(|group| group == ours && ours.as_raw() != 0)
-    }
-
-    /// Takes the terminal back from a group of the sandbox's, which has stopped or is gone.
-    fn reclaim(&self, is_gone: bool) {
-        let vanished = |group| nix::sys::signal::killpg(group, None) == Err(nix::Error::ESRCH);
-        if !is_gone || nix::unistd::tcgetpgrp(&self.0).is_ok_and(|group| group.as_raw() == 0 || vanished(group)) {
-            // A terminal that has hung up no longer matters.
-            let _ = nix::unistd::tcsetpgrp(&self.0, nix::unistd::getpgrp());
-        }
-    }
-}
-
 pub(crate) struct Supervisor {
-    pub(super) sandbox: Sandbox,
-    pub(super) namespace: Option<OwnedFd>,
-    pub(super) guards: Vec<Guard>,
+    pub(super) init: InitProcess,
+
     pub(super) time_limit: Option<Duration>,
-    pub(super) transparent: bool,
+    pub(super) wraps_command: bool,
     pub(super) terminal: Option<Terminal>,
     /// Whether the command's own group has been given the terminal.
-    pub(super) lent: bool,
+    pub(super) is_foreground: bool,
     pub(super) own_group: bool,
 }
 
 impl Supervisor {
-    pub fn remote(&self) -> Remote {
-        let control = Arc::clone(&self.sandbox.control);
+    pub fn signal_sender(&self) -> SignalSender {
+        let control = Arc::clone(&self.init.control);
         Box::new(move |signal| {
             Signal::try_from(signal)?;
             send_signal(&control, signal, false)
         })
     }
 
-    /// After a command that did not start, whose own failure is the one to report.
-    pub(super) fn abandon(self) {
-        let _ = self.close();
-    }
-
     /// Returns once every process of the sandbox is gone.
     pub fn close(mut self) -> Result<(), Errno> {
-        self.namespace = None;
-        self.sandbox.end()?;
+        self.init.end()?;
         // An interactive shell takes the terminal, and cannot name the group to give it back to.
-        self.terminal.iter().for_each(|terminal| terminal.reclaim(true));
+        if let Some(terminal) = &self.terminal {
+            terminal.reclaim(true);
+        }
         Ok(())
     }
 
     /// Returns when the command has ended.
-    pub fn supervise(&mut self, aftermath: &Aftermath, listener: Listener<'_>) -> io::Result<Ending> {
+    pub fn supervise(&mut self, sidecars: &mut [Box<dyn Sidecar>], sink: EventSink<'_>) -> io::Result<Ending> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let signals = self.transparent.then(|| SignalFd::with_flags(&relayed(), flags)).transpose()?;
+        let signals = self.wraps_command.then(|| SignalFd::with_flags(&relayed(), flags)).transpose()?;
         let started = Instant::now();
-        let mut watch_at = (!self.guards.is_empty() || aftermath.redirects().next().is_some()).then_some(WATCH_AFTER);
+        let mut watch_at = Some(WATCH_AFTER);
         let mut watcher: Option<Watcher> = None;
         let (mut deadline, mut overdue) = (self.time_limit, false);
         loop {
             let wait = watch_at.into_iter().chain(deadline).min().map(|at| at.saturating_sub(started.elapsed()));
-            let control = self.sandbox.control.as_fd();
+            let control = self.init.control.as_fd();
             let sources = [Some(control), signals.as_ref().map(SignalFd::as_fd), watcher.as_ref().map(Watcher::fd)];
             let mut fds = sources.map(|fd| {
                 fd.map_or(PollFd::new(&control, PollFlags::empty()), |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
@@ -133,14 +105,14 @@ impl Supervisor {
             };
             let [message, _, change] = fds.map(|fd| !fd.revents().is_empty());
             if message {
-                match wire::receive(control)?.map(|(message, _)| message) {
-                    Some(Message::Stopped { signal }) if !overdue => self.stop(signal)?,
-                    Some(Message::Stopped { .. }) => {}
+                match control::receive(control)?.map(|(message, _)| message) {
+                    Some(ControlMessage::Stopped { signal }) if !overdue => self.stop(signal)?,
+                    Some(ControlMessage::Stopped { .. }) => {}
                     _ if overdue => return Ok(Ending::OutOfTime),
-                    Some(Message::Exited { status }) => {
+                    Some(ControlMessage::Exited { status }) => {
                         return Ok(Ending::Status(ExitStatus::from_raw(status)));
                     }
-                    Some(Message::Failed(fault)) => return Err(fault.errno.into()),
+                    Some(ControlMessage::Failed(error)) => return Err(error.errno.into()),
                     // The init was killed from outside, and the kernel killed the command with it.
                     _ => return Ok(Ending::Status(ExitStatus::from_raw(libc::SIGKILL))),
                 }
@@ -152,58 +124,58 @@ impl Supervisor {
                 self.relay(if overdue { libc::SIGKILL } else { libc::SIGTERM })?;
                 (deadline, overdue) = ((!overdue).then(|| started.elapsed() + GRACE), true);
             }
-            let due = watch_at.take_if(|at| started.elapsed() >= *at).is_some();
-            if (due || change)
-                && let Err(error) = self.watch(&mut watcher, due, aftermath, listener)
+            let is_due = watch_at.take_if(|at| started.elapsed() >= *at).is_some();
+            if (is_due || (change && watcher.is_some()))
+                && let Err(error) = watch(&mut watcher, sidecars, sink)
             {
-                listener(warning(format!("cannot watch for masks that the host knocks off: {}", cause(error))));
+                sink(Warning::WatchFailed(error.into()).into());
                 watcher = None;
             }
         }
     }
 
-    fn watch(
-        &mut self,
-        watcher: &mut Option<Watcher>,
-        first: bool,
-        aftermath: &Aftermath,
-        listener: Listener<'_>,
-    ) -> Result<(), Errno> {
-        if first {
-            *watcher =
-                Some(Watcher::new(std::mem::take(&mut self.guards), aftermath.redirects(), self.namespace.take())?);
-        }
-        if let Some(watcher) = watcher
-            && (first || watcher.is_stirred()?)
-        {
-            watcher.restore(listener)?;
-            aftermath.set_redirects_aside(listener);
-        }
-        Ok(())
-    }
-
     fn relay(&mut self, signal: i32) -> io::Result<()> {
         let foreground =
             self.own_group && signal == libc::SIGCONT && self.terminal.as_ref().is_some_and(Terminal::is_ours);
-        self.lent |= foreground;
-        send_signal(&self.sandbox.control, signal, foreground)
+        self.is_foreground |= foreground;
+        send_signal(&self.init.control, signal, foreground)
     }
 
     fn stop(&mut self, signal: i32) -> io::Result<()> {
         // A stopped launcher keeps no time, and the command's children would run on.
-        if !self.transparent || self.time_limit.is_some() {
+        if !self.wraps_command || self.time_limit.is_some() {
             return Ok(());
         }
-        if let Some(terminal) = self.terminal.as_ref().filter(|_| std::mem::take(&mut self.lent)) {
+        if let Some(terminal) = &self.terminal
+            && std::mem::take(&mut self.is_foreground)
+        {
             terminal.reclaim(false);
         }
         Ok(stop_with(Signal::try_from(signal)?)?)
     }
 }
 
+/// Starts watching, or reads what the watcher has seen, and lets the sidecars act on it.
+fn watch(watcher: &mut Option<Watcher>, sidecars: &mut [Box<dyn Sidecar>], sink: EventSink<'_>) -> Result<(), Errno> {
+    let watcher = match watcher {
+        Some(watcher) if watcher.has_changes()? => watcher,
+        Some(_) => return Ok(()),
+        None => {
+            let paths: Vec<_> = sidecars.iter().flat_map(|sidecar| sidecar.watched()).collect();
+            if paths.is_empty() {
+                return Ok(());
+            }
+            watcher.insert(Watcher::new(&paths)?)
+        }
+    };
+    // First, so that nothing that changes after a sidecar has looked is missed.
+    watcher.add_watches()?;
+    sidecars.iter_mut().rev().try_for_each(|sidecar| sidecar.on_change(sink))
+}
+
 /// Does nothing once the sandbox has ended.
 fn send_signal(control: &OwnedFd, signal: i32, foreground: bool) -> io::Result<()> {
-    match wire::send(control.as_fd(), Message::Signal { signal, foreground }) {
+    match control::send(control.as_fd(), ControlMessage::Signal { signal, foreground }) {
         Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -124,7 +124,7 @@ fn a_command_runs_under_a_policy() {
     std::fs::write(project.path().join("key"), "SECRET").unwrap();
     let policy = compile(project.path(), "key", TEXT);
     let shell = |script| policy.command("/bin/sh").arg("-c").args([script]).target(Target::Native);
-    if !crate::transcript::works(&crate::support::fixture(), "native") {
+    if !crate::transcript::works("native") {
         return;
     }
 

@@ -1,0 +1,107 @@
+//! The ports that a launcher serves for the sandbox, and the variables that point programs at them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::grade::{Grade, Shortfall};
+use crate::ir::{Environment, Network, RuleId};
+use crate::text::Bytes;
+
+/// Below the ports that the kernel hands out, and unlike those that servers usually take.
+const PROXY_PORT: u16 = 31328;
+/// Where a mount target shows the program behind `SBXC_PROXY_COMMAND`.
+pub const CONNECTOR: &str = "/dev/.sbxc-connect";
+
+const URL_VARIABLES: [&str; 8] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "YARN_HTTP_PROXY",
+    "YARN_HTTPS_PROXY",
+];
+const JAVA: &str = "JAVA_TOOL_OPTIONS";
+
+/// All ports are TCP ports of a loopback.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GatewayPlan {
+    /// Where the command finds the proxy.
+    pub proxy: Option<u16>,
+    /// From the sandbox to the same port of the host.
+    pub forwarded: BTreeSet<u16>,
+    /// From the host to the same port of the sandbox.
+    pub published: BTreeSet<u16>,
+}
+
+impl GatewayPlan {
+    pub fn new(network: &Network, proxy: Option<u16>) -> Self {
+        Self {
+            proxy,
+            forwarded: network.local_ports().map(|(port, _)| port).collect(),
+            published: network.published().map(|listen| listen.port).collect(),
+        }
+    }
+
+    /// For a sandbox with a loopback of its own, where every port is free.
+    pub fn in_namespace(network: &Network) -> Self {
+        let ports = Self::new(network, None);
+        let mut free = (PROXY_PORT..).filter(|port| !ports.forwarded.contains(port) && !ports.published.contains(port));
+        let proxy = if network.proxied().next().is_some() { free.next() } else { None };
+        Self { proxy, ..ports }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// For people.
+    pub fn describe(&self) -> Vec<String> {
+        let proxy = self.proxy.iter().map(|port| format!("proxy on port {port}"));
+        let out = self.forwarded.iter().map(|port| format!("port {port} leads to the host's loopback"));
+        let published = self.published.iter().map(|port| format!("port {port} is published on the host's loopback"));
+        proxy.chain(out).chain(published).collect()
+    }
+}
+
+/// The grade of rule `id`, when nothing serves the rules in `closed`, which is sorted. Only the
+/// first of them is warned of.
+pub(super) fn grade_if_closed(id: RuleId, closed: &[RuleId], reason: &str) -> Option<Shortfall> {
+    let position = closed.binary_search(&id).ok()?;
+    let remedy = "use `sbxc run`, on a host where its default target works";
+    Some(Shortfall::new(Grade::Narrower, reason, remedy).noticeable(position == 0))
+}
+
+/// Points programs at the proxy. This beats what is kept or given, but not `env drop`, nor
+/// `env set` of any but the JVM's options.
+pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment, port: u16, command: Option<String>) {
+    let url = format!("http://127.0.0.1:{port}");
+    // Such as `ftp_proxy`, with the login of the launcher's own.
+    for (name, value) in variables.iter_mut().filter(|(_, value)| value.contains(&b'@')) {
+        if name.to_ascii_lowercase().ends_with(b"_proxy") && !rules.set.contains_key(&name.to_string()) {
+            *value = url.as_str().into();
+        }
+    }
+    let mut java = variables.get(&JAVA.into()).map(|own| [own, b" ".as_slice()].concat()).unwrap_or_default();
+    let properties =
+        ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));
+    java.extend(properties.join(" ").into_bytes());
+    let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1".into()));
+    let all = (URL_VARIABLES.into_iter().map(|name| (name, url.as_str().into())))
+        .chain(direct)
+        .chain([("NODE_USE_ENV_PROXY", "1".into()), (JAVA, Bytes(java))])
+        .chain(command.map(|command| ("SBXC_PROXY_COMMAND", command.into())));
+    for (name, value) in all {
+        // The JVM's options are added to, so a profile's own do not take the network away.
+        if rules.dropped_by(name.as_bytes()).is_none() && (name == JAVA || !rules.set.contains_key(name)) {
+            variables.insert(name.into(), value);
+        }
+    }
+}
+
+/// Whether `sbxc run` sets this variable under these rules.
+pub fn sets_variable(network: &Network, rules: &Environment, name: &[u8]) -> bool {
+    let mut variables = BTreeMap::new();
+    add_variables(&mut variables, rules, PROXY_PORT, Some(String::new()));
+    variables.contains_key(&name.into()) && network.proxied().next().is_some()
+}

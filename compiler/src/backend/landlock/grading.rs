@@ -1,0 +1,171 @@
+//! How well Landlock alone holds each rule.
+
+use super::{Allowance, SCOPES_ABI, SOCKETS_ABI, SplitTrees};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, worst};
+use crate::backend::{LaunchFacts, gateway, linux};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::eval::Evaluator;
+use crate::host::Host;
+use crate::ir::{Absence, Access, Grant, GrantId, GrantKind, GrantOrigin, LimitKind, PathRule, Route, Rule, RuleId};
+use crate::path::{AbsPath, PathMap};
+
+const USE_MOUNTS: &str = "use the `native` or `bwrap` target";
+const MOVE_OR_USE_MOUNTS: &str = "move it out of the writable tree, or use the `native` or `bwrap` target";
+
+struct Grader<'a> {
+    evaluator: &'a Evaluator<'a>,
+    host: &'a dyn Host,
+    launch: &'a LaunchFacts,
+    split: &'a SplitTrees,
+    allowed: PathMap<Access>,
+    served: Vec<RuleId>,
+    filters_ports: bool,
+    vacant: Vec<(AbsPath, PathRule)>,
+}
+
+/// A cap, an `except` or a scratch directory: something that takes access away.
+struct Restriction<'a> {
+    rule: PathRule,
+    route: &'a Route,
+    roots: &'a [AbsPath],
+    limit: Access,
+    /// Whether it covers only what was there at launch.
+    is_existing: bool,
+}
+
+/// Also gives the `existing` caps that are absent from a writable directory.
+pub(super) fn grade(
+    evaluator: &Evaluator<'_>,
+    host: &dyn Host,
+    launch: &LaunchFacts,
+    allowances: &[Allowance],
+    split: &SplitTrees,
+) -> (Grades, Vec<(AbsPath, PathRule)>) {
+    let policy = evaluator.policy();
+    let mut grader = Grader {
+        evaluator,
+        host,
+        launch,
+        split,
+        allowed: allowances.iter().map(|allowance| (allowance.path.clone(), allowance.access())).collect(),
+        served: policy.network.served().collect(),
+        filters_ports: super::filters_ports(policy, host.facts().landlock),
+        vacant: Vec::new(),
+    };
+    (Grades::assess(policy, |id, rule| grader.rule(id, rule)), grader.vacant)
+}
+
+/// What is open on this target whatever the profile says.
+pub(super) fn gaps(abi: u32) -> Diagnostic {
+    let signals = if abi < SCOPES_ABI { ", and can signal the user's other processes" } else { "" };
+    let sockets = if abi < SOCKETS_ABI { "no sockets of its own" } else { "no loopback of its own" };
+    let message = format!(
+        "under Landlock alone the command can see which files exist and change the modes and times of the user's files{signals}; it gets {sockets}"
+    );
+    Diagnostic::new(Code::TargetGap, message).help("`sbxc doctor` says what the `native` target needs on this host")
+}
+
+impl Grader<'_> {
+    fn rule(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
+        let narrower = |reason| Some(Shortfall::new(Grade::Narrower, reason, USE_MOUNTS));
+        match rule {
+            // Nothing is allowed for it.
+            Rule::Grant(_, grant) if !grant.present => SEALED,
+            Rule::Grant(index, grant) => match grant.kind {
+                GrantKind::Read | GrantKind::Write => self.tree(index, grant),
+                GrantKind::Scratch => self.scratch(index, grant),
+                GrantKind::Socket
+                    if self.host.facts().landlock < SOCKETS_ABI
+                        && self.evaluator.verdict(&grant.route.path).socket == Some(index) =>
+                {
+                    narrower("this kernel's Landlock cannot tell one Unix socket from another, so all are closed")
+                }
+                GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => SEALED,
+            },
+            Rule::Cap(index, cap) => {
+                let (rule, is_existing) = (PathRule::Cap(index), cap.absence == Absence::Existing);
+                let restriction =
+                    Restriction { rule, route: &cap.route, roots: cap.roots(), limit: cap.kind.limit(), is_existing };
+                worst([cap.search.is_some().then(linux::glob_at_launch), self.restriction(&restriction)])
+            }
+            Rule::EnvKeep(_) | Rule::EnvDrop(_) | Rule::EnvSet(..) | Rule::EnvDefault(..) => SEALED,
+            Rule::Connect(_) | Rule::Listen(_) if self.filters_ports => {
+                self.served.binary_search(&id).is_ok().then(by_port_only)
+            }
+            Rule::Connect(_) | Rule::Listen(_) => gateway::grade_if_closed(
+                id,
+                &self.served,
+                "this kernel's Landlock cannot filter TCP, so all of it is closed",
+            ),
+            Rule::DenyConnect(_) => self.filters_ports.then(by_port_only),
+            // Seccomp closes the Unix sockets that Landlock cannot tell apart.
+            Rule::ConnectAny(_) | Rule::OtherSockets => SEALED,
+            // Linux has neither.
+            Rule::Mach(_) | Rule::Keychain(_) => SEALED,
+            Rule::Nesting(_) => narrower("Landlock forbids mounting"),
+            Rule::Debugging(_) | Rule::Limit(LimitKind::Time | LimitKind::Files, _) => SEALED,
+            Rule::Limit(LimitKind::Processes, _) => worst([
+                narrower("all of the user's processes count towards it"),
+                linux::process_limit_as_root(self.host),
+            ]),
+        }
+    }
+
+    fn tree(&mut self, index: GrantId, grant: &Grant) -> Option<Shortfall> {
+        let remedy = "grant the parts of it that are needed";
+        let split = self.split.get(&index).map(|reason| Shortfall::new(Grade::Narrower, reason, remedy));
+        let holes = grant.holes.iter().map(|route| {
+            let (rule, roots) = (PathRule::Grant(index), std::slice::from_ref(&route.path));
+            self.restriction(&Restriction { rule, route, roots, limit: Access::None, is_existing: true })
+        });
+        worst([split].into_iter().chain(holes))
+    }
+
+    fn scratch(&mut self, index: GrantId, grant: &Grant) -> Option<Shortfall> {
+        let reason = "there is no private directory to put in place of the host's, so the path is closed";
+        let closed = Shortfall::new(Grade::Narrower, reason, "`sbxc run` gives the command a private `TMPDIR` instead")
+            .noticeable(self.launch.scratch.is_none() && !matches!(grant.origin, GrantOrigin::BuiltIn));
+        let (rule, path) = (PathRule::Grant(index), &grant.route.path);
+        let (route, roots) = (&path.clone().into(), std::slice::from_ref(path));
+        worst([
+            Some(closed),
+            self.restriction(&Restriction { rule, route, roots, limit: Access::None, is_existing: false }),
+        ])
+    }
+
+    fn allowed(&self, path: &AbsPath) -> Access {
+        path.prefixes().filter_map(|prefix| self.allowed.get(prefix).copied()).max().unwrap_or(Access::None)
+    }
+
+    fn restriction(
+        &mut self,
+        &Restriction { rule, route, roots, limit, is_existing }: &Restriction<'_>,
+    ) -> Option<Shortfall> {
+        let policy = self.evaluator.policy();
+        let mut shortfall = SEALED;
+        for root in roots {
+            if self.allowed(root) <= self.evaluator.view(root).on_host().max(limit) {
+                continue;
+            }
+            let (grade, reason) = if is_existing && !policy.exists(root) {
+                self.vacant.push((root.clone(), rule));
+                (Grade::Launch, "it is absent from a writable tree")
+            } else {
+                (Grade::Unenforced, "Landlock cannot take anything away inside a writable tree")
+            };
+            shortfall = worst([shortfall, Some(Shortfall::new(grade, reason, MOVE_OR_USE_MOUNTS))]);
+        }
+        let mut stops = route.links.iter().map(|link| &link.at).chain(&route.detours);
+        let unpinned = stops.find(|stop| self.allowed(stop) == Access::Write).map(|stop| {
+            let grade = if limit == Access::None { Grade::Launch } else { Grade::Unenforced };
+            let reason = format!("the command could replace `{}`, which Landlock cannot pin", policy.show(stop));
+            Shortfall::new(grade, reason, MOVE_OR_USE_MOUNTS).noticeable(true)
+        });
+        worst([shortfall, unpinned])
+    }
+}
+
+fn by_port_only() -> Shortfall {
+    let reason = "Landlock filters TCP by port and not by address, so any host can be reached on an open port, and a server can listen on a port that the kernel picks";
+    Shortfall::new(Grade::Unenforced, reason, USE_MOUNTS)
+}

@@ -1,0 +1,106 @@
+//! The plan that the three Linux targets share, and the grades that they have in common.
+
+use super::LaunchFacts;
+use super::gateway::GatewayPlan;
+use super::grade::{Grade, Grades, Shortfall};
+use super::landlock::Ruleset;
+use super::mounts::{self, Abilities, MountPlan};
+use super::seccomp::{self, Seccomp};
+use crate::diagnostic::Diagnostic;
+use crate::host::Host;
+use crate::ir::{LimitKind, Process};
+use crate::path::AbsPath;
+use crate::verify::Verified;
+
+/// The `clone` flags for new user, mount, PID, IPC, UTS and cgroup namespaces.
+const NAMESPACES: u32 = 0x1000_0000 | 0x0002_0000 | 0x2000_0000 | 0x0800_0000 | 0x0400_0000 | 0x0200_0000;
+
+#[derive(Clone, Debug)]
+pub struct LinuxPlan {
+    /// As flags of `clone`, apart from the network's. The `landlock` target has none.
+    pub namespaces: u32,
+    /// The `landlock` target has no steps.
+    pub mounts: MountPlan,
+    pub host_network: bool,
+    pub gateway: GatewayPlan,
+    pub workdir: AbsPath,
+    pub landlock: Ruleset,
+    pub seccomp: Seccomp,
+    /// A second seccomp program, which reports the command's calls to the launcher.
+    pub notify: Option<Vec<u8>>,
+    pub limits: Limits,
+}
+
+impl LinuxPlan {
+    /// Whether the command has its own root, processes and, unless it shares the host's, network.
+    pub fn has_namespaces(&self) -> bool {
+        self.namespaces != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    pub milliseconds: Option<u64>,
+    pub files: Option<u64>,
+    pub processes: Option<u64>,
+}
+
+impl Limits {
+    pub(super) fn of(process: &Process) -> Self {
+        let mut limits = Self::default();
+        for (kind, limit) in &process.limits {
+            let slot = match kind {
+                LimitKind::Time => &mut limits.milliseconds,
+                LimitKind::Files => &mut limits.files,
+                LimitKind::Processes => &mut limits.processes,
+            };
+            *slot = Some(limit.value);
+        }
+        limits
+    }
+}
+
+/// The plan of `native` and `bwrap`.
+pub(super) fn with_mounts(
+    policy: &Verified,
+    host: &dyn Host,
+    abilities: Abilities,
+    launch: &LaunchFacts,
+) -> Result<(LinuxPlan, Grades), Diagnostic> {
+    let (mounts, grades) = mounts::lower(policy, host, abilities)?;
+    let mounts = mounts.with_connector(launch.connector.as_ref());
+    let arch = seccomp::Arch::named(&host.facts().arch)?;
+    let plan = LinuxPlan {
+        namespaces: NAMESPACES,
+        host_network: policy.network.any.is_some(),
+        gateway: if abilities.has_supervisor {
+            GatewayPlan::in_namespace(&policy.network)
+        } else {
+            GatewayPlan::default()
+        },
+        workdir: policy.workdir.clone(),
+        landlock: Ruleset::under_mounts(abilities.landlock, &mounts.steps, &policy.process),
+        seccomp: seccomp::lower(&policy.process, arch, None),
+        notify: launch.observes_calls.then(|| seccomp::notify::lower(arch)),
+        limits: Limits::of(&policy.process),
+        mounts,
+    };
+    Ok((plan, grades))
+}
+
+const AS_ORDINARY_USER: &str = "run sbxc as an ordinary user";
+
+pub(super) fn nesting_as_root(host: &dyn Host) -> Option<Shortfall> {
+    let reason = "root cannot map itself into a nested user namespace without capabilities";
+    host.facts().is_root.then(|| Shortfall::new(Grade::Narrower, reason, AS_ORDINARY_USER))
+}
+
+pub(super) fn process_limit_as_root(host: &dyn Host) -> Option<Shortfall> {
+    let reason = "the kernel exempts root from the limit on processes";
+    host.facts().is_root.then(|| Shortfall::new(Grade::Unenforced, reason, AS_ORDINARY_USER))
+}
+
+/// Neither a mount nor a Landlock rule can cover a name that was not there when it was made.
+pub(super) fn glob_at_launch() -> Shortfall {
+    Shortfall::new(Grade::Launch, "a glob covers only what matched at launch", "name the paths without `glob`")
+}

@@ -1,0 +1,75 @@
+//! Which connections a policy allows. The compiler and the proxy both ask here.
+
+use std::net::IpAddr;
+
+use crate::ir::{HostRule, Listen, Network, RuleId};
+use crate::network::{Destination, HostSet, Hostname, Scope};
+use crate::source::Place;
+
+/// What the rules say of one destination, as it was asked for.
+#[derive(Clone, Copy, Debug)]
+pub struct NetworkVerdict<'a> {
+    /// The widest grant that covers it, and the nearest scope that it may lead to.
+    pub grant: Option<(&'a Place, Scope)>,
+    pub denied_by: Option<&'a HostRule>,
+}
+
+impl<'a> NetworkVerdict<'a> {
+    pub fn passes(&self) -> Option<(&'a Place, Scope)> {
+        if self.denied_by.is_some() { None } else { self.grant }
+    }
+}
+
+impl HostRule {
+    /// The nearest scope that the rule may lead to as a grant.
+    pub fn scope(&self) -> Scope {
+        if self.pattern.hosts == HostSet::All { Scope::Public } else { Scope::Private }
+    }
+}
+
+impl Network {
+    pub fn verdict(&self, destination: &Destination) -> NetworkVerdict<'_> {
+        let literal = if let Hostname::Address(address) = destination.host { Some(address) } else { None };
+        let covering = self.connect.iter().filter(|rule| rule.pattern.covers(destination));
+        let reaching = covering.filter(|rule| literal.is_none_or(|address| Scope::of(address) <= rule.scope()));
+        let listed = reaching.rev().max_by_key(|rule| rule.scope()).map(|rule| (&rule.place, rule.scope()));
+        let by_name = self.deny.iter().find(|rule| rule.pattern.covers(destination));
+        NetworkVerdict {
+            grant: self.any.as_ref().map(|place| (place, Scope::Forbidden)).or(listed),
+            denied_by: by_name.or_else(|| self.denies_address(literal?, destination.port)),
+        }
+    }
+
+    /// The cap on an address, however the destination that leads there is spelled.
+    pub fn denies_address(&self, address: IpAddr, port: u16) -> Option<&HostRule> {
+        let spellings = [address, Scope::carried(address)].map(|address| Destination { host: address.into(), port });
+        self.deny.iter().find(|rule| spellings.iter().any(|spelling| rule.pattern.covers(spelling)))
+    }
+
+    fn is_proxied(&self, rule: &HostRule) -> bool {
+        self.any.is_none() && self.verdict(&rule.pattern.witness()).denied_by.is_none()
+    }
+
+    /// The `connect` items that a launcher has to serve: neither a cap nor `connect any` makes them moot.
+    pub fn proxied(&self) -> impl Iterator<Item = &HostRule> {
+        self.connect.iter().filter(|rule| self.is_proxied(rule))
+    }
+
+    /// The ports of the host's loopback that the command may reach.
+    pub fn local_ports(&self) -> impl Iterator<Item = (u16, &Place)> {
+        let local = self.proxied().filter(|rule| rule.pattern.hosts == HostSet::One(Hostname::Local));
+        local.filter_map(|rule| Some((rule.pattern.port?, &rule.place)))
+    }
+
+    /// The `listen` items that a launcher has to serve.
+    pub fn published(&self) -> impl Iterator<Item = &Listen> {
+        if self.any.is_some() { [].iter() } else { self.listen.iter() }
+    }
+
+    /// The rules that need a launcher's gateway, in ascending order.
+    pub fn served(&self) -> impl Iterator<Item = RuleId> {
+        let proxied = self.connect.iter().enumerate().filter(|(_, rule)| self.is_proxied(rule));
+        let published = self.published().enumerate().map(|(index, _)| RuleId::Listen(index));
+        proxied.map(|(index, _)| RuleId::Connect(index)).chain(published)
+    }
+}

@@ -1,0 +1,299 @@
+//! What a policy allows at a path.
+//!
+//! ```text
+//! access(path) = min(the widest grant that covers it, the tightest cap that covers it)
+//! ```
+//!
+//! Lowering, validation, expectations, `explain` and `diff` all ask here. A query costs one hash
+//! look-up for each component of the path, and one match for each glob.
+
+use smallvec::SmallVec;
+
+use super::{Backing, View};
+use crate::ir::{
+    Absence, Access, Cap, CapId, CapOrigin, Grant, GrantId, GrantKind, PathRule, Policy, is_always_present,
+};
+use crate::path::{AbsPath, PathMap};
+
+/// How to read the rules whose paths are absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// Every rule counts: what the profile means on any day.
+    Written,
+    /// Grants on absent paths are skipped: what this run is allowed.
+    Effective,
+    /// Also, globs, holes and `existing` caps cover only what was there: what mounts can hold.
+    Launch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict {
+    pub view: View,
+    /// What the grants alone give on the host.
+    pub granted: Access,
+    /// The grant that decides: the deepest of the widest.
+    pub grant: Option<GrantId>,
+    /// What the caps alone leave of the host's file, also where a scratch directory hides it.
+    pub limit: Access,
+    /// The tightest cap, if it leaves less than `write`.
+    pub cap: Option<CapId>,
+    /// A wider grant that would cover the path but for its `except`.
+    pub hole: Option<GrantId>,
+    /// The grant that lets the command connect to a socket here, whatever the view of the file.
+    pub socket: Option<GrantId>,
+}
+
+impl Verdict {
+    /// The tightest cap, if it leaves less than `access`.
+    pub fn cap_below(&self, access: Access) -> Option<CapId> {
+        if self.limit < access { self.cap } else { None }
+    }
+
+    /// The rule that a reader would point at: the cap if it takes anything away, else the grant.
+    pub fn rule(&self) -> Option<PathRule> {
+        let is_capped = match self.view.backing {
+            Backing::None => true,
+            Backing::Host => self.limit < self.granted,
+            Backing::Scratch => self.view.access < Access::Write,
+            Backing::Copy | Backing::Device | Backing::System => false,
+        };
+        match self.cap {
+            Some(cap) if is_capped => Some(PathRule::Cap(cap)),
+            _ => self.hole.or(self.grant).map(PathRule::Grant),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Rules {
+    grants: SmallVec<[GrantId; 1]>,
+    holes: SmallVec<[GrantId; 1]>,
+    caps: SmallVec<[CapId; 1]>,
+}
+
+pub struct Evaluator<'a> {
+    policy: &'a Policy,
+    index: PathMap<Rules>,
+    globs: Vec<(CapId, &'a Cap)>,
+    /// Those that follow a symlink.
+    exposures: Vec<(GrantId, &'a Grant)>,
+}
+
+/// The rules that match on the way from the root to a path, shallowest first.
+#[derive(Default)]
+struct Matched<'a> {
+    grants: SmallVec<[(GrantId, &'a Grant); 4]>,
+    holed: Vec<(GrantId, &'a Grant)>,
+    /// With the length of the prefix at which each stands.
+    caps: SmallVec<[(CapId, &'a Cap, usize); 4]>,
+    /// Grants from above the prefix of this length stop there.
+    barrier: usize,
+}
+
+fn depth(grant: &Grant) -> usize {
+    grant.route.path.bytes().len()
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(policy: &'a Policy, reading: Reading) -> Self {
+        Self::with_rules(policy, reading, |_| true)
+    }
+
+    /// As if the policy had only the rules that `keep` accepts.
+    pub fn with_rules(policy: &'a Policy, reading: Reading, keep: impl Fn(PathRule) -> bool) -> Self {
+        let counts = |path| reading != Reading::Launch || policy.exists(path);
+        let mut index = PathMap::<Rules>::default();
+        index.reserve(policy.grants.len() + policy.caps.len());
+        let mut globs = Vec::new();
+        for (id, grant) in policy.grants.iter().enumerate() {
+            if keep(PathRule::Grant(id)) && (grant.present || reading == Reading::Written) {
+                index.entry(grant.route.path.clone()).or_default().grants.push(id);
+                for hole in grant.holes.iter().filter(|hole| counts(&hole.path)) {
+                    index.entry(hole.path.clone()).or_default().holes.push(id);
+                }
+            }
+        }
+        for (id, cap) in policy.caps.iter().enumerate().filter(|(id, _)| keep(PathRule::Cap(*id))) {
+            if cap.search.is_some() && reading != Reading::Launch {
+                globs.push((id, cap));
+                continue;
+            }
+            for root in cap.roots() {
+                if cap.absence != Absence::Existing || counts(root) {
+                    index.entry(root.clone()).or_default().caps.push(id);
+                }
+            }
+        }
+        let follows = |(id, grant): &(GrantId, &Grant)| {
+            grant.present
+                && keep(PathRule::Grant(*id))
+                && grant.exposure().is_some_and(|copy| copy.from.path != grant.route.path)
+        };
+        Self { policy, index, globs, exposures: policy.grants.iter().enumerate().filter(follows).collect() }
+    }
+
+    #[must_use]
+    pub fn without_globs(self) -> Self {
+        Self { globs: Vec::new(), ..self }
+    }
+
+    #[must_use]
+    pub fn without_holes(mut self) -> Self {
+        self.index.values_mut().for_each(|rules| rules.holes.clear());
+        self
+    }
+
+    pub fn policy(&self) -> &'a Policy {
+        self.policy
+    }
+
+    fn walk(&self, path: &AbsPath) -> Matched<'a> {
+        let policy = self.policy;
+        let mut matched = Matched::default();
+        for prefix in path.prefixes() {
+            // Devices never follow from `read "/"`.
+            if prefix == b"/dev" {
+                matched.barrier = prefix.len();
+            }
+            let Some(rules) = self.index.get(prefix) else { continue };
+            for (id, grant) in rules.grants.iter().filter_map(|id| Some((*id, policy.grants.get(*id)?))) {
+                if matches!(grant.kind, GrantKind::Scratch) {
+                    matched.barrier = prefix.len();
+                }
+                matched.grants.push((id, grant));
+            }
+            if !rules.holes.is_empty() {
+                let holed = |id: &GrantId| rules.holes.binary_search(id).is_ok();
+                matched.holed.extend(matched.grants.iter().filter(|(id, _)| holed(id)));
+                matched.grants.retain(|(id, _)| !holed(id));
+            }
+            let cap = |id: &CapId| Some((*id, policy.caps.get(*id)?, prefix.len()));
+            matched.caps.extend(rules.caps.iter().filter_map(cap));
+        }
+        matched.caps.extend(
+            self.globs.iter().filter_map(|&(id, cap)| Some((id, cap, cap.search.as_ref()?.deepest_hit(path)?))),
+        );
+        matched
+    }
+
+    /// Every cap that covers `path`, whatever opens it.
+    pub fn caps_over(&self, path: &AbsPath) -> Vec<(CapId, &'a Cap)> {
+        self.walk(path).caps.into_iter().map(|(id, cap, _)| (id, cap)).collect()
+    }
+
+    pub fn view(&self, path: &AbsPath) -> View {
+        self.verdict(path).view
+    }
+
+    pub fn verdict(&self, path: &AbsPath) -> Verdict {
+        let mut verdict = Verdict {
+            view: View::SYSTEM,
+            granted: Access::None,
+            grant: None,
+            limit: Access::Write,
+            cap: None,
+            hole: None,
+            socket: None,
+        };
+        if is_always_present(self.policy.os, path) {
+            return verdict;
+        }
+        let matched = self.walk(path);
+        let is_live = Grant::is_live;
+        let reaches = |(_, grant): &&(GrantId, &Grant)| is_live(grant) && depth(grant) >= matched.barrier;
+        let widest = |grants: &[(GrantId, &Grant)]| {
+            grants.iter().filter(reaches).map(|(id, g)| (g.kind.access(), depth(g), *id)).max()
+        };
+        if let Some((access, _, id)) = widest(&matched.grants) {
+            (verdict.granted, verdict.grant) = (access, Some(id));
+        }
+        let hole = widest(&matched.holed);
+        verdict.hole = hole.filter(|(access, ..)| *access > verdict.granted).map(|(.., id)| id);
+        (verdict.limit, verdict.cap) = matched.limit(is_live, |_, _| true);
+        verdict.view = View::new(Backing::Host, verdict.granted.min(verdict.limit));
+
+        let is_socket = |grant: &Grant| matches!(grant.kind, GrantKind::Socket) && depth(grant) == path.bytes().len();
+        if let Some((id, _)) = matched.grants.iter().rfind(|(_, grant)| is_socket(grant))
+            && matched.limit(|grant| is_live(grant) || is_socket(grant), |_, _| true).0 == Access::Write
+        {
+            verdict.socket = Some(*id);
+        }
+
+        let open_host = verdict.view != View::HIDDEN;
+        for &(id, grant) in matched.grants.iter().rev() {
+            let here = depth(grant) == path.bytes().len();
+            match grant.kind {
+                GrantKind::Device if here && verdict.limit == Access::Write => {
+                    return Verdict { view: View::DEVICE, grant: Some(id), ..verdict };
+                }
+                // An exposure opens caps for its copy alone, never for a live grant.
+                GrantKind::Expose(_) if here && !open_host => {
+                    let opener = |other: &Grant| is_live(other) || (other.route.path == *path && !is_socket(other));
+                    if matched.limit(opener, |_, _| true).0 > Access::None {
+                        return Verdict { view: View::COPY, grant: Some(id), ..verdict };
+                    }
+                }
+                _ => {}
+            }
+        }
+        if verdict.grant.is_some() || hole.is_some() {
+            return verdict;
+        }
+        matched.scratch(is_live).map_or(verdict, |(id, view)| Verdict { view, grant: Some(id), ..verdict })
+    }
+
+    /// Each socket that the command may connect to, once, with the grant that says so.
+    pub fn sockets(&self) -> impl Iterator<Item = (GrantId, &'a AbsPath)> {
+        let grants = self.policy.grants.iter().enumerate().filter(|(_, grant)| matches!(grant.kind, GrantKind::Socket));
+        grants.map(|(id, grant)| (id, &grant.route.path)).filter(|(id, path)| self.verdict(path).socket == Some(*id))
+    }
+
+    /// Whether a grant gives anything of the host's, so that the way to it must be open.
+    pub fn shows(&self, path: &AbsPath) -> bool {
+        let verdict = self.verdict(path);
+        verdict.view.on_host() > Access::None || verdict.socket.is_some()
+    }
+
+    /// Like [`Self::view`], but a hidden file that an exposure copies under another name counts too.
+    pub fn view_with_copies(&self, path: &AbsPath) -> (View, Option<PathRule>) {
+        let verdict = self.verdict(path);
+        let copied = |(_, grant): &&(GrantId, &Grant)| {
+            grant.exposure().is_some_and(|exposure| exposure.from.path == *path)
+                && self.view(&grant.route.path) == View::COPY
+        };
+        match self.exposures.iter().find(copied) {
+            Some((id, _)) if verdict.view.on_host() == Access::None => (View::COPY, Some(PathRule::Grant(*id))),
+            _ => (verdict.view, verdict.rule()),
+        }
+    }
+}
+
+impl Matched<'_> {
+    /// The least that the caps chosen by `binds` leave, after the grants chosen by `opener`.
+    fn limit(&self, opener: impl Fn(&Grant) -> bool, binds: impl Fn(&Cap, usize) -> bool) -> (Access, Option<CapId>) {
+        let caps = self.caps.iter().filter(|(_, cap, at)| binds(cap, *at));
+        let limits = caps.map(|&(id, cap, at)| {
+            let opens = |grant: &&Grant| grant.opens.contains(&id) && depth(grant) >= at && opener(grant);
+            let openings = self.grants.iter().map(|(_, grant)| *grant).filter(opens);
+            (openings.map(|grant| grant.kind.access()).fold(cap.kind.limit(), Access::max), id)
+        });
+        match limits.min() {
+            Some((limit, id)) if limit < Access::Write => (limit, Some(id)),
+            _ => (Access::Write, None),
+        }
+    }
+
+    /// The scratch directory that the path lies in, and what the caps leave of it.
+    fn scratch(&self, opener: impl Fn(&Grant) -> bool) -> Option<(GrantId, View)> {
+        let is_scratch = |grant: &Grant| matches!(grant.kind, GrantKind::Scratch);
+        let (id, _) = self.grants.iter().find(|(_, g)| is_scratch(g) && depth(g) == self.barrier)?;
+        // A scratch directory starts empty, so beneath it an `existing` cap has nothing to cover,
+        // and the caps that sbxc derives speak of the host's files alone.
+        let binds = |cap: &Cap, at| {
+            at <= self.barrier
+                || !cap.carve_outs.is_empty()
+                || (cap.origin == CapOrigin::Written && cap.absence != Absence::Existing)
+        };
+        Some((*id, View::new(Backing::Scratch, self.limit(opener, binds).0)))
+    }
+}

@@ -1,0 +1,160 @@
+//! Rules that cannot mean what their author meant.
+
+mod runs_later;
+
+use std::collections::BTreeMap;
+
+pub use self::runs_later::places_that_run_later;
+use crate::diagnostic::{Code, Diagnostic, Report};
+use crate::eval::{Evaluator, Reading, View};
+use crate::host::{FileKind, Host, Os};
+use crate::ir::{
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Expectation, Grant, GrantKind, GrantOrigin, Policy, Subject, Trust,
+};
+use crate::path::AbsPath;
+use crate::resolve::may_open;
+
+pub(crate) fn check(policy: &Policy, host: &dyn Host, report: &mut Report) {
+    let evaluator = Evaluator::new(policy, Reading::Written);
+    let mut openings = BTreeMap::<_, Vec<_>>::new();
+    for grant in policy.grants.iter().filter(|grant| !grant.opens.is_empty()) {
+        openings.entry(&grant.route.path).or_default().push(grant);
+    }
+    let lints = Lints { policy, evaluator, openings };
+    report.extend(lints.denied_project());
+    for grant in &policy.grants {
+        if report.is_full() {
+            return;
+        }
+        report.extend(lints.swallowed(grant).or_else(|| lints.single_file(grant)));
+    }
+    report.extend(policy.caps.iter().filter_map(|cap| lints.far_placeholder(cap)));
+    lints.dropped_variables(report);
+    runs_later::check(policy, host, report);
+}
+
+struct Lints<'a> {
+    policy: &'a Policy,
+    evaluator: Evaluator<'a>,
+    openings: BTreeMap<&'a AbsPath, Vec<&'a Grant>>,
+}
+
+impl Lints<'_> {
+    fn denied_project(&self) -> Option<Diagnostic> {
+        let verdict = self.evaluator.verdict(&self.policy.project);
+        let cap = self.policy.caps.get(verdict.cap_below(Access::Read)?)?;
+        Some(
+            Diagnostic::new(Code::DeniedProject, format!("the project, `{}`, is denied", self.policy.project))
+                .at(&cap.place, "this covers it")
+                .help("work in another directory, pass `--project DIR`, or carve the project out of the `deny`"),
+        )
+    }
+
+    /// Whether anything opens `cap` at, above or beneath `path`.
+    fn is_opened(&self, cap: CapId, path: &AbsPath) -> bool {
+        let above = path.ancestors().filter_map(|above| self.openings.get(&above));
+        let beneath = self.openings.range::<&AbsPath, _>(path..).take_while(|(at, _)| at.is_within(path));
+        above.chain(beneath.map(|(_, grants)| grants)).flatten().any(|grant| grant.opens.contains(&cap))
+    }
+
+    fn swallowed(&self, grant: &Grant) -> Option<Diagnostic> {
+        let (policy, path) = (self.policy, &grant.route.path);
+        let dropped = grant.is_override() && !grant.present && grant.opens.is_empty() && policy.exists(path);
+        if dropped || matches!(grant.origin, GrantOrigin::Git { .. } | GrantOrigin::BuiltIn) {
+            return None;
+        }
+        let own = |cap: &Cap| cap.place.file() == grant.place.file();
+        let (_, cap) = self.evaluator.caps_over(path).into_iter().find(|(id, cap)| {
+            (cap.kind, &cap.origin, cap.trust) == (CapKind::Deny, &CapOrigin::Written, Trust::Trusted)
+                && (own(cap) || may_open(policy, grant, cap))
+                && !self.is_opened(*id, path)
+        })?;
+        let (verb, tail) = match &grant.kind {
+            GrantKind::Expose(_) => ("expose", " or warn"),
+            GrantKind::Read => ("read", ""),
+            GrantKind::Socket => ("socket", ""),
+            GrantKind::Write | GrantKind::Scratch | GrantKind::Device => ("write", ""),
+        };
+        let inner = path.strip(&cap.route.path).filter(|inner| !inner.is_empty() && cap.search.is_none());
+        let help = match inner {
+            _ if !own(cap) => {
+                format!("to open it on purpose, write `override {verb} {}{tail} because \"…\"`", policy.quote(path))
+            }
+            _ if verb == "socket" => "put the `deny` in a file that this one uses, and write `override socket`".into(),
+            Some(inner) => format!(
+                "to open it on purpose, carve it out: `deny {} {{ {verb} {}{tail} }}`",
+                policy.quote(&cap.route.path),
+                crate::text::quoted(inner)
+            ),
+            None if cap.search.is_some() => {
+                format!("to open it on purpose, add `except {}` to the glob", policy.quote(path))
+            }
+            None => "remove the grant or the `deny`".into(),
+        };
+        let message = format!("`{}` is denied, so this grant has no effect", policy.show(path));
+        Some(
+            Diagnostic::new(Code::Swallowed, message)
+                .at(&grant.place, "granted here")
+                .at(&cap.place, "denied here")
+                .help(help),
+        )
+    }
+
+    fn single_file(&self, grant: &Grant) -> Option<Diagnostic> {
+        let path = &grant.route.path;
+        let is_file = matches!(grant.kind, GrantKind::Write) && self.policy.kind(path) == Some(FileKind::File);
+        let parent = path.parent().filter(|parent| is_file && self.evaluator.view(parent) != View::WRITE)?;
+        // An `expect cannot write` in the directory, from the same author, rules out the advice below.
+        let rules_out = |expected: &Expectation| {
+            matches!(&expected.subject, Subject::Path { access: Access::Write, path } if path.is_beneath(&parent))
+                && (expected.can, expected.place.file()) == (false, grant.place.file())
+        };
+        if self.policy.expectations.iter().any(rules_out) {
+            return None;
+        }
+        let message = format!("`{}` can be rewritten in place, but not replaced", self.policy.show(path));
+        Some(Diagnostic::new(Code::FileWrite, message).at(&grant.place, "a single file").help(format!(
+            "a program that saves by rename needs the directory: `write {}`",
+            self.policy.quote(&parent)
+        )))
+    }
+
+    fn far_placeholder(&self, cap: &Cap) -> Option<Diagnostic> {
+        let (policy, path) = (self.policy, &cap.route.path);
+        let candidate = policy.os == Os::Linux
+            && (&cap.origin, cap.absence) == (&CapOrigin::Written, Absence::Placeholder)
+            && !policy.exists(path)
+            && !path.is_within(&policy.project);
+        if !candidate {
+            return None;
+        }
+        let holder = path.ancestors().find(|above| policy.exists(above))?;
+        (self.evaluator.view(&holder) == View::WRITE).then(|| {
+            let message =
+                format!("`{}` is absent, so an empty directory stands there during each run", policy.show(path));
+            Diagnostic::new(Code::FarPlaceholder, message)
+                .at(&cap.place, "a placeholder outside the project")
+                .help("add `existing` if programs expect a file there, or `materialise` if the profile owns it")
+        })
+    }
+
+    fn dropped_variables(&self, report: &mut Report) {
+        let environment = &self.policy.environment;
+        let kept = environment.keep.iter().filter(|keep| keep.name.is_literal()).map(|k| (&k.name.0, &k.place));
+        let set = environment.set.iter().chain(&environment.default).map(|(name, a)| (name, &a.place));
+        for (name, place) in kept.chain(set) {
+            let Some(drop) = environment.dropped_by(name.as_bytes()) else { continue };
+            let help = match self.policy.uses(place.file(), drop.place.file()) {
+                true => format!("to pass it on purpose, write `override env keep \"{name}\" because \"…\"`"),
+                false if place.file() == drop.place.file() => "remove one of the two".into(),
+                false => continue,
+            };
+            report.push(
+                Diagnostic::new(Code::NoEffect, format!("`{name}` is dropped, so this has no effect"))
+                    .at(place, "passed here")
+                    .at(&drop.place, "dropped here")
+                    .help(help),
+            );
+        }
+    }
+}

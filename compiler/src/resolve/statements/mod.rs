@@ -1,0 +1,48 @@
+//! From each statement of the syntax tree to the rules that it spells out.
+
+pub(super) mod caps;
+pub(super) mod environment;
+pub(super) mod grants;
+mod network;
+mod nodes;
+mod process;
+
+use sbxc_grammar::ast::{Kind, Statement, Subject};
+
+use super::Resolver;
+use crate::ir::{GrantKind, LimitKind};
+use crate::source::Place;
+
+impl Resolver<'_> {
+    pub(super) fn statement(&mut self, statement: &Statement, place: &Place) {
+        match &statement.kind {
+            Kind::Grant { .. } | Kind::Expose { .. } => self.grant(statement, None, place),
+            Kind::Scratch(paths) => self.scratch(paths, place),
+            Kind::Device(paths) => self.nodes(GrantKind::Device, paths, statement, place),
+            Kind::Socket(paths) => self.nodes(GrantKind::Socket, paths, statement, place),
+            Kind::Git { mode, path, worktrees } => self.git(*mode, path, *worktrees, statement, place),
+            Kind::Cap { kind, paths } => self.caps(*kind, paths, statement, place),
+            Kind::Glob { kind, patterns, except } => self.globs(*kind, patterns, except, statement, place),
+            Kind::EnvKeep(names) => self.keep(names, statement, place),
+            Kind::EnvDrop(names) => self.drop_variables(names, place),
+            Kind::EnvSet { name, value, only_default } => self.assign(name, value, *only_default, place),
+            Kind::ConnectAny => self.policy.network.any = Some(place.clone()),
+            Kind::Connect(hosts) => self.connect(hosts, place),
+            Kind::DenyConnect(hosts) => self.deny_connect(hosts, place),
+            Kind::Listen(ports) => self.listen(ports, place),
+            Kind::AllowMach(names) => self.allow_mach(names, place),
+            Kind::AllowKeychain => self.policy.process.keychain = Some(place.clone()),
+            Kind::AllowNesting => self.policy.process.nesting = Some(place.clone()),
+            Kind::AllowDebugging => self.policy.process.debugging = Some(place.clone()),
+            Kind::LimitTime(duration) => self.limit_time(duration, place),
+            Kind::LimitFiles(number) => self.limit_count(number, place, LimitKind::Files),
+            Kind::LimitProcesses(number) => self.limit_count(number, place, LimitKind::Processes),
+            Kind::Expect { can, subject: Subject::Path(mode), items } => self.expect_paths(*can, *mode, items, place),
+            Kind::Expect { can, subject: Subject::Env, items } => self.expect_variables(*can, items, place),
+            Kind::Expect { can, subject: Subject::Socket, items } => self.expect_sockets(*can, items, place),
+            Kind::Expect { can, subject: Subject::Connect, items } => self.expect_connect(*can, items, place),
+            // Already dealt with by `load` and `values`.
+            Kind::Version(_) | Kind::Use(_) | Kind::When(_) | Kind::Param { .. } | Kind::Let { .. } => {}
+        }
+    }
+}

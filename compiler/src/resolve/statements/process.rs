@@ -1,0 +1,54 @@
+//! The `limit` statements. The tightest wins.
+
+use sbxc_grammar::ast::{Number, Str};
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::ir::{Limit, LimitKind};
+use crate::resolve::Resolver;
+use crate::source::Place;
+
+const UNITS: &[(&str, u64)] = &[("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+const MAX: u64 = u32::MAX as u64;
+
+impl Resolver<'_> {
+    pub(in crate::resolve) fn limit_time(&mut self, duration: &Str, place: &Place) {
+        let Some(texts) = self.values.expand(duration, place, self.report) else { return };
+        let Some(text) = texts.iter().find(|text| text.is_trusted()) else {
+            return self.note(place, "this limit drops out: its variable is not set".into());
+        };
+        match String::from_utf8(text.bytes()).ok().as_deref().and_then(milliseconds) {
+            Some(value) => self.tighten(LimitKind::Time, value, place),
+            None => self.report.push(
+                Diagnostic::new(Code::BadValue, "this is not a duration between a millisecond and 49 days")
+                    .at(&place.at(duration.span), "here")
+                    .help("write whole numbers with `ms`, `s`, `m`, `h` or `d`, like `\"30s\"` or `\"1h30m\"`"),
+            ),
+        }
+    }
+
+    pub(in crate::resolve) fn limit_count(&mut self, number: &Number, place: &Place, kind: LimitKind) {
+        if (1..=MAX).contains(&number.value) {
+            return self.tighten(kind, number.value, place);
+        }
+        let error = Diagnostic::new(Code::BadValue, "this limit is out of range").at(&place.at(number.span), "here");
+        self.report.push(error.help(format!("write a number from 1 to {MAX}")));
+    }
+
+    fn tighten(&mut self, kind: LimitKind, value: u64, place: &Place) {
+        let limits = &mut self.policy.process.limits;
+        if limits.get(&kind).is_none_or(|limit| value < limit.value) {
+            limits.insert(kind, Limit { value, place: place.clone() });
+        }
+    }
+}
+
+fn milliseconds(mut text: &str) -> Option<u64> {
+    let mut total = 0u64;
+    while !text.is_empty() {
+        let (digits, rest) = text.split_at_checked(text.find(|c: char| !c.is_ascii_digit())?)?;
+        let (rest, scale) = UNITS.iter().find_map(|(unit, scale)| Some((rest.strip_prefix(unit)?, scale)))?;
+        total = total.checked_add(digits.parse::<u64>().ok()?.checked_mul(*scale)?)?;
+        text = rest;
+    }
+    (1..=MAX).contains(&total).then_some(total)
+}

@@ -1,0 +1,40 @@
+//! Whether the ports that lead into or out of the sandbox are those that the policy names.
+
+use super::Mismatch;
+use crate::ir::{Policy, RuleId};
+use crate::network::{Destination, HostSet, Hostname};
+
+use crate::backend::gateway::GatewayPlan;
+use crate::backend::grade::{Grade, Grades};
+
+/// `is_whole` is false where the proxy's port is only known at launch.
+pub(super) fn compare(policy: &Policy, gateway: &GatewayPlan, grades: &Grades, is_whole: bool) -> Result<(), Mismatch> {
+    let network = &policy.network;
+    if network.any.is_some() {
+        return Mismatch::unless(gateway.is_empty(), "ports are served although the network is the host's");
+    }
+    let passes = |destination: &Destination| network.verdict(destination).passes().is_some();
+    if let Some(port) = gateway.forwarded.iter().find(|&&port| !passes(&Destination { host: Hostname::Local, port })) {
+        return Err(Mismatch::at(format!("`localhost:{port}`"), "deny", "a way to the host"));
+    }
+    if let Some(port) = gateway.published.iter().find(|port| network.listen.iter().all(|rule| rule.port != **port)) {
+        return Err(Mismatch::at(format!("port {port}"), "closed", "a way in"));
+    }
+    let excused = |id| grades.of(id) == Grade::Narrower;
+    let mut open = network.connect.iter().enumerate().filter(|(_, rule)| passes(&rule.pattern.witness())).peekable();
+    Mismatch::unless(gateway.proxy.is_none() || open.peek().is_some(), "there is a proxy that no rule needs")?;
+    for (_, rule) in open.filter(|(index, _)| !excused(RuleId::Connect(*index))) {
+        let served = match (&rule.pattern.hosts, rule.pattern.port) {
+            (HostSet::One(Hostname::Local), Some(port)) => gateway.forwarded.contains(&port),
+            _ => gateway.proxy.is_some() || !is_whole,
+        };
+        if !served {
+            return Err(Mismatch::at(format!("`{}`", rule.pattern), "allow", "no way there"));
+        }
+    }
+    let mut listed = network.listen.iter().enumerate();
+    match listed.find(|(index, rule)| !gateway.published.contains(&rule.port) && !excused(RuleId::Listen(*index))) {
+        Some((_, rule)) => Err(Mismatch::at(format!("port {}", rule.port), "published", "no way in")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,282 @@
+//! Runs a seccomp program as the kernel would, and compares its answers with a table of its own.
+
+use crate::backend::seccomp::{Protocols, Sharing};
+use crate::ir::Process;
+use crate::validate::Mismatch;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum FilterResult {
+    Allow,
+    Notify,
+    /// With this `errno`.
+    Fail(u32),
+    Kill,
+}
+
+const FORBIDDEN: FilterResult = FilterResult::Fail(1);
+const UNIMPLEMENTED: FilterResult = FilterResult::Fail(38);
+
+/// One architecture's numbers, from the kernel's system call tables.
+struct Abi {
+    audit: u32,
+    ioctl: u32,
+    socket: u32,
+    clone: u32,
+    unshare: u32,
+    /// Keyrings, bpf, userfaultfd, file handles, the kernel's log, kexec and modules.
+    kernel: [u32; 12],
+    /// ptrace, perf, and other processes' memory.
+    debugging: [u32; 4],
+    /// The old mount calls, chroot and setns.
+    nesting: [u32; 5],
+    socketpair: u32,
+    prlimit: u32,
+    /// System V IPC and message queues.
+    ipc: [u32; 13],
+    /// `newfstatat` and `statx`.
+    stat: [u32; 2],
+    /// The other calls that name a path or an address, and are reported.
+    reported: &'static [u32],
+}
+
+const X86_64: Abi = Abi {
+    audit: 0xc000_003e,
+    ioctl: 16,
+    socket: 41,
+    clone: 56,
+    unshare: 272,
+    kernel: [103, 175, 176, 246, 248, 249, 250, 304, 313, 320, 321, 323],
+    debugging: [101, 298, 310, 311],
+    nesting: [155, 161, 165, 166, 308],
+    socketpair: 53,
+    prlimit: 302,
+    ipc: [29, 30, 31, 64, 65, 66, 68, 69, 70, 71, 220, 240, 241],
+    stat: [262, 332],
+    reported: &[
+        2, 4, 6, 21, 42, 49, 59, 76, 80, 82, 83, 84, 85, 86, 87, 88, 89, 90, 92, 94, 133, 257, 258, 259, 260, 263, 264,
+        265, 266, 267, 268, 269, 280, 316, 322, 437, 439, 452,
+    ],
+};
+const AARCH64: Abi = Abi {
+    audit: 0xc000_00b7,
+    ioctl: 29,
+    socket: 198,
+    clone: 220,
+    unshare: 97,
+    kernel: [104, 105, 106, 116, 217, 218, 219, 265, 273, 280, 282, 294],
+    debugging: [117, 241, 270, 271],
+    nesting: [39, 40, 41, 51, 268],
+    socketpair: 199,
+    prlimit: 261,
+    ipc: [180, 181, 186, 187, 188, 189, 190, 191, 192, 193, 194, 195, 196],
+    stat: [79, 291],
+    reported: &[33, 34, 35, 36, 37, 38, 45, 48, 49, 53, 54, 56, 78, 88, 200, 203, 221, 276, 281, 437, 439, 452],
+};
+
+// Calls from 424 on have one number everywhere.
+const IO_URING: [u32; 3] = [425, 426, 427];
+const NEW_MOUNT_CALLS: [u32; 8] = [428, 429, 430, 431, 432, 433, 442, 467];
+const CLONE3: u32 = 435;
+const PIDFD_GETFD: u32 = 438;
+
+const X32_BIT: u32 = 1 << 30;
+/// i386, 32-bit Arm, and the two above.
+const AUDITS: [u32; 4] = [0x4000_0003, 0x4000_0028, X86_64.audit, AARCH64.audit];
+/// `TIOCSTI` and `TIOCLINUX`.
+const INJECTIONS: [u32; 2] = [0x5412, 0x541c];
+const VSOCK: u32 = 40;
+const EMPTY_PATH: u32 = 1 << 12;
+/// The bits of `CLONE_NEWNS`, and of `CLONE_NEWCGROUP` to `CLONE_NEWNET`.
+const NAMESPACES: u32 = (1 << 17) | (0b11_1111 << 25);
+/// In `clone` this bit is part of the exit signal.
+const TIME_NAMESPACE: u32 = 1 << 7;
+
+/// `struct seccomp_data`, as far as it matters.
+#[derive(Clone, Copy)]
+struct SeccompData {
+    audit: u32,
+    number: u32,
+    /// The low halves of the first two arguments.
+    arguments: [u32; 2],
+    /// The next two, which matter only to `socket` and to the `stat` calls.
+    third: u32,
+    fourth: u32,
+    /// The high half of each, which the kernel ignores in these calls.
+    high: u32,
+}
+
+impl Abi {
+    /// Whether it reaches the host in a way that a namespace would have stopped.
+    fn escapes(
+        &self,
+        sharing: Sharing,
+        SeccompData { number, arguments: [first, second], third: protocol, .. }: SeccompData,
+    ) -> bool {
+        // The kernel itself refuses domain 0 and type 0.
+        let domain_allowed = match (first, sharing.network) {
+            (1, _) | (0, Protocols::None) => sharing.unix_sockets,
+            (2 | 10, Protocols::Tcp) => second & 0xf <= 1 && [0, 6].contains(&protocol),
+            (_, network) => network == Protocols::All,
+        };
+        self.ipc.contains(&number)
+            || (number == self.socket && !domain_allowed)
+            || (number == self.socketpair && second & 2 != 0 && !sharing.unix_sockets)
+            || (number == self.prlimit && first != 0)
+    }
+
+    fn answer(&self, process: &Process, sharing: Option<Sharing>, data: SeccompData) -> FilterResult {
+        let SeccompData { audit, number, arguments: [first, second], .. } = data;
+        let (no_nesting, no_debugging) = (process.nesting.is_none(), process.debugging.is_none());
+        let forbidden = || {
+            self.kernel.contains(&number)
+                || (number == self.ioctl && INJECTIONS.contains(&second))
+                || (number == self.socket && first == VSOCK)
+                || (no_debugging && (self.debugging.contains(&number) || number == PIDFD_GETFD))
+                || (no_nesting && (self.nesting.contains(&number) || NEW_MOUNT_CALLS.contains(&number)))
+                || (no_nesting && number == self.clone && first & NAMESPACES != 0)
+                || (no_nesting && number == self.unshare && first & (NAMESPACES | TIME_NAMESPACE) != 0)
+        };
+        if audit != self.audit {
+            FilterResult::Kill
+        } else if number >= X32_BIT || IO_URING.contains(&number) || (no_nesting && number == CLONE3) {
+            UNIMPLEMENTED
+        } else if forbidden() || sharing.is_some_and(|sharing| self.escapes(sharing, data)) {
+            FORBIDDEN
+        } else {
+            FilterResult::Allow
+        }
+    }
+}
+
+/// `None` for a program that the kernel would not load, or that does more than is modelled.
+fn run(program: &[[u8; 8]], data: SeccompData) -> Option<FilterResult> {
+    let (mut next, mut accumulator) = (0, 0);
+    loop {
+        let [low, high, yes, no, operand @ ..] = *program.get(next)?;
+        let operand = u32::from_le_bytes(operand);
+        let branch = |taken| usize::from(if taken { yes } else { no });
+        next += 1 + match u16::from_le_bytes([low, high]) {
+            0x20 => {
+                accumulator = match operand {
+                    0 => data.number,
+                    4 => data.audit,
+                    16 => data.arguments[0],
+                    24 => data.arguments[1],
+                    32 => data.third,
+                    40 => data.fourth,
+                    20 | 28 => data.high,
+                    _ => return None,
+                };
+                0
+            }
+            0x15 => branch(accumulator == operand),
+            0x35 => branch(accumulator >= operand),
+            0x45 => branch(accumulator & operand != 0),
+            0x06 => {
+                return match (operand >> 16, operand & 0xffff) {
+                    (0x7fff, 0) => Some(FilterResult::Allow),
+                    (0x7fc0, 0) => Some(FilterResult::Notify),
+                    (0x8000, 0) => Some(FilterResult::Kill),
+                    (0x0005, errno) => Some(FilterResult::Fail(errno)),
+                    _ => None,
+                };
+            }
+            _ => return None,
+        };
+    }
+}
+
+fn abi(arch: &str) -> Result<Abi, Mismatch> {
+    match arch {
+        "x86_64" => Ok(X86_64),
+        "aarch64" => Ok(AARCH64),
+        _ => Err(Mismatch(format!("the system calls of `{arch}` are not known"))),
+    }
+}
+
+fn instructions(program: &[u8]) -> Result<&[[u8; 8]], Mismatch> {
+    let (program, rest) = program.as_chunks::<8>();
+    Mismatch::unless(rest.is_empty(), "the seccomp program ends within an instruction")?;
+    Ok(program)
+}
+
+/// A program can only tell apart what it compares with, so its own constants are witnesses.
+fn constants(program: &[[u8; 8]]) -> Vec<u32> {
+    let compared = program.iter().filter(|[code, ..]| [0x15, 0x35].contains(code));
+    compared.map(|&[_, _, _, _, operand @ ..]| u32::from_le_bytes(operand)).collect()
+}
+
+fn expect(program: &[[u8; 8]], data: SeccompData, wanted: FilterResult) -> Result<(), Mismatch> {
+    let found = run(program, data);
+    if found == Some(wanted) {
+        return Ok(());
+    }
+    let SeccompData { audit, number, arguments: [first, second], .. } = data;
+    let witness = format!("system call {number}({first:#x}, {second:#x}) of architecture {audit:#x}");
+    let words = |outcome| match outcome {
+        Some(FilterResult::Allow) => "allow".to_owned(),
+        Some(FilterResult::Notify) => "notify".into(),
+        Some(FilterResult::Fail(errno)) => format!("error {errno}"),
+        Some(FilterResult::Kill) => "kill".into(),
+        None => "an invalid program".into(),
+    };
+    Err(Mismatch::at(witness, words(Some(wanted)), words(found)))
+}
+
+/// The program that reports calls must report just those, and refuse none.
+pub(super) fn compare_notify(program: &[u8], arch: &str) -> Result<(), Mismatch> {
+    let (abi, program) = (abi(arch)?, instructions(program)?);
+    let numbers =
+        constants(program).into_iter().chain(abi.stat).chain(abi.reported.iter().copied()).chain([0, X32_BIT]);
+    for number in numbers {
+        for (third, fourth) in [(0, 0), (!EMPTY_PATH, !EMPTY_PATH), (EMPTY_PATH, 0), (0, EMPTY_PATH)] {
+            let is_reported = match abi.stat {
+                [newfstatat, _] if number == newfstatat => fourth & EMPTY_PATH == 0,
+                [_, statx] if number == statx => third & EMPTY_PATH == 0,
+                _ => abi.reported.contains(&number),
+            };
+            let data = SeccompData { audit: abi.audit, number, arguments: [0, 0], third, fourth, high: 0 };
+            expect(program, data, if is_reported { FilterResult::Notify } else { FilterResult::Allow })?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn compare(program: &[u8], arch: &str, process: &Process, sharing: Option<Sharing>) -> Result<(), Mismatch> {
+    let (abi, program) = (abi(arch)?, instructions(program)?);
+    let ask = |data| expect(program, data, abi.answer(process, sharing, data));
+    let call = |number, arguments, high| SeccompData { audit: abi.audit, number, arguments, third: 0, fourth: 0, high };
+
+    let mut constants = constants(program);
+    constants.extend(abi.kernel.iter().chain(&abi.debugging).chain(&abi.nesting).chain(&IO_URING));
+    constants.extend(NEW_MOUNT_CALLS.iter().chain(&INJECTIONS));
+    constants.extend([CLONE3, PIDFD_GETFD, VSOCK, 0, 1, X32_BIT - 1, X32_BIT, X32_BIT | abi.ioctl]);
+    constants.push(2);
+    if sharing.is_some() {
+        constants.extend(abi.ipc);
+    }
+    constants.sort_unstable();
+    constants.dedup();
+    for &value in &constants {
+        ask(call(value, [0, 0], 0))?;
+        for high in [0, u32::MAX] {
+            ask(call(abi.ioctl, [0, value], high))?;
+            ask(call(abi.socket, [value, 0], high))?;
+        }
+    }
+    // TCP, UDP, SCTP and MPTCP, with `SOCK_CLOEXEC` set.
+    for (domain, protocol) in [2, 10].into_iter().flat_map(|domain| [0, 6, 17, 132, 262].map(|it| (domain, it))) {
+        for kind in 0..if sharing.is_some() { 16 } else { 0 } {
+            ask(SeccompData { third: protocol, ..call(abi.socket, [domain, kind | 1 << 19], 0) })?;
+        }
+    }
+    for value in 0..6 {
+        ask(call(abi.socketpair, [1, value], u32::MAX))?;
+        ask(call(abi.prlimit, [value, 0], u32::MAX))?;
+    }
+    for bit in 0..32 {
+        ask(call(abi.clone, [1 << bit, 0], u32::MAX))?;
+        ask(call(abi.unshare, [1 << bit, 0], u32::MAX))?;
+    }
+    AUDITS.into_iter().try_for_each(|audit| ask(SeccompData { audit, ..call(0, [0, 0], 0) }))
+}

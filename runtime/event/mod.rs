@@ -1,0 +1,57 @@
+//! What happens during a run, with one variant for each thing.
+//!
+//! The code that notices something sends a value, and never a sentence. `Display` is the one place
+//! where each is worded, since the library's warnings need the words as well as the command line.
+
+mod note;
+mod queue;
+mod refusal;
+mod warning;
+
+use sbxc_compiler::backend::Target;
+
+pub(crate) use self::note::{Note, TracedRefusal};
+pub(crate) use self::queue::{EventQueue, EventSender};
+pub(crate) use self::refusal::{Advice, ExecError, ExposureError, ProxyUrlError, Refusal};
+pub(crate) use self::warning::{ConnectionRefusal, DenialReason, TraceGap, Warning};
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// The run goes on.
+    Warning(Warning),
+    /// The command never started.
+    Refused(Refusal),
+    Note(Note),
+    Started {
+        target: Target,
+    },
+    Exited {
+        code: Option<i32>,
+        signal: Option<i32>,
+    },
+}
+
+/// Where events go.
+pub(crate) type EventSink<'a> = &'a mut (dyn FnMut(Event) + Send);
+
+impl From<Warning> for Event {
+    fn from(warning: Warning) -> Self {
+        Self::Warning(warning)
+    }
+}
+
+impl From<Note> for Event {
+    fn from(note: Note) -> Self {
+        Self::Note(note)
+    }
+}
+
+/// The words for a warning, a note or a refusal, as one line that is safe to print.
+pub(crate) fn message(of: &impl std::fmt::Display) -> String {
+    sbxc_compiler::text::visible(of.to_string())
+}
+
+/// `value` between `before` and `after`, or nothing if there is none.
+fn optional(before: &str, value: &Option<impl std::fmt::Display>, after: &str) -> String {
+    value.as_ref().map(|value| format!("{before}{value}{after}")).unwrap_or_default()
+}

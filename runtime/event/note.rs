@@ -1,0 +1,60 @@
+//! What the user may want to know, though nothing is wrong.
+
+use sbxc_compiler::ir::HostRule;
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::source::Place;
+use sbxc_compiler::text::Bytes;
+use serde::Serialize;
+use thiserror::Error;
+
+#[derive(Debug, Error)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has Landlock"))]
+pub(crate) enum Note {
+    #[error("the command ran out of time, and was ended")]
+    OutOfTime,
+    #[error("the proxy that `{variable}` names resolves hosts itself, so `{}` ({}) holds for addresses only as far as this machine's resolver agrees with it", .rule.pattern, .rule.place)]
+    UpstreamResolves { variable: String, rule: HostRule },
+
+    #[error(
+        "on the landlock target the trace shows what the profile refuses, but not what the target refuses besides, such as scratch paths and kinds of socket; `sbxc explain --target landlock` lists those"
+    )]
+    TraceOnLandlock,
+    #[error(r#"macOS reports refusals only to its log; to see them, run this in another terminal: log stream --style compact --predicate 'sender == "Sandbox"'"#)]
+    TraceOnSeatbelt,
+    #[error(
+        "signals interrupted calls that were waiting for the tracer; if the command fails only when traced, that is why"
+    )]
+    TraceInterrupted,
+    /// Sent as it happens, for programs. People get the report at the end.
+    #[error("{}", .0.summary)]
+    Traced(Box<TracedRefusal>),
+    /// A line of the report that `--trace` or `learn` writes for people.
+    #[error("{0}")]
+    Report(String),
+    /// A statement that would allow what a trace saw refused.
+    #[error("  {0}")]
+    Suggestion(String),
+
+    #[error("to give it more while it is learned from, pass a line as `--with 'LINE'`")]
+    HowToLearnMore,
+    #[error("wrote `{0}`; read it before you rely on it")]
+    ProfileSaved(Bytes),
+}
+
+/// Something that a traced command tried and the policy refused.
+#[derive(Debug, Serialize)]
+pub(crate) struct TracedRefusal {
+    #[serde(skip)]
+    pub summary: String,
+    pub operation: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<AbsPath>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    pub program: Option<Bytes>,
+    /// The deciding line.
+    pub source: Option<Place>,
+    pub statement: Option<String>,
+}

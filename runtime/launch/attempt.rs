@@ -1,0 +1,82 @@
+//! What all the stages of one try at one target share.
+
+use std::thread::{Scope, ScopedJoinHandle};
+
+use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::host::FileKind;
+use sbxc_compiler::ir::{Cap, CapKind};
+use sbxc_compiler::resolve::has_hard_links;
+use sbxc_compiler::verify::Verified;
+
+use super::error::LaunchError;
+use super::job::Job;
+use super::sidecar::Sidecars;
+use crate::event::{Event, EventSink, Refusal, Warning};
+use crate::host::Machine;
+use crate::request::CompileRequest;
+use crate::sys::without_signals;
+
+/// From this many denied directories on, a second thread searches them for hard links.
+const DIRECTORIES_FOR_A_THREAD: usize = 8;
+
+/// The stages borrow it, so a sandbox that fails to start is gone before its sidecars are dropped.
+pub(super) struct Attempt<'a> {
+    pub request: &'a CompileRequest,
+    pub machine: &'a Machine,
+    pub policy: &'a Verified,
+    pub job: &'a Job,
+    pub report: Report,
+    /// Held back until the sandbox is ready, so that planning again does not repeat them.
+    pub events: Vec<Event>,
+    pub sidecars: Sidecars,
+    /// The program that applies a Seatbelt profile.
+    pub sandbox_exec: &'a std::path::Path,
+    /// Gives true if the plan was wrong to assume that no capped file has a hard link.
+    hard_links: Option<ScopedJoinHandle<'a, bool>>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(
+        request: &'a CompileRequest,
+        machine: &'a Machine,
+        policy: &'a Verified,
+        job: &'a Job,
+        report: Report,
+    ) -> Self {
+        let (events, sidecars, hard_links) = Default::default();
+        let sandbox_exec = "/usr/bin/sandbox-exec".as_ref();
+        Self { request, machine, policy, job, report, events, sidecars, sandbox_exec, hard_links }
+    }
+
+    pub fn look_for_hard_links(&mut self, scope: &'a Scope<'a, '_>) -> Result<(), LaunchError> {
+        let (policy, machine) = (self.policy, self.machine);
+        let search = move || has_hard_links(policy, machine);
+        let is_directory =
+            |cap: &&Cap| cap.kind == CapKind::Deny && policy.kind(&cap.route.path) == Some(FileKind::Directory);
+        if policy.caps.iter().filter(is_directory).count() < DIRECTORIES_FOR_A_THREAD {
+            return if search() { Err(LaunchError::Changed(Refusal::HardLink)) } else { Ok(()) };
+        }
+        let thread = without_signals(|| std::thread::Builder::new().spawn_scoped(scope, search));
+        self.hard_links = Some(thread.map_err(LaunchError::cannot("start a thread"))?);
+        Ok(())
+    }
+
+    /// Whether [`Self::confirm`] would do nothing.
+    #[cfg(target_os = "linux")]
+    pub fn is_confirmed(&self) -> bool {
+        self.hard_links.is_none()
+            && self.events.is_empty()
+            && self.report.iter().all(|warning| warning.code.is_advice())
+    }
+
+    /// The last step before the command starts: confirms the plan, and sends the events that were held back.
+    pub fn confirm(&mut self, sink: EventSink<'_>) -> Result<(), LaunchError> {
+        if self.hard_links.take().is_some_and(|thread| thread.join().unwrap_or(true)) {
+            return Err(LaunchError::Changed(Refusal::HardLink));
+        }
+        let warnings =
+            std::mem::take(&mut self.report).finish().into_iter().filter(|warning| !warning.code.is_advice());
+        warnings.map(|warning| Warning::Diagnostic(warning).into()).chain(self.events.drain(..)).for_each(sink);
+        Ok(())
+    }
+}

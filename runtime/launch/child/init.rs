@@ -1,0 +1,213 @@
+//! The parent of the command: process 1 of the sandbox, on the mount targets.
+//!
+//! It starts the command, passes signals on, reaps orphans, and reports stops and the exact wait
+//! status. It ends when the command or the launcher does, and all that is left is then killed.
+//! Except under bubblewrap it is a `fork` of the launcher, so nothing here allocates.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+
+use super::command::{Exec, Program};
+use super::control::{self, ControlMessage, SetupError, SetupStep};
+use crate::launch::signals;
+use crate::sys::{self, Detached};
+
+/// It does not hold `sbxc`: `pkill sbxc` would otherwise look like a signal to the whole group.
+pub(crate) const TITLE: &std::ffi::CStr = c"sandbox-init";
+
+/// Puts the command's streams on 0, 1 and 2.
+pub(super) fn attach(streams: [BorrowedFd<'_>; 3]) -> Result<(), SetupError> {
+    use std::os::fd::AsRawFd as _;
+    let [input, output, error] = streams;
+    let attach = |stream: BorrowedFd<'_>, number, dup: fn(BorrowedFd<'_>) -> Result<(), Errno>| {
+        if stream.as_raw_fd() == number { Ok(()) } else { dup(stream) }
+    };
+    (attach(input, 0, |fd| rustix::stdio::dup2_stdin(fd)))
+        .and_then(|()| attach(output, 1, |fd| rustix::stdio::dup2_stdout(fd)))
+        .and_then(|()| attach(error, 2, |fd| rustix::stdio::dup2_stderr(fd)))
+        .map_err(SetupStep::Streams.failed())
+}
+
+/// Tells the launcher of a failure, and gives the status to exit with.
+pub(super) fn report(control: BorrowedFd<'_>, result: Result<(), SetupError>) -> i32 {
+    let Err(error) = result else { return 0 };
+    // This fails only if the launcher is gone.
+    let _ = control::send(control, ControlMessage::Failed(error));
+    125
+}
+
+/// Call it inside the finished sandbox, with every signal blocked.
+pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedFd<'_>) -> Result<(), SetupError> {
+    let failed = SetupStep::Process.failed();
+    detached.close_from(3, &[control]).map_err(SetupStep::Streams.failed())?;
+    let open = |path, flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
+    let namespace = open(c"/proc/self/ns/mnt", OFlags::RDONLY).map_err(&failed)?;
+    // Keeps the command from this process's memory, descriptors and executable.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(&failed)?;
+    rustix::thread::set_name(TITLE).map_err(&failed)?;
+    sys::default_action(Signal::SIGCHLD).map_err(&failed)?;
+    let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)
+        .map_err(sys::errno)
+        .map_err(&failed)?;
+    let ruleset = program.spec.landlock.build()?;
+    let _orphans = (!program.spec.has_pid_namespace).then(Orphans::adopt).transpose().map_err(&failed)?;
+    // There is none to hand over if it cannot be opened.
+    let terminal = program.spec.own_group.then(|| open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
+
+    control::send_with(control, ControlMessage::Ready, &[namespace.as_fd()]).map_err(&failed)?;
+    drop(namespace);
+    loop {
+        match control::receive(control).map_err(&failed)? {
+            Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
+            Some((ControlMessage::Listen { port }, Some(answer))) => {
+                listen(port, &answer).map_err(SetupStep::Network.failed())?
+            }
+            Some((ControlMessage::Go, _)) => break,
+            _ => return Ok(()),
+        }
+    }
+    // These came before the command existed, so it has not had them.
+    for signal in &signals::relayed() {
+        sys::take_pending(signal);
+    }
+
+    let exec =
+        Exec { program, control, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), error: Default::default() };
+    let command = sys::vfork(detached, &exec).map_err(&failed)?;
+    if let Some(error) = exec.error.get() {
+        return Err(error);
+    }
+    control::send(control, ControlMessage::Started).map_err(&failed)?;
+    // A reader must see the end of a pipe when the command closes it.
+    let null = open(c"/dev/null", OFlags::RDWR).map_err(&failed)?;
+    attach([null.as_fd(); 3])?;
+    Init { command, control, children, terminal, own_group: program.spec.own_group }.serve().map_err(failed)
+}
+
+/// A connection that cannot be made is no reason to end the command.
+fn make_socket(ipv6: bool, answer: Option<OwnedFd>) {
+    let Some(answer) = answer else { return };
+    let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    // The launcher sees the end of `answer` if this fails.
+    let _ = match rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None) {
+        Ok(socket) => control::send_with(answer.as_fd(), ControlMessage::Ready, &[socket.as_fd()]),
+        Err(errno) => control::send(answer.as_fd(), ControlMessage::Failed(SetupStep::Network.failed()(errno))),
+    };
+}
+
+fn listen(port: u16, answer: &OwnedFd) -> Result<(), Errno> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?;
+    rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+    rustix::net::listen(&socket, crate::gateway::BACKLOG)?;
+    control::send_with(answer.as_fd(), ControlMessage::Ready, &[socket.as_fd()])
+}
+
+/// Without a PID namespace, the kernel does not end what the command leaves. Dropping this does.
+struct Orphans(OwnedFd);
+
+impl Orphans {
+    fn adopt() -> Result<Self, Errno> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map(Self)
+    }
+}
+
+impl Drop for Orphans {
+    /// Each that dies hands its own children to this process, until none is left.
+    fn drop(&mut self) {
+        let mut list = [0; 4096];
+        while let Ok(length) = rustix::io::pread(&self.0, &mut list, 0) {
+            // Each id ends in a space, so one that the buffer cut short is left for the next round.
+            let words = list.get(..length).unwrap_or_default().split_inclusive(|byte| *byte == b' ');
+            let ids = words
+                .filter_map(|word| str::from_utf8(word.strip_suffix(b" ")?).ok()?.parse().ok().and_then(Pid::from_raw));
+            // They are this process's own children, so no id can have been reused.
+            let killed =
+                ids.filter(|id| rustix::process::kill_process(*id, rustix::process::Signal::KILL).is_ok()).count();
+            let how = if killed > 0 { WaitOptions::empty() } else { WaitOptions::NOHANG };
+            if rustix::process::wait(how).is_err() {
+                return;
+            }
+        }
+    }
+}
+
+struct Init<'a> {
+    command: Pid,
+    control: BorrowedFd<'a>,
+    children: SignalFd,
+    terminal: Option<OwnedFd>,
+    own_group: bool,
+}
+
+impl Init<'_> {
+    fn serve(&self) -> Result<(), Errno> {
+        loop {
+            let mut fds = [PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            let [child, message] = fds.map(|fd| !fd.revents().is_empty());
+            if child {
+                self.children.read_signal().map_err(sys::errno)?;
+                if self.reap()? {
+                    return Ok(());
+                }
+            }
+            if message {
+                match control::receive(self.control)? {
+                    Some((ControlMessage::Signal { signal, foreground }, _)) => {
+                        self.forward_signal(signal, foreground)?
+                    }
+                    Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
+                    _ => return Ok(()),
+                }
+            }
+        }
+    }
+
+    /// Whether the command has ended.
+    fn reap(&self) -> Result<bool, Errno> {
+        while let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            match status.stopping_signal() {
+                _ if pid != self.command => {}
+                Some(signal) => control::send(self.control, ControlMessage::Stopped { signal })?,
+                None => {
+                    return control::send(self.control, ControlMessage::Exited { status: status.as_raw() })
+                        .map(|()| true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn forward_signal(&self, number: i32, foreground: bool) -> Result<(), Errno> {
+        let Ok(signal) = Signal::try_from(number) else { return Ok(()) };
+        // This process is in the launcher's group. If it got the signal too, then the
+        // signal went to the whole group, and a command that is still in it has had its own.
+        let to_group = sys::take_pending(signal);
+        let group = sys::group_of(self.command)?;
+        if to_group && group == sys::group_of(rustix::process::getpid())? {
+            return Ok(());
+        }
+        let is_group_leader = group == self.command.as_raw_pid();
+        if foreground
+            && is_group_leader
+            && signal == Signal::SIGCONT
+            && let Some(terminal) = &self.terminal
+        {
+            // A terminal that has hung up cannot be handed over, and no longer matters.
+            let _ = rustix::termios::tcsetpgrp(terminal, self.command);
+        }
+        let to_whole_group = is_group_leader && self.own_group && (to_group || signal == Signal::SIGCONT);
+        let target = nix::unistd::Pid::from_raw(if to_whole_group { -group } else { self.command.as_raw_pid() });
+        nix::sys::signal::kill(target, signal).map_err(sys::errno)
+    }
+}

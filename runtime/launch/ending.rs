@@ -1,0 +1,22 @@
+//! How a command ends, and how it is signalled until then.
+
+use std::process::ExitStatus;
+
+/// The exit code of a command that hit `limit time`, as with `timeout`.
+pub(crate) const OUT_OF_TIME: u8 = 124;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ending {
+    Status(ExitStatus),
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux keeps time"))]
+    OutOfTime,
+}
+
+impl Ending {
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Status(status) if status.success())
+    }
+}
+
+/// Sends signals to a running command from any thread.
+pub(crate) type SignalSender = Box<dyn Fn(i32) -> std::io::Result<()> + Send + Sync>;

@@ -1,0 +1,59 @@
+//! The command to launch.
+
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+
+use std::sync::Arc;
+
+use nix::sys::signal::SigSet;
+use sbxc_compiler::text::Bytes;
+
+use super::error::LaunchError;
+use super::observer::Observer;
+use crate::event::Refusal;
+
+/// The command, and how it is attached.
+pub(crate) struct Job {
+    pub argv: Vec<Bytes>,
+    /// `None` inherits.
+    pub stdio: [Option<OwnedFd>; 3],
+    /// The signals that the command starts with blocked.
+    pub mask: SigSet,
+    /// Whether this process exists only to run the command, and so passes on its signals and its terminal.
+    pub wraps_command: bool,
+    pub probes: Option<ProbeRun>,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+/// A run of `sbxc test`. Its proxy dials nothing, and on Linux its command is given the connector.
+pub(crate) struct ProbeRun {
+    /// Variables to pretend that the launcher has, to see whether they pass.
+    pub variables: Vec<Bytes>,
+}
+
+impl Job {
+    pub fn new(argv: Vec<Bytes>, stdio: [Option<OwnedFd>; 3]) -> Self {
+        Self { argv, stdio, mask: SigSet::empty(), wraps_command: false, probes: None, observer: None }
+    }
+
+    pub(super) fn streams(&self) -> [BorrowedFd<'_>; 3] {
+        let [input, output, error] = self.stdio.each_ref().map(|stream| stream.as_ref().map(OwnedFd::as_fd));
+        [
+            input.unwrap_or(rustix::stdio::stdin()),
+            output.unwrap_or(rustix::stdio::stdout()),
+            error.unwrap_or(rustix::stdio::stderr()),
+        ]
+    }
+
+    pub(super) fn check(&self) -> Result<(), LaunchError> {
+        if self.argv.iter().any(|argument| argument.contains(&0)) {
+            return Err(Refusal::NulInArgument.into());
+        }
+        for (number, stream) in self.streams().into_iter().enumerate() {
+            let mode = rustix::fs::fstat(stream).map_err(LaunchError::cannot("look at the standard streams"))?.st_mode;
+            if rustix::fs::FileType::from_raw_mode(mode).is_dir() {
+                return Err(Refusal::DirectoryAsStream(number).into());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Gathers all that a sandbox is built from, before any process is started.
+
+use std::fs::File;
+use std::io::{self, Seek as _, Write as _};
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit};
+use sbxc_compiler::backend::bwrap::Group;
+use sbxc_compiler::backend::linux::LinuxPlan;
+use sbxc_compiler::backend::mounts::Input;
+use sbxc_compiler::backend::{LaunchFacts, gateway};
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::verify::Verified;
+
+use super::terminal::Terminal;
+use crate::event::{ExposureError, Note};
+use crate::gateway::connector;
+use crate::host::{Machine, cause};
+use crate::launch::attempt::Attempt;
+use crate::launch::child::c_string;
+use crate::launch::child::command::CommandSpec;
+use crate::launch::child::landlock::PreparedRuleset;
+use crate::launch::environment::{self, Variables};
+use crate::launch::error::LaunchError;
+use crate::launch::exposure;
+use crate::launch::job::Job;
+
+/// What carries out the plan.
+pub(crate) enum SandboxBuilder {
+    Sbxc,
+    /// With its validated arguments.
+    Bubblewrap(Vec<Group>),
+}
+
+pub(crate) struct Setup<'a> {
+    pub plan: LinuxPlan,
+    pub(super) builder: SandboxBuilder,
+    pub(super) machine: &'a Machine,
+    pub(super) policy: &'a Verified,
+    pub(super) facts: LaunchFacts,
+    pub(super) spec: CommandSpec,
+    pub(super) streams: [BorrowedFd<'a>; 3],
+    /// The contents of the plan's inputs; `None` for one that is left out.
+    pub(super) inputs: Vec<Option<OwnedFd>>,
+    /// Only if the launcher wraps the command.
+    pub(super) terminal: Option<Terminal>,
+}
+
+impl<'a> Setup<'a> {
+    pub(in crate::launch) fn new(
+        attempt: &mut Attempt<'a>,
+        facts: LaunchFacts,
+        plan: LinuxPlan,
+        builder: SandboxBuilder,
+    ) -> Result<Self, LaunchError> {
+        let Attempt { machine, policy, job, .. } = *attempt;
+        if plan.notify.is_some() && !plan.has_namespaces() {
+            attempt.events.push(Note::TraceOnLandlock.into());
+        }
+        let soft_files = raise_file_limit(&plan, job)?;
+        let inputs = plan.mounts.inputs.iter().map(|input| read_input(attempt, input)).collect::<Result<_, _>>()?;
+        let terminal = if job.wraps_command { Terminal::open() } else { None };
+        let spec =
+            CommandSpec { soft_files, ..spec(job, &plan, &variables(attempt, &facts, &plan), terminal.as_ref()) };
+        Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, terminal })
+    }
+}
+
+/// Each placeholder takes a descriptor. Gives the old soft limit if it had to be raised.
+fn raise_file_limit(plan: &LinuxPlan, job: &Job) -> Result<Option<u64>, LaunchError> {
+    static ORIGINAL: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
+    if job.wraps_command && plan.mounts.preparation.len() + plan.mounts.inputs.len() > 100 {
+        let limit = rustix::process::getrlimit(Resource::Nofile);
+        ORIGINAL.get_or_init(|| limit.current);
+        let raised = Rlimit { current: limit.maximum, ..limit };
+        rustix::process::setrlimit(Resource::Nofile, raised)
+            .map_err(LaunchError::cannot("raise the limit on open files"))?;
+    }
+    Ok(ORIGINAL.get().copied().flatten())
+}
+
+pub(super) fn memory_file(bytes: &[u8]) -> io::Result<File> {
+    // Writing past the limit raises `SIGXFSZ`, which would end a program that uses the library.
+    if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| bytes.len() as u64 > limit) {
+        return Err(Errno::FBIG.into());
+    }
+    let mut file = File::from(rustix::fs::memfd_create(c"sbxc", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// `None` if there is nothing to copy, or it failed and the profile says `or warn`.
+fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd>, LaunchError> {
+    let mut failed = |cause: String| {
+        // An exposure is named as the profile names it, and sbxc's own copy by its source.
+        let path = if let (None, Some(from)) = (input.grant, &input.from) { from } else { &input.path };
+        exposure::failed(attempt, ExposureError { path: path.clone(), cause }, input.on_failure)
+    };
+    let copied = match input.from.as_ref().map(exposure::read).transpose() {
+        Ok(copied) => copied.flatten(),
+        Err(cause) => failed(cause).map(|()| None)?,
+    };
+    if copied.is_none() && input.appended.is_empty() {
+        return Ok(None);
+    }
+    match memory_file(&[copied.unwrap_or_default().as_slice(), &input.appended].concat()) {
+        Ok(file) => Ok(Some(file.into())),
+        Err(error) => failed(format!("the copy cannot be written: {}", cause(error))).map(|()| None),
+    }
+}
+
+fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Variables {
+    let mut variables = environment::variables(attempt, facts);
+    // Where the command finds that program.
+    let connector =
+        facts.connector.clone().map(|own| if plan.has_namespaces() { AbsPath::new(gateway::CONNECTOR) } else { own });
+    if let Some(file) = &plan.mounts.git_excludes {
+        add_git_setting(&mut variables, "core.excludesFile", file.bytes());
+    }
+    if let Some(port) = plan.gateway.proxy {
+        let command = connector.as_ref().and_then(|program| connector::command(program, port));
+        gateway::add_variables(&mut variables, &attempt.policy.environment, port, command);
+    }
+    if attempt.job.probes.is_some()
+        && let Some(program) = connector
+    {
+        variables.insert("SBXC_PROBE".into(), program.bytes().into());
+        variables.insert("SBXC_PROBE_PORT".into(), plan.gateway.proxy.unwrap_or(0).to_string().into());
+    }
+    variables
+}
+
+/// Appends to the settings that git takes from its environment.
+fn add_git_setting(variables: &mut Variables, key: &str, value: &[u8]) {
+    let count = variables.get(&"GIT_CONFIG_COUNT".into()).and_then(|count| count.to_string().parse::<u16>().ok());
+    let count = u32::from(count.unwrap_or(0));
+    variables.insert(format!("GIT_CONFIG_KEY_{count}").into(), key.into());
+    variables.insert(format!("GIT_CONFIG_VALUE_{count}").into(), value.into());
+    variables.insert("GIT_CONFIG_COUNT".into(), (count + 1).to_string().into());
+}
+
+fn spec(job: &Job, plan: &LinuxPlan, variables: &Variables, terminal: Option<&Terminal>) -> CommandSpec {
+    let program = job.argv.first().cloned().unwrap_or_default();
+    let candidates = environment::candidates(&program, variables.get(&"PATH".into()));
+
+    // Without Landlock's scope, `kill(0, …)` would leave the sandbox and reach the caller's group.
+    // And a launcher that is a terminal job by itself loses nothing by giving the command a group
+    // whose number exists inside, which shells with job control need.
+    let is_terminal_job = terminal.is_some()
+        && nix::unistd::getpgrp() == nix::unistd::getpid()
+        && job.streams().into_iter().all(rustix::termios::isatty);
+    let own_group = is_terminal_job || !plan.landlock.scopes_signals();
+    CommandSpec {
+        argv: job.argv.iter().map(|argument| c_string(argument)).collect(),
+        environment: variables.iter().map(|(name, value)| c_string(&[name, b"=".as_slice(), value].concat())).collect(),
+        candidates: candidates.iter().map(|path| c_string(path)).collect(),
+        blocked: job.mask.iter().map(|signal| signal as i32).collect(),
+        landlock: PreparedRuleset::new(&plan.landlock),
+        files: plan.limits.files,
+        processes: plan.limits.processes,
+        soft_files: None,
+        has_pid_namespace: plan.has_namespaces(),
+        own_group,
+        foreground: own_group && terminal.is_some_and(Terminal::is_ours),
+        notify: plan.notify.clone(),
+    }
+}

@@ -1,0 +1,157 @@
+//! Starts the init, waits for it to build the sandbox, and has it start the command.
+
+use std::io;
+use std::os::fd::{AsFd as _, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::setup::{SandboxBuilder, Setup};
+use super::supervisor::{InitProcess, Supervisor};
+use super::{bwrap, diagnosis, network};
+use crate::event::Refusal;
+use crate::gateway::Ports;
+use crate::host::OS;
+use crate::launch::attempt::Attempt;
+use crate::launch::child::control::{self, ControlMessage};
+use crate::launch::child::init;
+use crate::launch::child::native::NativeInit;
+use crate::launch::error::LaunchError;
+use crate::launch::network::serve;
+use crate::launch::observer::{ObservedSandbox, Observer};
+use crate::launch::sidecar::masks::Masks;
+use crate::{notify, sys};
+
+/// A sandbox whose init has reported [`ControlMessage::Ready`].
+pub(crate) struct Built<'a> {
+    init: InitProcess,
+    setup: Box<Setup<'a>>,
+    /// Whether [`ControlMessage::Go`] has been sent already.
+    has_go: bool,
+}
+
+impl<'a> Built<'a> {
+    pub(in crate::launch) fn new(
+        attempt: &mut Attempt<'_>,
+        setup: Box<Setup<'a>>,
+        mut ports: Option<Ports>,
+    ) -> Result<Self, LaunchError> {
+        let (plan, job) = (&setup.plan, attempt.job);
+        let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;
+        if plan.has_namespaces()
+            && let Some(ports) = &mut ports
+        {
+            network::request_proxy(ports, &plan.gateway, &ours)?;
+        }
+        let (pid, error_output) = match &setup.builder {
+            SandboxBuilder::Sbxc => (fork(&setup, theirs)?, None),
+            SandboxBuilder::Bubblewrap(groups) => {
+                bwrap::spawn(&setup, groups, theirs).map(|(pid, stderr)| (pid, Some(stderr)))?
+            }
+        };
+        let mut init = InitProcess { pid, control: Arc::new(ours), error_output, is_reaped: false };
+        // Ports of the sandbox's loopback can be bound only once it exists.
+        let binds_inside =
+            plan.has_namespaces() && !(plan.gateway.forwarded.is_empty() && plan.gateway.published.is_empty());
+        if !binds_inside && let Some(ports) = ports.take() {
+            serve(ports, job, &mut attempt.sidecars)?;
+        }
+        // With nothing to do first, `Go` can be queued for the init now, which saves two wake-ups.
+        // If the init is gone already, it has left its reason.
+        let has_go = attempt.is_confirmed() && ports.is_none() && go(&init).is_ok();
+        if let Some(namespace) = await_message(&mut init, ControlMessage::Ready, &setup)? {
+            attempt.sidecars.add(Box::new(Masks::new(&plan.mounts.steps, namespace)));
+        }
+        if let Some(mut ports) = ports {
+            network::bind(&mut ports, &plan.gateway, setup.policy, &init.control)?;
+            serve(ports, job, &mut attempt.sidecars)?;
+        }
+        Ok(Self { init, setup, has_go })
+    }
+
+    pub(in crate::launch) fn start(mut self, attempt: &mut Attempt<'_>) -> Result<Supervisor, LaunchError> {
+        if !self.has_go {
+            go(&self.init)?;
+        }
+        let started = self.await_command(attempt);
+        let Setup { plan, spec, terminal, .. } = *self.setup;
+        let supervisor = Supervisor {
+            init: self.init,
+            time_limit: plan.limits.milliseconds.map(Duration::from_millis),
+            wraps_command: attempt.job.wraps_command,
+            terminal,
+            is_foreground: spec.foreground,
+            own_group: spec.own_group,
+        };
+        match started {
+            Ok(()) => Ok(supervisor),
+            Err(error) => {
+                // The command's own failure is the one to report.
+                let _ = supervisor.close();
+                // Never plan again now: the command may have started.
+                Err(error.without_retry())
+            }
+        }
+    }
+
+    fn await_command(&mut self, attempt: &mut Attempt<'_>) -> Result<(), LaunchError> {
+        if let Some(observer) = &attempt.job.observer {
+            let listener = await_message(&mut self.init, ControlMessage::CallListener, &self.setup)?;
+            self.attach(&**observer, listener, attempt).map_err(LaunchError::cannot("trace the command"))?;
+        }
+        await_message(&mut self.init, ControlMessage::Started, &self.setup).map(drop)
+    }
+
+    fn attach(&self, observer: &dyn Observer, listener: Option<OwnedFd>, attempt: &mut Attempt<'_>) -> io::Result<()> {
+        let Setup { plan, machine, policy, facts, spec, .. } = &*self.setup;
+        // The kernel drops a descriptor that the receiver has no room for.
+        let listener = listener.ok_or(Errno::MFILE)?;
+        let (subscriber, sidecar) = observer.attach(ObservedSandbox {
+            policy: (***policy).clone(),
+            machine: machine.refreshed(OS),
+            events: attempt.sidecars.sender(),
+            candidates: spec.candidates.iter().map(|path| path.as_bytes().into()).collect(),
+            proxy: plan.gateway.proxy,
+            has_mounts: plan.has_namespaces(),
+            scratch: facts.scratch.clone(),
+        })?;
+        attempt.sidecars.add(sidecar);
+        notify::listen(listener, init::TITLE, subscriber)
+    }
+}
+
+fn fork(setup: &Setup<'_>, control: OwnedFd) -> Result<Pid, LaunchError> {
+    let child = NativeInit::new(&setup.plan, &setup.spec, &setup.inputs, setup.streams, control.as_fd());
+    let child = child.map_err(LaunchError::cannot("hide the launcher's arguments"))?;
+    // The child inherits this thread's handlers, and none of them may run there.
+    let forked = sys::without_signals(|| Ok(sys::fork(setup.plan.namespaces, &child)));
+    forked.map_err(LaunchError::cannot("block signals"))?.map_err(|errno| match errno {
+        Errno::AGAIN | Errno::NOMEM => LaunchError::cannot("start a process")(errno),
+        _ => diagnosis::namespaces("create namespaces", errno),
+    })
+}
+
+fn go(init: &InitProcess) -> Result<(), LaunchError> {
+    control::send(init.control.as_fd(), ControlMessage::Go).map_err(LaunchError::cannot("start the command"))
+}
+
+/// Waits for `expected`, and gives the descriptor that came with it.
+fn await_message(
+    init: &mut InitProcess,
+    expected: ControlMessage,
+    setup: &Setup<'_>,
+) -> Result<Option<OwnedFd>, LaunchError> {
+    match control::receive(init.control.as_fd()).map_err(LaunchError::cannot("read from the sandbox's init"))? {
+        Some((message, descriptor)) if message == expected => Ok(descriptor),
+        Some((ControlMessage::Failed(error), _)) => Err(diagnosis::setup_error(error, setup)),
+        _ => {
+            init.end().map_err(LaunchError::cannot("wait for the sandbox"))?;
+            Err(match init.error_output.take() {
+                Some(stderr) => diagnosis::bubblewrap(bwrap::error_output(stderr)),
+                None => Refusal::Killed.into(),
+            })
+        }
+    }
+}

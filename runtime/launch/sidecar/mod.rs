@@ -1,0 +1,85 @@
+//! What accompanies a run on the host.
+//!
+//! Each sidecar is set up during the launch and added to the [`Sidecars`]. They are all called in the
+//! reverse of that order, so each can rely on those before it until it has finished.
+
+pub(super) mod absent_caps;
+
+pub(super) mod git;
+#[cfg(target_os = "linux")]
+pub(super) mod masks;
+pub(super) mod placeholders;
+pub(super) mod scratch;
+
+use rustix::io::Errno;
+use sbxc_compiler::path::AbsPath;
+
+use super::ending::Ending;
+use crate::event::{EventQueue, EventSender, EventSink};
+
+/// If the launch fails, a sidecar is dropped without being finished, and must then undo what it made.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux watches paths"))]
+pub(crate) trait Sidecar {
+    /// The paths on the host whose creation or replacement it has to act on.
+    fn watched(&self) -> Vec<&AbsPath> {
+        Vec::new()
+    }
+
+    /// Called once watching has begun, and whenever a watched path may have changed.
+    fn on_change(&mut self, _: EventSink<'_>) -> Result<(), Errno> {
+        Ok(())
+    }
+
+    /// The command has ended, and the sandbox is about to be taken down.
+    fn command_ended(&mut self) {}
+
+    /// The sandbox is gone. `ending` is `None` if it is not known.
+    fn finish(self: Box<Self>, ending: Option<Ending>, sink: EventSink<'_>);
+}
+
+#[derive(Default)]
+pub(super) struct Sidecars {
+    list: Vec<Box<dyn Sidecar>>,
+    /// Only a run in which a sidecar has threads needs one, and a thread to deliver from it.
+    queue: Option<EventQueue>,
+}
+
+impl Sidecars {
+    pub fn add(&mut self, sidecar: Box<dyn Sidecar>) {
+        self.list.push(sidecar);
+    }
+
+    /// For a sidecar that reports from its own threads.
+    pub fn sender(&mut self) -> EventSender {
+        self.queue.get_or_insert_default().sender()
+    }
+
+    /// Passes their events to `sink` until `supervise` returns.
+    pub fn run_during<T>(
+        &mut self,
+        sink: EventSink<'_>,
+        supervise: impl FnOnce(&mut [Box<dyn Sidecar>], EventSink<'_>) -> T,
+    ) -> T {
+        let result = match &mut self.queue {
+            Some(queue) => queue.deliver_during(sink, |sink| supervise(&mut self.list, sink)),
+            None => supervise(&mut self.list, sink),
+        };
+        self.list.iter_mut().rev().for_each(|sidecar| sidecar.command_ended());
+        result
+    }
+
+    pub fn finish(mut self, ending: Option<Ending>, sink: EventSink<'_>) {
+        while let Some(sidecar) = self.list.pop() {
+            sidecar.finish(ending, sink);
+            if let Some(queue) = &self.queue {
+                queue.flush(sink);
+            }
+        }
+    }
+}
+
+impl Drop for Sidecars {
+    fn drop(&mut self) {
+        self.list.drain(..).rev().for_each(drop);
+    }
+}

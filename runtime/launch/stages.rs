@@ -1,0 +1,174 @@
+//! The stages of a launch up to the command's start. Each is made only from the one before.
+
+use sbxc_compiler::backend::mounts::Preparation;
+use sbxc_compiler::backend::{Artifact, LaunchFacts, Options, Target};
+use sbxc_compiler::host::Host as _;
+use sbxc_compiler::ir::PathRule;
+use sbxc_compiler::path::AbsPath;
+
+use super::attempt::Attempt;
+use super::error::LaunchError;
+#[cfg(target_os = "linux")]
+use super::linux;
+use super::running::{CommandProcess, Running};
+use super::sidecar::absent_caps::AbsentCaps;
+use super::sidecar::git::GitChecks;
+use super::sidecar::{placeholders, scratch};
+use super::{exposure, network, seatbelt, signals};
+use crate::event::EventSink;
+use crate::gateway::{Ports, connector};
+use crate::host::OS;
+
+/// The plan is validated, and the target holds every rule well enough.
+pub(super) struct Planned<'s, 'a> {
+    attempt: &'s mut Attempt<'a>,
+    facts: LaunchFacts,
+    artifact: Artifact,
+    ports: Option<Ports>,
+}
+
+/// The host has what the plan needs, and all that the sandbox is given has been read.
+pub(super) struct Staged<'s, 'a> {
+    attempt: &'s mut Attempt<'a>,
+    launcher: Launcher<'a>,
+    ports: Option<Ports>,
+}
+
+/// The sandbox is built, and the gateway is serving.
+pub(super) struct Ready<'s, 'a> {
+    attempt: &'s mut Attempt<'a>,
+    sandbox: BuiltSandbox<'a>,
+}
+
+enum Launcher<'a> {
+    #[cfg(target_os = "linux")]
+    Linux(Box<linux::Setup<'a>>),
+    Seatbelt(Box<seatbelt::Invocation<'a>>),
+}
+
+enum BuiltSandbox<'a> {
+    #[cfg(target_os = "linux")]
+    Linux(linux::Built<'a>),
+    /// `sandbox-exec` builds it and executes the command in one step.
+    Seatbelt(Box<seatbelt::Invocation<'a>>),
+}
+
+impl<'s, 'a> Planned<'s, 'a> {
+    pub fn new(attempt: &'s mut Attempt<'a>, target: Target) -> Result<Self, LaunchError> {
+        let Attempt { request, machine, policy, job, .. } = *attempt;
+        let router = network::router(&policy.network, machine.facts(), job, &mut attempt.sidecars)?;
+        attempt.events.extend(router.as_ref().and_then(|router| router.upstream_note()).map(Into::into));
+        let mut ports = router.map(Ports::new);
+        let connector = || {
+            let is_needed = policy.network.proxied().next().is_some() || job.probes.is_some();
+            if is_needed { connector::program() } else { None }
+        };
+        let facts = match target {
+            Target::Native | Target::Bwrap => LaunchFacts { connector: connector(), ..LaunchFacts::default() },
+            Target::Landlock => LaunchFacts { connector: connector(), ..without_mounts(attempt, ports.as_mut())? },
+            Target::Seatbelt => without_mounts(attempt, ports.as_mut())?,
+        };
+        let launch = LaunchFacts { observes_calls: job.observer.is_some(), ..facts };
+        let options = Options { target, standalone: false, launch };
+        match request.lower(policy, machine, &options, &mut attempt.report) {
+            Some(lowered) => Ok(Self { attempt, facts: options.launch, artifact: lowered.artifact, ports }),
+            None => Err(LaunchError::rejected(std::mem::take(&mut attempt.report))),
+        }
+    }
+
+    pub fn stage(self, sink: EventSink<'_>) -> Result<Staged<'s, 'a>, LaunchError> {
+        let Self { attempt, facts, artifact, ports } = self;
+        let launcher = match artifact {
+            #[cfg(target_os = "linux")]
+            Artifact::Native(plan) | Artifact::Landlock(plan) => {
+                Launcher::Linux(linux::Setup::new(attempt, facts, plan, linux::SandboxBuilder::Sbxc)?.into())
+            }
+            #[cfg(target_os = "linux")]
+            Artifact::Bwrap(plan, groups) => Launcher::Linux(
+                linux::Setup::new(attempt, facts, plan, linux::SandboxBuilder::Bubblewrap(groups))?.into(),
+            ),
+            #[cfg(not(target_os = "linux"))]
+            Artifact::Native(_) | Artifact::Bwrap(..) | Artifact::Landlock(_) => {
+                return Err(LaunchError::Unavailable(crate::event::Refusal::OtherSystem));
+            }
+            Artifact::Seatbelt(plan) => Launcher::Seatbelt(seatbelt::Invocation::new(attempt, &facts, plan)?.into()),
+        };
+        match &launcher {
+            #[cfg(target_os = "linux")]
+            Launcher::Linux(setup) => {
+                prepare_host(attempt, &setup.plan.mounts.preparation, &setup.plan.mounts.vacant, sink)?
+            }
+            Launcher::Seatbelt(invocation) => prepare_host(attempt, &invocation.plan.preparation, &[], sink)?,
+        }
+        Ok(Staged { attempt, launcher, ports })
+    }
+}
+
+/// Makes what stands in for scratch directories, copies and a loopback.
+fn without_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> Result<LaunchFacts, LaunchError> {
+    let streams = attempt.job.streams();
+    let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
+    Ok(LaunchFacts {
+        scratch: scratch::create(attempt.policy, &mut attempt.sidecars)?,
+        terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
+        withheld: exposure::find_unreadable(attempt)?,
+        proxy: match ports {
+            Some(ports) if attempt.policy.network.proxied().next().is_some() => {
+                Some(ports.proxy_on_host().map_err(LaunchError::cannot("start the proxy"))?)
+            }
+            _ => None,
+        },
+        ..LaunchFacts::default()
+    })
+}
+
+fn prepare_host(
+    attempt: &mut Attempt<'_>,
+    preparation: &[Preparation],
+    absent_caps: &[(AbsPath, PathRule)],
+    sink: EventSink<'_>,
+) -> Result<(), LaunchError> {
+    // From here on there is something to clear up, so signals wait to be passed on. Until now they
+    // end the launcher, as they would have ended the command.
+    if attempt.job.wraps_command {
+        signals::relayed().thread_block().map_err(LaunchError::cannot("block signals"))?;
+    }
+    let placeholders = placeholders::prepare(preparation)?;
+    let git = GitChecks::new(attempt.policy, attempt.machine.refreshed(OS));
+    git.rename_redirects(sink);
+    // The placeholders are added last, so that they are gone when the other two look at the host.
+    attempt.sidecars.add(Box::new(git));
+    attempt.sidecars.add(Box::new(AbsentCaps::new(attempt.policy, absent_caps)));
+    attempt.sidecars.add(Box::new(placeholders));
+    Ok(())
+}
+
+impl<'s, 'a> Staged<'s, 'a> {
+    pub fn build(self) -> Result<Ready<'s, 'a>, LaunchError> {
+        let Self { attempt, launcher, ports } = self;
+        let sandbox = match launcher {
+            #[cfg(target_os = "linux")]
+            Launcher::Linux(setup) => BuiltSandbox::Linux(linux::Built::new(attempt, setup, ports)?),
+            Launcher::Seatbelt(invocation) => {
+                if let Some(ports) = ports {
+                    network::serve(ports, attempt.job, &mut attempt.sidecars)?;
+                }
+                BuiltSandbox::Seatbelt(invocation)
+            }
+        };
+        Ok(Ready { attempt, sandbox })
+    }
+}
+
+impl Ready<'_, '_> {
+    pub fn start(self, sink: EventSink<'_>) -> Result<Running, LaunchError> {
+        let Self { attempt, sandbox } = self;
+        attempt.confirm(sink)?;
+        let process = match sandbox {
+            #[cfg(target_os = "linux")]
+            BuiltSandbox::Linux(built) => CommandProcess::Linux(built.start(attempt)?),
+            BuiltSandbox::Seatbelt(invocation) => CommandProcess::Seatbelt(invocation.spawn()?),
+        };
+        Ok(Running::new(process, std::mem::take(&mut attempt.sidecars), attempt.job.observer.clone()))
+    }
+}

@@ -1,0 +1,75 @@
+//! Reading a reported call's arguments out of the process that made it.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int};
+use std::io::IoSliceMut;
+use std::sync::Arc;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use sbxc_compiler::limits::PATH_BYTES;
+use sbxc_compiler::text::Bytes;
+
+/// Every page size is a multiple, so a read that stays within one of these cannot half succeed.
+const CHUNK: u64 = 512;
+
+/// A thread that waits in a reported call.
+pub(super) struct Caller {
+    pub id: u32,
+    is_unreadable: Cell<bool>,
+}
+
+impl Caller {
+    pub fn new(id: u32) -> Self {
+        Self { id, is_unreadable: Cell::new(false) }
+    }
+
+    /// Whether the kernel refused the last read of its memory.
+    pub fn is_unreadable(&self) -> bool {
+        self.is_unreadable.get()
+    }
+
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let (id, len) = (nix::unistd::Pid::from_raw(self.id as i32), into.len());
+        let read = process_vm_readv(id, &mut [IoSliceMut::new(into)], &[RemoteIoVec { base: address as usize, len }]);
+        self.is_unreadable.set(matches!(read, Err(nix::Error::EPERM | nix::Error::ENOSYS)));
+        (read == Ok(len)).then_some(())
+    }
+
+    /// `None` for one that the kernel would refuse as well.
+    pub fn string(&self, mut address: u64) -> Option<Vec<u8>> {
+        let (mut string, mut buffer) = (Vec::new(), [0; CHUNK as usize]);
+        while address != 0 && string.len() < PATH_BYTES {
+            let chunk = buffer.get_mut((address % CHUNK) as usize..)?;
+            self.read(address, chunk)?;
+            if let Ok(end) = CStr::from_bytes_until_nul(chunk) {
+                string.extend_from_slice(end.to_bytes());
+                return Some(string).filter(|string| !string.is_empty());
+            }
+            string.extend_from_slice(chunk);
+            address = address.checked_add(chunk.len() as u64)?;
+        }
+        None
+    }
+
+    /// `name` taken from a directory of the caller's, in the sandbox's own spelling.
+    pub fn absolute(&self, directory: c_int, name: Vec<u8>) -> Option<Vec<u8>> {
+        if name.starts_with(b"/") {
+            return Some(name);
+        }
+        let base = if directory == libc::AT_FDCWD { self.link("cwd") } else { self.link(&format!("fd/{directory}")) };
+        base.filter(|base| base.starts_with(b"/")).map(|base| [&base, b"/".as_slice(), &name].concat())
+    }
+
+    fn link(&self, name: &str) -> Option<Vec<u8>> {
+        rustix::fs::readlink(format!("/proc/{}/{name}", self.id), Vec::new()).ok().map(|link| link.into_bytes())
+    }
+
+    /// The name of its executable; `None` while its thread is still called `launcher`.
+    pub fn program(&self, launcher: &CStr) -> Option<Arc<Bytes>> {
+        let title = std::fs::read(format!("/proc/{}/comm", self.id)).ok()?;
+        let title = Some(title.trim_ascii_end()).filter(|title| *title != launcher.to_bytes())?;
+        let executable = self.link("exe");
+        let name = executable.as_ref().and_then(|path| path.rsplit(|byte| *byte == b'/').next());
+        Some(Arc::new(name.unwrap_or(title).into()))
+    }
+}

@@ -1,0 +1,132 @@
+//! Whether a policy lets a command do something at a path, symlinks on the way included.
+
+use sbxc_compiler::eval::{Backing, Evaluator, Reading, View};
+use sbxc_compiler::ir::{Access, Grant, GrantKind, PathRule, Policy};
+use sbxc_compiler::path::{AbsPath, PathMap, components};
+use sbxc_compiler::text::Bytes;
+
+use super::advisor::{Advisor, Need, PathKind};
+use crate::host::{bytes, os_path};
+use crate::notify::Operation;
+
+/// An operation where its path really leads on the host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PathUse {
+    pub need: Need,
+    /// Each symlink on the way, with what remained of the path after it.
+    pub links: Vec<(AbsPath, Bytes)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RefusalCause {
+    NotGranted,
+    /// This grant gives too little.
+    Short(PathRule),
+    /// This scratch directory stands in the place of the host's.
+    Scratch(PathRule),
+    /// A cap or an `except` covers it.
+    Closed(PathRule),
+}
+
+pub(crate) struct AccessCheck<'a> {
+    /// What the sandbox holds.
+    pub held: Evaluator<'a>,
+    /// What the profile means, also of paths that were absent at launch.
+    meant: Evaluator<'a>,
+    /// Directories that are in the sandbox only because a grant lies beneath them.
+    ancestors: PathMap<()>,
+}
+
+impl<'a> AccessCheck<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let held = Evaluator::new(policy, Reading::Launch);
+        let is_shown = |grant: &&Grant| {
+            grant.present && (matches!(grant.kind, GrantKind::Scratch) || held.shows(&grant.route.path))
+        };
+        let ends = policy.grants.iter().filter(is_shown).flat_map(|Grant { route, .. }| {
+            route.links.iter().map(|link| &link.at).chain(&route.detours).chain([&route.path])
+        });
+        let ancestors = ends.flat_map(AbsPath::prefixes).map(|way| (AbsPath::new(way), ())).collect();
+        Self { held, meant: Evaluator::new(policy, Reading::Written), ancestors }
+    }
+
+    fn is_ancestor(&self, path: &AbsPath) -> bool {
+        self.ancestors.contains_key(path)
+    }
+
+    /// All that stands in the way of `path_use`: nothing, if it is allowed.
+    pub fn refusals(&self, path_use: &PathUse, advisor: &Advisor<'_>) -> Vec<(Need, RefusalCause)> {
+        let PathUse { need, links } = path_use;
+        let at_end = self.refusal(need);
+        let mut refusals = Vec::new();
+        for (at, rest) in links {
+            let view = self.held.view(at);
+            if view == View::COPY && need.operation.access() == Access::Read {
+                return refusals;
+            } else if view.on_host() > Access::None || self.is_ancestor(at) {
+                continue;
+            }
+            let operation = if need.operation.access() == Access::Read { need.operation } else { Operation::Stat };
+            let cause = self.cause(at, Access::Read);
+            if let RefusalCause::Closed(_) = cause {
+                return vec![(Need { operation, path: at.join(&**rest), kind: need.kind }, cause)];
+            } else if let Some(RefusalCause::Closed(_)) = at_end {
+                break;
+            } else if rest.is_empty() && need.kind == PathKind::File {
+                refusals.push((Need { operation, path: at.clone(), kind: PathKind::File }, cause));
+                continue;
+            }
+            // A grant through a link gives where it leads, so go on until that is narrow enough.
+            let steps = components(rest).scan(at.clone(), |path, name| {
+                *path = path.join(name);
+                Some(path.clone())
+            });
+            let is_narrow = |path: &AbsPath| {
+                let real = os_path(path).canonicalize().map(|real| AbsPath::new(&*bytes(real)));
+                real.is_ok_and(|real| advisor.is_narrow(&real))
+            };
+            let Some(path) = std::iter::once(at.clone()).chain(steps).find(is_narrow) else {
+                return vec![(need.clone(), at_end.unwrap_or(cause))];
+            };
+            refusals.push((Need { operation, path, kind: PathKind::Link }, cause));
+            if need.operation.access() == Access::Read {
+                return refusals;
+            }
+        }
+        refusals.extend(at_end.map(|cause| (need.clone(), cause)));
+        refusals
+    }
+
+    fn refusal(&self, need: &Need) -> Option<RefusalCause> {
+        let Need { operation, path, kind } = need;
+        let (verdict, access) = (self.held.verdict(path), operation.access());
+        let is_scratch = verdict.view.backing == Backing::Scratch;
+        let is_there = verdict.view.on_host() > Access::None || self.is_ancestor(path);
+        let is_allowed = match operation {
+            _ if verdict.view == View::SYSTEM => true,
+            Operation::Connect => verdict.socket.is_some(),
+            Operation::Stat => is_there,
+            Operation::List | Operation::Read | Operation::Execute => {
+                verdict.view.on_host() > Access::None || (is_scratch && is_there)
+            }
+            Operation::MakeDirectory if self.is_ancestor(path) || (*kind != PathKind::Absent && is_there) => true,
+            _ => {
+                let is_writable = |path: AbsPath| self.held.view(&path).access == Access::Write;
+                verdict.view.access == Access::Write
+                    && (!need.changes_parent() || path.parent().is_some_and(is_writable))
+            }
+        };
+        (!is_allowed).then(|| self.cause(path, access))
+    }
+
+    fn cause(&self, path: &AbsPath, access: Access) -> RefusalCause {
+        let (meant, held) = (self.meant.verdict(path), self.held.verdict(path));
+        let cap = meant.cap_below(access).map(PathRule::Cap);
+        match (cap.or(meant.hole.map(PathRule::Grant)), held.grant.map(PathRule::Grant)) {
+            (Some(rule), _) => RefusalCause::Closed(rule),
+            (None, Some(rule)) if held.view.backing == Backing::Scratch => RefusalCause::Scratch(rule),
+            (None, Some(rule)) => RefusalCause::Short(rule),
+            (None, None) => RefusalCause::NotGranted,
+        }
+    }
+}
