@@ -258,6 +258,22 @@ fn a_glob_covers_its_matches_and_except_prunes_it() {
 }
 
 #[test]
+fn a_glob_covers_what_the_launch_creates_from_the_first_run_on() {
+    everywhere(|f| {
+        f.host("mkdir -p ~/locked/private");
+        f.policy(
+            r#"write "."
+               write "new/locked", "new/open" materialise
+               scratch "~/locked/private", "/tmp"
+               protect glob "**/locked", "~/lock*""#,
+        );
+        f.run("touch new/locked/file").is_denied();
+        f.run("touch ~/locked/private/file").is_denied();
+        f.run("touch new/open/file /tmp/file").succeeds();
+    });
+}
+
+#[test]
 fn a_directory_that_a_glob_cannot_search_is_capped_whole() {
     under_run(|f| {
         f.host("mkdir locked; echo SECRET > locked/.env; echo one > file; chmod 0 locked");

@@ -170,10 +170,13 @@ impl<'a> Evaluator<'a> {
             let cap = |id: &CapId| Some((*id, policy.caps.get(*id)?, prefix.len()));
             matched.caps.extend(rules.caps.iter().filter_map(cap));
         }
-        matched.caps.extend(
-            self.globs.iter().filter_map(|&(id, cap)| Some((id, cap, cap.search.as_ref()?.deepest_hit(path)?))),
-        );
+        matched.caps.extend(self.glob_hits(path));
         matched
+    }
+
+    /// Each glob that covers `path`, at its deepest match.
+    fn glob_hits(&self, path: &AbsPath) -> impl Iterator<Item = (CapId, &'a Cap, usize)> {
+        self.globs.iter().filter_map(move |&(id, cap)| Some((id, cap, cap.search.as_ref()?.deepest_hit(path)?)))
     }
 
     /// Every cap that covers `path`, whatever opens it.
@@ -198,7 +201,7 @@ impl<'a> Evaluator<'a> {
         if is_always_present(self.policy.os, path) {
             return verdict;
         }
-        let matched = self.walk(path);
+        let mut matched = self.walk(path);
         let is_live = Grant::is_live;
         let reaches = |(_, grant): &&(GrantId, &Grant)| is_live(grant) && depth(grant) >= matched.barrier;
         let widest = |grants: &[(GrantId, &Grant)]| {
@@ -238,6 +241,12 @@ impl<'a> Evaluator<'a> {
         }
         if verdict.grant.is_some() || hole.is_some() {
             return verdict;
+        }
+        // A match inside a scratch directory does not count there, and must not hide one above it.
+        if let Some(root) =
+            path.bytes().get(..matched.barrier).filter(|root| !root.is_empty() && !self.globs.is_empty())
+        {
+            matched.caps.extend(self.glob_hits(&AbsPath::new(root)));
         }
         matched.scratch(is_live).map_or(verdict, |(id, view)| Verdict { view, grant: Some(id), ..verdict })
     }

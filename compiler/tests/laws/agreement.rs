@@ -1,6 +1,6 @@
 //! The compiler gives the same answers as the [second evaluator](crate::reference).
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -33,15 +33,6 @@ fn found(view: View) -> Found {
     }
 }
 
-/// Whether a glob matches both at or above a scratch directory and, on the way to `path`, inside it.
-fn is_known_gap(reference: paths::Evaluator<'_>, path: &Path) -> bool {
-    let Some(scratch) = reference.scratch_over(path) else { return false };
-    reference.rules.caps.iter().any(|cap| {
-        let inside = path.ancestors().take_while(|above| *above != scratch).any(|above| cap.names(above));
-        inside && scratch.ancestors().any(|above| cap.names(above))
-    })
-}
-
 fn disagreement_on_paths(profile: &Profile) -> Option<String> {
     let (policy, rules) = (profile.compile().unwrap(), Rules::new(profile.source(), machine()));
     for (reading, absent) in READINGS {
@@ -49,7 +40,7 @@ fn disagreement_on_paths(profile: &Profile) -> Option<String> {
         for path in PATHS.iter() {
             let plain = PathBuf::from(path.to_string());
             let (actual, expected) = (found(compiler.view(path)), reference.find(&plain));
-            if actual != expected && !(matches!(actual, Found::Private(_)) && is_known_gap(reference, &plain)) {
+            if actual != expected {
                 return Some(format!("{path} is {actual:?} as {reading:?}, but the manual says {expected:?}"));
             }
         }
@@ -61,28 +52,29 @@ fn some_variables(value: &'static str) -> impl Strategy<Value = variables::Varia
     prop::collection::btree_map(select(&VARIABLES[..]).prop_map(String::from), Just(value.into()), 0..8)
 }
 
-/// The compiler looks only at a glob's deepest match, which does not count inside a scratch directory,
-/// and so forgets the match above. The host's files are not affected. Remove [`is_known_gap`] with this test.
-#[test]
-fn a_deeper_match_in_a_scratch_directory_hides_the_match_above_it() {
-    let profile = Profile(vec![(0, r#"scratch "a/x""#.into()), (0, r#"protect glob "**/a""#.into())]);
-    let (policy, rules) = (profile.compile().unwrap(), Rules::new(profile.source(), machine()));
-    let reference = paths::Evaluator { rules: &rules, absent: Absent::GrantsSkipped };
-    let compiler = Evaluator::new(&policy, Reading::Effective);
-    let answers = |path: &str| (found(compiler.view(&AbsPath::new(path))), reference.find(path.as_ref()));
-    assert_eq!(answers("/h/p/a/x/b"), (Found::Private(Access::Read), Found::Private(Access::Read)));
-    assert_eq!(answers("/h/p/a/x/a"), (Found::Private(Access::Write), Found::Private(Access::Read)));
+/// What the compiler finds at `path` in each reading, once the second evaluator has agreed on the whole tree.
+#[track_caller]
+fn agreed(lines: &[&str], path: &str) -> [Found; 3] {
+    let profile = Profile(lines.iter().map(|line| (0, (*line).into())).collect());
+    assert_eq!(disagreement_on_paths(&profile), None);
+    let policy = profile.compile().unwrap();
+    READINGS.map(|(reading, _)| found(Evaluator::new(&policy, reading).view(&AbsPath::new(path))))
 }
 
-/// Globs are searched before `materialise` creates anything, so the first run can write a directory
-/// that `explain` calls read-only. Remove the known gap in `reference/rules.rs` with this test.
 #[test]
-fn a_glob_misses_a_materialised_directory_at_launch() {
-    let profile = Profile(vec![(0, r#"write "x" materialise"#.into()), (0, r#"protect glob "**/x""#.into())]);
-    let policy = profile.compile().unwrap();
-    let answer = |reading| found(Evaluator::new(&policy, reading).view(&AbsPath::new("/h/p/x")));
-    assert_eq!(answer(Reading::Effective), Found::Host(Access::Read));
-    assert_eq!(answer(Reading::Launch), Found::Host(Access::Write));
+fn a_glob_covers_a_scratch_directory_beneath_its_match_whatever_matches_inside() {
+    let lines = [r#"scratch "a/x""#, r#"protect glob "**/a""#];
+    assert_eq!(agreed(&lines[..1], "/h/p/a/x/a"), [Found::Private(Access::Write); 3]);
+    for path in ["/h/p/a/x/a", "/h/p/a/x/b"] {
+        assert_eq!(agreed(&lines, path), [Found::Private(Access::Read); 3]);
+    }
+}
+
+#[test]
+fn a_glob_covers_a_directory_that_the_launch_creates() {
+    let lines = [r#"write "x" materialise"#, r#"protect glob "**/x""#];
+    assert_eq!(agreed(&lines[..1], "/h/p/x"), [Found::Host(Access::Write); 3]);
+    assert_eq!(agreed(&lines, "/h/p/x"), [Found::Host(Access::Read); 3]);
 }
 
 proptest! {

@@ -1,12 +1,13 @@
 //! One walk of the host for all glob caps.
 //!
 //! It enters a directory only if some pattern could match beneath it and some grant shows
-//! something there, and it never follows a symlink.
+//! something there, and it never follows a symlink. It sees the host as it will be at launch, with
+//! the directories that `materialise` creates.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::host::{FileKind, Host, HostError};
+use crate::host::{DirEntry, FileKind, Host, HostError};
 use crate::ir::{Cap, CapId, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Search, is_always_present};
 use crate::limits;
 use crate::locate::End;
@@ -25,12 +26,16 @@ struct Roots(BTreeSet<AbsPath>);
 
 impl Roots {
     fn of(policy: &Policy, keep: impl Fn(&Grant) -> bool) -> Self {
-        let live = |grant: &&Grant| grant.present && !matches!(grant.kind, GrantKind::Scratch) && keep(grant);
+        let live = |grant: &&Grant| grant.present && keep(grant);
         Self(policy.grants.iter().filter(live).map(|grant| grant.route.path.clone()).collect())
     }
 
     fn any_within(&self, path: &AbsPath) -> bool {
         self.0.range::<AbsPath, _>(path..).next().is_some_and(|root| root.is_within(path))
+    }
+
+    fn any_beneath(&self, path: &AbsPath) -> bool {
+        self.0.range::<AbsPath, _>(path..).take(2).any(|root| root.is_beneath(path))
     }
 }
 
@@ -39,6 +44,10 @@ struct Walk<'a> {
     policy: &'a Policy,
     searches: Vec<(CapId, &'a Search)>,
     shown: Roots,
+    /// A match at or above one of these covers the private directory.
+    scratch: Roots,
+    /// What `materialise` will create in each directory.
+    created: BTreeMap<AbsPath, Vec<DirEntry>>,
     /// Beneath a match, these are the only places that could still be open.
     openings: Roots,
     budget: usize,
@@ -58,7 +67,8 @@ impl Walk<'_> {
         }
         while let Some((directory, shown, active)) = pending.pop() {
             let shown = (shown && directory.bytes() != b"/dev") || self.shown.0.contains(&directory);
-            if (shown || self.shown.any_within(&directory)) && !is_always_present(self.policy.os, &directory) {
+            let is_on_the_way = self.shown.any_within(&directory) || self.scratch.any_beneath(&directory);
+            if (shown || is_on_the_way) && !is_always_present(self.policy.os, &directory) {
                 let next = self.visit(&directory, &active);
                 pending.extend(next.into_iter().map(|(child, active)| (child, shown, active)));
             }
@@ -86,7 +96,7 @@ impl Walk<'_> {
         let too_deep = directory.prefixes().count() > limits::PATH_DEPTH - 1;
         let entries = match self.host.list(directory, self.budget) {
             Ok(entries) if !too_deep => entries,
-            Err(HostError::Absent | HostError::NotAFile(_)) => return Vec::new(),
+            Err(HostError::Absent | HostError::NotAFile(_)) => Vec::new(),
             Err(HostError::TooLarge(_)) => {
                 self.cut_off.extend(live.iter().map(|(_, id, ..)| *id));
                 return Vec::new();
@@ -99,7 +109,7 @@ impl Walk<'_> {
         };
         self.budget -= entries.len();
         let mut next = Vec::new();
-        for entry in entries {
+        for entry in entries.into_iter().chain(self.created.remove(directory).unwrap_or_default()) {
             let mut settled = Vec::new();
             for &(index, id, search, last) in &live {
                 if !last.is_some_and(|last| last.matches(&entry.name)) {
@@ -131,11 +141,19 @@ impl Resolver<'_> {
         if searches.is_empty() {
             return;
         }
+        let mut created = BTreeMap::<_, Vec<_>>::new();
+        for (path, _) in self.locator.nodes.iter().filter(|(path, node)| node.identity.is_none() && !path.is_root()) {
+            let entry = DirEntry { name: path.name().into(), kind: FileKind::Directory, inode: 0 };
+            created.entry(path.parent().unwrap_or_else(AbsPath::root)).or_default().push(entry);
+        }
+        let is_scratch = |grant: &Grant| matches!(grant.kind, GrantKind::Scratch);
         let mut walk = Walk {
             host: self.host,
             policy,
             searches,
-            shown: Roots::of(policy, |_| true),
+            shown: Roots::of(policy, |grant| !is_scratch(grant)),
+            scratch: Roots::of(policy, |grant| is_scratch(grant) && matches!(grant.origin, GrantOrigin::Written)),
+            created,
             openings: Roots::of(policy, |grant| matches!(grant.origin, GrantOrigin::Override { .. })),
             budget: limits::GLOB_ENTRIES,
             findings: Vec::new(),
@@ -144,6 +162,7 @@ impl Resolver<'_> {
         walk.run();
         let (mut findings, mut cut_off) = (walk.findings, walk.cut_off);
         findings.sort();
+        findings.dedup();
         cut_off.extend(findings.drain(findings.len().min(limits::RULES)..).map(|(id, ..)| id));
         for (id, path, finding) in findings {
             self.record(id, &path, finding);

@@ -55,8 +55,6 @@ pub struct Rules {
     pub source: Source,
     /// With the directories that `materialise` creates.
     pub machine: Machine,
-    /// As it was before that.
-    initial: Machine,
     pub grants: Vec<Grant>,
     pub caps: Vec<Cap>,
 }
@@ -64,7 +62,7 @@ pub struct Rules {
 impl Rules {
     pub fn new(source: Source, machine: Machine) -> Self {
         let statements = source.statements.clone();
-        let mut rules = Self { source, initial: machine.clone(), machine, grants: Vec::new(), caps: Vec::new() };
+        let mut rules = Self { source, machine, grants: Vec::new(), caps: Vec::new() };
         for statement in &statements {
             match statement.verb.as_str() {
                 "read" | "write" | "scratch" | "expose" => rules.add_grants(statement),
@@ -204,16 +202,18 @@ impl Rules {
     }
 
     /// Whether the search for a glob comes across `path`. "Only granted trees and the directories above
-    /// them are searched, and a match is entered only if an override lies in it."
+    /// them or above a `scratch` are searched, and a match is entered only if an override lies in it."
     pub fn finds(&self, cap: &Cap, path: &Path) -> bool {
-        // Known gap: the search misses what `materialise` creates. `agreement.rs` has the example.
-        if !self.initial.has(path) {
-            return false;
-        }
         let directory = path.parent().unwrap();
         let granted = self.grants.iter().filter(|grant| self.exists(grant) && grant.kind != GrantKind::Scratch);
         let is_overridden = |root| granted.clone().any(|grant| grant.is_override && grant.at.path.starts_with(root));
-        granted.clone().any(|grant| directory.starts_with(&grant.at.path) || grant.at.path.starts_with(directory))
+        let is_above_scratch =
+            |grant: &Grant| grant.kind == GrantKind::Scratch && grant.at.path.parent().unwrap().starts_with(directory);
+        let is_searched =
+            granted.clone().any(|grant| directory.starts_with(&grant.at.path) || grant.at.path.starts_with(directory))
+                || self.grants.iter().any(is_above_scratch);
+        self.machine.has(path)
+            && is_searched
             && directory.ancestors().all(|above| !cap.names(above) || is_overridden(above))
     }
 
