@@ -181,6 +181,7 @@ pub(super) fn compare(
         let kind = policy.kind(path);
         // A link has no rights of its own, and nothing lies beneath a file.
         if kind == Some(FileKind::Symlink)
+            || is_beneath_basic_device(path)
             || path.ancestors().any(|up| policy.kind(&up).is_some_and(|kind| kind != FileKind::Directory))
         {
             continue;
@@ -191,6 +192,14 @@ pub(super) fn compare(
         }
     }
     Ok(())
+}
+
+/// The compiler never looks at these, so the policy does not record that they are files.
+fn is_beneath_basic_device(path: &AbsPath) -> bool {
+    matches!(
+        components(path.bytes()).collect::<Vec<_>>()[..],
+        [b"dev", b"null" | b"zero" | b"full" | b"random" | b"urandom" | b"tty", _, ..]
+    )
 }
 
 /// The minimal devices, and files of `/proc` that are about no process.

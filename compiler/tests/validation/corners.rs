@@ -26,10 +26,11 @@ fn each_corner_is_lowered_faithfully() {
         ("", "read '~/agent/linked'\ndeny '~/agent' { expose 'linked/config' or warn }"),
         ("", "deny '~/agent' {\nexpose 'plugins' or warn\nread 'plugins/one'\n}"),
         ("deny 'loop'", "write '.'\noverride expose 'loop' or warn because 'test'"),
+        ("", "read '/dev/null' except '/dev/null/beneath'"),
         ("deny '/'", "override read '.' because 'test'"),
     ] {
         let (base, profile) = (base.replace('\'', "\""), format!("use 'std/base'\n{profile}").replace('\'', "\""));
-        for target in [Target::Native, Target::Bwrap, Target::Seatbelt] {
+        for target in [Target::Native, Target::Bwrap, Target::Landlock, Target::Seatbelt] {
             assert_eq!(try_compile(target, HOST, &base, &profile).err(), None, "{target:?}: {profile}");
         }
     }
