@@ -274,6 +274,18 @@ fn a_glob_covers_what_the_launch_creates_from_the_first_run_on() {
 }
 
 #[test]
+fn a_glob_does_not_search_beside_a_scratch_directory() {
+    under_run(|f| {
+        f.host("mkdir -p ~/outer/work/private ~/outer/data; echo one > ~/outer/data/file");
+        f.host("ln -s ../data ~/outer/work/a.key; chmod 300 ~/outer/work");
+        f.policy("read \"~/outer/data\"\nscratch \"~/outer/work/private\"\ndeny glob \"~/outer/**/*.key\"");
+        let ran = f.run("touch ~/outer/work/private/file && cat ~/outer/data/file");
+        f.host("chmod 700 ~/outer/work");
+        ran.prints("one").lacks("warning");
+    });
+}
+
+#[test]
 fn a_directory_that_a_glob_cannot_search_is_capped_whole() {
     under_run(|f| {
         f.host("mkdir locked; echo SECRET > locked/.env; echo one > file; chmod 0 locked");

@@ -11,7 +11,7 @@ use crate::host::{DirEntry, FileKind, Host, HostError};
 use crate::ir::{Cap, CapId, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Search, is_always_present};
 use crate::limits;
 use crate::locate::End;
-use crate::path::AbsPath;
+use crate::path::{AbsPath, components};
 use crate::resolve::Resolver;
 use crate::resolve::statements::caps::cover;
 
@@ -34,9 +34,16 @@ impl Roots {
         self.0.range::<AbsPath, _>(path..).next().is_some_and(|root| root.is_within(path))
     }
 
-    fn any_beneath(&self, path: &AbsPath) -> bool {
-        self.0.range::<AbsPath, _>(path..).take(2).any(|root| root.is_beneath(path))
+    /// The children of `directory` that are a root or lie above one.
+    fn children_towards(&self, directory: &AbsPath) -> Vec<DirEntry> {
+        let beneath = self.0.range::<AbsPath, _>(directory..).map_while(|root| root.strip(directory));
+        let names: BTreeSet<_> = beneath.filter_map(|rest| components(rest).next()).collect();
+        names.into_iter().map(directory_entry).collect()
     }
+}
+
+fn directory_entry(name: &[u8]) -> DirEntry {
+    DirEntry { name: name.into(), kind: FileKind::Directory, inode: 0 }
 }
 
 struct Walk<'a> {
@@ -67,16 +74,17 @@ impl Walk<'_> {
         }
         while let Some((directory, shown, active)) = pending.pop() {
             let shown = (shown && directory.bytes() != b"/dev") || self.shown.0.contains(&directory);
-            let is_on_the_way = self.shown.any_within(&directory) || self.scratch.any_beneath(&directory);
-            if (shown || is_on_the_way) && !is_always_present(self.policy.os, &directory) {
-                let next = self.visit(&directory, &active);
+            if !is_always_present(self.policy.os, &directory) {
+                let next = self.visit(&directory, shown || self.shown.any_within(&directory), &active);
                 pending.extend(next.into_iter().map(|(child, active)| (child, shown, active)));
             }
         }
     }
 
     /// Records the matches in a directory. Returns each subdirectory with the searches left for it.
-    fn visit(&mut self, directory: &AbsPath, active: &[usize]) -> Vec<(AbsPath, Vec<usize>)> {
+    ///
+    /// Of a directory that no grant leads into, the sandbox has only the way to its scratch directories.
+    fn visit(&mut self, directory: &AbsPath, is_granted: bool, active: &[usize]) -> Vec<(AbsPath, Vec<usize>)> {
         let mut live = Vec::new();
         let mut last_exception = (&[][..], false);
         for (index, &(id, search)) in active.iter().filter_map(|i| Some((*i, self.searches.get(*i)?))) {
@@ -94,7 +102,12 @@ impl Walk<'_> {
             return Vec::new();
         }
         let too_deep = directory.prefixes().count() > limits::PATH_DEPTH - 1;
-        let entries = match self.host.list(directory, self.budget) {
+        let listing = if is_granted {
+            self.host.list(directory, self.budget)
+        } else {
+            Ok(self.scratch.children_towards(directory))
+        };
+        let entries = match listing {
             Ok(entries) if !too_deep => entries,
             Err(HostError::Absent | HostError::NotAFile(_)) => Vec::new(),
             Err(HostError::TooLarge(_)) => {
@@ -107,9 +120,10 @@ impl Walk<'_> {
                 return Vec::new();
             }
         };
-        self.budget -= entries.len();
+        self.budget = self.budget.saturating_sub(entries.len());
+        let created = if is_granted { self.created.remove(directory).unwrap_or_default() } else { Vec::new() };
         let mut next = Vec::new();
-        for entry in entries.into_iter().chain(self.created.remove(directory).unwrap_or_default()) {
+        for entry in entries.into_iter().chain(created) {
             let mut settled = Vec::new();
             for &(index, id, search, last) in &live {
                 if !last.is_some_and(|last| last.matches(&entry.name)) {
@@ -143,8 +157,7 @@ impl Resolver<'_> {
         }
         let mut created = BTreeMap::<_, Vec<_>>::new();
         for (path, _) in self.locator.nodes.iter().filter(|(path, node)| node.identity.is_none() && !path.is_root()) {
-            let entry = DirEntry { name: path.name().into(), kind: FileKind::Directory, inode: 0 };
-            created.entry(path.parent().unwrap_or_else(AbsPath::root)).or_default().push(entry);
+            created.entry(path.parent().unwrap_or_else(AbsPath::root)).or_default().push(directory_entry(path.name()));
         }
         let is_scratch = |grant: &Grant| matches!(grant.kind, GrantKind::Scratch);
         let mut walk = Walk {

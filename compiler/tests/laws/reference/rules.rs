@@ -202,13 +202,13 @@ impl Rules {
     }
 
     /// Whether the search for a glob comes across `path`. "Only granted trees and the directories above
-    /// them or above a `scratch` are searched, and a match is entered only if an override lies in it."
+    /// them are searched, and a match is entered only if an override lies in it. A `scratch` and the
+    /// directories above it can match too."
     pub fn finds(&self, cap: &Cap, path: &Path) -> bool {
         let directory = path.parent().unwrap();
         let granted = self.grants.iter().filter(|grant| self.exists(grant) && grant.kind != GrantKind::Scratch);
         let is_overridden = |root| granted.clone().any(|grant| grant.is_override && grant.at.path.starts_with(root));
-        let is_above_scratch =
-            |grant: &Grant| grant.kind == GrantKind::Scratch && grant.at.path.parent().unwrap().starts_with(directory);
+        let is_above_scratch = |grant: &Grant| grant.kind == GrantKind::Scratch && grant.at.path.starts_with(path);
         let is_searched =
             granted.clone().any(|grant| directory.starts_with(&grant.at.path) || grant.at.path.starts_with(directory))
                 || self.grants.iter().any(is_above_scratch);
