@@ -40,8 +40,7 @@ pub(crate) trait Sidecar {
 #[derive(Default)]
 pub(super) struct Sidecars {
     list: Vec<Box<dyn Sidecar>>,
-    /// Only a run in which a sidecar has threads needs one, and a thread to deliver from it.
-    queue: Option<EventQueue>,
+    queue: EventQueue,
 }
 
 impl Sidecars {
@@ -51,7 +50,7 @@ impl Sidecars {
 
     /// For a sidecar that reports from its own threads.
     pub fn sender(&mut self) -> EventSender {
-        self.queue.get_or_insert_default().sender()
+        self.queue.sender()
     }
 
     /// Passes their events to `sink` until `supervise` returns.
@@ -60,10 +59,7 @@ impl Sidecars {
         sink: EventSink<'_>,
         supervise: impl FnOnce(&mut [Box<dyn Sidecar>], EventSink<'_>) -> T,
     ) -> T {
-        let result = match &mut self.queue {
-            Some(queue) => queue.deliver_during(sink, |sink| supervise(&mut self.list, sink)),
-            None => supervise(&mut self.list, sink),
-        };
+        let result = self.queue.deliver_during(sink, |sink| supervise(&mut self.list, sink));
         self.list.iter_mut().rev().for_each(|sidecar| sidecar.command_ended());
         result
     }
@@ -71,9 +67,7 @@ impl Sidecars {
     pub fn finish(mut self, ending: Option<Ending>, sink: EventSink<'_>) {
         while let Some(sidecar) = self.list.pop() {
             sidecar.finish(ending, sink);
-            if let Some(queue) = &self.queue {
-                queue.flush(sink);
-            }
+            self.queue.flush(sink);
         }
     }
 }
