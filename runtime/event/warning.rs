@@ -26,6 +26,10 @@ pub(crate) enum Warning {
     PlaceholderNotRemoved { path: AbsPath, cause: OsError },
     #[error("`{path}` appeared during the run, so `{rule}`{} did not cover it", optional(" (", .place, ")"))]
     CappedPathAppeared { path: AbsPath, rule: String, place: Option<Place> },
+    #[error(
+        "cannot check whether the command created `{path}`: {cause}; make the directories above it accessible, and look"
+    )]
+    PathNotChecked { path: AbsPath, cause: OsError },
 
     #[error(
         "`{0}` was replaced on the host, which removed its mask; the mask is back, but the file was accessible for a moment"

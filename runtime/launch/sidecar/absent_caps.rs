@@ -24,9 +24,16 @@ impl AbsentCaps {
 impl Sidecar for AbsentCaps {
     fn finish(self: Box<Self>, _: Option<Ending>, sink: EventSink<'_>) {
         for (path, warning) in self.0 {
-            if has_appeared(&path) {
-                sink(warning.into());
-            }
+            warn_if_appeared(&path, warning, sink);
         }
+    }
+}
+
+/// The command can close a directory above what it planted, so a check that fails is reported too.
+pub(super) fn warn_if_appeared(path: &AbsPath, warning: Warning, sink: EventSink<'_>) {
+    match has_appeared(path) {
+        Ok(false) => {}
+        Ok(true) => sink(warning.into()),
+        Err(error) => sink(Warning::PathNotChecked { path: path.clone(), cause: error.into() }.into()),
     }
 }

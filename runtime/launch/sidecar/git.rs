@@ -10,8 +10,9 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::gitlinks;
 
 use super::Sidecar;
+use super::absent_caps::warn_if_appeared;
 use crate::event::{EventSink, Warning};
-use crate::host::placeholder::has_appeared;
+
 use crate::host::{Machine, open_parent, os_path};
 use crate::launch::ending::Ending;
 
@@ -84,9 +85,7 @@ impl Sidecar for GitChecks {
             }
         }
         for path in self.repositories.iter().flat_map(|(repository, _)| &repository.vacant) {
-            if has_appeared(path) {
-                sink(Warning::GitPathAppeared(path.clone()).into());
-            }
+            warn_if_appeared(path, Warning::GitPathAppeared(path.clone()), sink);
         }
         for (repository, before) in &self.repositories {
             if stamp(repository) != *before {
