@@ -1,5 +1,7 @@
 //! Errors and warnings, as data. The runtime renders them.
 
+use std::collections::HashMap;
+
 use crate::source::Place;
 use crate::text::visible;
 
@@ -79,6 +81,8 @@ codes! {
     WritableOutput = "W0015",
     TargetGap = "W0016",
     RunsLater = "W0017",
+LiteralWildcard = "W0018",
+ProjectBeneathProfile = "W0019",
 }
 
 impl Code {
@@ -88,7 +92,7 @@ impl Code {
 
     /// Advice is for whoever writes the profile, so `run` does not repeat it at every launch.
     pub fn is_advice(self) -> bool {
-        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::NoEffect | Self::RunsLater)
+        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::RunsLater)
     }
 }
 
@@ -149,11 +153,12 @@ impl Diagnostic {
     }
 }
 
-/// Collects diagnostics, without repeats and up to a limit.
+/// Collects diagnostics, without repeats. The errors share one limit, and each kind of warning has its own.
 #[derive(Debug, Default)]
 pub struct Report {
     list: Vec<Diagnostic>,
     errors: usize,
+    warnings: HashMap<Code, usize>,
     skips_advice: bool,
 }
 
@@ -170,12 +175,12 @@ impl Report {
     }
 
     pub fn push(&mut self, diagnostic: Diagnostic) {
-        let error = diagnostic.is_error();
-        let like = if error { self.errors } else { self.list.len() - self.errors };
+        let count =
+            if diagnostic.is_error() { &mut self.errors } else { self.warnings.entry(diagnostic.code).or_default() };
         // Each rule that is let through unenforced is listed, however many there are.
         let listed = diagnostic.code == Code::UnenforcedAllowed;
-        if listed || (like < Self::MAX && !self.list.contains(&diagnostic)) {
-            self.errors += usize::from(error);
+        if listed || (*count < Self::MAX && !self.list.contains(&diagnostic)) {
+            *count += 1;
             self.list.push(diagnostic);
         }
     }

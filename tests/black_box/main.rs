@@ -38,4 +38,5 @@ mod sockets;
 mod terminal;
 mod tools;
 mod trace;
+mod warnings;
 mod with;

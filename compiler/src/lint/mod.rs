@@ -1,5 +1,6 @@
 //! Rules that cannot mean what their author meant.
 
+mod project;
 mod runs_later;
 
 use std::collections::BTreeMap;
@@ -12,9 +13,9 @@ use crate::ir::{
     Absence, Access, Cap, CapId, CapKind, CapOrigin, Expectation, Grant, GrantKind, GrantOrigin, Policy, Subject, Trust,
 };
 use crate::path::AbsPath;
-use crate::resolve::may_open;
+use crate::resolve::{Inputs, may_open};
 
-pub(crate) fn check(policy: &Policy, host: &dyn Host, report: &mut Report) {
+pub(crate) fn check(policy: &Policy, host: &dyn Host, inputs: &Inputs, report: &mut Report) {
     let evaluator = Evaluator::new(policy, Reading::Written);
     let mut openings = BTreeMap::<_, Vec<_>>::new();
     for grant in policy.grants.iter().filter(|grant| !grant.opens.is_empty()) {
@@ -22,6 +23,9 @@ pub(crate) fn check(policy: &Policy, host: &dyn Host, report: &mut Report) {
     }
     let lints = Lints { policy, evaluator, openings };
     report.extend(lints.denied_project());
+    if inputs.project.is_none() {
+        report.extend(project::beneath_profile(policy, host));
+    }
     for grant in &policy.grants {
         if report.is_full() {
             return;

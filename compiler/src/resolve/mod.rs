@@ -197,7 +197,7 @@ impl Resolver<'_> {
         self.skip_failing_exposures();
         self.choose_workdir(chdir);
         self.policy.nodes = std::mem::take(&mut self.locator.nodes);
-        lint::check(&self.policy, self.host, self.report);
+        lint::check(&self.policy, self.host, inputs, self.report);
         derive::git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
     }
 

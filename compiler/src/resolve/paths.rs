@@ -75,6 +75,25 @@ impl Resolver<'_> {
         }
     }
 
+    /// `[` is left alone: names such as `[id]` are common.
+    fn warn_of_wildcard(&mut self, text: &Text, found: &Located, statement: &Place, place: &Place) {
+        let written = text.pieces.iter().filter(|piece| piece.from == Provenance::Written);
+        let Some(&wildcard) = written.flat_map(|piece| piece.bytes.iter()).find(|byte| b"*?".contains(byte)) else {
+            return;
+        };
+        let node = self.locator.nodes.get(&found.route.path);
+        if node.is_some_and(|node| node.identity.is_some() && !node.placeholder) {
+            return;
+        }
+        let advice = match ["deny", "protect"].into_iter().find(|verb| statement.text().starts_with(verb)) {
+            Some(verb) => format!("write `{verb} glob {}`", place.text()),
+            None => "only `deny glob` and `protect glob` take patterns, so name each path or their directory".into(),
+        };
+        let message = format!("`{}` is part of a file name here, not a wildcard", char::from(wildcard));
+        let help = format!("{advice}; `\\x{wildcard:02x}` is the character itself");
+        self.report.push(Diagnostic::new(Code::LiteralWildcard, message).at(place, "no file has this name").help(help));
+    }
+
     /// Makes `path`, which is all or the start of `text`, absolute.
     pub(super) fn spell(&self, text: &Text, path: &[u8]) -> Vec<u8> {
         match &text.anchor {
@@ -105,6 +124,7 @@ impl Resolver<'_> {
                 let bytes = text.bytes();
                 let spelled = self.spell(&text, &bytes);
                 let Some(found) = self.locate(&spelled, text.trust, &place) else { continue };
+                self.warn_of_wildcard(&text, &found, statement, &place);
                 let via_project =
                     text.anchor == Anchor::NamedProject || (text.anchor == Anchor::Project && !bytes.starts_with(b"/"));
                 let (trust, written, place) = (text.trust, text.is_written(), place.clone());
@@ -140,6 +160,7 @@ impl Resolver<'_> {
                 }
                 let spelled = root.spell(&bytes);
                 let Some(found) = self.locate(&spelled, text.trust, &place) else { continue };
+                self.warn_of_wildcard(&text, &found, statement, &place);
                 let (trust, written, place) = (text.trust, text.is_written(), place.clone());
                 named.push(Named { found, spelled, trust, via_project: false, written, place });
             }
