@@ -74,7 +74,10 @@ pub(crate) enum Refusal {
 
 impl Refusal {
     pub fn failed(action: impl Into<String>, cause: impl Into<OsError>, advice: Option<Advice>) -> Self {
-        Self::Failed { action: action.into(), cause: cause.into(), advice }
+        let cause = cause.into();
+        // Wherever it happens, this one has only one explanation.
+        let advice = if cause.0.raw_os_error() == Some(libc::EMFILE) { Some(Advice::FileLimit) } else { advice };
+        Self::Failed { action: action.into(), cause, advice }
     }
 
     pub fn code(&self) -> Option<Code> {
@@ -125,6 +128,10 @@ pub(crate) enum Advice {
     RootHasNoPrivileges,
     #[error("create it, or write the cap `existing`")]
     CreateCappedPath,
+    #[error("raise the limit on open files, which `ulimit -n` shows")]
+    FileLimit,
+    #[error("a limit on processes is reached: see `ulimit -u`, or the container's own")]
+    ProcessLimit,
 }
 
 #[derive(Debug, Error)]

@@ -2,7 +2,7 @@
 
 use sbxc_compiler::diagnostic::{Diagnostic, Report};
 
-use crate::event::{ExecError, Refusal};
+use crate::event::{Advice, ExecError, Refusal};
 use crate::sys::OsError;
 
 /// The exit code when the command never started.
@@ -27,6 +27,17 @@ impl LaunchError {
     /// For `map_err`: an action of the launcher's own that failed.
     pub fn cannot<E: Into<OsError>>(action: &str) -> impl FnOnce(E) -> Self {
         move |error| Refusal::failed(action, error, None).into()
+    }
+
+    /// For an action that a target cannot do without. A lack of resources says nothing about the
+    /// target, and so never leads to a weaker one.
+    pub(super) fn unavailable(action: impl Into<String>, cause: impl Into<OsError>, advice: Option<Advice>) -> Self {
+        let cause = cause.into();
+        match cause.0.raw_os_error() {
+            Some(libc::EAGAIN) => Refusal::failed(action, cause, Some(Advice::ProcessLimit)).into(),
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => Refusal::failed(action, cause, None).into(),
+            _ => Self::Unavailable(Refusal::failed(action, cause, advice)),
+        }
     }
 
     pub fn status(&self) -> u8 {

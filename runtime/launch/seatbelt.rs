@@ -27,7 +27,7 @@ use super::environment::{self, Variables};
 use super::error::LaunchError;
 use super::job::Job;
 use super::signals;
-use crate::event::{ExecError, Note, Refusal};
+use crate::event::{ExecError, Note};
 use crate::host::os_path;
 
 /// All that `sandbox-exec` is started with.
@@ -70,9 +70,8 @@ impl<'a> Invocation<'a> {
             job.streams().map(|stream| stream.try_clone_to_owned().map_err(LaunchError::cannot("pass a stream on")));
         command.current_dir(os_path(&plan.workdir)).stdin(input?).stdout(output?).stderr(error?);
         let child = crate::sys::isolate(&mut command, Vec::new(), job.mask).and_then(|()| command.spawn());
-        let child = child.map_err(|error| {
-            LaunchError::Unavailable(Refusal::failed(format!("start `{}`", program.display()), error, None))
-        })?;
+        let child =
+            child.map_err(|error| LaunchError::unavailable(format!("start `{}`", program.display()), error, None))?;
         let pid = Arc::new(Mutex::new(Some(Pid::from_raw(child.id() as i32))));
         Ok(SandboxExec { pid, wraps_command: job.wraps_command })
     }

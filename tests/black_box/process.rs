@@ -209,6 +209,28 @@ fn the_tightest_limit_wins_and_out_of_time_is_124() {
 }
 
 #[test]
+fn a_low_limit_is_named_and_neither_changes_the_target_nor_leaves_anything() {
+    on(&[Launcher::Native], |f| {
+        // The command succeeds only in a PID namespace, and so not on `landlock`.
+        let run = |limit: String, rules: &[&str]| {
+            let mut command = f.program("prlimit");
+            command.arg(limit).arg(&f.binary).args(["run", "std/system", "--with", "write \".\""]).args(rules);
+            crate::support::Ran::of(command.args(["--", "cat", "/proc/1/comm"]))
+        };
+        for rules in [&[][..], &["--with", "deny \"x/y\", \"z\""]] {
+            for files in 4..12 {
+                run(format!("--nofile={files}"), rules).is_refused("`ulimit -n`").lacks("does not work here");
+                f.host("ls -A").prints("");
+            }
+            run("--nofile=32".into(), rules).prints("sandbox-init");
+        }
+        if f.user == User::Ordinary {
+            run("--nproc=1".into(), &[]).is_refused("`ulimit -u`").lacks("does not work here");
+        }
+    });
+}
+
+#[test]
 fn wrong_usage_of_run_is_125_and_of_anything_else_2() {
     let f = crate::support::fixture();
     for arguments in [&["run", "shell"][..], &["run", "shell", "--frob", "--", "true"], &["run", "shel", "--", "true"]]

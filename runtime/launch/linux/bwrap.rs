@@ -117,7 +117,7 @@ pub(super) fn spawn(setup: &Setup<'_>, groups: &[Group], control: OwnedFd) -> Re
         let pid = Pid::from_child(&command.spawn()?);
         Ok::<_, io::Error>((pid, OwnedFd::from(errors).into()))
     };
-    start().map_err(|error| LaunchError::Unavailable(Refusal::failed(format!("start `{program}`"), error, None)))
+    start().map_err(|error| LaunchError::unavailable(format!("start `{program}`"), error, None))
 }
 
 /// Also looks at the host one last time: bubblewrap would create a mount point that has vanished.

@@ -44,13 +44,15 @@ fn namespace_advice(errno: Errno) -> Advice {
 }
 
 pub(super) fn namespaces(action: &str, errno: Errno) -> LaunchError {
-    LaunchError::Unavailable(Refusal::failed(action, errno, Some(namespace_advice(errno))))
+    LaunchError::unavailable(action, errno, Some(namespace_advice(errno)))
 }
 
 /// bubblewrap ended before the init sent anything.
 pub(super) fn bubblewrap(output: String) -> LaunchError {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
-    let advice = if says(&["Unknown option"]) {
+    let advice = if says(&["Too many open files", "temporarily unavailable", "Cannot allocate memory"]) {
+        return Refusal::BubblewrapFailed { output }.into();
+    } else if says(&["Unknown option"]) {
         Advice::OldBubblewrap
     } else if says(&["mount proc"]) {
         Advice::MaskedProc

@@ -127,9 +127,9 @@ fn fork(setup: &Setup<'_>, control: OwnedFd) -> Result<Pid, LaunchError> {
     let child = child.map_err(LaunchError::cannot("hide the launcher's arguments"))?;
     // The child inherits this thread's handlers, and none of them may run there.
     let forked = sys::without_signals(|| Ok(sys::fork(setup.plan.namespaces, &child)));
-    forked.map_err(LaunchError::cannot("block signals"))?.map_err(|errno| match errno {
-        Errno::AGAIN | Errno::NOMEM => LaunchError::cannot("start a process")(errno),
-        _ => diagnosis::namespaces("create namespaces", errno),
+    forked.map_err(LaunchError::cannot("block signals"))?.map_err(|errno| {
+        let action = if matches!(errno, Errno::AGAIN | Errno::NOMEM) { "start a process" } else { "create namespaces" };
+        diagnosis::namespaces(action, errno)
     })
 }
 

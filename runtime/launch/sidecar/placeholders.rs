@@ -60,6 +60,8 @@ fn metadata(file: &File) -> Result<Metadata, Errno> {
 }
 
 fn open_directory(parent: &OwnedFd, name: &[u8], mode: u32) -> Result<File, Errno> {
+    // A directory that cannot be opened for lack of a descriptor would never be removed.
+    drop(rustix::io::fcntl_dupfd_cloexec(parent, 0)?);
     match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(mode as _)) {
         Ok(()) | Err(Errno::EXIST) => {}
         Err(error) => return Err(error),
