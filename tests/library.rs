@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use sbxc::{Access, Error, Policy, Profile, Target};
 use tempfile::TempDir;
 
-use crate::support::{Requirement::Program, Requirement::UserNamespaces, have_all};
+use crate::support::Requirement::{Program, UserNamespaces};
+use crate::support::have_all;
 
 fn compiled(rules: &str) -> (TempDir, Policy) {
     let project = tempfile::tempdir_in("/var/tmp").unwrap();

@@ -7,12 +7,11 @@ use sbxc_grammar::{ErrorKind, SyntaxError, closest};
 
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::host::{FileKind, Host, HostError, Os};
-use crate::limits;
 use crate::locate::{End, Locator};
 use crate::path::{AbsPath, components};
-use crate::shape;
 use crate::source::{FileId, Place, Source};
 use crate::text::{Bytes, visible};
+use crate::{limits, shape};
 
 /// The profile to start from.
 #[derive(Clone, Debug)]

@@ -6,7 +6,6 @@ use std::os::unix::process::ExitStatusExt as _;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rustix::process::{Resource, Rlimit};
-
 use sbxc_compiler::backend::Target;
 
 use super::arguments::Shared;

@@ -12,7 +12,6 @@ use sbxc_compiler::network::{Destination, Hostname};
 use super::connections::Connection;
 use super::dial::{self, on_host};
 use super::reader::MessageReader;
-
 use super::{http, socks};
 use crate::event::{ProxyUrlError, Refusal};
 use crate::host::cause;

@@ -1,7 +1,6 @@
 //! The command to launch.
 
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
-
 use std::sync::Arc;
 
 use nix::sys::signal::SigSet;

@@ -17,7 +17,6 @@ use std::os::unix::process::CommandExt as _;
 
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal};
 use rustix::io::Errno;
-
 #[cfg(target_os = "linux")]
 pub(crate) use {fork::*, linux::*, notify::*};
 

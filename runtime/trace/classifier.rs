@@ -9,11 +9,9 @@ use sbxc_compiler::path::{AbsPath, PathMap};
 
 use super::access::{AccessCheck, PathUse, RefusalCause};
 use super::advisor::{Advisor, Need, PathKind};
-
 use super::network::NetworkCheck;
 use super::queue::Batches;
-use super::record::Tracer;
-use super::record::{Finding, MAX_REMEMBERED, Resource};
+use super::record::{Finding, MAX_REMEMBERED, Resource, Tracer};
 use super::summary;
 use crate::host::{interpreter, os_path};
 use crate::launch::ObservedSandbox;

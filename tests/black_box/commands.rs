@@ -1,6 +1,7 @@
 //! `list`, `show`, `compile` and `test`, and finding a profile.
 
-use crate::support::{BWRAP, Ran, Requirement::UserNamespaces, fixture, have_all, under_run};
+use crate::support::Requirement::UserNamespaces;
+use crate::support::{BWRAP, Ran, fixture, have_all, under_run};
 
 #[test]
 fn a_name_is_the_user_s_profile_or_a_built_in_but_never_a_file_in_the_project() {

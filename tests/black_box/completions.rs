@@ -1,8 +1,7 @@
 //! The built-in documentation: `--help`, the man page and the shells' completions.
 
-use crate::support::{
-    BWRAP, Fixture, GIT, PATH, Ran, Requirement::Program, Requirement::UserNamespaces, fixture, have, have_all,
-};
+use crate::support::Requirement::{Program, UserNamespaces};
+use crate::support::{BWRAP, Fixture, GIT, PATH, Ran, fixture, have, have_all};
 
 fn subcommands(f: &Fixture) -> Vec<String> {
     let help = f.sbxc(["--help"]).succeeds().stdout;

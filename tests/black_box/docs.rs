@@ -4,7 +4,8 @@ use std::path::Path;
 
 use sbxc_compiler::diagnostic::Code;
 
-use crate::support::{BWRAP, Fixture, GIT, PATH, PYTHON3, Ran, Requirement::UserNamespaces, fixture, have_all};
+use crate::support::Requirement::UserNamespaces;
+use crate::support::{BWRAP, Fixture, GIT, PATH, PYTHON3, Ran, fixture, have_all};
 
 fn page(name: impl AsRef<Path>) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap()

@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt as _;
 
 use serde_json::json;
 
-use crate::support::{Fixture, Launcher, Ran, Requirement::Root, fixture, have_all, on};
+use crate::support::Requirement::Root;
+use crate::support::{Fixture, Launcher, Ran, fixture, have_all, on};
 
 const UNTIDY: &str = "# é\nwhen linux{\n\t\tread   \"/usr\",\"/bin\"\n}";
 const TIDY: &str = "# é\nwhen linux {\n  read \"/usr\", \"/bin\"\n}\n";

@@ -1,9 +1,7 @@
 //! Machines that restrict sandboxes, simulated inside namespaces that the tests make.
 
-use crate::support::{
-    BWRAP, Fixture, GIT, Launcher, Ran, Requirement::Landlock, Requirement::Root, Requirement::UserNamespaces, fixture,
-    have_all, on, skip,
-};
+use crate::support::Requirement::{Landlock, Root, UserNamespaces};
+use crate::support::{BWRAP, Fixture, GIT, Launcher, Ran, fixture, have_all, on, skip};
 
 const NO_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 

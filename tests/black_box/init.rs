@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 
-use crate::support::{Fixture, GIT, Ran, Requirement::UserNamespaces, fixture, have, have_all};
+use crate::support::Requirement::UserNamespaces;
+use crate::support::{Fixture, GIT, Ran, fixture, have, have_all};
 
 /// The profiles that `init` chooses, after checking that the result is clean and formatted.
 #[track_caller]

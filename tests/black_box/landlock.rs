@@ -4,9 +4,8 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::ExitStatusExt as _;
 
-use crate::support::{
-    Fixture, Launcher, PYTHON3, Ran, Requirement::Landlock, Requirement::Program, have_all, on, require,
-};
+use crate::support::Requirement::{Landlock, Program};
+use crate::support::{Fixture, Launcher, PYTHON3, Ran, have_all, on, require};
 
 fn at_each_abi(test: impl Fn(&mut Fixture, u32)) {
     for abi in [3, 6, 99] {

@@ -3,10 +3,8 @@
 use std::io::{BufReader, Write as _};
 
 use crate::servers::{head, serve};
-use crate::support::{
-    BWRAP, Fixture, GIT, Launcher, PATH, Ran, Requirement::Tool, Requirement::UserNamespaces, User, fixture, have,
-    have_all, lab, under_run,
-};
+use crate::support::Requirement::{Tool, UserNamespaces};
+use crate::support::{BWRAP, Fixture, GIT, Launcher, PATH, Ran, User, fixture, have, have_all, lab, under_run};
 use crate::trace::rust_project;
 
 fn learn(f: &Fixture, flags: &[&str], script: &str) -> Ran {

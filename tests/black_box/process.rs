@@ -6,9 +6,8 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{
-    Fixture, Launcher, PYTHON3, Ran, Requirement::Landlock, User, eventually, everywhere, have_all, on, under_run,
-};
+use crate::support::Requirement::Landlock;
+use crate::support::{Fixture, Launcher, PYTHON3, Ran, User, eventually, everywhere, have_all, on, under_run};
 
 /// The processes on this machine whose command line holds `marker`.
 fn count_processes(marker: &str) -> usize {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, GIT, Ran, Requirement::Landlock, fixture, have_all, skip};
+use crate::support::Requirement::Landlock;
+use crate::support::{Fixture, GIT, Ran, fixture, have_all, skip};
 
 const TARGETS: [&str; 5] = ["ir", "native", "bwrap", "landlock", "seatbelt"];
 

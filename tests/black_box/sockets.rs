@@ -6,10 +6,10 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::process::Stdio;
 
+use crate::support::Requirement::Landlock;
 use crate::support::lab::in_lab;
 use crate::support::{
-    Fixture, Launcher, PYTHON3, Ran, Requirement::Landlock, eventually, everywhere, fixture, have_all, on, require,
-    under_run,
+    Fixture, Launcher, PYTHON3, Ran, eventually, everywhere, fixture, have_all, on, require, under_run,
 };
 
 const PYTHON: &str = "/usr/bin/python3";

@@ -8,7 +8,8 @@ use rustix::fs::OFlags;
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use crate::support::{Fixture, Launcher, PYTHON3, Requirement::Landlock, eventually, have_all, on, under_run};
+use crate::support::Requirement::Landlock;
+use crate::support::{Fixture, Launcher, PYTHON3, eventually, have_all, on, under_run};
 
 /// An interactive bash on a pty, in which `sandbox COMMAND…` launches a command.
 struct Terminal {

@@ -8,10 +8,10 @@ mod node;
 mod python;
 mod site;
 
-use crate::support::{
-    Fixture, GIT, Launcher, PATH, PYTHON3, Ran, Requirement::Program, Requirement::Tool, TOOLS, User, have_all, lab,
-};
 use site::Site;
+
+use crate::support::Requirement::{Program, Tool};
+use crate::support::{Fixture, GIT, Launcher, PATH, PYTHON3, Ran, TOOLS, User, have_all, lab};
 
 /// What a package's script runs. It says what it was able to do.
 const PROBE: &str = r#"

@@ -4,10 +4,8 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Fixture, GIT, Launcher, PATH, Ran, Requirement::Program, Requirement::Tool, Requirement::UserNamespaces, User,
-    fixture, have, have_all, lab, on, under_run,
-};
+use crate::support::Requirement::{Program, Tool, UserNamespaces};
+use crate::support::{Fixture, GIT, Launcher, PATH, Ran, User, fixture, have, have_all, lab, on, under_run};
 
 const RUST: &str = "/opt/sbxc-ci/rust";
 

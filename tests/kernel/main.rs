@@ -24,12 +24,11 @@ mod tree;
 use std::path::Path;
 use std::process::Command;
 
-use sbxc_compiler::backend::Target;
-use sbxc_compiler::path::AbsPath;
-
 use case::Case;
 use oracle::{Counts, Oracle};
 use reference::rules::Rules;
+use sbxc_compiler::backend::Target;
+use sbxc_compiler::path::AbsPath;
 use support::{Fixture, Launcher, Ran, User};
 use tree::Tree;
 

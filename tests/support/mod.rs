@@ -16,11 +16,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{SigHandler, Signal};
-use rustix::thread::{CapabilitySet, CapabilitySets};
-
 pub use ran::Ran;
 #[allow(unused_imports, reason = "each test crate uses a part of it")]
 pub use requirement::{BWRAP, GIT, PYTHON3, Requirement, TOOLS, cannot_run, have, have_all, require, skip};
+use rustix::thread::{CapabilitySet, CapabilitySets};
 
 /// An ordinary user, for when the tests run as root.
 const ORDINARY: u32 = 61234;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::query::origin;
+use crate::backend::grade::{Grade, Grades};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;
 use crate::ir::{
@@ -13,8 +14,6 @@ use crate::ir::{
 use crate::output::ir::Note;
 use crate::path::AbsPath;
 use crate::source::Place;
-
-use crate::backend::grade::{Grade, Grades};
 
 #[derive(Debug, Serialize)]
 pub struct Overview {

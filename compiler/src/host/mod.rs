@@ -5,10 +5,9 @@ mod described;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use described::DescribedHost;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-pub use described::DescribedHost;
 
 use crate::path::AbsPath;
 use crate::text::Bytes;

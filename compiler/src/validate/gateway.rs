@@ -1,11 +1,10 @@
 //! Whether the ports that lead into or out of the sandbox are those that the policy names.
 
 use super::Mismatch;
-use crate::ir::{Policy, RuleId};
-use crate::network::{Destination, HostSet, Hostname};
-
 use crate::backend::gateway::GatewayPlan;
 use crate::backend::grade::{Grade, Grades};
+use crate::ir::{Policy, RuleId};
+use crate::network::{Destination, HostSet, Hostname};
 
 /// `is_whole` is false where the proxy's port is only known at launch.
 pub(super) fn compare(policy: &Policy, gateway: &GatewayPlan, grades: &Grades, is_whole: bool) -> Result<(), Mismatch> {

@@ -14,7 +14,6 @@ use socket2::{Domain, Socket};
 use crate::event::Refusal;
 use crate::gateway::{Ports, Sockets};
 use crate::launch::child::control::{self, ControlMessage};
-
 use crate::launch::error::LaunchError;
 
 /// Each request carries its own socket for the answer, so any thread may send one at any time.

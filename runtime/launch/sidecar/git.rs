@@ -12,7 +12,6 @@ use sbxc_compiler::resolve::gitlinks;
 use super::Sidecar;
 use super::absent_caps::warn_if_appeared;
 use crate::event::{EventSink, Warning};
-
 use crate::host::{Machine, open_parent, os_path};
 use crate::launch::ending::Ending;
 

@@ -6,9 +6,7 @@
 //! one out and removes it. The kernel drops a killed run's lock, so the next run clears up.
 
 use std::fs::{File, Metadata};
-
 use std::os::fd::OwnedFd;
-
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};

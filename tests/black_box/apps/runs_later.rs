@@ -1,6 +1,7 @@
 //! W0017: a profile makes writable what later runs outside the sandbox.
 
-use crate::support::{Fixture, PATH, Requirement::UserNamespaces, fixture, have_all};
+use crate::support::Requirement::UserNamespaces;
+use crate::support::{Fixture, PATH, fixture, have_all};
 
 /// The messages of the W0017 warnings on these rules.
 fn warnings(f: &mut Fixture, rules: &str) -> Vec<String> {

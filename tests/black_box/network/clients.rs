@@ -3,10 +3,9 @@
 use std::process::Stdio;
 
 use crate::servers::Daemon;
+use crate::support::Requirement::{Program, Tool};
 use crate::support::lab::in_lab;
-use crate::support::{
-    Fixture, GIT, PYTHON3, Requirement::Program, Requirement::Tool, fixture, have, have_all, under_run,
-};
+use crate::support::{Fixture, GIT, PYTHON3, fixture, have, have_all, under_run};
 
 /// New enough for `fetch` to follow `NODE_USE_ENV_PROXY`.
 const NODE: &str = "/opt/sbxc-ci/node/bin/node";

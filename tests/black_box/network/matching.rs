@@ -2,8 +2,9 @@
 
 use super::python;
 use crate::servers::Web;
+use crate::support::Requirement::Program;
 use crate::support::lab::{OWN, PRIVATE, PUBLIC, in_lab};
-use crate::support::{Fixture, PYTHON3, Requirement::Program, have_all, under_run};
+use crate::support::{Fixture, PYTHON3, have_all, under_run};
 
 /// Asks for a tunnel to each target, and compares the statuses.
 #[track_caller]

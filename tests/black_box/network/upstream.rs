@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use super::python;
 use crate::servers::{Web, head, serve};
+use crate::support::Requirement::Program;
 use crate::support::lab::in_lab;
-use crate::support::{PYTHON3, Requirement::Program, have_all, under_run};
+use crate::support::{PYTHON3, have_all, under_run};
 
 /// `user:SECRET@1`.
 const LOGIN: &str = "Proxy-Authorization: Basic dXNlcjpTRUNSRVRAMQ==\r\n";

@@ -7,7 +7,8 @@ use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use super::site::Site;
 use super::{TOOLS, on_path, with_tools};
-use crate::support::{Fixture, Requirement::Program, eventually, have_all};
+use crate::support::Requirement::Program;
+use crate::support::{Fixture, eventually, have_all};
 
 #[test]
 fn git_commits_in_a_worktree_and_cannot_plant_a_hook() {

@@ -10,10 +10,9 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, Supply, View};
 use crate::host::Host;
 use crate::ir::{Access, NamePattern, OnFailure, Policy, ValuePart};
-use crate::limits;
 use crate::path::AbsPath;
-use crate::programs;
 use crate::text::visible;
+use crate::{limits, programs};
 
 /// A POSIX shell can only name descriptors up to 9.
 const MAX_INPUTS: usize = 10 - Descriptor::Input(0).usual_number();

@@ -1,6 +1,6 @@
 //! The mount plan that the `bwrap` and `native` targets share.
 //!
-//! [`points`] finds the paths where something changes, and [`planner`] walks them from the root,
+//! `points` finds the paths where something changes, and `planner` walks them from the root,
 //! adding a step wherever the inherited view is not the wanted one.
 
 mod excludes;
