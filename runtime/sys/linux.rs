@@ -122,6 +122,15 @@ pub(crate) fn take_pending(signal: nix::sys::signal::Signal) -> bool {
     unsafe { libc::sigtimedwait(set.as_ref(), std::ptr::null_mut(), &now) > 0 }
 }
 
+/// Whether any of these signals is pending. It stays so.
+pub(crate) fn is_any_pending(signals: &[nix::sys::signal::Signal]) -> Result<bool, Errno> {
+    let mut pending = *nix::sys::signal::SigSet::empty().as_ref();
+    // SAFETY: the call writes one set, which outlives it.
+    check(unsafe { libc::sigpending(&mut pending) })?;
+    // SAFETY: the set is initialised, and is only read.
+    Ok(signals.iter().any(|signal| unsafe { libc::sigismember(&pending, *signal as c_int) } == 1))
+}
+
 /// The process group of a process, or 0 for one whose leader is outside this PID namespace.
 pub(crate) fn group_of(process: rustix::process::Pid) -> Result<libc::pid_t, Errno> {
     // SAFETY: no pointer is passed.

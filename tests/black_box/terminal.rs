@@ -149,6 +149,45 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
 }
 
 #[test]
+fn a_stop_that_closely_follows_a_resume_is_not_undone() {
+    use std::os::unix::process::CommandExt as _;
+
+    use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
+    if !have_all(&[Landlock(6)]) {
+        return;
+    }
+    under_run(|f| {
+        let mut launcher = f.launcher();
+        launcher.args(["sh", "-c", "touch up; exec cat"]).stdin(std::process::Stdio::piped()).process_group(0);
+        let mut run = launcher.spawn().unwrap();
+        let pid = Pid::from_child(&run);
+        let has_read_its_signals = || {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).unwrap();
+            status.contains("ShdPnd:\t0000000000000000")
+        };
+        let stop = || {
+            kill_process_group(pid, Signal::TSTP).unwrap();
+            let how = WaitOptions::UNTRACED | WaitOptions::NOHANG;
+            eventually("the job stops", || {
+                waitpid(Some(pid), how).unwrap().is_some_and(|(_, status)| status.stopped())
+            });
+        };
+        eventually("the command starts", || f.project.join("up").exists());
+        for _ in 0..100 {
+            stop();
+            kill_process_group(pid, Signal::CONT).unwrap();
+            // The launcher is now passing the signal on, which is when the next stop has to come.
+            while !has_read_its_signals() {}
+        }
+        // A signal for the launcher alone still resumes the command, which can only then be ended.
+        stop();
+        kill_process(pid, Signal::CONT).unwrap();
+        kill_process(pid, Signal::TERM).unwrap();
+        eventually("the command ends", || run.try_wait().unwrap().is_some());
+    });
+}
+
+#[test]
 fn a_background_job_that_reads_the_terminal_stops_until_fg() {
     in_each_job(|terminal, pipe| {
         terminal.enter(&format!("set -b; sandbox head -n1 {pipe} &")).expect("Stopped");

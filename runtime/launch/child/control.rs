@@ -18,10 +18,12 @@ pub(crate) enum ControlMessage {
     /// The launcher has reported its warnings; start the command.
     Go,
     Started,
-    /// For the command. `foreground` says that the launcher has the terminal to give.
+    /// For the command. `foreground` says that the launcher has the terminal to give, and `relayed`
+    /// that it passes on every signal that it gets.
     Signal {
         signal: i32,
         foreground: bool,
+        relayed: bool,
     },
     Stopped {
         signal: i32,
@@ -112,7 +114,7 @@ impl ControlMessage {
             Self::Failed(SetupError { step, index, errno }) => [1, step as i32, index as i32, errno.raw_os_error()],
             Self::Go => [2, 0, 0, 0],
             Self::Started => [3, 0, 0, 0],
-            Self::Signal { signal, foreground } => [4, signal, foreground.into(), 0],
+            Self::Signal { signal, foreground, relayed } => [4, signal, foreground.into(), relayed.into()],
             Self::Stopped { signal } => [5, signal, 0, 0],
             Self::Exited { status } => [6, status, 0, 0],
             Self::Restored { index } => [7, index as i32, 0, 0],
@@ -132,7 +134,9 @@ impl ControlMessage {
             }),
             [2, ..] => Self::Go,
             [3, ..] => Self::Started,
-            [4, signal, foreground, _] => Self::Signal { signal, foreground: foreground != 0 },
+            [4, signal, foreground, relayed] => {
+                Self::Signal { signal, foreground: foreground != 0, relayed: relayed != 0 }
+            }
             [5, signal, ..] => Self::Stopped { signal },
             [6, status, ..] => Self::Exited { status },
             [7, index, ..] => Self::Restored { index: index as usize },

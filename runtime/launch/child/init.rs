@@ -163,8 +163,8 @@ impl Init<'_> {
             }
             if message {
                 match control::receive(self.control)? {
-                    Some((ControlMessage::Signal { signal, foreground }, _)) => {
-                        self.forward_signal(signal, foreground)?
+                    Some((ControlMessage::Signal { signal, foreground, relayed }, _)) => {
+                        self.forward_signal(signal, foreground, relayed)?
                     }
                     Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
                     _ => return Ok(()),
@@ -188,13 +188,17 @@ impl Init<'_> {
         Ok(false)
     }
 
-    fn forward_signal(&self, number: i32, foreground: bool) -> Result<(), Errno> {
+    fn forward_signal(&self, number: i32, foreground: bool, relayed: bool) -> Result<(), Errno> {
         let Ok(signal) = Signal::try_from(number) else { return Ok(()) };
         // This process is in the launcher's group. If it got the signal too, then the
         // signal went to the whole group, and a command that is still in it has had its own.
         let to_group = sys::take_pending(signal);
         let group = sys::group_of(self.command)?;
-        if to_group && group == sys::group_of(rustix::process::getpid())? {
+        // A stop signal for the group discards the pending `SIGCONT`, which is then out of date.
+        let is_outdated = relayed
+            && signal == Signal::SIGCONT
+            && sys::is_any_pending(&[Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU])?;
+        if (to_group || is_outdated) && group == sys::group_of(rustix::process::getpid())? {
             return Ok(());
         }
         let is_group_leader = group == self.command.as_raw_pid();

@@ -70,7 +70,7 @@ impl Supervisor {
         let control = Arc::clone(&self.init.control);
         Box::new(move |signal| {
             Signal::try_from(signal)?;
-            send_signal(&control, signal, false)
+            send_signal(&control, ControlMessage::Signal { signal, foreground: false, relayed: false })
         })
     }
 
@@ -104,8 +104,12 @@ impl Supervisor {
                 other => other?,
             };
             let [message, _, change] = fds.map(|fd| !fd.revents().is_empty());
+            // Before a report of a stop, so that the init has had the stop signal when this process stops.
+            while let Some(received) = signals.as_ref().map(SignalFd::read_signal).transpose()?.flatten() {
+                self.relay(received.ssi_signo as i32)?;
+            }
             if message {
-                match control::receive(control)?.map(|(message, _)| message) {
+                match control::receive(self.init.control.as_fd())?.map(|(message, _)| message) {
                     Some(ControlMessage::Stopped { signal }) if !overdue => self.stop(signal)?,
                     Some(ControlMessage::Stopped { .. }) => {}
                     _ if overdue => return Ok(Ending::OutOfTime),
@@ -116,9 +120,6 @@ impl Supervisor {
                     // The init was killed from outside, and the kernel killed the command with it.
                     _ => return Ok(Ending::Status(ExitStatus::from_raw(libc::SIGKILL))),
                 }
-            }
-            while let Some(received) = signals.as_ref().map(SignalFd::read_signal).transpose()?.flatten() {
-                self.relay(received.ssi_signo as i32)?;
             }
             if deadline.is_some_and(|at| started.elapsed() >= at) {
                 self.relay(if overdue { libc::SIGKILL } else { libc::SIGTERM })?;
@@ -138,7 +139,7 @@ impl Supervisor {
         let foreground =
             self.own_group && signal == libc::SIGCONT && self.terminal.as_ref().is_some_and(Terminal::is_ours);
         self.is_foreground |= foreground;
-        send_signal(&self.init.control, signal, foreground)
+        send_signal(&self.init.control, ControlMessage::Signal { signal, foreground, relayed: true })
     }
 
     fn stop(&mut self, signal: i32) -> io::Result<()> {
@@ -174,8 +175,8 @@ fn watch(watcher: &mut Option<Watcher>, sidecars: &mut [Box<dyn Sidecar>], sink:
 }
 
 /// Does nothing once the sandbox has ended.
-fn send_signal(control: &OwnedFd, signal: i32, foreground: bool) -> io::Result<()> {
-    match control::send(control.as_fd(), ControlMessage::Signal { signal, foreground }) {
+fn send_signal(control: &OwnedFd, message: ControlMessage) -> io::Result<()> {
+    match control::send(control.as_fd(), message) {
         Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
         Err(error) => Err(error.into()),
     }
