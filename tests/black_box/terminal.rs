@@ -173,11 +173,11 @@ fn a_stop_that_closely_follows_a_resume_is_not_undone() {
             });
         };
         eventually("the command starts", || f.project.join("up").exists());
-        for _ in 0..100 {
+        for round in 0..200 {
             stop();
             kill_process_group(pid, Signal::CONT).unwrap();
-            // The launcher is now passing the signal on, which is when the next stop has to come.
-            while !has_read_its_signals() {}
+            // The next stop comes while the launcher is still waking, or is passing the signal on.
+            while round % 2 == 1 && !has_read_its_signals() {}
         }
         // A signal for the launcher alone still resumes the command, which can only then be ended.
         stop();

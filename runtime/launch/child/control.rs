@@ -25,8 +25,11 @@ pub(crate) enum ControlMessage {
         foreground: bool,
         relayed: bool,
     },
+    /// `resumes` counts the relayed `SIGCONT`s that the init has had. If another is on its way, the
+    /// report may be out of date, and the init repeats it if it is not.
     Stopped {
         signal: i32,
+        resumes: i32,
     },
     Exited {
         status: i32,
@@ -115,7 +118,7 @@ impl ControlMessage {
             Self::Go => [2, 0, 0, 0],
             Self::Started => [3, 0, 0, 0],
             Self::Signal { signal, foreground, relayed } => [4, signal, foreground.into(), relayed.into()],
-            Self::Stopped { signal } => [5, signal, 0, 0],
+            Self::Stopped { signal, resumes } => [5, signal, resumes, 0],
             Self::Exited { status } => [6, status, 0, 0],
             Self::Restored { index } => [7, index as i32, 0, 0],
             Self::MakeSocket { ipv6 } => [8, ipv6.into(), 0, 0],
@@ -137,7 +140,7 @@ impl ControlMessage {
             [4, signal, foreground, relayed] => {
                 Self::Signal { signal, foreground: foreground != 0, relayed: relayed != 0 }
             }
-            [5, signal, ..] => Self::Stopped { signal },
+            [5, signal, resumes, _] => Self::Stopped { signal, resumes },
             [6, status, ..] => Self::Exited { status },
             [7, index, ..] => Self::Restored { index: index as usize },
             [8, ipv6, ..] => Self::MakeSocket { ipv6: ipv6 != 0 },

@@ -151,41 +151,40 @@ struct Init<'a> {
 
 impl Init<'_> {
     fn serve(&self) -> Result<(), Errno> {
+        let (mut stopped_by, mut resumes) = (None, 0_i32);
         loop {
             let mut fds = [PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
             let [child, message] = fds.map(|fd| !fd.revents().is_empty());
+            let mut is_report_due = false;
             if child {
                 self.children.read_signal().map_err(sys::errno)?;
-                if self.reap()? {
-                    return Ok(());
-                }
             }
             if message {
                 match control::receive(self.control)? {
                     Some((ControlMessage::Signal { signal, foreground, relayed }, _)) => {
-                        self.forward_signal(signal, foreground, relayed)?
+                        self.forward_signal(signal, foreground, relayed)?;
+                        if relayed && signal == libc::SIGCONT {
+                            (resumes, is_report_due) = (resumes.wrapping_add(1), true);
+                        }
                     }
                     Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
                     _ => return Ok(()),
                 }
             }
-        }
-    }
-
-    /// Whether the command has ended.
-    fn reap(&self) -> Result<bool, Errno> {
-        while let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
-            match status.stopping_signal() {
-                _ if pid != self.command => {}
-                Some(signal) => control::send(self.control, ControlMessage::Stopped { signal })?,
-                None => {
-                    return control::send(self.control, ControlMessage::Exited { status: status.as_raw() })
-                        .map(|()| true);
+            let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+            while let Some((pid, status)) = rustix::process::wait(changes)? {
+                if pid != self.command {
+                    continue;
+                } else if !status.stopped() && !status.continued() {
+                    return control::send(self.control, ControlMessage::Exited { status: status.as_raw() });
                 }
+                (stopped_by, is_report_due) = (status.stopping_signal(), true);
+            }
+            if is_report_due && let Some(signal) = stopped_by {
+                control::send(self.control, ControlMessage::Stopped { signal, resumes })?;
             }
         }
-        Ok(false)
     }
 
     fn forward_signal(&self, number: i32, foreground: bool, relayed: bool) -> Result<(), Errno> {

@@ -84,6 +84,7 @@ impl<'a> Built<'a> {
             terminal,
             is_foreground: spec.foreground,
             own_group: spec.own_group,
+            resumes: 0,
         };
         match started {
             Ok(()) => Ok(supervisor),

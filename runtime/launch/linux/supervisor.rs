@@ -63,6 +63,8 @@ pub(crate) struct Supervisor {
     /// Whether the command's own group has been given the terminal.
     pub(super) is_foreground: bool,
     pub(super) own_group: bool,
+    /// How many times `SIGCONT` has been relayed.
+    pub(super) resumes: i32,
 }
 
 impl Supervisor {
@@ -110,7 +112,9 @@ impl Supervisor {
             }
             if message {
                 match control::receive(self.init.control.as_fd())?.map(|(message, _)| message) {
-                    Some(ControlMessage::Stopped { signal }) if !overdue => self.stop(signal)?,
+                    Some(ControlMessage::Stopped { signal, resumes }) if !overdue && resumes == self.resumes => {
+                        self.stop(signal)?
+                    }
                     Some(ControlMessage::Stopped { .. }) => {}
                     _ if overdue => return Ok(Ending::OutOfTime),
                     Some(ControlMessage::Exited { status }) => {
@@ -139,6 +143,9 @@ impl Supervisor {
         let foreground =
             self.own_group && signal == libc::SIGCONT && self.terminal.as_ref().is_some_and(Terminal::is_ours);
         self.is_foreground |= foreground;
+        if signal == libc::SIGCONT {
+            self.resumes = self.resumes.wrapping_add(1);
+        }
         send_signal(&self.init.control, ControlMessage::Signal { signal, foreground, relayed: true })
     }
 
