@@ -83,6 +83,7 @@ codes! {
     RunsLater = "W0017",
 LiteralWildcard = "W0018",
 ProjectBeneathProfile = "W0019",
+    GitUnprotected = "W0020",
 }
 
 impl Code {

@@ -3,6 +3,7 @@
 //! The code that notices something sends a value, and never a sentence. `Display` is the one place
 //! where each is worded, since the library's warnings need the words as well as the command line.
 
+mod git;
 mod note;
 mod queue;
 mod refusal;
@@ -10,6 +11,7 @@ mod warning;
 
 use sbxc_compiler::backend::Target;
 
+pub(crate) use self::git::GitWarning;
 pub(crate) use self::note::{Note, TracedRefusal};
 pub(crate) use self::queue::{EventQueue, EventSender};
 pub(crate) use self::refusal::{Advice, ExecError, ExposureError, ProxyUrlError, Refusal};
@@ -37,6 +39,12 @@ pub(crate) type EventSink<'a> = &'a mut (dyn FnMut(Event) + Send);
 impl From<Warning> for Event {
     fn from(warning: Warning) -> Self {
         Self::Warning(warning)
+    }
+}
+
+impl From<GitWarning> for Event {
+    fn from(warning: GitWarning) -> Self {
+        Warning::Git(warning).into()
     }
 }
 

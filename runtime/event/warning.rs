@@ -8,6 +8,7 @@ use sbxc_compiler::source::Place;
 use sbxc_compiler::text::Bytes;
 use thiserror::Error;
 
+use super::git::GitWarning;
 use super::optional;
 use super::refusal::{ExposureError, Refusal};
 use crate::sys::OsError;
@@ -40,24 +41,8 @@ pub(crate) enum Warning {
     #[error("cannot watch for masked files that are replaced on the host: {0}")]
     WatchFailed(OsError),
 
-    #[error(
-        "`{0}` appeared during the run; it belongs to a repository whose hooks and config were not protected, so check them before you run git there"
-    )]
-    GitPathAppeared(AbsPath),
-    #[error("the symlink `{0}` was replaced during the run; check it before you run git there")]
-    GitLinkReplaced(AbsPath),
-    #[error("`{path}` would redirect git to another configuration, and was renamed to `{name}`")]
-    GitRedirectRenamed { path: AbsPath, name: String },
-    #[error(
-        "`{path}` would redirect git to another configuration, and cannot be renamed ({cause}); remove it before you run git there"
-    )]
-    GitRedirectRemains { path: AbsPath, cause: OsError },
-    #[error(
-        "the index gained the repository `{0}`; git obeys its hooks and config, which were not protected, so check them before you run git here"
-    )]
-    GitRepositoryAdded(AbsPath),
-    #[error("cannot check the index in `{git_dir}` for new repositories: {cause}")]
-    GitIndexUnreadable { git_dir: AbsPath, cause: String },
+    #[error(transparent)]
+    Git(GitWarning),
 
     /// Sent once for each host.
     #[error(transparent)]

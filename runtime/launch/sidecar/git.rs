@@ -11,7 +11,7 @@ use sbxc_compiler::resolve::gitlinks;
 
 use super::Sidecar;
 use super::absent_caps::warn_if_appeared;
-use crate::event::{EventSink, Warning};
+use crate::event::{EventSink, GitWarning, Warning};
 use crate::host::{Machine, open_parent, os_path};
 use crate::launch::ending::Ending;
 
@@ -45,8 +45,8 @@ impl GitChecks {
         for path in self.watched() {
             match rename_redirect(path) {
                 Ok(None) => {}
-                Ok(Some(name)) => sink(Warning::GitRedirectRenamed { path: path.clone(), name }.into()),
-                Err(error) => sink(Warning::GitRedirectRemains { path: path.clone(), cause: error.into() }.into()),
+                Ok(Some(name)) => sink(GitWarning::RedirectRenamed { path: path.clone(), name }.into()),
+                Err(error) => sink(GitWarning::RedirectRemains { path: path.clone(), cause: error.into() }.into()),
             }
         }
     }
@@ -56,11 +56,11 @@ impl GitChecks {
         match gitlinks(&self.machine, &repository.tree, git_dir) {
             Ok(links) => {
                 for link in links.into_iter().filter(|link| !repository.submodules.contains(link)) {
-                    sink(Warning::GitRepositoryAdded(link).into());
+                    sink(GitWarning::RepositoryAdded(link).into());
                 }
             }
             Err(error) => {
-                sink(Warning::GitIndexUnreadable { git_dir: git_dir.clone(), cause: error.to_string() }.into())
+                sink(GitWarning::IndexUnreadable { git_dir: git_dir.clone(), cause: error.to_string() }.into())
             }
         }
     }
@@ -80,11 +80,11 @@ impl Sidecar for GitChecks {
         self.rename_redirects(sink);
         for (path, target) in &self.links {
             if std::fs::read_link(os_path(path)).ok().as_ref() != Some(target) {
-                sink(Warning::GitLinkReplaced(path.clone()).into());
+                sink(GitWarning::LinkReplaced(path.clone()).into());
             }
         }
         for path in self.repositories.iter().flat_map(|(repository, _)| &repository.vacant) {
-            warn_if_appeared(path, Warning::GitPathAppeared(path.clone()), sink);
+            warn_if_appeared(path, Warning::Git(GitWarning::PathAppeared(path.clone())), sink);
         }
         for (repository, before) in &self.repositories {
             if stamp(repository) != *before {
