@@ -31,7 +31,11 @@ impl CompileRequest {
     pub fn lower(&self, policy: &Verified, host: &dyn Host, options: &Options, report: &mut Report) -> Option<Lowered> {
         let lowered = backend::lower(policy, host, options, report)?;
         lowered.grades.check(policy, options.target.name(), self.allow_unenforced, report);
-        (!report.has_errors()).then_some(lowered)
+        if report.has_errors() {
+            return None;
+        }
+        backend::expectations::check(policy, &lowered, report);
+        Some(lowered)
     }
 }
 

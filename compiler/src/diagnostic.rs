@@ -84,6 +84,8 @@ codes! {
 LiteralWildcard = "W0018",
 ProjectBeneathProfile = "W0019",
     GitUnprotected = "W0020",
+    ExpectationNotHeld = "W0021",
+    ExpectationTightened = "W0022",
 }
 
 impl Code {
@@ -93,7 +95,7 @@ impl Code {
 
     /// Advice is for whoever writes the profile, so `run` does not repeat it at every launch.
     pub fn is_advice(self) -> bool {
-        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::RunsLater)
+        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::RunsLater | Self::ExpectationTightened)
     }
 }
 

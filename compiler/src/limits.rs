@@ -39,6 +39,11 @@ pub const ALIAS_ENTRIES: usize = 200_000;
 /// Entries that one shadowed directory may have, and all of them together.
 pub const SHADOW_ENTRIES: usize = 1000;
 pub const SHADOW_TOTAL: usize = 2000;
+/// The same under bubblewrap, unless a cap is written `sealed`.
+pub const BUBBLEWRAP_SHADOW_TOTAL: usize = 256;
+/// Directories of one protected tree that the search for FIFOs lists, and the entries of each.
+pub const FIFO_DIRECTORIES: usize = 16;
+pub const FIFO_ENTRIES: usize = 1000;
 pub const EXPOSURE_BYTES: usize = 4 << 20;
 
 pub const GIT_POINTER_BYTES: usize = 4096;

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Read as _};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt as _;
+use std::panic::AssertUnwindSafe;
 use std::process::ExitStatus;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -26,10 +27,21 @@ pub struct Command {
     argv: Vec<Bytes>,
     stdio: [Option<OwnedFd>; 3],
     target: Option<Target>,
+    on_warning: Option<WarningHandler>,
+}
+
+/// It only ever runs on sbxc's own threads, so a panic of the caller's cannot interrupt it.
+struct WarningHandler(AssertUnwindSafe<Box<dyn Fn(&str) + Send + Sync>>);
+
+impl std::fmt::Debug for WarningHandler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("WarningHandler")
+    }
 }
 
 /// A running command. Dropping it leaves the command running until it, or this process, ends.
 pub struct Child {
+    target: Target,
     send_signal: SignalSender,
     supervisor: JoinHandle<io::Result<Outcome>>,
 }
@@ -42,6 +54,8 @@ pub struct Outcome {
     pub status: ExitStatus,
     /// What `sbxc run` would have printed as warnings, from the launch to the end.
     pub warnings: Vec<String>,
+    /// The target that it ran on.
+    pub target: Target,
 }
 
 /// How a command ended, and what it printed.
@@ -52,6 +66,8 @@ pub struct Output {
     pub status: ExitStatus,
     /// As in [`Outcome`].
     pub warnings: Vec<String>,
+    /// As in [`Outcome`].
+    pub target: Target,
     /// Empty if the stream was set.
     pub stdout: Vec<u8>,
     /// Empty if the stream was set.
@@ -60,7 +76,7 @@ pub struct Output {
 
 impl Command {
     pub(super) fn new(policy: Policy, program: &OsStr) -> Self {
-        Self { policy, argv: vec![bytes(program)], stdio: [None, None, None], target: None }
+        Self { policy, argv: vec![bytes(program)], stdio: [None, None, None], target: None, on_warning: None }
     }
 
     /// Adds an argument.
@@ -98,16 +114,27 @@ impl Command {
         self
     }
 
+    /// Calls `handler` with each warning as it happens, on another thread. For the warnings of the
+    /// launch, the command does not start until it has returned.
+    pub fn on_warning(mut self, handler: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.on_warning = Some(WarningHandler(AssertUnwindSafe(Box::new(handler))));
+        self
+    }
+
     /// Builds the sandbox, and returns once the program has been executed in it.
     pub fn spawn(self) -> Result<Child, Error> {
-        let Self { policy, argv, stdio, target } = self;
+        let Self { policy, argv, stdio, target, on_warning } = self;
         let (started, start) = mpsc::channel();
         // The supervisor has a thread of its own, so the caller's may end before the command does.
         let supervisor = std::thread::Builder::new().name("sbxc".into()).spawn(move || {
             let mut warnings = Vec::new();
             let mut sink = |event| {
                 if let Event::Warning(warning) = event {
-                    warnings.push(event::message(&warning));
+                    let message = event::message(&warning);
+                    if let Some(WarningHandler(handler)) = &on_warning {
+                        (handler.0)(&message);
+                    }
+                    warnings.push(message);
                 }
             };
             let job = Job::new(argv, stdio);
@@ -119,15 +146,16 @@ impl Command {
                 let _ = started.send(Err(error));
                 io::ErrorKind::NotFound
             })?;
-            let _ = started.send(Ok(running.signal_sender()));
-            let status = match running.wait(&mut sink)? {
+            let target = Target::from_inner(running.target);
+            let _ = started.send(Ok((target, running.signal_sender())));
+            let status = match running.wait(&mut sink) {
                 Ending::Status(status) => status,
                 Ending::OutOfTime => ExitStatus::from_raw(i32::from(launch::OUT_OF_TIME) << 8),
             };
-            Ok(Outcome { status, warnings })
+            Ok(Outcome { status, warnings, target })
         })?;
         match start.recv() {
-            Ok(Ok(send_signal)) => Ok(Child { send_signal, supervisor }),
+            Ok(Ok((target, send_signal))) => Ok(Child { target, send_signal, supervisor }),
             Ok(Err(LaunchError::NotExecuted(error))) => Err(Error::NotExecuted(event::message(&error))),
             Ok(Err(error)) => {
                 Err(Error::Refused(error.into_refusals().iter().map(event::message).collect::<Vec<_>>().join("\n")))
@@ -150,8 +178,8 @@ impl Command {
         };
         let errors = std::thread::Builder::new().spawn(move || drain(stderr))?;
         let (stdout, stderr) = (drain(stdout)?, join(errors)?);
-        let Outcome { status, warnings } = child.wait()?;
-        Ok(Output { status, warnings, stdout, stderr })
+        let Outcome { status, warnings, target } = child.wait()?;
+        Ok(Output { status, warnings, target, stdout, stderr })
     }
 }
 
@@ -160,6 +188,11 @@ fn join<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
 }
 
 impl Child {
+    /// The target that the command runs on.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
     /// Sends the command a standard signal. Does nothing once it has ended.
     pub fn signal(&self, signal: i32) -> Result<(), Error> {
         Ok((self.send_signal)(signal)?)

@@ -170,6 +170,15 @@ pub struct Plan {
 }
 
 impl Target {
+    pub(super) fn from_inner(target: backend::Target) -> Self {
+        match target {
+            backend::Target::Native => Self::Native,
+            backend::Target::Bwrap => Self::Bwrap,
+            backend::Target::Landlock => Self::Landlock,
+            backend::Target::Seatbelt => Self::Seatbelt,
+        }
+    }
+
     pub(super) fn inner(self) -> backend::Target {
         match self {
             Self::Native => backend::Target::Native,

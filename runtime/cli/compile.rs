@@ -5,7 +5,7 @@ use std::io::{self, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
-use sbxc_compiler::backend::{Lowered, Options, Target};
+use sbxc_compiler::backend::{self, Lowered, Options, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::{Host as _, Os};
@@ -29,8 +29,17 @@ pub(super) fn check(console: &Console, shared: &Shared, profiles: &[OsString], p
             let check = |profile: &OsString| {
                 let (_, diagnostics) = reporting(|report| {
                     let (request, policy) = context.compile(profile, report)?;
-                    let options = Options { target: target?, standalone: false, launch: Default::default() };
-                    request.lower(&policy, context.host(), &options, report)
+                    let usual = Target::preferred(policy.os);
+                    let options =
+                        Options { target: target.unwrap_or(usual), standalone: false, launch: Default::default() };
+                    if target.is_some() {
+                        request.lower(&policy, context.host(), &options, report)?;
+                    } else if !policy.expectations.is_empty() {
+                        // What even the best target cannot hold has not passed. Its other diagnostics are for `--target`.
+                        let lowered = backend::lower(&policy, context.host(), &options, &mut Report::default())?;
+                        backend::expectations::check(&policy, &lowered, report);
+                    }
+                    Some(())
                 });
                 diagnostics
             };

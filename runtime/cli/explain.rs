@@ -6,7 +6,7 @@ use sbxc_compiler::backend::grade::Grade;
 use sbxc_compiler::backend::{self, Lowered, Options, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::explain::{self, Answer, Overview, Row, Standing};
-use sbxc_compiler::host::{Host, Os};
+use sbxc_compiler::host::Host;
 use sbxc_compiler::ir::{Access, Policy};
 use sbxc_compiler::output::Document;
 use sbxc_compiler::text::count;
@@ -47,7 +47,7 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
     let (explained, diagnostics) = reporting(|report| {
         let context = or_report(Context::new(shared, chosen), report)?;
         let (_, policy) = context.compile(&arguments.profile, report)?;
-        let target = chosen.unwrap_or(if policy.os == Os::Macos { Target::Seatbelt } else { Target::Native });
+        let target = chosen.unwrap_or(Target::preferred(policy.os));
         // Grades are shown, but do not refuse: a rule that cannot be held is what one comes here to see.
         let lowered = backend::lower(
             &policy,

@@ -4,7 +4,7 @@
 //! and removed again from outside. A socket is connected to and closed. A host is never dialled:
 //! the proxy only says whether it would.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::Read as _;
 
 use sbxc_compiler::backend::Target;
@@ -22,13 +22,14 @@ use crate::request::CompileRequest;
 pub(super) const SAMPLES: usize = 16;
 
 const SCRIPT: &str = r#"
+read -r go
 while [ "$#" -gt 0 ]; do
   case $1 in socket | connect) [ -n "$SBXC_PROBE" ] || { echo -; shift 2; continue; } ;; esac
   case $1 in
   socket | connect) "$SBXC_PROBE" --sandbox-probe "$SBXC_PROBE_PORT" "$1" "$2" ;;
   read) (exec 3<"$2") ;;
   append) [ -e "$2" ] && (exec 3>>"$2") ;;
-  create) [ ! -e "$2" ] && (set -C && exec 3>"$2") ;;
+  create) [ ! -e "$2" ] && { [ -d "${2%/*}/" ] || PATH=/usr/bin:/bin mkdir -p -- "${2%/*}"; } && (set -C && exec 3>"$2") ;;
   variable) case $(export -p) in *"export $2="*) ;; *) false ;; esac ;;
   esac 2>/dev/null && echo y || echo n
   shift 2
@@ -39,7 +40,7 @@ done
 pub(super) enum Probe {
     Read(AbsPath),
     Append(AbsPath),
-    /// Of a path that does not exist.
+    /// Of a path that does not exist, with the directories that it lacks.
     Create(AbsPath),
     Variable(Bytes),
     Socket(AbsPath),
@@ -111,12 +112,18 @@ pub(super) fn run(
             }
         });
     }
+
     let (mut reader, writer) = std::io::pipe().map_err(LaunchError::cannot("make a pipe"))?;
-    let input = std::fs::File::open("/dev/null").map_err(LaunchError::cannot("open `/dev/null`"))?;
+    let (input, go) = std::io::pipe().map_err(LaunchError::cannot("make a pipe"))?;
     let job =
         Job { probes: Some(ProbeRun { variables }), ..Job::new(argv, [Some(input.into()), Some(writer.into()), None]) };
     let running = launch::launch(request, machine, target, &job, sink)?;
     drop(job);
+    // The launch has made its placeholders by now, so what is absent here is made by a probe or not at all.
+    let is_absent = |path: &AbsPath| matches!(machine.stat(path), Ok(None));
+    let created = probes.iter().filter_map(|probe| if let Probe::Create(path) = probe { Some(path) } else { None });
+    let directories: BTreeSet<_> = created.flat_map(|path| path.ancestors().filter(is_absent)).collect();
+    drop(go);
     let mut answers = String::new();
     let read = reader.read_to_string(&mut answers);
     let interpret = |(probe, answer): (&Probe, &str)| match (probe, answer) {
@@ -127,7 +134,12 @@ pub(super) fn run(
     };
     // Before the run ends, so that nothing made here is reported as having appeared.
     let results: Vec<_> = probes.iter().zip(answers.lines()).map(interpret).collect();
-    running.wait(sink).and(read).map_err(LaunchError::cannot("read the probes' results"))?;
+    for directory in directories.iter().rev() {
+        // One that is absent was never made, and one that is not empty is no longer the probe's.
+        let _ = std::fs::remove_dir(os_path(directory));
+    }
+    running.wait(sink);
+    read.map_err(LaunchError::cannot("read the probes' results"))?;
     if results.len() != probes.len() {
         return Err(Refusal::ProbesIncomplete.into());
     }

@@ -52,7 +52,7 @@ pub(super) fn supervise(
     if let Err(error) = File::options().read(true).write(true).open("/dev/null").and_then(release) {
         sink(Warning::StreamsNotReleased(error.into()).into());
     }
-    running.wait(sink).map_err(LaunchError::cannot("supervise the command"))
+    Ok(running.wait(sink))
 }
 
 pub(super) fn has_succeeded(ending: &Result<Ending, LaunchError>) -> bool {

@@ -67,8 +67,8 @@ pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: 
     let mut used = "";
     let mut sink = |event| match event {
         Event::Started { target } => used = target.name(),
-        // The probes ask for refused hosts on purpose.
-        Event::Warning(Warning::ConnectionRefused(_)) => {}
+        // The probes ask for refused hosts, and create capped files, on purpose.
+        Event::Warning(Warning::ConnectionRefused(_) | Warning::CappedPathCameAndWent { .. }) => {}
         Event::Warning(_) => to_stderr(&super::events::line(&event, false)),
         _ => {}
     };
@@ -146,7 +146,7 @@ fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectatio
             true => holder
                 .filter(|holder| evaluator.view(holder) == View::WRITE)
                 .map(|holder| Probe::Create(probe::fresh_name(&holder))),
-            false => (holder == path.parent()).then(|| Probe::Create(path.clone())),
+            false => Some(Probe::Create(path.clone())),
         });
     }
     probes

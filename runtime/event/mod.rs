@@ -4,6 +4,7 @@
 //! where each is worded, since the library's warnings need the words as well as the command line.
 
 mod git;
+mod lapse;
 mod note;
 mod queue;
 mod refusal;
@@ -12,6 +13,9 @@ mod warning;
 use sbxc_compiler::backend::Target;
 
 pub(crate) use self::git::GitWarning;
+pub(crate) use self::lapse::CitedRule;
+#[cfg(target_os = "linux")]
+pub(crate) use self::lapse::{Lapse, MaskKind, MaskLapse};
 pub(crate) use self::note::{Note, TracedRefusal};
 pub(crate) use self::queue::{EventQueue, EventSender};
 pub(crate) use self::refusal::{Advice, ExecError, ExposureError, ProxyUrlError, Refusal};

@@ -22,7 +22,7 @@ pub(crate) enum Note {
     #[error(r#"macOS reports refusals only to its log; to see them, run this in another terminal: log stream --style compact --predicate 'sender == "Sandbox"'"#)]
     TraceOnSeatbelt,
     #[error(
-        "signals interrupted calls that were waiting for the tracer; if the command fails only when traced, that is why"
+        "signals interrupted calls that were waiting for the tracer, so they may have failed; if the command behaves differently when traced, that is why"
     )]
     TraceInterrupted,
     /// Sent as it happens, for programs. People get the report at the end.

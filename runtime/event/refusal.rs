@@ -108,6 +108,10 @@ pub(crate) enum Advice {
     NamespacesForRoot,
     #[error("AppArmor restricts user namespaces; to allow them for this binary alone, put `abi <abi/4.0>, profile sbxc \"{}\" flags=(unconfined) {{ userns, }}` in `/etc/apparmor.d/sbxc` and run `apparmor_parser -r /etc/apparmor.d/sbxc`", .program.display())]
     AppArmor { program: PathBuf },
+    #[error(
+        "the AppArmor profile `{profile}` confines this process, as in a container; it must allow user namespaces and mounts"
+    )]
+    AppArmorProfile { profile: String },
     #[error("a limit in `/proc/sys/user` is reached, or namespaces are nested too deep")]
     NamespaceLimit,
     #[error("sbxc needs Linux 5.12 or later")]
@@ -128,6 +132,8 @@ pub(crate) enum Advice {
     RootHasNoPrivileges,
     #[error("create it, or write the cap `existing`")]
     CreateCappedPath,
+    #[error("the umask takes permissions from the owner; use one such as 077")]
+    Umask,
     #[error("raise the limit on open files, which `ulimit -n` shows")]
     FileLimit,
     #[error("a limit on processes is reached: see `ulimit -u`, or the container's own")]

@@ -4,11 +4,12 @@ use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::ir::HostRule;
 use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::source::Place;
+
 use sbxc_compiler::text::Bytes;
 use thiserror::Error;
 
 use super::git::GitWarning;
+use super::lapse::{CitedRule, MaskLapse};
 use super::optional;
 use super::refusal::{ExposureError, Refusal};
 use crate::sys::OsError;
@@ -21,25 +22,44 @@ pub(crate) enum Warning {
     #[error(transparent)]
     ExposureSkipped(ExposureError),
 
-    #[error("cannot remove the scratch directory: {0}")]
-    ScratchNotRemoved(OsError),
+    #[error("cannot remove the scratch directory `{path}`: {cause}")]
+    ScratchNotRemoved { path: Bytes, cause: OsError },
     #[error("cannot remove the placeholder `{path}`: {cause}")]
     PlaceholderNotRemoved { path: AbsPath, cause: OsError },
-    #[error("`{path}` appeared during the run, so `{rule}`{} did not cover it", optional(" (", .place, ")"))]
-    CappedPathAppeared { path: AbsPath, rule: String, place: Option<Place> },
+    #[error(
+        "`{0}` was absent, so an empty directory stood in for it, and a program outside has put files into that; if it meant to write a file there, move that out and remove the directory"
+    )]
+    PlaceholderFilled(AbsPath),
+
+    #[error("`{path}` appeared during the run, and {rule} covers only what is there at launch; unless you made it, review or delete it{}", if *.is_hidden { ", and if it is a secret, the command could read it" } else { "" })]
+    CappedPathAppeared { path: AbsPath, rule: CitedRule, is_hidden: bool },
+    #[error(
+        "`{path}` existed for a part of the run, and {rule} covers only what is there at launch; if it held a secret, the command could read it"
+    )]
+    CappedPathCameAndWent { path: AbsPath, rule: CitedRule },
+    #[error("{count} more paths appeared that {rule} does not cover; search for them as it would")]
+    MoreMatchesAppeared { count: usize, rule: CitedRule },
+    #[error("cannot search `{path}` for new matches of {rule}; make the directories there accessible, and look")]
+    MatchesNotChecked { path: AbsPath, rule: CitedRule },
+    #[error(
+        "the symlink `{path}` was changed during the run, and {rule} covers only where it led at launch; check where it leads now"
+    )]
+    CappedLinkChanged { path: AbsPath, rule: CitedRule },
+    #[error("`{path}` was moved, removed or replaced during the run, and the command still has the old one, wherever that is now{}; start it again to give it the new one", if *.is_writable { ", so what it writes does not reach this path" } else { "" })]
+    GrantStale { path: AbsPath, is_writable: bool },
     #[error(
         "cannot check whether the command created `{path}`: {cause}; make the directories above it accessible, and look"
     )]
     PathNotChecked { path: AbsPath, cause: OsError },
 
-    #[error(
-        "`{0}` was replaced on the host, which removed its mask; the mask is back, but the file was accessible for a moment"
-    )]
-    MaskRestored(AbsPath),
-    #[error("`{path}` was replaced on the host, and its mask cannot be put back: {cause}")]
-    MaskLost { path: AbsPath, cause: OsError },
-    #[error("cannot watch for masked files that are replaced on the host: {0}")]
+    #[error(transparent)]
+    MaskLapsed(MaskLapse),
+    #[error("cannot watch for files that are replaced on the host ({0}), so a mask that is lost stays lost")]
     WatchFailed(OsError),
+    #[error(
+        "cannot look into the sandbox ({0}), so a mask that is lost is neither put back nor reported; raise `ulimit -n`"
+    )]
+    MasksNotChecked(OsError),
 
     #[error(transparent)]
     Git(GitWarning),
@@ -55,6 +75,23 @@ pub(crate) enum Warning {
     ConnectionCutOff { seconds: usize },
     #[error("the proxy has stopped: {0}")]
     ProxyStopped(OsError),
+    #[error(
+        "`SBXC_PROXY_COMMAND` is not set, so ssh cannot reach a listed host; the launcher must call `sbxc::init`, and lie in a directory that the command's user may enter and whose path needs no quoting, such as `/usr/local/bin`"
+    )]
+    NoProxyCommand,
+
+    #[error(
+        "`{0}` was still running when the command ended, and was killed, as nothing outlives a run; keep a server in the foreground, or wait for it"
+    )]
+    ProcessKilled(Bytes),
+    #[error(
+        "the command's status says that a program was ended by `SIGSYS`, which is how the sandbox refuses a 32-bit program; use a 64-bit build"
+    )]
+    ForeignProgram,
+    #[error("the sandbox's first process was killed from outside, which ended the command")]
+    InitKilled,
+    #[error("cannot supervise the command ({0}), so it was killed")]
+    SupervisionFailed(OsError),
 
     #[error("cannot let go of the standard streams: {0}")]
     StreamsNotReleased(OsError),

@@ -112,11 +112,13 @@ impl Ports {
         let stop = (Arc::new(stopped), stop);
         let stopped = Arc::clone(&stop.0);
         let run = move || {
-            // It fails only with the sandbox, whose own failure is reported.
-            if let Ok(pending) = pending.map(|wait| wait()).transpose() {
-                acceptor.listeners.extend(pending.map(|socket| (Listener(socket.into()), Service::Proxy)));
-                acceptor.run(&stopped);
+            match pending.map(|wait| wait()).transpose() {
+                Ok(socket) => acceptor.listeners.extend(socket.map(|socket| (Listener(socket.into()), Service::Proxy))),
+                // The sandbox has failed, and that is reported.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return acceptor,
+                Err(error) => acceptor.router.reporter.warn_once(Warning::ProxyStopped(error.into())),
             }
+            acceptor.run(&stopped);
             acceptor
         };
         let thread = without_signals(|| relay::thread().spawn(run))?;

@@ -1,5 +1,6 @@
 //! How a command ends, and how it is signalled until then.
 
+use std::os::unix::process::ExitStatusExt as _;
 use std::process::ExitStatus;
 
 /// The exit code of a command that hit `limit time`, as with `timeout`.
@@ -13,6 +14,10 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
+    pub(super) fn killed() -> Self {
+        Self::Status(ExitStatus::from_raw(libc::SIGKILL))
+    }
+
     pub fn is_success(self) -> bool {
         matches!(self, Self::Status(status) if status.success())
     }

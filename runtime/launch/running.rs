@@ -1,13 +1,14 @@
 //! The stages of a launch after the command has started.
 
-use std::io;
 use std::sync::Arc;
+
+use sbxc_compiler::backend::Target;
 
 use super::ending::{Ending, SignalSender};
 use super::observer::Observer;
 use super::seatbelt;
 use super::sidecar::Sidecars;
-use crate::event::{Event, EventSink};
+use crate::event::{Event, EventSink, Warning};
 
 /// The program has been executed.
 pub(crate) struct Running {
@@ -15,11 +16,12 @@ pub(crate) struct Running {
     process: CommandProcess,
     sidecars: Sidecars,
     observer: Option<Arc<dyn Observer>>,
+    pub target: Target,
 }
 
 /// The command has ended, and the sandbox is gone.
 struct Finished {
-    ending: io::Result<Ending>,
+    ending: Ending,
     sidecars: Sidecars,
 }
 
@@ -30,8 +32,13 @@ pub(super) enum CommandProcess {
 }
 
 impl Running {
-    pub(super) fn new(process: CommandProcess, sidecars: Sidecars, observer: Option<Arc<dyn Observer>>) -> Self {
-        Self { process, sidecars, observer }
+    pub(super) fn new(
+        process: CommandProcess,
+        sidecars: Sidecars,
+        observer: Option<Arc<dyn Observer>>,
+        target: Target,
+    ) -> Self {
+        Self { process, sidecars, observer, target }
     }
 
     pub fn signal_sender(&self) -> SignalSender {
@@ -43,7 +50,7 @@ impl Running {
     }
 
     /// Waits for the command, clears up, and reports what it left behind.
-    pub fn wait(mut self, sink: EventSink<'_>) -> io::Result<Ending> {
+    pub fn wait(mut self, sink: EventSink<'_>) -> Ending {
         let observer = self.observer.take();
         let mut sink = |event: Event| {
             if let Some(observer) = &observer {
@@ -60,17 +67,28 @@ impl Running {
             #[cfg(target_os = "linux")]
             CommandProcess::Linux(mut supervisor) => {
                 let ending = sidecars.run_during(sink, |sidecars, sink| supervisor.supervise(sidecars, sink));
-                supervisor.close().map_err(Into::into).and(ending)
+                if let Err(error) = supervisor.close() {
+                    sink(Warning::SupervisionFailed(error.into()).into());
+                }
+                ending
             }
-            CommandProcess::Seatbelt(child) => sidecars.run_during(sink, |_, _| child.wait()),
+            CommandProcess::Seatbelt(child) => sidecars.run_during(sink, |_, _| {
+                // The first failure is the one to report.
+                child.wait().inspect_err(|_| drop(child.signal_sender()(libc::SIGKILL)))
+            }),
         };
+        // The command has started, so this is no refusal.
+        let ending = ending.unwrap_or_else(|error| {
+            sink(Warning::SupervisionFailed(error.into()).into());
+            Ending::killed()
+        });
         Finished { ending, sidecars }
     }
 }
 
 impl Finished {
-    fn clean_up(self, sink: EventSink<'_>) -> io::Result<Ending> {
-        self.sidecars.finish(self.ending.as_ref().ok().copied(), sink);
+    fn clean_up(self, sink: EventSink<'_>) -> Ending {
+        self.sidecars.finish(Some(self.ending), sink);
         self.ending
     }
 }

@@ -1,7 +1,7 @@
 //! The stages of a launch up to the command's start. Each is made only from the one before.
 
 use sbxc_compiler::backend::mounts::Preparation;
-use sbxc_compiler::backend::{Artifact, LaunchFacts, Options, Target};
+use sbxc_compiler::backend::{Artifact, LaunchFacts, Lowered, Options, Target};
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::PathRule;
 use sbxc_compiler::path::AbsPath;
@@ -23,13 +23,14 @@ use crate::host::OS;
 pub(super) struct Planned<'s, 'a> {
     attempt: &'s mut Attempt<'a>,
     facts: LaunchFacts,
-    artifact: Artifact,
+    lowered: Lowered,
     ports: Option<Ports>,
 }
 
 /// The host has what the plan needs, and all that the sandbox is given has been read.
 pub(super) struct Staged<'s, 'a> {
     attempt: &'s mut Attempt<'a>,
+    target: Target,
     launcher: Launcher<'a>,
     ports: Option<Ports>,
 }
@@ -37,6 +38,7 @@ pub(super) struct Staged<'s, 'a> {
 /// The sandbox is built, and the gateway is serving.
 pub(super) struct Ready<'s, 'a> {
     attempt: &'s mut Attempt<'a>,
+    target: Target,
     sandbox: BuiltSandbox<'a>,
 }
 
@@ -71,14 +73,14 @@ impl<'s, 'a> Planned<'s, 'a> {
         let launch = LaunchFacts { observes_calls: job.observer.is_some(), ..facts };
         let options = Options { target, standalone: false, launch };
         match request.lower(policy, machine, &options, &mut attempt.report) {
-            Some(lowered) => Ok(Self { attempt, facts: options.launch, artifact: lowered.artifact, ports }),
+            Some(lowered) => Ok(Self { attempt, facts: options.launch, lowered, ports }),
             None => Err(LaunchError::rejected(std::mem::take(&mut attempt.report))),
         }
     }
 
     pub fn stage(self, sink: EventSink<'_>) -> Result<Staged<'s, 'a>, LaunchError> {
-        let Self { attempt, facts, artifact, ports } = self;
-        let launcher = match artifact {
+        let Self { attempt, facts, lowered, ports } = self;
+        let launcher = match lowered.artifact {
             #[cfg(target_os = "linux")]
             Artifact::Native(plan) | Artifact::Landlock(plan) => {
                 Launcher::Linux(linux::Setup::new(attempt, facts, plan, linux::SandboxBuilder::Sbxc)?.into())
@@ -96,11 +98,12 @@ impl<'s, 'a> Planned<'s, 'a> {
         match &launcher {
             #[cfg(target_os = "linux")]
             Launcher::Linux(setup) => {
-                prepare_host(attempt, &setup.plan.mounts.preparation, &setup.plan.mounts.vacant, sink)?
+                prepare_host(attempt, &setup.plan.mounts.preparation, &setup.plan.mounts.vacant, sink)?;
+                linux::watch_host(attempt, &setup.plan, &lowered.grades);
             }
             Launcher::Seatbelt(invocation) => prepare_host(attempt, &invocation.plan.preparation, &[], sink)?,
         }
-        Ok(Staged { attempt, launcher, ports })
+        Ok(Staged { attempt, target: lowered.target, launcher, ports })
     }
 }
 
@@ -145,7 +148,7 @@ fn prepare_host(
 
 impl<'s, 'a> Staged<'s, 'a> {
     pub fn build(self) -> Result<Ready<'s, 'a>, LaunchError> {
-        let Self { attempt, launcher, ports } = self;
+        let Self { attempt, target, launcher, ports } = self;
         let sandbox = match launcher {
             #[cfg(target_os = "linux")]
             Launcher::Linux(setup) => BuiltSandbox::Linux(linux::Built::new(attempt, setup, ports)?),
@@ -156,19 +159,19 @@ impl<'s, 'a> Staged<'s, 'a> {
                 BuiltSandbox::Seatbelt(invocation)
             }
         };
-        Ok(Ready { attempt, sandbox })
+        Ok(Ready { attempt, target, sandbox })
     }
 }
 
 impl Ready<'_, '_> {
     pub fn start(self, sink: EventSink<'_>) -> Result<Running, LaunchError> {
-        let Self { attempt, sandbox } = self;
+        let Self { attempt, target, sandbox } = self;
         attempt.confirm(sink)?;
         let process = match sandbox {
             #[cfg(target_os = "linux")]
             BuiltSandbox::Linux(built) => CommandProcess::Linux(built.start(attempt)?),
             BuiltSandbox::Seatbelt(invocation) => CommandProcess::Seatbelt(invocation.spawn()?),
         };
-        Ok(Running::new(process, std::mem::take(&mut attempt.sidecars), attempt.job.observer.clone()))
+        Ok(Running::new(process, std::mem::take(&mut attempt.sidecars), attempt.job.observer.clone(), target))
     }
 }

@@ -50,7 +50,7 @@ impl Fixture {
         attempt.sandbox_exec = &stand_in;
         let mut sink = |event| self.events.push(event);
         let running = Planned::new(&mut attempt, Target::Seatbelt)?.stage(&mut sink)?.build()?.start(&mut sink)?;
-        let Ending::Status(status) = running.wait(&mut sink).unwrap() else { panic!("there is no time limit") };
+        let Ending::Status(status) = running.wait(&mut sink) else { panic!("there is no time limit") };
         Ok(status)
     }
 

@@ -191,7 +191,7 @@ pub(crate) fn notes(
     }
 
     let mut notes: Vec<_> = texts.into_iter().map(Note::Report).collect();
-    if record.was_interrupted && !is_explained {
+    if record.was_interrupted {
         notes.push(Note::TraceInterrupted);
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use sbxc_compiler::backend::grade::Grade;
-use sbxc_compiler::backend::{self, Options, Target};
+use sbxc_compiler::backend::{self, Lowered, Options, Target};
 use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::host::DescribedHost;
 use sbxc_compiler::ir::PathRule;
@@ -27,6 +27,22 @@ pub struct Case {
     pub tree: Tree,
     /// The statements of the profile, and of the file that it uses.
     pub files: [Vec<String>; 2],
+}
+
+/// What the compiler says of a case.
+pub struct Compiled {
+    pub host: DescribedHost,
+    pub policy: Verified,
+    pub lowered: Lowered,
+}
+
+impl Compiled {
+    /// The paths of the grants that are graded `narrower`.
+    pub fn narrower(&self) -> BTreeSet<PathBuf> {
+        let grants = self.policy.grants.iter().enumerate();
+        let narrower = grants.filter(|(id, _)| self.lowered.grades.of(PathRule::Grant(*id)) == Grade::Narrower);
+        narrower.map(|(_, grant)| grant.route.path.to_string().into()).collect()
+    }
 }
 
 impl Case {
@@ -63,19 +79,17 @@ impl Case {
         Source::parse(&[("./profile.sbx", &self.profile()), ("./base.sbx", &self.base())])
     }
 
-    /// The paths of the grants that are graded `narrower`. `None` if the profile is rejected, or the
-    /// target cannot enforce it.
-    pub fn compile(&self, root: &AbsPath, target: Target) -> Option<BTreeSet<PathBuf>> {
+    /// `None` if the profile is rejected. On `landlock`, which can hold few of them in full, the
+    /// rules that are unenforced are let through.
+    pub fn compile(&self, root: &AbsPath, target: Target) -> Option<Compiled> {
         let (host, mut report) = (self.host(root), Report::default());
         let policy = self.verify(&host)?;
         let options = Options { target, standalone: false, launch: Default::default() };
         let Some(lowered) = backend::lower(&policy, &host, &options, &mut report) else {
             panic!("{self}cannot be lowered: {:?}", report.finish());
         };
-        lowered.grades.check(&policy, target.name(), false, &mut report);
-        let grants = policy.grants.iter().enumerate();
-        let narrower = grants.filter(|(id, _)| lowered.grades.of(PathRule::Grant(*id)) == Grade::Narrower);
-        (!report.has_errors()).then(|| narrower.map(|(_, grant)| grant.route.path.to_string().into()).collect())
+        lowered.grades.check(&policy, target.name(), target == Target::Landlock, &mut report);
+        (!report.has_errors()).then_some(Compiled { host, policy, lowered })
     }
 
     fn verify(&self, host: &DescribedHost) -> Option<Verified> {
@@ -99,7 +113,7 @@ impl Case {
             }
         }
         describe(&format!(
-            "os = 'linux'\nhome = '{root}/home'\ndirs = {directories:?}\nfiles = {files:?}\n[links]\n{links}"
+            "os = 'linux'\nhome = '{root}/home'\nlandlock = 6\ndirs = {directories:?}\nfiles = {files:?}\n[links]\n{links}"
         ))
     }
 }

@@ -4,7 +4,7 @@ use crate::case::Case;
 use crate::oracle::Counts;
 use crate::reference::machine::Node;
 use crate::tree::Tree;
-use crate::{Outcome, run, support};
+use crate::{Outcome, quiet, support, try_case};
 
 /// Each entry is `directory/`, `link -> target` or `file`.
 fn assert_agrees(entries: &[&str], profile: &str, base: &str) {
@@ -15,10 +15,13 @@ fn assert_agrees(entries: &[&str], profile: &str, base: &str) {
     };
     let case =
         Case { tree: Tree(entries.iter().map(node).collect()), files: [vec![profile.into()], vec![base.into()]] };
-    support::under_run(|fixture| match run(&case, fixture, &mut Counts::default()) {
-        Ok(Outcome::Ran) => {}
-        Ok(Outcome::Rejected) => panic!("{case}was rejected"),
-        Err(mismatches) => panic!("{case}{mismatches}"),
+    support::under_run(|fixture| {
+        match try_case(&case, fixture, |compiled, fixture| quiet::run(&case, compiled, fixture, &mut Counts::default()))
+        {
+            Ok(Outcome::Ran) => {}
+            Ok(Outcome::Rejected) => panic!("{case}was rejected"),
+            Err(mismatches) => panic!("{case}{mismatches}"),
+        }
     });
 }
 

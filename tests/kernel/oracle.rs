@@ -21,6 +21,8 @@ pub struct Counts {
     pub allowed: u64,
     pub denied: u64,
     pub undecided: u64,
+    /// The answers of `explain` that were compared.
+    pub explained: u64,
 }
 
 /// Ordered so that `min` is "and".

@@ -1,4 +1,4 @@
-//! What runs inside the sandbox: it tries everything at each path, and undoes whatever worked.
+//! What runs inside the sandbox: it tries everything at each path. On a quiet host it undoes whatever worked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -31,13 +31,54 @@ pub struct Observation {
     pub rename: bool,
 }
 
-pub fn report(paths: &str) {
+/// As the value of [`VARIABLE`]: wait for the paths on standard input, and leave what is created.
+pub const WAIT: &str = "wait";
+pub const READY: &str = "the probe is ready";
+
+/// Does the probe's work, if that is what this process was started for.
+pub fn serve() -> bool {
+    match std::env::var(VARIABLE).as_deref() {
+        Ok(WAIT) => report_after_changes(),
+        Ok(paths) => report(paths),
+        Err(_) => return false,
+    }
+    true
+}
+
+/// It tries a path only under its real name. A file that it creates gets the identity.
+fn report_after_changes() {
+    println!("{READY}");
+    let paths = std::io::read_to_string(std::io::stdin()).unwrap();
+    let is_real = |path: &&str| {
+        let path = Path::new(path);
+        !path.is_symlink() && path.parent().unwrap().canonicalize().is_ok_and(|parent| path.parent() == Some(&parent))
+    };
+    let mut observations: BTreeMap<_, _> =
+        paths.lines().filter(is_real).map(|path| (path, try_reads(Path::new(path)))).collect();
+    for (path, observed) in &mut observations {
+        let opened = File::options().append(true).create_new(observed.identity.is_none()).open(path);
+        if let Ok(found) = opened.and_then(|file| file.metadata()) {
+            (observed.write, observed.create) = (observed.identity.is_some(), observed.identity.is_none());
+            // A mask can be put back between two attempts.
+            if observed.identity.replace((found.dev(), found.ino())) != observed.identity {
+                (observed.read, observed.list) = (None, None);
+            }
+        }
+    }
+    println!("{PREFIX}{}", serde_json::to_string(&observations).unwrap());
+}
+
+fn report(paths: &str) {
     // Putting a directory back gives it a new inode, so look at everything first.
     let mut observations: BTreeMap<_, _> = paths.lines().map(|path| (path, try_reads(Path::new(path)))).collect();
     for (path, observed) in &mut observations {
         try_changes(Path::new(path), observed);
     }
     println!("{PREFIX}{}", serde_json::to_string(&observations).unwrap());
+}
+
+pub fn lines(paths: &BTreeSet<PathBuf>) -> String {
+    paths.iter().map(|path| path.to_str().unwrap()).collect::<Vec<_>>().join("\n")
 }
 
 pub fn parse(output: &str) -> Option<BTreeMap<PathBuf, Observation>> {
@@ -48,7 +89,7 @@ pub fn identities(paths: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Identity> {
     paths.iter().filter_map(|path| Some((path.clone(), identity(path)?))).collect()
 }
 
-fn identity(path: &Path) -> Option<Identity> {
+pub fn identity(path: &Path) -> Option<Identity> {
     path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
 }
 

@@ -10,6 +10,8 @@ use crate::text::Bytes;
 const PROXY_PORT: u16 = 31328;
 /// Where a mount target shows the program behind `SBXC_PROXY_COMMAND`.
 pub const CONNECTOR: &str = "/dev/.sbxc-connect";
+/// The variable that holds the command line of that program.
+pub const PROXY_COMMAND: &str = "SBXC_PROXY_COMMAND";
 
 const URL_VARIABLES: [&str; 8] = [
     "HTTP_PROXY",
@@ -90,7 +92,7 @@ pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment
     let all = (URL_VARIABLES.into_iter().map(|name| (name, url.as_str().into())))
         .chain(direct)
         .chain([("NODE_USE_ENV_PROXY", "1".into()), (JAVA, Bytes(java))])
-        .chain(command.map(|command| ("SBXC_PROXY_COMMAND", command.into())));
+        .chain(command.map(|command| (PROXY_COMMAND, command.into())));
     for (name, value) in all {
         // The JVM's options are added to, so a profile's own do not take the network away.
         if rules.dropped_by(name.as_bytes()).is_none() && (name == JAVA || !rules.set.contains_key(name)) {

@@ -6,7 +6,7 @@ use super::grade::{Grade, Grades, Shortfall};
 use super::landlock::Ruleset;
 use super::mounts::{self, Abilities, MountPlan};
 use super::seccomp::{self, Seccomp};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Report};
 use crate::host::Host;
 use crate::ir::{LimitKind, Process};
 use crate::path::AbsPath;
@@ -66,8 +66,9 @@ pub(super) fn with_mounts(
     host: &dyn Host,
     abilities: Abilities,
     launch: &LaunchFacts,
+    report: &mut Report,
 ) -> Result<(LinuxPlan, Grades), Diagnostic> {
-    let (mounts, grades) = mounts::lower(policy, host, abilities)?;
+    let (mounts, grades) = mounts::lower(policy, host, abilities, report)?;
     let mounts = mounts.with_connector(launch.connector.as_ref());
     let arch = seccomp::Arch::named(&host.facts().arch)?;
     let plan = LinuxPlan {
@@ -98,6 +99,12 @@ pub(super) fn nesting_as_root(host: &dyn Host) -> Option<Shortfall> {
 pub(super) fn process_limit_as_root(host: &dyn Host) -> Option<Shortfall> {
     let reason = "the kernel exempts root from the limit on processes";
     host.facts().is_root.then(|| Shortfall::new(Grade::Unenforced, reason, AS_ORDINARY_USER))
+}
+
+/// A mount and a Landlock rule both stay with the file that they were made for.
+pub(super) fn single_file() -> Shortfall {
+    let reason = "it is a single file, so if a program outside replaces it, the command keeps the old one";
+    Shortfall::new(Grade::Launch, reason, "grant its directory")
 }
 
 /// Neither a mount nor a Landlock rule can cover a name that was not there when it was made.

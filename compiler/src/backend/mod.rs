@@ -5,12 +5,14 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 pub mod bwrap;
+pub mod expectations;
 pub mod gateway;
 pub mod grade;
 pub mod landlock;
 pub mod linux;
 pub mod mounts;
 pub mod native;
+pub mod reach;
 pub mod seatbelt;
 pub mod seccomp;
 
@@ -38,6 +40,14 @@ pub enum Target {
 impl Target {
     /// In the order that `run` tries them.
     pub const ALL: [Self; 4] = [Self::Native, Self::Bwrap, Self::Landlock, Self::Seatbelt];
+
+    /// The one that `run` tries first on a system.
+    pub fn preferred(os: Os) -> Self {
+        match os {
+            Os::Linux => Self::Native,
+            Os::Macos => Self::Seatbelt,
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -118,7 +128,7 @@ fn emit(
     }
     let one = |error| vec![error];
     let (artifact, grades) = match target {
-        Target::Native => native::lower(policy, host, &options.launch).map_err(one)?,
+        Target::Native => native::lower(policy, host, &options.launch, report).map_err(one)?,
         Target::Bwrap => bwrap::lower(policy, host, options, report).map_err(one)?,
         Target::Landlock => landlock::lower(policy, host, &options.launch, report).map_err(one)?,
         Target::Seatbelt => seatbelt::lower(policy, options)?,

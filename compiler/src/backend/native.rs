@@ -4,7 +4,7 @@ use super::grade::Grades;
 use super::linux::{self, LinuxPlan};
 use super::mounts::{Abilities, Action, Prepare, Role, Step};
 use super::{Artifact, LaunchFacts};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Report};
 use crate::host::Host;
 use crate::ir::Policy;
 use crate::text::quoted;
@@ -14,11 +14,13 @@ pub(super) fn lower(
     policy: &Verified,
     host: &dyn Host,
     launch: &LaunchFacts,
+    report: &mut Report,
 ) -> Result<(Artifact, Grades), Diagnostic> {
     // A pinned symlink breaks a nested bubblewrap.
     let pins_symlinks = policy.process.nesting.is_none();
-    let abilities = Abilities { pins_symlinks, landlock: host.facts().landlock, has_supervisor: true };
-    let (plan, grades) = linux::with_mounts(policy, host, abilities, launch)?;
+    let abilities =
+        Abilities { pins_symlinks, mounts_cheaply: true, landlock: host.facts().landlock, has_supervisor: true };
+    let (plan, grades) = linux::with_mounts(policy, host, abilities, launch, report)?;
     Ok((Artifact::Native(plan), grades))
 }
 

@@ -1,8 +1,9 @@
 //! Whether the command can connect to a host, or to a Unix socket.
 
-use super::query::{Answer, Reason, line_of};
+use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, line_of};
 use crate::backend::Lowered;
 use crate::backend::grade::{Grade, Shortfall};
+use crate::backend::reach::Reach;
 use crate::eval::{Evaluator, Reading};
 use crate::host::Host;
 use crate::ir::{Access, CapOrigin, PathRule, Policy, Rule, RuleId};
@@ -55,6 +56,12 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         }
         (None, None, _) => ("denied, as no `connect` covers it", format!("add `connect \"{destination}\"`")),
     };
+    let allowed = Reach::new(policy, lowered).connects(&destination);
+    let (outcome, change) = match (allowed, verdict.passes()) {
+        (true, None) => ("allowed, as this target opens the port for every host", OTHER_TARGET.into()),
+        (false, Some(_)) => (TARGET_GIVES_LESS, OTHER_TARGET.into()),
+        _ => (outcome, change),
+    };
     let note = match (verdict.passes(), &destination.host) {
         (Some((_, Scope::Public)), Hostname::Name(_)) => Some("`*` leads there only if the name has a public address"),
         (Some((_, Scope::Public)), Hostname::Address(_)) => Some("`*` does not lead there if it is this machine's own"),
@@ -64,7 +71,7 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         _ => None,
     };
     Ok(Answer {
-        allowed: verdict.passes().is_some(),
+        allowed,
         summary: format!("connect `{destination}`: {outcome}"),
         path: None,
         view: None,
@@ -91,9 +98,12 @@ pub fn socket_query(
             lowered.and_then(|lowered| lowered.grades.shortfall(RuleId::OtherSockets)),
         ),
     };
+    let allowed =
+        lowered.map_or(verdict.socket.is_some(), |lowered| Reach::new(policy, lowered).connects_to_socket(&path));
     let quoted = policy.quote(&path);
     let (outcome, change) = match cap.and_then(|id| policy.caps.get(id)) {
-        _ if verdict.socket.is_some() => ("allowed", format!("add `deny {quoted}`")),
+        _ if allowed => ("allowed", format!("add `deny {quoted}`")),
+        _ if verdict.socket.is_some() => (TARGET_GIVES_LESS, OTHER_TARGET.into()),
         _ if skipped.is_some() => ("denied, as no socket is there at launch", "start its server first".into()),
         Some(cap) if cap.origin == CapOrigin::Own => ("denied", "nothing: it lies among sbxc's own files".into()),
         Some(cap) if cap.place.file() == 0 => {
@@ -113,7 +123,7 @@ pub fn socket_query(
     };
 
     Ok(Answer {
-        allowed: verdict.socket.is_some(),
+        allowed,
         summary: format!("socket `{}`: {outcome}", policy.show(&path)),
         rules: rules.into_iter().flatten().filter_map(cite).collect(),
         notes: other_sockets.map(|shortfall| shortfall.reason.clone()).into_iter().collect(),

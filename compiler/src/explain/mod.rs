@@ -1,9 +1,13 @@
 //! `sbxc explain`, as data: the whole policy at a glance, and the answer to one question.
 
+mod answer;
 mod connections;
 mod overview;
-mod query;
+mod paths;
+mod variables;
 
+pub use answer::{Answer, Reason};
 pub use connections::{connect_query, socket_query};
 pub use overview::{Overview, Row, Standing, overview};
-pub use query::{Answer, Reason, path_query, variable_query};
+pub use paths::path_query;
+pub use variables::variable_query;

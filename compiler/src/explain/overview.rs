@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::query::origin;
+use super::paths::origin;
 use crate::backend::grade::{Grade, Grades};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;

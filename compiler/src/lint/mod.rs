@@ -3,17 +3,19 @@
 mod project;
 mod runs_later;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 pub use self::runs_later::places_that_run_later;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host, Os};
 use crate::ir::{
-    Absence, Access, Cap, CapId, CapKind, CapOrigin, Expectation, Grant, GrantKind, GrantOrigin, Policy, Subject, Trust,
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Subject, Trust,
 };
 use crate::path::AbsPath;
 use crate::resolve::{Inputs, may_open};
+use crate::source::FileId;
 
 pub(crate) fn check(policy: &Policy, host: &dyn Host, inputs: &Inputs, report: &mut Report) {
     let evaluator = Evaluator::new(policy, Reading::Written);
@@ -21,7 +23,11 @@ pub(crate) fn check(policy: &Policy, host: &dyn Host, inputs: &Inputs, report: &
     for grant in policy.grants.iter().filter(|grant| !grant.opens.is_empty()) {
         openings.entry(&grant.route.path).or_default().push(grant);
     }
-    let lints = Lints { policy, evaluator, openings };
+    let unwritable = policy.expectations.iter().filter_map(|expected| match &expected.subject {
+        Subject::Path { access: Access::Write, path } if !expected.can => Some((expected.place.file(), path)),
+        _ => None,
+    });
+    let lints = Lints { policy, evaluator, openings, unwritable: unwritable.collect() };
     report.extend(lints.denied_project());
     if inputs.project.is_none() {
         report.extend(project::beneath_profile(policy, host));
@@ -41,6 +47,8 @@ struct Lints<'a> {
     policy: &'a Policy,
     evaluator: Evaluator<'a>,
     openings: BTreeMap<&'a AbsPath, Vec<&'a Grant>>,
+    /// What each file says `expect cannot write` of.
+    unwritable: BTreeSet<(FileId, &'a AbsPath)>,
 }
 
 impl Lints<'_> {
@@ -109,11 +117,9 @@ impl Lints<'_> {
         let is_file = matches!(grant.kind, GrantKind::Write) && self.policy.kind(path) == Some(FileKind::File);
         let parent = path.parent().filter(|parent| is_file && self.evaluator.view(parent) != View::WRITE)?;
         // An `expect cannot write` in the directory, from the same author, rules out the advice below.
-        let rules_out = |expected: &Expectation| {
-            matches!(&expected.subject, Subject::Path { access: Access::Write, path } if path.is_beneath(&parent))
-                && (expected.can, expected.place.file()) == (false, grant.place.file())
-        };
-        if self.policy.expectations.iter().any(rules_out) {
+        let file = grant.place.file();
+        let next = self.unwritable.range((Bound::Excluded((file, &parent)), Bound::Unbounded)).next();
+        if next.is_some_and(|(of, path)| *of == file && path.is_beneath(&parent)) {
             return None;
         }
         let message = format!("`{}` can be rewritten in place, but not replaced", self.policy.show(path));

@@ -37,7 +37,7 @@ enum ForTarget<'a> {
         steps: Vec<Step<'a>>,
         /// The contents of the `copy` steps.
         inputs: Vec<Input<'a>>,
-        /// Each `existing` cap that is absent from a writable directory, to look at afterwards.
+        /// Each cap or `except` that is absent and so not held, to look at afterwards.
         vacant: &'a [(AbsPath, PathRule)],
         /// As in `environment`.
         git_excludes: Option<&'a AbsPath>,

@@ -9,6 +9,7 @@ mod values;
 use std::collections::BTreeMap;
 
 pub use self::derive::git::gitlinks;
+pub use self::derive::globs::{NewMatch, new_matches};
 pub use self::derive::hard_links::has_hard_links;
 pub(crate) use self::derive::openings::may_open;
 use self::statements::environment::Assignments;

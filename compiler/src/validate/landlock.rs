@@ -168,10 +168,17 @@ pub(super) fn compare(
         let wanted = view.on_host();
         let holds = match view.backing {
             Backing::System => found == Access::None || is_harmless(path, found),
-            _ if found > wanted => is_announced(&evaluator, grades, path, exists),
+            _ if found > wanted => is_announced(&evaluator, plan, grades, path, exists),
             Backing::Host | Backing::Device if found < wanted && exists => {
                 // Only the grant that shows it may say that it gives less.
-                evaluator.verdict(path).grant.is_some_and(|id| grades.of(PathRule::Grant(id)) != Grade::Sealed)
+                // The grade of one of its holes may be lower still.
+                evaluator.verdict(path).grant.is_some_and(|id| match grades.of(PathRule::Grant(id)) {
+                    Grade::Sealed => false,
+                    Grade::Narrower => true,
+                    Grade::Launch | Grade::Unenforced => {
+                        policy.grants.get(id).is_some_and(|grant| !grant.holes.is_empty())
+                    }
+                })
             }
             _ => true,
         };
@@ -211,8 +218,8 @@ fn is_harmless(path: &AbsPath, found: Access) -> bool {
     }
 }
 
-/// Whether a rule that takes something away here is graded for not doing so.
-fn is_announced(evaluator: &Evaluator<'_>, grades: &Grades, path: &AbsPath, exists: bool) -> bool {
+/// Whether a rule that takes something away here is graded `unenforced`, or the path is absent and will be looked at.
+fn is_announced(evaluator: &Evaluator<'_>, plan: &LinuxPlan, grades: &Grades, path: &AbsPath, exists: bool) -> bool {
     let policy = evaluator.policy();
     let caps = evaluator.caps_over(path).into_iter().map(|(id, _)| PathRule::Cap(id));
     let hides = |grant: &crate::ir::Grant| {
@@ -220,5 +227,9 @@ fn is_announced(evaluator: &Evaluator<'_>, grades: &Grades, path: &AbsPath, exis
             || grant.holes.iter().any(|hole| path.is_within(&hole.path))
     };
     let grants = policy.grants.iter().enumerate().filter(|(_, grant)| hides(grant)).map(|(id, _)| PathRule::Grant(id));
-    caps.chain(grants).any(|rule| grades.of(rule) >= if exists { Grade::Unenforced } else { Grade::Launch })
+    let is_watched = || {
+        plan.mounts.vacant.iter().any(|(vacant, _)| path.is_within(vacant))
+            || evaluator.caps_over(path).iter().any(|(_, cap)| cap.search.is_some())
+    };
+    caps.chain(grants).any(|rule| grades.of(rule) == Grade::Unenforced) || (!exists && is_watched())
 }

@@ -84,7 +84,8 @@ const X32_BIT: u32 = 1 << 30;
 const AUDITS: [u32; 4] = [0x4000_0003, 0x4000_0028, X86_64.audit, AARCH64.audit];
 /// `TIOCSTI` and `TIOCLINUX`.
 const INJECTIONS: [u32; 2] = [0x5412, 0x541c];
-const VSOCK: u32 = 40;
+/// `AF_ALG` and `AF_VSOCK`.
+const CLOSED_FAMILIES: [u32; 2] = [38, 40];
 const EMPTY_PATH: u32 = 1 << 12;
 /// The bits of `CLONE_NEWNS`, and of `CLONE_NEWCGROUP` to `CLONE_NEWNET`.
 const NAMESPACES: u32 = (1 << 17) | (0b11_1111 << 25);
@@ -130,7 +131,7 @@ impl Abi {
         let forbidden = || {
             self.kernel.contains(&number)
                 || (number == self.ioctl && INJECTIONS.contains(&second))
-                || (number == self.socket && first == VSOCK)
+                || (number == self.socket && CLOSED_FAMILIES.contains(&first))
                 || (no_debugging && (self.debugging.contains(&number) || number == PIDFD_GETFD))
                 || (no_nesting && (self.nesting.contains(&number) || NEW_MOUNT_CALLS.contains(&number)))
                 || (no_nesting && number == self.clone && first & NAMESPACES != 0)
@@ -249,8 +250,8 @@ pub(super) fn compare(program: &[u8], arch: &str, process: &Process, sharing: Op
 
     let mut constants = constants(program);
     constants.extend(abi.kernel.iter().chain(&abi.debugging).chain(&abi.nesting).chain(&IO_URING));
-    constants.extend(NEW_MOUNT_CALLS.iter().chain(&INJECTIONS));
-    constants.extend([CLONE3, PIDFD_GETFD, VSOCK, 0, 1, X32_BIT - 1, X32_BIT, X32_BIT | abi.ioctl]);
+    constants.extend(NEW_MOUNT_CALLS.iter().chain(&INJECTIONS).chain(&CLOSED_FAMILIES));
+    constants.extend([CLONE3, PIDFD_GETFD, 0, 1, X32_BIT - 1, X32_BIT, X32_BIT | abi.ioctl]);
     constants.push(2);
     if sharing.is_some() {
         constants.extend(abi.ipc);

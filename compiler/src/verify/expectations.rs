@@ -1,10 +1,12 @@
 //! The profile's own `expect` lines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::ir::{Access, CapId, Expectation, Grant, NamePattern, Network, OnFailure, PathRule, Policy, Subject};
+use crate::ir::{
+    Access, CapId, Expectation, Grant, GrantId, NamePattern, Network, OnFailure, PathRule, Policy, Subject,
+};
 use crate::names;
 use crate::network::Pattern;
 use crate::path::AbsPath;
@@ -19,32 +21,54 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     }
     // An expectation is about the profile, so it holds whether or not its path exists today.
     let evaluator = Evaluator::new(policy, Reading::Written);
-    let granted: BTreeSet<_> = policy
+    let granted = policy
         .grants
         .iter()
         .flat_map(|grant| std::iter::once(&grant.route).chain(grant.exposure().map(|copy| &copy.from)))
-        .map(|route| &route.path)
-        .collect();
+        .map(|route| &route.path);
+    // Access only ever rises at the path of a grant.
+    let reachable: BTreeMap<_, _> = granted.map(|path| (path, evaluator.view_with_copies(path).0.on_host())).collect();
+    let [readable, writable] = [Access::Read, Access::Write].map(|access| {
+        reachable.iter().filter(|(_, it)| **it >= access).map(|(path, _)| *path).collect::<BTreeSet<_>>()
+    });
+    let sockets: BTreeMap<_, _> = evaluator.sockets().map(|(id, path)| (path, id)).collect();
     let check = |Expectation { can, subject, place }: &Expectation| {
         let (message, cause, help) = match (subject, can) {
             (Subject::Path { access, path }, true) => can_reach(&evaluator, *access, path),
             (Subject::Path { access, path }, false) => {
-                // Access only ever rises at the path of a grant.
-                let beneath = granted.range::<&AbsPath, _>(path..).take_while(|grant| grant.is_within(path));
-                std::iter::once(path).chain(beneath.copied()).find_map(|at| cannot_reach(&evaluator, *access, at))
+                let reachable = if *access == Access::Write { &writable } else { &readable };
+                cannot_reach(&evaluator, *access, path).or_else(|| {
+                    let beneath =
+                        reachable.range::<&AbsPath, _>(path..).next().filter(|grant| grant.is_within(path))?;
+                    cannot_reach(&evaluator, *access, beneath)
+                })
             }
             (Subject::Socket { path }, true) => can_use_socket(&evaluator, path),
-            (Subject::Socket { path }, false) => cannot_use_socket(&evaluator, path),
+            (Subject::Socket { path }, false) => cannot_use_socket(policy, &sockets, path),
             (Subject::Connect(pattern), true) => can_connect(&policy.network, pattern),
             (Subject::Connect(pattern), false) => cannot_connect(&policy.network, pattern),
             (Subject::Variable { name }, true) => can_pass(policy, name),
             (Subject::Variable { name }, false) => cannot_pass(policy, name),
         }?;
-        let error = Diagnostic::new(Code::ExpectationFails, format!("expectation fails: {message}"));
-        let error = error.at(place, "expected here").help(help);
+        // A profile can always be tightened, so `can` gives way to a cap that its own file knows nothing of.
+        let is_foreign = |(cause, _): &(&Place, _)| {
+            !cause.is_built_in() && cause.file() != place.file() && !policy.uses(place.file(), cause.file())
+        };
+        let error = if *can && cause.as_ref().is_some_and(is_foreign) {
+            Diagnostic::new(Code::ExpectationTightened, format!("another file overrules an expectation: {message}"))
+                .help("the cap holds; narrow it if the command needs this")
+        } else {
+            Diagnostic::new(Code::ExpectationFails, format!("expectation fails: {message}")).help(help)
+        };
+        let error = error.at(place, "expected here");
         Some(cause.into_iter().fold(error, |error, (place, label)| error.at(place, label)))
     };
-    policy.expectations.iter().filter_map(check).take(sbxc_grammar::MAX_ERRORS).collect()
+    let mut errors = 0;
+    let is_within_limit = |found: &Diagnostic| {
+        errors += usize::from(found.is_error());
+        errors <= sbxc_grammar::MAX_ERRORS
+    };
+    policy.expectations.iter().filter_map(check).take_while(is_within_limit).collect()
 }
 
 fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Counterexample<'a>> {
@@ -101,8 +125,12 @@ fn can_use_socket<'a>(evaluator: &Evaluator<'a>, path: &AbsPath) -> Option<Count
     verdict.socket.is_none().then(|| (format!("the command cannot connect to `{}`", policy.show(path)), cap, help))
 }
 
-fn cannot_use_socket<'a>(evaluator: &Evaluator<'a>, root: &AbsPath) -> Option<Counterexample<'a>> {
-    let (policy, (id, path)) = (evaluator.policy(), evaluator.sockets().find(|(_, path)| path.is_within(root))?);
+fn cannot_use_socket<'a>(
+    policy: &'a Policy,
+    sockets: &BTreeMap<&AbsPath, GrantId>,
+    root: &AbsPath,
+) -> Option<Counterexample<'a>> {
+    let (path, &id) = sockets.range::<&AbsPath, _>(root..).next().filter(|(path, _)| path.is_within(root))?;
     Some((
         format!("the command can connect to `{}`", policy.show(path)),
         policy.place(PathRule::Grant(id)).map(|place| (place, "granted here")),

@@ -36,7 +36,7 @@ pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
     errors.extend(widening::check(&evaluator));
     errors.extend(network::check(&policy));
     errors.extend(expectations::check(&policy));
-    let sound = errors.is_empty();
+    let sound = !errors.iter().any(Diagnostic::is_error);
     report.extend(errors);
     sound.then_some(Verified(policy))
 }

@@ -22,6 +22,7 @@ pub(crate) struct CommandSpec {
     pub candidates: Vec<CString>,
     pub blocked: Vec<i32>,
     pub landlock: PreparedRuleset,
+    pub milliseconds: Option<u64>,
     pub files: Option<u64>,
     pub processes: Option<u64>,
     /// The launcher's own soft limit on open files, which it may have raised since.

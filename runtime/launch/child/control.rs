@@ -12,7 +12,7 @@ use rustix::net::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ControlMessage {
-    /// The sandbox is built. Comes with its mount namespace.
+    /// The sandbox is built. Comes with its mount namespace and its root.
     Ready,
     Failed(SetupError),
     /// The launcher has reported its warnings; start the command.
@@ -31,12 +31,19 @@ pub(crate) enum ControlMessage {
         signal: i32,
         resumes: i32,
     },
+    /// A process with this name outlived the command, and was killed.
+    LeftRunning {
+        name: [u8; 16],
+    },
+    /// The command and all that it started are gone.
     Exited {
         status: i32,
+        is_out_of_time: bool,
     },
-    /// A mask is back in place.
+    /// A mask is back in place. `was_removed` says that for a time nothing was at its path.
     Restored {
         index: usize,
+        was_removed: bool,
     },
     /// Comes with a socket to answer on: `Ready` with a TCP socket of the sandbox's network, or `Failed`.
     MakeSocket {
@@ -110,42 +117,51 @@ impl SetupStep {
     }
 }
 
+/// A kind, and up to four arguments.
+type Words = [[u8; 4]; 5];
+
 impl ControlMessage {
-    fn encode(self) -> [i32; 4] {
-        match self {
-            Self::Ready => [0; 4],
-            Self::Failed(SetupError { step, index, errno }) => [1, step as i32, index as i32, errno.raw_os_error()],
-            Self::Go => [2, 0, 0, 0],
-            Self::Started => [3, 0, 0, 0],
-            Self::Signal { signal, foreground, relayed } => [4, signal, foreground.into(), relayed.into()],
-            Self::Stopped { signal, resumes } => [5, signal, resumes, 0],
-            Self::Exited { status } => [6, status, 0, 0],
-            Self::Restored { index } => [7, index as i32, 0, 0],
-            Self::MakeSocket { ipv6 } => [8, ipv6.into(), 0, 0],
-            Self::CallListener => [9, 0, 0, 0],
-            Self::Listen { port } => [10, port.into(), 0, 0],
-        }
+    fn encode(self) -> Words {
+        let words: [i32; 5] = match self {
+            Self::Ready => [0; 5],
+            Self::Failed(SetupError { step, index, errno }) => [1, step as i32, index as i32, errno.raw_os_error(), 0],
+            Self::Go => [2, 0, 0, 0, 0],
+            Self::Started => [3, 0, 0, 0, 0],
+            Self::Signal { signal, foreground, relayed } => [4, signal, foreground.into(), relayed.into(), 0],
+            Self::Stopped { signal, resumes } => [5, signal, resumes, 0, 0],
+            Self::Exited { status, is_out_of_time } => [6, status, is_out_of_time.into(), 0, 0],
+            Self::Restored { index, was_removed } => [7, index as i32, was_removed.into(), 0, 0],
+            Self::MakeSocket { ipv6 } => [8, ipv6.into(), 0, 0, 0],
+            Self::CallListener => [9, 0, 0, 0, 0],
+            Self::Listen { port } => [10, port.into(), 0, 0, 0],
+            Self::LeftRunning { name } => {
+                let part = |index: u32| (u128::from_le_bytes(name) >> (32 * index)) as i32;
+                [11, part(0), part(1), part(2), part(3)]
+            }
+        };
+        words.map(i32::to_le_bytes)
     }
 
-    fn decode(words: [i32; 4]) -> Option<Self> {
-        Some(match words {
+    fn decode(words: Words) -> Option<Self> {
+        Some(match words.map(i32::from_le_bytes) {
             [0, ..] => Self::Ready,
-            [1, step, index, errno @ 1..4096] => Self::Failed(SetupError {
+            [1, step, index, errno @ 1..4096, _] => Self::Failed(SetupError {
                 step: STEPS.into_iter().find(|known| *known as i32 == step)?,
                 index: index as usize,
                 errno: Errno::from_raw_os_error(errno),
             }),
             [2, ..] => Self::Go,
             [3, ..] => Self::Started,
-            [4, signal, foreground, relayed] => {
+            [4, signal, foreground, relayed, _] => {
                 Self::Signal { signal, foreground: foreground != 0, relayed: relayed != 0 }
             }
-            [5, signal, resumes, _] => Self::Stopped { signal, resumes },
-            [6, status, ..] => Self::Exited { status },
-            [7, index, ..] => Self::Restored { index: index as usize },
+            [5, signal, resumes, ..] => Self::Stopped { signal, resumes },
+            [6, status, is_out_of_time, ..] => Self::Exited { status, is_out_of_time: is_out_of_time != 0 },
+            [7, index, was_removed, ..] => Self::Restored { index: index as usize, was_removed: was_removed != 0 },
             [8, ipv6, ..] => Self::MakeSocket { ipv6: ipv6 != 0 },
             [9, ..] => Self::CallListener,
             [10, port, ..] => Self::Listen { port: port.try_into().ok()? },
+            [11, ..] => Self::LeftRunning { name: *words.as_flattened().last_chunk()? },
             _ => return None,
         })
     }
@@ -164,8 +180,8 @@ pub(crate) fn send_with(
     message: ControlMessage,
     rights: &[BorrowedFd<'_>],
 ) -> Result<(), Errno> {
-    let words = message.encode().map(i32::to_ne_bytes);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let words = message.encode();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !rights.is_empty() && !control.push(SendAncillaryMessage::ScmRights(rights)) {
         return Err(Errno::NOBUFS);
@@ -178,8 +194,15 @@ pub(crate) fn send_with(
 
 /// `None` once the other side is gone.
 pub(crate) fn receive(socket: BorrowedFd<'_>) -> Result<Option<(ControlMessage, Option<OwnedFd>)>, Errno> {
-    let mut words = [[0; 4]; 4];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    Ok(receive_all(socket)?.map(|(message, [right, _])| (message, right)))
+}
+
+/// The descriptors of one message. The kernel drops those that the receiver has no room for.
+pub(crate) type Rights = [Option<OwnedFd>; 2];
+
+pub(crate) fn receive_all(socket: BorrowedFd<'_>) -> Result<Option<(ControlMessage, Rights)>, Errno> {
+    let mut words = Words::default();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let length = loop {
         match rustix::net::recvmsg(
@@ -196,9 +219,9 @@ pub(crate) fn receive(socket: BorrowedFd<'_>) -> Result<Option<(ControlMessage, 
     if length == 0 {
         return Ok(None);
     }
-    let right = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
+    let rights = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut rights) => Some([rights.next(), rights.next()]),
         _ => None,
     });
-    Ok(Some((ControlMessage::decode(words.map(i32::from_ne_bytes)).ok_or(Errno::PROTO)?, right)))
+    Ok(Some((ControlMessage::decode(words).ok_or(Errno::PROTO)?, rights.unwrap_or_default())))
 }

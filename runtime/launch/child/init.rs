@@ -1,15 +1,16 @@
 //! The parent of the command: process 1 of the sandbox, on the mount targets.
 //!
-//! It starts the command, passes signals on, reaps orphans, and reports stops and the exact wait
-//! status. It ends when the command or the launcher does, and all that is left is then killed.
+//! It starts the command, passes signals on, keeps the time limit, reaps orphans, and reports stops and
+//! the exact wait status. It ends when the command or the launcher does, and all that is left is then killed.
 //! Except under bubblewrap it is a `fork` of the launcher, so nothing here allocates.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -17,11 +18,15 @@ use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 
 use super::command::{Exec, Program};
 use super::control::{self, ControlMessage, SetupError, SetupStep};
+use super::orphans::Orphans;
 use crate::launch::signals;
 use crate::sys::{self, Detached};
 
 /// It does not hold `sbxc`: `pkill sbxc` would otherwise look like a signal to the whole group.
 pub(crate) const TITLE: &std::ffi::CStr = c"sandbox-init";
+
+/// How long a command that is out of time has between `SIGTERM` and `SIGKILL`.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Puts the command's streams on 0, 1 and 2.
 pub(super) fn attach(streams: [BorrowedFd<'_>; 3]) -> Result<(), SetupError> {
@@ -50,6 +55,7 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     detached.close_from(3, &[control]).map_err(SetupStep::Streams.failed())?;
     let open = |path, flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
     let namespace = open(c"/proc/self/ns/mnt", OFlags::RDONLY).map_err(&failed)?;
+    let root = open(c"/", OFlags::PATH).map_err(&failed)?;
     // Keeps the command from this process's memory, descriptors and executable.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(&failed)?;
     rustix::thread::set_name(TITLE).map_err(&failed)?;
@@ -58,12 +64,13 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
         .map_err(sys::errno)
         .map_err(&failed)?;
     let ruleset = program.spec.landlock.build()?;
-    let _orphans = (!program.spec.has_pid_namespace).then(Orphans::adopt).transpose().map_err(&failed)?;
+    let orphans =
+        if program.spec.has_pid_namespace { Orphans::InNamespace } else { Orphans::adopt().map_err(&failed)? };
     // There is none to hand over if it cannot be opened.
     let terminal = program.spec.own_group.then(|| open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK).ok()).flatten();
 
-    control::send_with(control, ControlMessage::Ready, &[namespace.as_fd()]).map_err(&failed)?;
-    drop(namespace);
+    control::send_with(control, ControlMessage::Ready, &[namespace.as_fd(), root.as_fd()]).map_err(&failed)?;
+    drop((namespace, root));
     loop {
         match control::receive(control).map_err(&failed)? {
             Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
@@ -85,11 +92,14 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     if let Some(error) = exec.error.get() {
         return Err(error);
     }
+    let deadline = program.spec.milliseconds.and_then(|limit| Instant::now().checked_add(Duration::from_millis(limit)));
     control::send(control, ControlMessage::Started).map_err(&failed)?;
     // A reader must see the end of a pipe when the command closes it.
     let null = open(c"/dev/null", OFlags::RDWR).map_err(&failed)?;
     attach([null.as_fd(); 3])?;
-    Init { command, control, children, terminal, own_group: program.spec.own_group }.serve().map_err(failed)
+    Init { command, control, children, orphans, terminal, own_group: program.spec.own_group }
+        .serve(deadline)
+        .map_err(failed)
 }
 
 /// A connection that cannot be made is no reason to end the command.
@@ -111,50 +121,23 @@ fn listen(port: u16, answer: &OwnedFd) -> Result<(), Errno> {
     control::send_with(answer.as_fd(), ControlMessage::Ready, &[socket.as_fd()])
 }
 
-/// Without a PID namespace, the kernel does not end what the command leaves. Dropping this does.
-struct Orphans(OwnedFd);
-
-impl Orphans {
-    fn adopt() -> Result<Self, Errno> {
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map(Self)
-    }
-}
-
-impl Drop for Orphans {
-    /// Each that dies hands its own children to this process, until none is left.
-    fn drop(&mut self) {
-        let mut list = [0; 4096];
-        while let Ok(length) = rustix::io::pread(&self.0, &mut list, 0) {
-            // Each id ends in a space, so one that the buffer cut short is left for the next round.
-            let words = list.get(..length).unwrap_or_default().split_inclusive(|byte| *byte == b' ');
-            let ids = words
-                .filter_map(|word| str::from_utf8(word.strip_suffix(b" ")?).ok()?.parse().ok().and_then(Pid::from_raw));
-            // They are this process's own children, so no id can have been reused.
-            let killed =
-                ids.filter(|id| rustix::process::kill_process(*id, rustix::process::Signal::KILL).is_ok()).count();
-            let how = if killed > 0 { WaitOptions::empty() } else { WaitOptions::NOHANG };
-            if rustix::process::wait(how).is_err() {
-                return;
-            }
-        }
-    }
-}
-
 struct Init<'a> {
     command: Pid,
     control: BorrowedFd<'a>,
     children: SignalFd,
+    orphans: Orphans,
     terminal: Option<OwnedFd>,
     own_group: bool,
 }
 
 impl Init<'_> {
-    fn serve(&self) -> Result<(), Errno> {
-        let (mut stopped_by, mut resumes) = (None, 0_i32);
+    /// The time is kept here, because the launcher can be stopped, or held up by a full pipe.
+    fn serve(&self, mut deadline: Option<Instant>) -> Result<(), Errno> {
+        let (mut stopped_by, mut resumes, mut is_out_of_time) = (None, 0_i32, false);
         loop {
+            let wait = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
             let mut fds = [PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, wait.as_ref()))?;
             let [child, message] = fds.map(|fd| !fd.revents().is_empty());
             let mut is_report_due = false;
             if child {
@@ -177,9 +160,20 @@ impl Init<'_> {
                 if pid != self.command {
                     continue;
                 } else if !status.stopped() && !status.continued() {
-                    return control::send(self.control, ControlMessage::Exited { status: status.as_raw() });
+                    // First, so that the launcher sees all that the command has left behind.
+                    if let Some(name) = self.orphans.end() {
+                        control::send(self.control, ControlMessage::LeftRunning { name })?;
+                    }
+                    return control::send(
+                        self.control,
+                        ControlMessage::Exited { status: status.as_raw(), is_out_of_time },
+                    );
                 }
                 (stopped_by, is_report_due) = (status.stopping_signal(), true);
+            }
+            if deadline.is_some_and(|at| Instant::now() >= at) {
+                self.forward_signal(if is_out_of_time { libc::SIGKILL } else { libc::SIGTERM }, false, false)?;
+                (deadline, is_out_of_time) = ((!is_out_of_time).then(|| Instant::now() + GRACE), true);
             }
             if is_report_due && let Some(signal) = stopped_by {
                 control::send(self.control, ControlMessage::Stopped { signal, resumes })?;

@@ -19,7 +19,9 @@ pub(super) mod init;
 pub(super) mod landlock;
 mod mounts;
 pub(super) mod native;
+mod orphans;
 pub(super) mod remask;
+pub(super) mod watcher;
 
 use std::ffi::CString;
 

@@ -52,7 +52,7 @@ pub(super) struct PreparedStep<'a> {
     detail: CString,
 }
 
-fn relative(path: &AbsPath) -> CString {
+pub(super) fn relative(path: &AbsPath) -> CString {
     c_string(path.strip(&AbsPath::root()).filter(|rest| !rest.is_empty()).unwrap_or(b"."))
 }
 

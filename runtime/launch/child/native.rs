@@ -13,7 +13,7 @@ use sbxc_compiler::backend::linux::LinuxPlan;
 use super::command::{CommandSpec, Program};
 use super::control::{SetupError, SetupStep};
 use super::mounts::{self, PreparedStep, RootBuilder};
-use super::{c_string, init};
+use super::{c_string, init, orphans};
 use crate::sys::{self, ArgumentArea, Detached, ForkSafe};
 
 /// All that the new process needs, made beforehand since it must not allocate.
@@ -36,8 +36,24 @@ pub(crate) struct NativeInit<'a> {
 // SAFETY: it only makes system calls on what `new` prepared.
 unsafe impl ForkSafe for NativeInit<'_> {
     fn run(&self, detached: &Detached) -> i32 {
-        let result = self.build(detached).and_then(|()| init::run(detached, &self.program, self.control));
-        init::report(self.control, result)
+        // The launcher's arguments and variables would show in this process's `/proc` files.
+        detached.wipe(&self.arguments, init::TITLE.to_bytes());
+        if self.plan.has_namespaces() {
+            return Init(self).run(detached);
+        }
+        init::report(self.control, orphans::supervise_init(detached, &Init(self)).map_err(SetupStep::Process.failed()))
+    }
+}
+
+/// The process that builds the sandbox and starts the command.
+struct Init<'a>(&'a NativeInit<'a>);
+
+#[expect(unsafe_code, reason = "it vouches for code that runs after a fork")]
+// SAFETY: as above.
+unsafe impl ForkSafe for Init<'_> {
+    fn run(&self, detached: &Detached) -> i32 {
+        let NativeInit { program, control, .. } = self.0;
+        init::report(*control, self.0.build(detached).and_then(|()| init::run(detached, program, *control)))
     }
 }
 
@@ -68,8 +84,6 @@ impl<'a> NativeInit<'a> {
 
     fn build(&self, detached: &Detached) -> Result<(), SetupError> {
         let plan = self.plan;
-        // The launcher's arguments and variables would show in this process's `/proc` files.
-        detached.wipe(&self.arguments, init::TITLE.to_bytes());
         init::attach(self.streams)?;
         if plan.has_namespaces() {
             self.build_root_and_network(detached)?;

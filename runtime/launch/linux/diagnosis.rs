@@ -18,8 +18,15 @@ fn setting(path: &str) -> Option<String> {
     Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NamespaceStep {
+    Create,
+    /// Using the capabilities that a new user namespace gives.
+    Use,
+}
+
 /// Why this host refuses user namespaces, as far as its settings tell.
-fn namespace_advice(errno: Errno) -> Advice {
+fn namespace_advice(step: NamespaceStep, errno: Errno) -> Advice {
     let is = |path, value: &str| setting(path).as_deref() == Some(value);
     let filtered = setting("/proc/self/status").is_some_and(|status| status.contains("\nSeccomp:\t2"));
     let inside_sbxc =
@@ -30,6 +37,14 @@ fn namespace_advice(errno: Errno) -> Advice {
         Advice::InsideSandbox
     } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
         Advice::NamespacesForRoot
+    } else if filtered && (step, errno) == (NamespaceStep::Create, Errno::PERM) {
+        // A container sees its host's AppArmor setting, but that one lets a namespace be created.
+        Advice::SeccompFilter
+    } else if let Some(profile) =
+        setting("/proc/self/attr/current").as_deref().and_then(|label| label.strip_suffix(" (enforce)"))
+        && profile != "unprivileged_userns"
+    {
+        Advice::AppArmorProfile { profile: profile.into() }
     } else if is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
         Advice::AppArmor { program: std::env::current_exe().unwrap_or_default() }
     } else if errno == Errno::NOSPC {
@@ -43,8 +58,8 @@ fn namespace_advice(errno: Errno) -> Advice {
     }
 }
 
-pub(super) fn namespaces(action: &str, errno: Errno) -> LaunchError {
-    LaunchError::unavailable(action, errno, Some(namespace_advice(errno)))
+pub(super) fn namespaces(step: NamespaceStep, action: &str, errno: Errno) -> LaunchError {
+    LaunchError::unavailable(action, errno, Some(namespace_advice(step, errno)))
 }
 
 /// bubblewrap ended before the init sent anything.
@@ -56,9 +71,13 @@ pub(super) fn bubblewrap(output: String) -> LaunchError {
         Advice::OldBubblewrap
     } else if says(&["mount proc"]) {
         Advice::MaskedProc
-    } else if says(&["namespace", "uid map", "loopback", "make / slave"]) {
-        namespace_advice(Errno::PERM)
-    } else if says(&["No such file", "ot a directory", "Is a directory", "symlink", "mount table"]) {
+    } else if says(&["uid map", "loopback", "make / slave"]) {
+        namespace_advice(NamespaceStep::Use, Errno::PERM)
+    } else if says(&["namespace"]) {
+        namespace_advice(NamespaceStep::Create, Errno::PERM)
+    } else if says(&["No such file", "ot a directory", "Is a directory", "symlink", "mount table", "Unable to remount"])
+    {
+        // The last is a mount that the kernel detached at once, because its mount point was replaced.
         return LaunchError::Changed(Refusal::Bubblewrap { output, advice: None });
     } else {
         return Refusal::BubblewrapFailed { output }.into();
@@ -68,9 +87,9 @@ pub(super) fn bubblewrap(output: String) -> LaunchError {
 
 pub(super) fn setup_error(SetupError { step, index, errno }: SetupError, setup: &Setup<'_>) -> LaunchError {
     let action = match step {
-        SetupStep::Identity => return namespaces("map the user into a namespace", errno),
-        SetupStep::Root => return namespaces("mount a new root", errno),
-        SetupStep::Network => return namespaces("set up a network namespace", errno),
+        SetupStep::Identity => return namespaces(NamespaceStep::Use, "map the user into a namespace", errno),
+        SetupStep::Root => return namespaces(NamespaceStep::Use, "mount a new root", errno),
+        SetupStep::Network => return namespaces(NamespaceStep::Use, "set up a network namespace", errno),
         SetupStep::Mount => return mount_error("carry out", index, errno, setup),
         SetupStep::Check => return mount_error("check", index, errno, setup),
         SetupStep::Execute => return LaunchError::NotExecuted(exec_error(index, errno, setup)),

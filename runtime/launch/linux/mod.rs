@@ -2,13 +2,13 @@
 
 mod bwrap;
 mod diagnosis;
+mod masks;
 mod network;
 mod setup;
 mod start;
 mod supervisor;
 mod terminal;
-mod watcher;
 
-pub(super) use self::setup::{SandboxBuilder, Setup};
+pub(super) use self::setup::{SandboxBuilder, Setup, watch_host};
 pub(super) use self::start::Built;
 pub(super) use self::supervisor::Supervisor;

@@ -26,8 +26,9 @@ fn request_socket(
     control::send_with(control.as_fd(), request, &[theirs.as_fd()])?;
     Ok(move || match control::receive(answer.as_fd())? {
         Some((ControlMessage::Ready, Some(socket))) => Ok(socket.into()),
+        Some((ControlMessage::Ready, None)) => Err(rustix::io::Errno::MFILE.into()),
         Some((ControlMessage::Failed(error), _)) => Err(error.errno.into()),
-        _ => Err(io::Error::other("the sandbox has ended")),
+        _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the sandbox has ended")),
     })
 }
 

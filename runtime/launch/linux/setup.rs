@@ -7,16 +7,19 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit};
 use sbxc_compiler::backend::bwrap::Group;
+use sbxc_compiler::backend::gateway::PROXY_COMMAND;
+use sbxc_compiler::backend::grade::Grades;
 use sbxc_compiler::backend::linux::LinuxPlan;
 use sbxc_compiler::backend::mounts::Input;
 use sbxc_compiler::backend::{LaunchFacts, gateway};
 use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
 use super::terminal::Terminal;
-use crate::event::{ExposureError, Note};
+use crate::event::{ExposureError, Note, Warning};
 use crate::gateway::connector;
-use crate::host::{Machine, cause};
+use crate::host::{Machine, OS, cause};
 use crate::launch::attempt::Attempt;
 use crate::launch::child::c_string;
 use crate::launch::child::command::CommandSpec;
@@ -25,6 +28,9 @@ use crate::launch::environment::{self, Variables};
 use crate::launch::error::LaunchError;
 use crate::launch::exposure;
 use crate::launch::job::Job;
+use crate::launch::sidecar::capped_links::CappedLinks;
+use crate::launch::sidecar::new_matches::NewMatches;
+use crate::launch::sidecar::stale_grants::StaleGrants;
 
 /// What carries out the plan.
 pub(crate) enum SandboxBuilder {
@@ -64,6 +70,16 @@ impl<'a> Setup<'a> {
         let spec =
             CommandSpec { soft_files, ..spec(job, &plan, &variables(attempt, &facts, &plan), terminal.as_ref()) };
         Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, terminal })
+    }
+}
+
+/// Adds the sidecars that report where a rule graded `launch` stopped holding. The supervisor sees to the masks.
+pub(in crate::launch) fn watch_host(attempt: &mut Attempt<'_>, plan: &LinuxPlan, grades: &Grades) {
+    let Attempt { machine, policy, .. } = *attempt;
+    attempt.sidecars.add(Box::new(StaleGrants::new(plan)));
+    attempt.sidecars.add(Box::new(CappedLinks::new(policy, grades)));
+    if policy.caps.iter().any(|cap| cap.search.is_some()) {
+        attempt.sidecars.add(Box::new(NewMatches { policy: (**policy).clone(), machine: machine.refreshed(OS) }));
     }
 }
 
@@ -111,7 +127,7 @@ fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd
     }
 }
 
-fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Variables {
+fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Variables {
     let mut variables = environment::variables(attempt, facts);
     // Where the command finds that program.
     let connector =
@@ -121,6 +137,11 @@ fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Va
     }
     if let Some(port) = plan.gateway.proxy {
         let command = connector.as_ref().and_then(|program| connector::command(program, port));
+        // A program that embeds sbxc need not offer it, unless the profile relies on it.
+        let mentions = |value: &Bytes| value.windows(PROXY_COMMAND.len()).any(|part| part == PROXY_COMMAND.as_bytes());
+        if command.is_none() && (attempt.job.wraps_command || variables.values().any(mentions)) {
+            attempt.events.push(Warning::NoProxyCommand.into());
+        }
         gateway::add_variables(&mut variables, &attempt.policy.environment, port, command);
     }
     if attempt.job.probes.is_some()
@@ -158,6 +179,7 @@ fn spec(job: &Job, plan: &LinuxPlan, variables: &Variables, terminal: Option<&Te
         candidates: candidates.iter().map(|path| c_string(path)).collect(),
         blocked: job.mask.iter().map(|signal| signal as i32).collect(),
         landlock: PreparedRuleset::new(&plan.landlock),
+        milliseconds: plan.limits.milliseconds,
         files: plan.limits.files,
         processes: plan.limits.processes,
         soft_files: None,

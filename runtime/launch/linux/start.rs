@@ -3,31 +3,32 @@
 use std::io;
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::masks::Masks;
 use super::setup::{SandboxBuilder, Setup};
 use super::supervisor::{InitProcess, Supervisor};
 use super::{bwrap, diagnosis, network};
-use crate::event::Refusal;
+use crate::event::{Refusal, Warning};
 use crate::gateway::Ports;
 use crate::host::OS;
 use crate::launch::attempt::Attempt;
-use crate::launch::child::control::{self, ControlMessage};
+use crate::launch::child::control::{self, ControlMessage, Rights};
 use crate::launch::child::init;
 use crate::launch::child::native::NativeInit;
 use crate::launch::error::LaunchError;
 use crate::launch::network::serve;
 use crate::launch::observer::{ObservedSandbox, Observer};
-use crate::launch::sidecar::masks::Masks;
+
 use crate::{notify, sys};
 
 /// A sandbox whose init has reported [`ControlMessage::Ready`].
 pub(crate) struct Built<'a> {
     init: InitProcess,
     setup: Box<Setup<'a>>,
+    masks: Masks,
     /// Whether [`ControlMessage::Go`] has been sent already.
     has_go: bool,
 }
@@ -61,14 +62,19 @@ impl<'a> Built<'a> {
         // With nothing to do first, `Go` can be queued for the init now, which saves two wake-ups.
         // If the init is gone already, it has left its reason.
         let has_go = attempt.is_confirmed() && ports.is_none() && go(&init).is_ok();
-        if let Some(namespace) = await_message(&mut init, ControlMessage::Ready, &setup)? {
-            attempt.sidecars.add(Box::new(Masks::new(&plan.mounts.steps, namespace)));
-        }
+        let Some(rights) = await_message(&init, ControlMessage::Ready, &setup)? else {
+            return Err(early_end(&mut init));
+        };
+        // The command may have started, so this is too late to refuse.
+        let masks = Masks::new(&plan.mounts.steps, rights).unwrap_or_else(|error| {
+            attempt.events.push(Warning::MasksNotChecked(error.into()).into());
+            Masks::default()
+        });
         if let Some(mut ports) = ports {
             network::bind(&mut ports, &plan.gateway, setup.policy, &init.control)?;
             serve(ports, job, &mut attempt.sidecars)?;
         }
-        Ok(Self { init, setup, has_go })
+        Ok(Self { init, setup, masks, has_go })
     }
 
     pub(in crate::launch) fn start(mut self, attempt: &mut Attempt<'_>) -> Result<Supervisor, LaunchError> {
@@ -79,7 +85,8 @@ impl<'a> Built<'a> {
         let Setup { plan, spec, terminal, .. } = *self.setup;
         let supervisor = Supervisor {
             init: self.init,
-            time_limit: plan.limits.milliseconds.map(Duration::from_millis),
+            masks: self.masks,
+            has_time_limit: plan.limits.milliseconds.is_some(),
             wraps_command: attempt.job.wraps_command,
             terminal,
             is_foreground: spec.foreground,
@@ -99,10 +106,13 @@ impl<'a> Built<'a> {
 
     fn await_command(&mut self, attempt: &mut Attempt<'_>) -> Result<(), LaunchError> {
         if let Some(observer) = &attempt.job.observer {
-            let listener = await_message(&mut self.init, ControlMessage::CallListener, &self.setup)?;
+            let Some([listener, _]) = await_message(&self.init, ControlMessage::CallListener, &self.setup)? else {
+                return Err(early_end(&mut self.init));
+            };
             self.attach(&**observer, listener, attempt).map_err(LaunchError::cannot("trace the command"))?;
         }
-        await_message(&mut self.init, ControlMessage::Started, &self.setup).map(drop)
+        // An init that is gone may have started the command first. The supervisor reports that as its end.
+        await_message(&self.init, ControlMessage::Started, &self.setup).map(drop)
     }
 
     fn attach(&self, observer: &dyn Observer, listener: Option<OwnedFd>, attempt: &mut Attempt<'_>) -> io::Result<()> {
@@ -130,7 +140,7 @@ fn fork(setup: &Setup<'_>, control: OwnedFd) -> Result<Pid, LaunchError> {
     let forked = sys::without_signals(|| Ok(sys::fork(setup.plan.namespaces, &child)));
     forked.map_err(LaunchError::cannot("block signals"))?.map_err(|errno| {
         let action = if matches!(errno, Errno::AGAIN | Errno::NOMEM) { "start a process" } else { "create namespaces" };
-        diagnosis::namespaces(action, errno)
+        diagnosis::namespaces(diagnosis::NamespaceStep::Create, action, errno)
     })
 }
 
@@ -138,21 +148,24 @@ fn go(init: &InitProcess) -> Result<(), LaunchError> {
     control::send(init.control.as_fd(), ControlMessage::Go).map_err(LaunchError::cannot("start the command"))
 }
 
-/// Waits for `expected`, and gives the descriptor that came with it.
+/// Waits for `expected`, and gives the descriptors that came with it. `None` if the init is gone.
 fn await_message(
-    init: &mut InitProcess,
+    init: &InitProcess,
     expected: ControlMessage,
     setup: &Setup<'_>,
-) -> Result<Option<OwnedFd>, LaunchError> {
-    match control::receive(init.control.as_fd()).map_err(LaunchError::cannot("read from the sandbox's init"))? {
-        Some((message, descriptor)) if message == expected => Ok(descriptor),
+) -> Result<Option<Rights>, LaunchError> {
+    match control::receive_all(init.control.as_fd()).map_err(LaunchError::cannot("read from the sandbox's init"))? {
+        Some((message, rights)) if message == expected => Ok(Some(rights)),
         Some((ControlMessage::Failed(error), _)) => Err(diagnosis::setup_error(error, setup)),
-        _ => {
-            init.end().map_err(LaunchError::cannot("wait for the sandbox"))?;
-            Err(match init.error_output.take() {
-                Some(stderr) => diagnosis::bubblewrap(bwrap::error_output(stderr)),
-                None => Refusal::Killed.into(),
-            })
-        }
+        _ => Ok(None),
+    }
+}
+
+/// Why the init is gone, with the command not yet started.
+fn early_end(init: &mut InitProcess) -> LaunchError {
+    match (init.end(), init.error_output.take()) {
+        (Err(error), _) => LaunchError::cannot("wait for the sandbox")(error),
+        (Ok(()), Some(stderr)) => diagnosis::bubblewrap(bwrap::error_output(stderr)),
+        (Ok(()), None) => Refusal::Killed.into(),
     }
 }

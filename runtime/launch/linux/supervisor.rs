@@ -1,4 +1,4 @@
-//! The launcher's side of a running sandbox: signals, stops, the time limit, and the watcher.
+//! The launcher's side of a running sandbox: signals, stops, and what changes on the host.
 
 use std::fs::File;
 use std::io;
@@ -14,19 +14,18 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::masks::Masks;
 use super::terminal::Terminal;
-use super::watcher::Watcher;
+
 use crate::event::{EventSink, Warning};
 use crate::launch::child::control::{self, ControlMessage};
+use crate::launch::child::watcher::Watcher;
 use crate::launch::ending::{Ending, SignalSender};
 use crate::launch::sidecar::Sidecar;
 use crate::launch::signals::{relayed, stop_with};
 
 /// Closing an inotify descriptor takes the kernel milliseconds, so a short command is spared one.
 const WATCH_AFTER: Duration = Duration::from_millis(25);
-/// How long a command that is out of time has between `SIGTERM` and `SIGKILL`.
-const GRACE: Duration = Duration::from_secs(1);
-
 /// The init, or the bubblewrap that waits for it. Dropping this ends the sandbox.
 pub(super) struct InitProcess {
     pub pid: Pid,
@@ -57,7 +56,8 @@ impl Drop for InitProcess {
 pub(crate) struct Supervisor {
     pub(super) init: InitProcess,
 
-    pub(super) time_limit: Option<Duration>,
+    pub(super) masks: Masks,
+    pub(super) has_time_limit: bool,
     pub(super) wraps_command: bool,
     pub(super) terminal: Option<Terminal>,
     /// Whether the command's own group has been given the terminal.
@@ -86,55 +86,80 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Returns when the command has ended.
+    /// Returns when the command has ended, with all that it started.
     pub fn supervise(&mut self, sidecars: &mut [Box<dyn Sidecar>], sink: EventSink<'_>) -> io::Result<Ending> {
+        let ending = self.await_ending(sidecars, sink);
+        if ending.is_err() {
+            self.init.end()?;
+        }
+        self.masks.finish(sink);
+        ending
+    }
+
+    fn await_ending(&mut self, sidecars: &mut [Box<dyn Sidecar>], sink: EventSink<'_>) -> io::Result<Ending> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let signals = self.wraps_command.then(|| SignalFd::with_flags(&relayed(), flags)).transpose()?;
-        let started = Instant::now();
-        let mut watch_at = Some(WATCH_AFTER);
-        let mut watcher: Option<Watcher> = None;
-        let (mut deadline, mut overdue) = (self.time_limit, false);
+        let mut watch_at = Some(Instant::now() + WATCH_AFTER);
+        let (mut watcher, mut left_running): (Option<Watcher>, _) = (None, None);
         loop {
-            let wait = watch_at.into_iter().chain(deadline).min().map(|at| at.saturating_sub(started.elapsed()));
+            let wait = watch_at.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
             let control = self.init.control.as_fd();
-            let sources = [Some(control), signals.as_ref().map(SignalFd::as_fd), watcher.as_ref().map(Watcher::fd)];
+            let sources = [
+                Some(control),
+                signals.as_ref().map(SignalFd::as_fd),
+                watcher.as_ref().map(Watcher::fd),
+                self.masks.reports(),
+            ];
             let mut fds = sources.map(|fd| {
                 fd.map_or(PollFd::new(&control, PollFlags::empty()), |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             });
-            match rustix::event::poll(&mut fds, wait.and_then(|wait| Timespec::try_from(wait).ok()).as_ref()) {
+            match rustix::event::poll(&mut fds, wait.as_ref()) {
                 Err(Errno::INTR) => continue,
                 other => other?,
             };
-            let [message, _, change] = fds.map(|fd| !fd.revents().is_empty());
+            let [message, _, change, report] = fds.map(|fd| fd.revents().contains(PollFlags::IN));
             // Before a report of a stop, so that the init has had the stop signal when this process stops.
             while let Some(received) = signals.as_ref().map(SignalFd::read_signal).transpose()?.flatten() {
                 self.relay(received.ssi_signo as i32)?;
             }
+            let mut stopped_by = None;
             if message {
                 match control::receive(self.init.control.as_fd())?.map(|(message, _)| message) {
-                    Some(ControlMessage::Stopped { signal, resumes }) if !overdue && resumes == self.resumes => {
-                        self.stop(signal)?
+                    Some(ControlMessage::Stopped { signal, resumes }) if resumes == self.resumes => {
+                        stopped_by = Some(signal)
                     }
                     Some(ControlMessage::Stopped { .. }) => {}
-                    _ if overdue => return Ok(Ending::OutOfTime),
-                    Some(ControlMessage::Exited { status }) => {
-                        return Ok(Ending::Status(ExitStatus::from_raw(status)));
+                    Some(ControlMessage::LeftRunning { name }) => left_running = Some(name),
+                    Some(ControlMessage::Exited { is_out_of_time: true, .. }) => return Ok(Ending::OutOfTime),
+                    Some(ControlMessage::Exited { status, .. }) => {
+                        let status = ExitStatus::from_raw(status);
+                        explain_status(status, left_running, sink);
+                        return Ok(Ending::Status(status));
                     }
                     Some(ControlMessage::Failed(error)) => return Err(error.errno.into()),
-                    // The init was killed from outside, and the kernel killed the command with it.
-                    _ => return Ok(Ending::Status(ExitStatus::from_raw(libc::SIGKILL))),
+                    _ => {
+                        sink(Warning::InitKilled.into());
+                        self.init.end()?;
+                        return Ok(Ending::killed());
+                    }
                 }
             }
-            if deadline.is_some_and(|at| started.elapsed() >= at) {
-                self.relay(if overdue { libc::SIGKILL } else { libc::SIGTERM })?;
-                (deadline, overdue) = ((!overdue).then(|| started.elapsed() + GRACE), true);
+            if report {
+                self.masks.read_report(sink);
             }
-            let is_due = watch_at.take_if(|at| started.elapsed() >= *at).is_some();
-            if (is_due || (change && watcher.is_some()))
+            // What the command started goes on while this process is stopped.
+            let is_due = watch_at.take_if(|at| stopped_by.is_some() || Instant::now() >= *at).is_some();
+            if is_due && let Err(error) = self.masks.watch() {
+                sink(Warning::WatchFailed(error.into()).into());
+            }
+            if (is_due || change)
                 && let Err(error) = watch(&mut watcher, sidecars, sink)
             {
                 sink(Warning::WatchFailed(error.into()).into());
                 watcher = None;
+            }
+            if let Some(signal) = stopped_by {
+                self.stop(signal)?;
             }
         }
     }
@@ -150,8 +175,8 @@ impl Supervisor {
     }
 
     fn stop(&mut self, signal: i32) -> io::Result<()> {
-        // A stopped launcher keeps no time, and the command's children would run on.
-        if !self.wraps_command || self.time_limit.is_some() {
+        // A stopped launcher could not report that the time is up.
+        if !self.wraps_command || self.has_time_limit {
             return Ok(());
         }
         if let Some(terminal) = &self.terminal
@@ -163,10 +188,25 @@ impl Supervisor {
     }
 }
 
+/// Says what the sandbox did to the command's processes, which its status alone would not.
+fn explain_status(status: ExitStatus, left_running: Option<[u8; 16]>, sink: EventSink<'_>) {
+    // A shell passes a child's signal on as 128 and its number.
+    if status.signal() == Some(libc::SIGSYS) || status.code() == Some(128 + libc::SIGSYS) {
+        sink(Warning::ForeignProgram.into());
+    }
+    // Whoever interrupts a command wants all of it to end.
+    if let Some(name) = left_running
+        && status.code().is_some_and(|code| code <= 128)
+    {
+        let name = name.split(|byte| b"\n\0".contains(byte)).next().unwrap_or_default();
+        sink(Warning::ProcessKilled(name.into()).into());
+    }
+}
+
 /// Starts watching, or reads what the watcher has seen, and lets the sidecars act on it.
 fn watch(watcher: &mut Option<Watcher>, sidecars: &mut [Box<dyn Sidecar>], sink: EventSink<'_>) -> Result<(), Errno> {
     let watcher = match watcher {
-        Some(watcher) if watcher.has_changes()? => watcher,
+        Some(watcher) if watcher.has_changes(|_| {})? => watcher,
         Some(_) => return Ok(()),
         None => {
             let paths: Vec<_> = sidecars.iter().flat_map(|sidecar| sidecar.watched()).collect();

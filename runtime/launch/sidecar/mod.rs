@@ -5,11 +5,16 @@
 
 pub(super) mod absent_caps;
 
+#[cfg(target_os = "linux")]
+pub(super) mod capped_links;
 pub(super) mod git;
 #[cfg(target_os = "linux")]
-pub(super) mod masks;
+pub(super) mod new_matches;
+
 pub(super) mod placeholders;
 pub(super) mod scratch;
+#[cfg(target_os = "linux")]
+pub(super) mod stale_grants;
 
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
@@ -20,7 +25,7 @@ use crate::event::{EventQueue, EventSender, EventSink};
 /// If the launch fails, a sidecar is dropped without being finished, and must then undo what it made.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux watches paths"))]
 pub(crate) trait Sidecar {
-    /// The paths on the host whose creation or replacement it has to act on.
+    /// The paths on the host whose creation, removal or replacement it has to act on.
     fn watched(&self) -> Vec<&AbsPath> {
         Vec::new()
     }

@@ -22,6 +22,8 @@ use crate::launch::ending::Ending;
 use crate::launch::error::LaunchError;
 
 const LOCK_ATTEMPTS: usize = 2000;
+/// Stands for a file that came out with less than its owner's permissions. No call here gives it.
+const UMASK_TOO_WIDE: Errno = Errno::DOM;
 
 /// The placeholders that one run holds. Dropping it lets go of them.
 #[derive(Default)]
@@ -45,6 +47,9 @@ pub(crate) fn prepare(steps: &[Preparation]) -> Result<Placeholders, LaunchError
                 Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::STALE => {
                     LaunchError::Changed(refusal(None))
                 }
+                UMASK_TOO_WIDE => {
+                    Refusal::failed(format!("{verb} `{path}`"), Errno::ACCESS, Some(Advice::Umask)).into()
+                }
                 _ if *action == Prepare::Materialise => refusal(None).into(),
                 _ => refusal(Some(Advice::CreateCappedPath)).into(),
             }
@@ -61,11 +66,29 @@ fn open_directory(parent: &OwnedFd, name: &[u8], mode: u32) -> Result<File, Errn
     // A directory that cannot be opened for lack of a descriptor would never be removed.
     drop(rustix::io::fcntl_dupfd_cloexec(parent, 0)?);
     match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(mode as _)) {
-        Ok(()) | Err(Errno::EXIST) => {}
+        Ok(()) => remove_if_closed(parent, name, Mode::RWXU, AtFlags::REMOVEDIR)?,
+        Err(Errno::EXIST) => {}
         Err(error) => return Err(error),
     }
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     rustix::fs::openat(parent, name, flags, Mode::empty()).map(File::from)
+}
+
+/// What the umask has closed to its owner could not be told from a user's file, nor be used by a later run.
+fn remove_if_closed(parent: &OwnedFd, name: &[u8], needed: Mode, how: AtFlags) -> Result<(), Errno> {
+    if Mode::from_raw_mode(rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode).contains(needed) {
+        return Ok(());
+    }
+    rustix::fs::unlinkat(parent, name, how).and(Err(UMASK_TOO_WIDE))
+}
+
+fn open_file(parent: &OwnedFd, name: &[u8]) -> Result<File, Errno> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    match rustix::fs::openat(parent, name, flags | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(FILE_MARK as _)) {
+        Ok(file) => remove_if_closed(parent, name, Mode::RUSR | Mode::WUSR, AtFlags::empty()).map(|()| file.into()),
+        Err(Errno::EXIST) => rustix::fs::openat(parent, name, flags, Mode::empty()).map(File::from),
+        Err(error) => Err(error),
+    }
 }
 
 fn materialise(path: &AbsPath) -> Result<(), Errno> {
@@ -80,11 +103,7 @@ fn materialise(path: &AbsPath) -> Result<(), Errno> {
 fn hold(path: &AbsPath, directory: bool) -> Result<File, Errno> {
     let (parent, name) = (open_parent(path)?, path.name());
     for _ in 0..LOCK_ATTEMPTS {
-        let flags = OFlags::RDONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let opened = match directory {
-            true => open_directory(&parent, name, DIRECTORY_MARK),
-            false => rustix::fs::openat(&parent, name, flags, Mode::from_raw_mode(FILE_MARK as _)).map(File::from),
-        };
+        let opened = if directory { open_directory(&parent, name, DIRECTORY_MARK) } else { open_file(&parent, name) };
         let file = match opened {
             Err(Errno::NOENT) if rustix::fs::fstat(&parent)?.st_nlink > 0 => continue,
             other => other?,
@@ -105,15 +124,16 @@ fn is_at(file: &File, path: &AbsPath) -> bool {
     open.is_ok_and(|open| named.is_ok_and(|named| identity(&open) == identity(&named)))
 }
 
-fn release(path: &AbsPath, file: &File) -> Result<(), Errno> {
+/// Gives true for a directory that stays, because something was put into it.
+fn release(path: &AbsPath, file: &File) -> Result<bool, Errno> {
     // A failed upgrade drops the shared lock too, so of two runs that end together one succeeds.
     match rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive) {
-        Err(Errno::WOULDBLOCK) => return Ok(()),
+        Err(Errno::WOULDBLOCK) => return Ok(false),
         other => other?,
     }
     let found = metadata(file)?;
     if !is_placeholder(&found) || !is_at(file, path) {
-        return Ok(());
+        return Ok(false);
     }
     let parent = open_parent(path)?;
     let removed = match found.is_dir() {
@@ -122,19 +142,24 @@ fn release(path: &AbsPath, file: &File) -> Result<(), Errno> {
         false => Err(Errno::NOTEMPTY),
     };
     if !matches!(removed, Err(Errno::NOTEMPTY | Errno::EXIST)) {
-        return removed;
+        return removed.map(|()| false);
     }
     // Someone put something in it, so it is theirs now, with the mode that its parent suggests.
     let inherited = rustix::fs::fstat(&parent)?.st_mode & if found.is_dir() { 0o755 } else { 0o644 };
-    rustix::fs::fchmod(file, Mode::from_raw_mode(inherited))
+    rustix::fs::fchmod(file, Mode::from_raw_mode(inherited)).map(|()| found.is_dir())
 }
 
 impl Placeholders {
     fn release(&mut self, sink: EventSink<'_>) {
         // Children first, and each stays locked until its parent has been dealt with.
+        let mut child: Option<&AbsPath> = None;
         for (path, file) in self.held.iter().rev() {
-            if let Err(error) = release(path, file) {
-                sink(Warning::PlaceholderNotRemoved { path: path.clone(), cause: error.into() }.into());
+            let is_parent = child.replace(path).is_some_and(|child| child.is_beneath(path));
+            match release(path, file) {
+                // One that holds another cap was always meant to be a directory.
+                Ok(true) if !is_parent => sink(Warning::PlaceholderFilled(path.clone()).into()),
+                Ok(_) => {}
+                Err(error) => sink(Warning::PlaceholderNotRemoved { path: path.clone(), cause: error.into() }.into()),
             }
         }
         for (_, file) in self.held.drain(..) {

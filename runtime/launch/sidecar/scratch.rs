@@ -1,10 +1,14 @@
 //! The private directory that stands in for every `scratch` on the targets that have no mounts.
+//!
+//! Its run holds a lock on it. The kernel drops a killed run's lock, so the next run clears up.
 
-use std::os::unix::fs::PermissionsExt as _;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _};
+use std::path::{Path, PathBuf};
 
 use sbxc_compiler::ir::{Grant, GrantKind, GrantOrigin, Policy};
 use sbxc_compiler::path::AbsPath;
-use tempfile::TempDir;
 
 use super::{Sidecar, Sidecars};
 use crate::event::{EventSink, Warning};
@@ -12,24 +16,76 @@ use crate::host::bytes;
 use crate::launch::ending::Ending;
 use crate::launch::error::LaunchError;
 
+const PREFIX: &str = "sbxc-scratch-";
+const ATTEMPTS: usize = 20;
+
+/// Dropping it removes the directory.
+struct Scratch {
+    path: PathBuf,
+    _lock: File,
+}
+
 /// Makes it if the profile asks for one, and gives its path.
 pub(in crate::launch) fn create(policy: &Policy, sidecars: &mut Sidecars) -> Result<Option<AbsPath>, LaunchError> {
     let is_scratch = |grant: &Grant| matches!((&grant.kind, &grant.origin), (GrantKind::Scratch, GrantOrigin::Written));
     if !policy.grants.iter().any(is_scratch) {
         return Ok(None);
     }
-    let private = std::fs::Permissions::from_mode(0o700);
-    let directory = tempfile::Builder::new().prefix("sbxc-").permissions(private).tempdir();
-    let directory = directory.map_err(LaunchError::cannot("make a scratch directory"))?;
-    let path = directory.path().canonicalize().map_err(LaunchError::cannot("find the scratch directory"))?;
-    sidecars.add(Box::new(directory));
-    Ok(Some(AbsPath::new(&*bytes(path))))
+    let scratch = Scratch::new().map_err(LaunchError::cannot("make a scratch directory"))?;
+    let path = AbsPath::new(&*bytes(&scratch.path));
+    sidecars.add(Box::new(scratch));
+    Ok(Some(path))
 }
 
-impl Sidecar for TempDir {
-    fn finish(self: Box<Self>, _: Option<Ending>, sink: EventSink<'_>) {
-        if let Err(error) = self.close() {
-            sink(Warning::ScratchNotRemoved(error.into()).into());
+impl Scratch {
+    fn new() -> io::Result<Self> {
+        let parent = std::env::temp_dir().canonicalize()?;
+        for _ in 0..ATTEMPTS {
+            let private = fs::Permissions::from_mode(0o700);
+            let directory = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(&parent)?;
+            // Until it is locked, another run can take it for a killed run's.
+            if let Some(scratch) = Self::claim(directory.path())? {
+                drop(directory.keep());
+                return Ok(scratch);
+            }
         }
+        Err(io::ErrorKind::ResourceBusy.into())
+    }
+
+    /// `None` if it is gone, another user's, or in use.
+    fn claim(path: &Path) -> io::Result<Option<Self>> {
+        let lock = match File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        match rustix::fs::flock(&lock, rustix::fs::FlockOperation::NonBlockingLockExclusive) {
+            Err(rustix::io::Errno::WOULDBLOCK) => return Ok(None),
+            other => other?,
+        }
+        let is_ours = lock.metadata()?.uid() == rustix::process::geteuid().as_raw() && path.try_exists()?;
+        Ok(is_ours.then(|| Self { path: path.into(), _lock: lock }))
+    }
+
+    fn remove(&self, sink: EventSink<'_>) {
+        if let Err(error) = fs::remove_dir_all(&self.path) {
+            sink(Warning::ScratchNotRemoved { path: bytes(&self.path), cause: error.into() }.into());
+        }
+    }
+}
+
+impl Sidecar for Scratch {
+    fn finish(self: Box<Self>, _: Option<Ending>, sink: EventSink<'_>) {
+        self.remove(sink);
+        // What cannot be listed or opened is not this user's to clear.
+        let entries = self.path.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
+        let others = entries.filter(|entry| bytes(entry.file_name()).starts_with(PREFIX.as_bytes()));
+        others.filter_map(|entry| Self::claim(&entry.path()).ok()?).for_each(|left| left.remove(sink));
+    }
+}
+
+impl Drop for Scratch {
+    /// After a launch that failed. Whatever stays is cleared by the next run.
+    fn drop(&mut self) {
+        self.remove(&mut |_| {});
     }
 }

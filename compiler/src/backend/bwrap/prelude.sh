@@ -1,9 +1,10 @@
 sbxc_newline='
 '
-sbxc_work=
+sbxc_work= sbxc_guard=
 
 sbxc_refuse() {
   sbxc_remove_workspace
+  sbxc_dismiss_guard
   printf 'sbxc: refused: %s\n' "$(printf %s "$1" | tr '\000-\037\177' '?')" >&2
   exit 125
 }
@@ -12,13 +13,42 @@ sbxc_stale() { sbxc_refuse "$1 has changed since this script was compiled; compi
 sbxc_cannot_write() { sbxc_refuse "cannot write to $sbxc_work"; }
 sbxc_make_workspace() {
   for sbxc_parent; do
-    sbxc_work=$(mktemp -d -p "$sbxc_parent" 2>/dev/null) && return
+    sbxc_work=$(mktemp -d -p "$sbxc_parent" 2>/dev/null) && sbxc_start_guard && return
   done
   sbxc_refuse "cannot make a temporary directory in any of: $*"
 }
 sbxc_remove_workspace() {
   [ -z "$sbxc_work" ] || rm -rf -- "$sbxc_work"
   sbxc_work=
+}
+
+# bubblewrap dies with its parent only once it is set up. So if this script is killed, a guard sees
+# the end of a FIFO, and kills the processes that have this launch's random mark as an argument.
+sbxc_start_guard() {
+  sbxc_mark=sbxc_${sbxc_work##*/}
+  mkfifo -m 600 -- "$sbxc_work/alive" || sbxc_cannot_write
+  exec 3<>"$sbxc_work/alive" 4<"$sbxc_work/alive"
+  (
+    trap '' HUP INT QUIT TERM
+    exec 3<&- >/dev/null 2>&1
+    read -r sbxc_line <&4 && exit
+    sbxc_remove_workspace
+    # A process that is executing its program shows no arguments for a moment.
+    for sbxc_pause in 0 0.1 1; do
+      sleep "$sbxc_pause"
+      for sbxc_process in /proc/[0-9]*; do
+        sbxc_line=
+        read -r sbxc_line <"$sbxc_process/cmdline"
+        case $sbxc_line in *--unsetenv"$sbxc_mark"*) kill -s KILL "${sbxc_process##*/}" ;; esac
+      done
+    done
+  ) &
+  sbxc_guard=$!
+  exec 4<&-
+}
+sbxc_dismiss_guard() {
+  [ -z "$sbxc_guard" ] || { echo >&3 && wait "$sbxc_guard"; }
+  sbxc_guard=
 }
 
 sbxc_no_link() { [ ! -L "$1" ] || sbxc_stale "$1"; }

@@ -91,8 +91,10 @@ fn globs(evaluator: &Evaluator<'_>, host: &dyn Host) -> Result<Vec<String>, Diag
     let mut lines = vec![format!(
         r#"
 # A glob covers what matched when this was compiled, so look for new matches.
+sbxc_searchable() {{ [ -r "$1" ] && [ -x "$1" ]; }}
 sbxc_search() {{
-  [ -r "$1" ] && [ -x "$1" ] || sbxc_stale "$1"
+  # One that has just gone hides nothing, and may be back already.
+  sbxc_searchable "$1" || [ ! -d "$1" ] || sbxc_searchable "$1" || [ ! -d "$1" ] || sbxc_stale "$1"
   for sbxc_entry in "${{1%/}}"/* "${{1%/}}"/.[!.]* "${{1%/}}"/..?*; do
     case ${{sbxc_entry##*/}} in {names})
       case $sbxc_entry in{}

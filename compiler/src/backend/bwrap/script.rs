@@ -25,8 +25,8 @@ const HEADER: &str = "#
 # worktrees or submodules, and it leaves its placeholders in place.
 #
 # Only `sbxc run` gives: listed hosts and ports, Landlock as a second layer, masks that are put back
-# when the host knocks them off, reports on `existing` caps and new repositories, and exact signals
-# and exit status.
+# when a program outside replaces a file, reports on rules that stopped holding and on new
+# repositories, and exact signals and exit status.
 ";
 
 const PRELUDE: &str = include_str!("prelude.sh");
@@ -216,12 +216,12 @@ impl Script<'_> {
     }
 
     fn launch(&mut self, env: Option<String>) {
-        self.line("\nexec 3<\"$sbxc_work/arguments\" 4<\"$sbxc_work/seccomp\"");
+        self.line("\nexec 4<\"$sbxc_work/seccomp\"");
         for index in 0..self.plan.mounts.inputs.len() {
             let descriptor = Descriptor::Input(index).usual_number();
             self.line(format!("[ ! -e \"$sbxc_work/{index}\" ] || exec {descriptor}<\"$sbxc_work/{index}\""));
         }
-        self.line("sbxc_remove_workspace");
+
         if let Some(env) = env {
             let keeps_pwd = self.policy.environment.verdict(b"PWD", true).passes().is_some();
             let unset = if keeps_pwd { "" } else { " -u PWD" };
@@ -230,7 +230,10 @@ impl Script<'_> {
             self.line("# Ctrl-C is for the command to handle, not for bubblewrap to die of.");
             self.line(format!("trap '' INT QUIT\nset -- {env}{unset} --default-signal=INT,QUIT -- \"$@\""));
         }
-        self.line("env -i \"$sbxc_bwrap\" --die-with-parent --args 3 -- \"$@\"\nsbxc_status=$?");
+        self.line("# Meanwhile the shell keeps the guard's descriptor under a number that no program inherits.");
+        self.line("{\n  sbxc_remove_workspace");
+        self.line("  env -i \"$sbxc_bwrap\" --unsetenv \"$sbxc_mark\" --die-with-parent --args 3 -- \"$@\"");
+        self.line("} 3<\"$sbxc_work/arguments\"\nsbxc_status=$?\nsbxc_dismiss_guard");
         self.redirects();
         self.line("exit \"$sbxc_status\"");
     }

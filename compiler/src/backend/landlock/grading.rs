@@ -72,7 +72,7 @@ impl Grader<'_> {
             // Nothing is allowed for it.
             Rule::Grant(_, grant) if !grant.present => SEALED,
             Rule::Grant(index, grant) => match grant.kind {
-                GrantKind::Read | GrantKind::Write => self.tree(index, grant),
+                GrantKind::Read | GrantKind::Write => self.tree(index, grant).or_else(follows_files),
                 GrantKind::Scratch => self.scratch(index, grant),
                 GrantKind::Socket
                     if self.host.facts().landlock < SOCKETS_ABI
@@ -80,13 +80,17 @@ impl Grader<'_> {
                 {
                     narrower("this kernel's Landlock cannot tell one Unix socket from another, so all are closed")
                 }
-                GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => SEALED,
+                GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => Some(linux::single_file()),
             },
             Rule::Cap(index, cap) => {
                 let (rule, is_existing) = (PathRule::Cap(index), cap.absence == Absence::Existing);
                 let restriction =
                     Restriction { rule, route: &cap.route, roots: cap.roots(), limit: cap.kind.limit(), is_existing };
-                worst([cap.search.is_some().then(linux::glob_at_launch), self.restriction(&restriction)])
+                worst([
+                    cap.search.is_some().then(linux::glob_at_launch),
+                    self.restriction(&restriction),
+                    follows_files(),
+                ])
             }
             Rule::EnvKeep(_) | Rule::EnvDrop(_) | Rule::EnvSet(..) | Rule::EnvDefault(..) => SEALED,
             Rule::Connect(_) | Rule::Listen(_) if self.filters_ports => {
@@ -103,7 +107,11 @@ impl Grader<'_> {
             // Linux has neither.
             Rule::Mach(_) | Rule::Keychain(_) => SEALED,
             Rule::Nesting(_) => narrower("Landlock forbids mounting"),
-            Rule::Debugging(_) | Rule::Limit(LimitKind::Time | LimitKind::Files, _) => SEALED,
+            Rule::Debugging(_) | Rule::Limit(LimitKind::Files, _) => SEALED,
+            Rule::Limit(LimitKind::Time, _) => (self.host.facts().landlock < SCOPES_ABI).then(|| {
+                let reason = "the command can stop the process that keeps its time";
+                Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, USE_MOUNTS) }
+            }),
             Rule::Limit(LimitKind::Processes, _) => worst([
                 narrower("all of the user's processes count towards it"),
                 linux::process_limit_as_root(self.host),
@@ -163,6 +171,11 @@ impl Grader<'_> {
         });
         worst([shortfall, unpinned])
     }
+}
+
+fn follows_files() -> Option<Shortfall> {
+    let reason = "a Landlock rule stays with its file, so what a program outside moves keeps its access";
+    Some(Shortfall::new(Grade::Launch, reason, USE_MOUNTS))
 }
 
 fn by_port_only() -> Shortfall {

@@ -1,15 +1,19 @@
 //! How well `native` and `bwrap` hold each rule.
 
-use super::Abilities;
 use super::planner::{DirectoryBacking, ParentMount, Placement};
 use super::points::Points;
+use super::{Abilities, Action, Role, Step, fifos};
 use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, worst};
 use crate::backend::landlock::SCOPES_ABI;
 use crate::backend::{gateway, linux};
-use crate::eval::{Evaluator, Reading};
-use crate::host::Host;
-use crate::ir::{Access, Cap, Grant, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId};
-use crate::path::AbsPath;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::eval::{Evaluator, Reading, View};
+use crate::host::{FileKind, Host};
+use crate::ir::{Access, Cap, CapKind, Grant, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId};
+use crate::path::{AbsPath, PathMap};
+
+const MOVE_IT: &str = "move it out of the writable tree, or make the directories above it read-only";
+const GRANT_PARTS: &str = "grant the parts of that directory that are needed";
 
 struct Grader<'a> {
     policy: &'a Policy,
@@ -20,19 +24,60 @@ struct Grader<'a> {
     evaluator: Evaluator<'a>,
     /// The rules that need a gateway, if there is none.
     unserved: Vec<RuleId>,
+    /// The paths that have a mount of their own to show something, with whether it is a writable one of the host's.
+    shown: PathMap<bool>,
+    /// Each read-only tree of the host's with a writable mount in it, and that mount. When the host
+    /// renames a mount point, the mount goes along, so it can end up anywhere in the tree.
+    movable_writes: PathMap<AbsPath>,
 }
 
 pub(super) fn grade(
     policy: &Policy,
     host: &dyn Host,
     points: &Points,
+    steps: &[Step],
     placement: &Placement,
     abilities: Abilities,
 ) -> Grades {
     let evaluator = Evaluator::new(policy, Reading::Effective);
     let unserved = if abilities.has_supervisor { Vec::new() } else { policy.network.served().collect() };
-    let grader = Grader { policy, host, points, placement, abilities, evaluator, unserved };
+    let shown = steps.iter().filter_map(|step| Some((step.path.clone(), shows(&step.action)?))).collect();
+    let movable_writes = PathMap::default();
+    let mut grader = Grader { policy, host, points, placement, abilities, evaluator, unserved, shown, movable_writes };
+    grader.movable_writes = grader.find_movable_writes();
     Grades::assess(policy, |id, rule| grader.rule(id, rule))
+}
+
+/// For a mount that carries out a grant, whether it lets the command write to the host.
+fn shows(action: &Action) -> Option<bool> {
+    match *action {
+        Action::Bind { writable, role: Role::Rule | Role::Socket, .. } => Some(writable),
+        Action::Device | Action::Copy { .. } | Action::Tmpfs { mode: 0o755 } => Some(false),
+        Action::Bind { role: Role::Pin | Role::Sibling, .. }
+        | Action::Connector { .. }
+        | Action::Tmpfs { .. }
+        | Action::ReadOnly
+        | Action::Directory { .. }
+        | Action::Symlink { .. }
+        | Action::MaskDirectory
+        | Action::MaskFile
+        | Action::PinLink
+        | Action::Proc
+        | Action::Dev => None,
+    }
+}
+
+/// One warning for each directory in which a `deny` would have been sealed, had it been shadowed.
+pub(super) fn lost_seals(policy: &Policy, placement: &Placement) -> impl Iterator<Item = Diagnostic> {
+    placement.unshadowed.iter().filter_map(|(directory, why)| {
+        let mut caps = policy.caps.iter().filter(|cap| cap.search.is_none() && cap.kind == CapKind::Deny);
+        let cap = caps.find(|cap| cap.route.path.is_beneath(directory))?;
+        let message = format!(
+            "a denied file that appears or is replaced in `{}` during the run can be read, as {why}",
+            policy.show(directory)
+        );
+        Some(Diagnostic::new(Code::WeakCap, message).at(&cap.place, "graded `launch`").help(GRANT_PARTS))
+    })
 }
 
 impl Grader<'_> {
@@ -41,12 +86,13 @@ impl Grader<'_> {
             // Nothing is mounted for it.
             Rule::Grant(_, grant) if !grant.present => SEALED,
             Rule::Grant(index, grant) => match grant.kind {
-                GrantKind::Read | GrantKind::Write => self.holes(grant),
-                GrantKind::Scratch => self.placement.unplaced.contains(&PathRule::Grant(index)).then(|| {
+                GrantKind::Read | GrantKind::Write => self.tree(grant),
+                GrantKind::Scratch if self.placement.unplaced.contains(&PathRule::Grant(index)) => {
                     let reason = "it is absent from a directory in which no mount point can be made";
-                    Shortfall::new(Grade::Narrower, reason, "create the directory on the host")
-                }),
-                GrantKind::Device | GrantKind::Socket | GrantKind::Expose(_) => SEALED,
+                    Some(Shortfall::new(Grade::Narrower, reason, "create the directory on the host"))
+}
+GrantKind::Scratch | GrantKind::Expose(_) => self.mount_point(&grant.route.path),
+GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.path).then(linux::single_file),
             },
             Rule::Cap(_, cap) => self.cap(cap),
             Rule::EnvKeep(_) | Rule::EnvDrop(_) | Rule::EnvSet(..) | Rule::EnvDefault(..) => SEALED,
@@ -77,16 +123,80 @@ impl Grader<'_> {
             .then(|| Shortfall::new(Grade::Unenforced, "only sbxc's own launcher sets limits", "use `sbxc run`"))
     }
 
-    fn holes(&self, grant: &Grant) -> Option<Shortfall> {
-        worst(grant.holes.iter().map(|hole| self.route(hole, self.evaluator.view(&hole.path).on_host())))
+    fn tree(&self, grant: &Grant) -> Option<Shortfall> {
+        let path = &grant.route.path;
+        let kind = self.policy.kind(path).filter(|_| self.shown.contains_key(path));
+        let holes = grant.holes.iter().map(|hole| self.restriction(hole, self.evaluator.view(&hole.path).on_host()));
+        let own = [
+            kind.filter(|kind| *kind != FileKind::Directory).map(|_| linux::single_file()),
+            if kind == Some(FileKind::Fifo) { self.writable_fifo(path) } else { SEALED },
+            self.mount_point(path),
+            self.shadow_in(path),
+        ];
+        worst(holes.chain(own))
     }
 
     fn cap(&self, cap: &Cap) -> Option<Shortfall> {
-        match cap.search {
-            // A glob's route ends where its search starts, which it does not cap.
-            Some(_) => worst([Some(linux::glob_at_launch()), self.route(&cap.route, cap.kind.limit())]),
-            None => self.route(&cap.route, cap.kind.limit().max(self.evaluator.verdict(&cap.route.path).limit)),
+        if cap.search.is_none() {
+            return self.restriction(&cap.route, cap.kind.limit().max(self.evaluator.verdict(&cap.route.path).limit));
         }
+        // A glob's route ends where its search starts, which it does not cap.
+        let own = [Some(linux::glob_at_launch()), self.route(&cap.route, cap.kind.limit())];
+        worst(own.into_iter().chain(cap.roots().iter().map(|root| self.writable_fifo(root))))
+    }
+
+    /// A cap or a hole on one path.
+    fn restriction(&self, route: &Route, left: Access) -> Option<Shortfall> {
+        if left == Access::Write {
+            return SEALED;
+        }
+        worst([self.route(route, left), self.moved_write(&route.path), self.writable_fifo(&route.path)])
+    }
+
+    /// The kernel removes a mount when the host removes or replaces its mount point.
+    fn mount_point(&self, path: &AbsPath) -> Option<Shortfall> {
+        (self.shown.contains_key(path) && self.parent_mount(path)?.widest_live > Access::None).then(|| {
+            let reason = "it is mounted in a directory of the host's, where a program outside can remove or replace it";
+            Shortfall::new(Grade::Launch, reason, "grant the parts of the directory above it that are needed")
+        })
+    }
+
+    fn shadow_in(&self, tree: &AbsPath) -> Option<Shortfall> {
+        let shadow = self.placement.shadowed.iter().find(|shadow| shadow.is_within(tree))?;
+        let reason =
+            format!("`{}` holds a cap, so it shows the entries that it had at launch", self.policy.show(shadow));
+        Some(Shortfall::new(Grade::Launch, reason, GRANT_PARTS))
+    }
+
+    fn find_movable_writes(&self) -> PathMap<AbsPath> {
+        let read_only_tree = |mount: &AbsPath| {
+            let live = |path: AbsPath| Some((self.parent_mount(&path)?.widest_live, path));
+            let (access, first) =
+                mount.prefixes().map(AbsPath::new).filter_map(live).find(|(access, _)| *access > Access::None)?;
+            if access == Access::Read { first.parent() } else { None }
+        };
+        let writable = self.shown.iter().filter(|(_, writable)| **writable);
+        writable.filter_map(|(mount, _)| Some((read_only_tree(mount)?, mount.clone()))).collect()
+    }
+
+    fn moved_write(&self, root: &AbsPath) -> Option<Shortfall> {
+        let (_, mount) = self.movable_writes.iter().find(|(tree, _)| root.is_within(tree) || tree.is_within(root))?;
+        let reason = format!("a program outside can move the writable `{}` there", self.policy.show(mount));
+        Some(Shortfall::new(Grade::Launch, reason, GRANT_PARTS))
+    }
+
+    /// Landlock stops the write, except beneath a mount on which it has to allow writing.
+    fn writable_fifo(&self, root: &AbsPath) -> Option<Shortfall> {
+        if self.evaluator.view(root) != View::READ {
+            return SEALED;
+        }
+        let is_writable = |above: AbsPath| self.evaluator.view(&above).access == Access::Write;
+        if self.abilities.has_file_rights(self.policy) && !root.ancestors().any(is_writable) {
+            return SEALED;
+        }
+        let fifo = self.policy.show(&fifos::find(&self.evaluator, self.host, root)?);
+        let reason = format!("`{fifo}` is a FIFO, and a read-only mount does not stop a write to one");
+        Some(Shortfall::new(Grade::Unenforced, reason, "deny the FIFO, or remove it"))
     }
 
     fn parent_mount(&self, path: &AbsPath) -> Option<ParentMount> {
@@ -116,14 +226,13 @@ impl Grader<'_> {
     fn replaceable_by_host(&self, path: &AbsPath) -> Shortfall {
         if let Some((directory, why)) = self.placement.unshadowed.iter().find(|(at, _)| path.is_beneath(at)) {
             let reason = format!("`{}` cannot be shadowed, as {why}", self.policy.show(directory));
-            return Shortfall::new(Grade::Launch, reason, "grant the parts of that directory that are needed");
+            return Shortfall::new(Grade::Launch, reason, GRANT_PARTS);
         }
         let reason = match self.policy.exists(path) {
-            true => "it lies in a writable tree, where the host can replace it and so knock the mount off",
-            false => "it lies in a writable tree, where the host can create or replace it during the run",
+            true => "it lies in a writable tree, where a program outside can replace it, which removes the mount",
+            false => "it lies in a writable tree, where it can be created or replaced during the run",
         };
-        let remedy = "move it out of the writable tree, or make the directories above it read-only";
-        Shortfall::new(Grade::Launch, reason, remedy)
+        Shortfall::new(Grade::Launch, reason, MOVE_IT)
     }
 
     /// Replacing a link to a secret reveals nothing in this run. Replacing one to a protected file

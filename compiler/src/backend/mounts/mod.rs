@@ -4,6 +4,7 @@
 //! adding a step wherever the inherited view is not the wanted one.
 
 mod excludes;
+mod fifos;
 mod grading;
 mod planner;
 mod points;
@@ -12,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::grade::Grades;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Report};
 use crate::host::{Host, Identity};
 use crate::ir::{GrantId, OnFailure, PathRule, Policy};
 use crate::path::AbsPath;
@@ -23,6 +24,8 @@ use crate::verify::Verified;
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
     pub pins_symlinks: bool,
+    /// bubblewrap reads the whole mount table after each mount, so its time grows with the square of their number.
+    pub mounts_cheaply: bool,
     /// The Landlock ABI that confines the command besides the mounts, or 0.
     pub landlock: u32,
     /// Whether sbxc stays beside the command, to serve its ports and keep its limits.
@@ -34,6 +37,11 @@ impl Abilities {
     fn must_mask_sockets(self, policy: &Policy) -> bool {
         self.landlock < super::landlock::SOCKETS_ABI || policy.process.nesting.is_some()
     }
+
+    /// Whether Landlock refuses writes outside the writable mounts too.
+    fn has_file_rights(self, policy: &Policy) -> bool {
+        self.landlock >= 2 && policy.process.nesting.is_none()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,7 +52,7 @@ pub struct MountPlan {
     pub steps: Vec<Step>,
     /// The contents of the `copy` steps.
     pub inputs: Vec<Input>,
-    /// `existing` caps that are absent from a writable directory, to look at afterwards.
+    /// The caps and holes that are absent and have no mount, where the sandbox would show what appears.
     pub vacant: Vec<(AbsPath, PathRule)>,
     /// Set in the command's environment if it has masks that git must ignore.
     pub git_excludes: Option<AbsPath>,
@@ -169,10 +177,17 @@ impl MountPlan {
     }
 }
 
-pub fn lower(policy: &Verified, host: &dyn Host, abilities: Abilities) -> Result<(MountPlan, Grades), Diagnostic> {
+pub fn lower(
+    policy: &Verified,
+    host: &dyn Host,
+    abilities: Abilities,
+    report: &mut Report,
+) -> Result<(MountPlan, Grades), Diagnostic> {
     let points = points::collect(policy, host, abilities)?;
     let (plan, placement) = planner::plan(policy, host, &points, abilities);
-    Ok((plan, grading::grade(policy, host, &points, &placement, abilities)))
+    report.extend(grading::lost_seals(policy, &placement));
+    let grades = grading::grade(policy, host, &points, &plan.steps, &placement, abilities);
+    Ok((plan, grades))
 }
 
 /// What `materialise` creates, parents first.

@@ -44,6 +44,7 @@ pub(super) struct ParentMount {
 pub(super) struct Placement {
     /// By point. `None` for one that nothing leads to.
     pub parents: Vec<Option<ParentMount>>,
+    pub shadowed: Vec<AbsPath>,
     pub unshadowed: Vec<(AbsPath, ShadowError)>,
     /// Scratch directories that have nowhere to be mounted.
     pub unplaced: Vec<PathRule>,
@@ -58,6 +59,8 @@ pub(super) enum ShadowError {
     Automounts,
     #[error("it has more than {0} entries")]
     TooLarge(usize),
+    #[error("bubblewrap would take too long to mount its entries one by one")]
+    TooSlow,
     #[error("it cannot be listed: {0}")]
     Unlistable(HostError),
 }
@@ -214,7 +217,9 @@ impl<'a> Planner<'a> {
             return Some(point.kind());
         }
         // Nothing is there, and nothing can be mounted there.
-        if writable && let Some(rule) = point.needs.vacant {
+        if let Some((left, rule)) = point.needs.vacant
+            && above.widest_live > left
+        {
             self.plan.vacant.push((point.path.clone(), rule));
         }
         if self.is_scratch_root(point) {
@@ -374,6 +379,10 @@ impl<'a> Planner<'a> {
             Err(HostError::TooLarge(limit)) => return Err(ShadowError::TooLarge(limit)),
             Err(error) => return Err(ShadowError::Unlistable(error)),
         };
+        let used = limits::SHADOW_TOTAL - self.shadow_budget + entries.len();
+        if !self.abilities.mounts_cheaply && !point.must_seal && used > limits::BUBBLEWRAP_SHADOW_TOTAL {
+            return Err(ShadowError::TooSlow);
+        }
         self.shadow_budget -= entries.len();
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
@@ -381,6 +390,7 @@ impl<'a> Planner<'a> {
 
     /// Rebuilds a directory from its entries, so that what the host later puts there stays out.
     fn shadow(&mut self, point: &'a Point, above: ParentMount, entries: Vec<DirEntry>) {
+        self.placement.shadowed.push(point.path.clone());
         let own_mount = matches!(above.backing, DirectoryBacking::Scratch);
         if own_mount {
             self.push(point, above, Action::Tmpfs { mode: 0o755 });

@@ -4,7 +4,7 @@ use super::Abilities;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Backing, Evaluator, Reading, Verdict, View};
 use crate::host::{FileKind, Host};
-use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, Node, PathRule, Policy, Route, is_always_present};
+use crate::ir::{Absence, Access, CapOrigin, GrantKind, Node, PathRule, Policy, Route, is_always_present};
 use crate::path::{AbsPath, PathMap};
 use crate::text::Bytes;
 
@@ -19,6 +19,8 @@ pub(super) struct Point {
     pub must_be_reachable: bool,
     /// Whether shadowing it would seal a cap.
     pub worth_shadowing: bool,
+    /// Whether such a cap is written `sealed`.
+    pub must_seal: bool,
     /// The rule for which it must not be renamed.
     pub pin: Option<PathRule>,
     /// Whether it, or something beneath it, must not be writable.
@@ -33,12 +35,12 @@ pub(super) struct Needs {
     pub link: Option<Bytes>,
     /// A grant leads through it.
     pub leads_to_grant: bool,
-    /// It must stay hidden when the host replaces it.
-    pub seal: bool,
+    /// What is to happen when the host replaces it.
+    seal: Seal,
     /// It must stay where it is.
     pub pinned_by: Option<PathRule>,
-    /// A cap or hole that is absent, and so gets no mount.
-    pub vacant: Option<PathRule>,
+    /// The tightest cap or hole that is absent here, with the access that it leaves.
+    pub vacant: Option<(Access, PathRule)>,
     pub placeholder_file: bool,
     /// A mask over it must let the command through.
     pub passable: bool,
@@ -46,6 +48,16 @@ pub(super) struct Needs {
     pub socket: bool,
     /// An ancestor of such a socket, and so known to be a directory.
     holds_socket: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Seal {
+    #[default]
+    Unneeded,
+    /// The rule should go on holding, if that costs little.
+    Wanted,
+    /// The rule is written `sealed`.
+    Required,
 }
 
 pub(super) struct Points {
@@ -98,20 +110,17 @@ impl Collector<'_> {
                 let absent = !self.policy.exists(&route.path);
                 let needs = self.at(&route.path);
                 // Only a shadow gives a read-only directory a new mount point.
-                needs.seal |= absent;
+                if absent {
+                    needs.seal = needs.seal.max(Seal::Wanted);
+                }
                 needs.pinned_by.get_or_insert(PathRule::Grant(id));
             }
             for hole in &grant.holes {
                 let left = self.effective.view(&hole.path).on_host();
                 self.at(&hole.path);
                 if left < grant.kind.access() {
-                    self.pin_route(
-                        PathRule::Grant(id),
-                        hole,
-                        std::slice::from_ref(&hole.path),
-                        left == Access::None,
-                        true,
-                    );
+                    let seal = if left == Access::None { Seal::Wanted } else { Seal::Unneeded };
+                    self.pin_route(PathRule::Grant(id), hole, std::slice::from_ref(&hole.path), left, seal);
                 }
             }
         }
@@ -133,23 +142,27 @@ impl Collector<'_> {
                     continue;
                 }
             }
-            let seal = fixed && cap.kind == CapKind::Deny && verdict.limit == Access::None;
-            let may_be_vacant = cap.search.is_none() && cap.absence == Absence::Existing;
-            self.pin_route(PathRule::Cap(id), &cap.route, cap.roots(), seal, may_be_vacant);
+            let left = if cap.search.is_some() { cap.kind.limit() } else { cap.kind.limit().max(verdict.limit) };
+            let seal = match (fixed, cap.sealed) {
+                (true, true) => Seal::Required,
+                (true, false) if left == Access::None => Seal::Wanted,
+                _ => Seal::Unneeded,
+            };
+            self.pin_route(PathRule::Cap(id), &cap.route, cap.roots(), left, seal);
         }
     }
 
-    /// Keeps `roots`, and the way to them, in place.
-    fn pin_route(&mut self, rule: PathRule, route: &Route, roots: &[AbsPath], seal: bool, may_be_vacant: bool) {
+    /// Keeps `roots`, and the way to them, in place. `left` is the access that the rule leaves.
+    fn pin_route(&mut self, rule: PathRule, route: &Route, roots: &[AbsPath], left: Access, seal: Seal) {
         for link in &route.links {
             self.at(&link.at).link = Some(link.target.clone());
         }
         for path in route.links.iter().map(|link| &link.at).chain(&route.detours).chain(roots) {
-            let vacant = may_be_vacant && !self.policy.exists(path);
+            let vacant = (!self.policy.exists(path)).then_some((left, rule));
             let needs = self.at(path);
             needs.pinned_by.get_or_insert(rule);
-            needs.seal |= seal;
-            needs.vacant = needs.vacant.or(vacant.then_some(rule));
+            needs.seal = needs.seal.max(seal);
+            needs.vacant = needs.vacant.into_iter().chain(vacant).min();
         }
     }
 
@@ -212,6 +225,7 @@ pub(super) fn collect(policy: &Policy, host: &dyn Host, abilities: Abilities) ->
         points.list.push(Point {
             must_be_reachable: needs.leads_to_grant || shown || verdict.socket.is_some(),
             worth_shadowing: false,
+            must_seal: false,
             pin: None,
             restricted: verdict.view != View::WRITE,
             capped_scratch: matches!(verdict.view.backing, Backing::None | Backing::Scratch)
@@ -236,13 +250,16 @@ fn gather(list: &mut [Point], parents: &[Option<usize>]) {
         let (must_be_reachable, pin, restricted) = (point.must_be_reachable, point.pin, point.restricted);
         let capped_scratch = point.capped_scratch;
         // No shadow seals what lies beneath a writable directory.
-        let seal = point.needs.seal || (point.worth_shadowing && point.verdict.view != View::WRITE);
+        let is_read_only = point.verdict.view != View::WRITE;
+        let seal = point.needs.seal > Seal::Unneeded || (point.worth_shadowing && is_read_only);
+        let must_seal = point.needs.seal == Seal::Required || (point.must_seal && is_read_only);
         if let Some(parent) = parent.and_then(|parent| list.get_mut(parent)) {
             parent.children.push(index);
             parent.must_be_reachable |= must_be_reachable;
             parent.restricted |= restricted;
             parent.capped_scratch |= capped_scratch;
             parent.worth_shadowing |= seal;
+            parent.must_seal |= must_seal;
             parent.pin = pin.or(parent.pin);
         }
     }

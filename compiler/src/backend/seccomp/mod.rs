@@ -16,6 +16,8 @@ const TIOCSTI: u32 = 0x5412;
 const TIOCLINUX: u32 = 0x541c;
 /// Not confined by a network namespace.
 const AF_VSOCK: u32 = 40;
+/// The kernel's own ciphers: little uses them, and they have had serious bugs.
+const AF_ALG: u32 = 38;
 const AF_UNIX: u32 = 1;
 const AF_INET: u32 = 2;
 const AF_INET6: u32 = 10;
@@ -179,10 +181,15 @@ pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>) -> 
     out.code.exit(ENOSYS);
     out.refuse_when(&IOCTL, 1, &[(IF_EQUAL, TIOCSTI), (IF_EQUAL, TIOCLINUX)], "TIOCSTI, TIOCLINUX");
     match sharing.map_or((Protocols::All, true), |sharing| (sharing.network, sharing.unix_sockets)) {
-        (Protocols::All, true) => out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK)], "AF_VSOCK"),
-        (Protocols::All, false) => {
-            out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_UNIX)], "AF_VSOCK, AF_UNIX")
+        (Protocols::All, true) => {
+            out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_ALG)], "AF_VSOCK, AF_ALG")
         }
+        (Protocols::All, false) => out.refuse_when(
+            &SOCKET,
+            0,
+            &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_ALG), (IF_EQUAL, AF_UNIX)],
+            "AF_VSOCK, AF_ALG, AF_UNIX",
+        ),
         (Protocols::Tcp, unix_sockets) => out.only_tcp(unix_sockets),
         (Protocols::None, true) => out.refuse_when(&SOCKET, 0, &[(IF_AT_LEAST, AF_UNIX + 1)], "all but AF_UNIX"),
         (Protocols::None, false) => out.refuse(&[SOCKET], EPERM),

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnostic::{Code, Diagnostic};
+use crate::eval::{Evaluator, Reading};
 use crate::host::{DirEntry, FileKind, Host, HostError};
 use crate::ir::{Cap, CapId, CapOrigin, Grant, GrantKind, GrantOrigin, Policy, Search, is_always_present};
 use crate::limits;
@@ -62,7 +63,33 @@ struct Walk<'a> {
     cut_off: BTreeSet<CapId>,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    /// The finished walk, unless the policy has no glob.
+    fn all(policy: &'a Policy, host: &'a dyn Host, created: BTreeMap<AbsPath, Vec<DirEntry>>) -> Option<Self> {
+        let caps = policy.caps.iter().enumerate();
+        let searches: Vec<_> = caps.filter_map(|(id, cap)| Some((id, cap.search.as_deref()?))).collect();
+        if searches.is_empty() {
+            return None;
+        }
+        let is_scratch = |grant: &Grant| matches!(grant.kind, GrantKind::Scratch);
+        let mut walk = Self {
+            host,
+            policy,
+            searches,
+            shown: Roots::of(policy, |grant| !is_scratch(grant)),
+            scratch: Roots::of(policy, |grant| is_scratch(grant) && matches!(grant.origin, GrantOrigin::Written)),
+            created,
+            openings: Roots::of(policy, |grant| matches!(grant.origin, GrantOrigin::Override { .. })),
+            budget: limits::GLOB_ENTRIES,
+            findings: Vec::new(),
+            cut_off: BTreeSet::new(),
+        };
+        walk.run();
+        walk.findings.sort();
+        walk.findings.dedup();
+        Some(walk)
+    }
+
     fn run(&mut self) {
         let bases: BTreeSet<_> = self.searches.iter().map(|(.., search)| &search.pattern.base).collect();
         let mut pending: Vec<(AbsPath, bool, Vec<usize>)> = Vec::new();
@@ -147,35 +174,46 @@ impl Walk<'_> {
     }
 }
 
+/// What a search finds that the one at launch did not.
+#[derive(Debug)]
+pub enum NewMatch {
+    Found(AbsPath),
+    /// A directory that cannot be listed, or the start of a search that was cut off.
+    Unsearchable(AbsPath),
+}
+
+/// Searches again, for a launcher that has to report what its globs did not cover.
+pub fn new_matches(policy: &Policy, host: &dyn Host) -> Vec<(CapId, NewMatch)> {
+    let Some(walk) = Walk::all(policy, host, BTreeMap::new()) else { return Vec::new() };
+    let launch = Evaluator::new(policy, Reading::Launch);
+    let is_new = |(id, path, _): &(CapId, AbsPath, SearchResult)| {
+        let Some(cap) = policy.caps.get(*id) else { return false };
+        // A symlink that matched has its own check, and its target a cap.
+        let is_known_link = policy.kind(path) == Some(FileKind::Symlink)
+            && policy.caps.iter().any(|other| {
+                other.origin == CapOrigin::MatchedLink { of: *id }
+                    && other.route.links.iter().any(|link| link.at == *path)
+            });
+        !is_known_link && cap.roots().binary_search(path).is_err() && launch.view(path).on_host() > cap.kind.limit()
+    };
+    let found = walk.findings.into_iter().filter(is_new).map(|(id, path, result)| match result {
+        SearchResult::Match => (id, NewMatch::Found(path)),
+        SearchResult::Unsearchable => (id, NewMatch::Unsearchable(path)),
+    });
+    let start = |id: CapId| Some((id, NewMatch::Unsearchable(policy.caps.get(id)?.route.path.clone())));
+    found.chain(walk.cut_off.into_iter().filter_map(start)).collect()
+}
+
 impl Resolver<'_> {
     pub(in crate::resolve) fn search_globs(&mut self) {
-        let policy = &self.policy;
-        let caps = policy.caps.iter().enumerate();
-        let searches: Vec<_> = caps.filter_map(|(id, cap)| Some((id, cap.search.as_deref()?))).collect();
-        if searches.is_empty() {
+        if self.globs == 0 {
             return;
         }
         let mut created = BTreeMap::<_, Vec<_>>::new();
         for (path, _) in self.locator.nodes.iter().filter(|(path, node)| node.identity.is_none() && !path.is_root()) {
             created.entry(path.parent().unwrap_or_else(AbsPath::root)).or_default().push(directory_entry(path.name()));
         }
-        let is_scratch = |grant: &Grant| matches!(grant.kind, GrantKind::Scratch);
-        let mut walk = Walk {
-            host: self.host,
-            policy,
-            searches,
-            shown: Roots::of(policy, |grant| !is_scratch(grant)),
-            scratch: Roots::of(policy, |grant| is_scratch(grant) && matches!(grant.origin, GrantOrigin::Written)),
-            created,
-            openings: Roots::of(policy, |grant| matches!(grant.origin, GrantOrigin::Override { .. })),
-            budget: limits::GLOB_ENTRIES,
-            findings: Vec::new(),
-            cut_off: BTreeSet::new(),
-        };
-        walk.run();
-        let (mut findings, mut cut_off) = (walk.findings, walk.cut_off);
-        findings.sort();
-        findings.dedup();
+        let Some(Walk { mut findings, mut cut_off, .. }) = Walk::all(&self.policy, self.host, created) else { return };
         cut_off.extend(findings.drain(findings.len().min(limits::RULES)..).map(|(id, ..)| id));
         for (id, path, finding) in findings {
             self.record(id, &path, finding);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
-use crate::host::{FileKind, Host, Identity};
+use crate::host::{FileKind, Host, HostError, Identity};
 use crate::ir::{Access, CapKind, CapOrigin, GrantKind, Node, PathRule, Policy};
 use crate::limits;
 use crate::path::{AbsPath, PathMap};
@@ -20,6 +20,7 @@ struct Linked {
 }
 
 type LinkedFiles = BTreeMap<Identity, Linked>;
+type Unlisted = Vec<(AbsPath, HostError)>;
 
 impl Linked {
     fn missing(&self) -> usize {
@@ -40,7 +41,17 @@ impl Linked {
 
 impl Resolver<'_> {
     pub(in crate::resolve) fn cap_hard_links(&mut self) {
-        let mut files = linked_files(&self.policy, &self.locator.nodes, self.host);
+        let (mut files, unlisted) = linked_files(&self.policy, &self.locator.nodes, self.host);
+        for (directory, error) in unlisted {
+            let verdict = Evaluator::new(&self.policy, Reading::Effective).verdict(&directory);
+            let Some(place) = verdict.rule().and_then(|rule| self.policy.place(rule)) else { continue };
+            let message = format!("cannot look for hard links in `{}`: {error}", self.policy.show(&directory));
+            self.report.push(
+                Diagnostic::new(Code::LooseHardLink, message)
+                    .at(place, "a link in a granted tree would get round this")
+                    .help("let yourself list the directory, or name the secrets in it one by one"),
+            );
+        }
         if files.is_empty() {
             return;
         }
@@ -105,11 +116,13 @@ impl Resolver<'_> {
 
 /// Whether a policy that was resolved with [`Inputs::assume_no_hard_links`](super::Inputs) was wrong to.
 pub fn has_hard_links(policy: &Policy, host: &dyn Host) -> bool {
-    !linked_files(policy, &policy.nodes, host).is_empty()
+    let (files, unlisted) = linked_files(policy, &policy.nodes, host);
+    !(files.is_empty() && unlisted.is_empty())
 }
 
-fn linked_files(policy: &Policy, nodes: &PathMap<Node>, host: &dyn Host) -> LinkedFiles {
-    let mut files = LinkedFiles::new();
+/// Also gives the user's own directories that could not be listed.
+fn linked_files(policy: &Policy, nodes: &PathMap<Node>, host: &dyn Host) -> (LinkedFiles, Unlisted) {
+    let (mut files, mut unlisted) = (LinkedFiles::new(), Unlisted::new());
     let mut add = |path: AbsPath, identity, links| {
         let file = files.entry(identity).or_default();
         file.links = links;
@@ -117,13 +130,16 @@ fn linked_files(policy: &Policy, nodes: &PathMap<Node>, host: &dyn Host) -> Link
     };
     let mut look = |root: &AbsPath, inside: bool, covers: &dyn Fn(&AbsPath) -> bool| match nodes.get(root) {
         Some(node) if node.kind == FileKind::Directory && inside => {
-            visit_files(host, root, limits::LINKED_DEPTH, limits::LINKED_ENTRIES, |path, _| {
+            let missed = visit_files(host, root, limits::LINKED_DEPTH, limits::LINKED_ENTRIES, |path, _| {
                 let path = path();
                 let found = covers(&path).then(|| host.stat(&path).ok().flatten()).flatten();
                 if let Some(meta) = found.filter(|meta| meta.links > 1) {
                     add(path, meta.identity, meta.links);
                 }
             });
+            unlisted.extend(
+                missed.into_iter().filter(|(directory, _)| covers(directory) && !host.is_unwritable(directory)),
+            );
         }
         Some(node) if node.kind == FileKind::File && node.links > 1 && covers(root) => {
             if let Some(identity) = node.identity {
@@ -147,7 +163,7 @@ fn linked_files(policy: &Policy, nodes: &PathMap<Node>, host: &dyn Host) -> Link
         }
     }
     policy.grants.iter().flat_map(|grant| &grant.holes).for_each(|hole| look(&hole.path, true, &|_| true));
-    files
+    (files, unlisted)
 }
 
 /// Finds further names of the files in one tree.
@@ -159,6 +175,7 @@ fn search(host: &dyn Host, tree: &AbsPath, files: &mut LinkedFiles) {
         }
     };
     check(tree.clone());
+    // A name in a directory that cannot be listed stays missing, and that has its warning.
     visit_files(host, tree, limits::PATH_DEPTH, limits::ALIAS_ENTRIES, |path, inode| {
         if inodes.contains(&inode) {
             check(path());
@@ -173,7 +190,8 @@ fn visit_files(
     depth: usize,
     mut budget: usize,
     mut visit: impl FnMut(&dyn Fn() -> AbsPath, u64),
-) {
+) -> Unlisted {
+    let mut unlisted = Unlisted::new();
     let mut pending = VecDeque::from([(root.clone(), 1)]);
     while budget > 0
         && let Some((directory, level)) = pending.pop_front()
@@ -181,7 +199,14 @@ fn visit_files(
         if crate::ir::is_always_present(host.facts().os, &directory) {
             continue;
         }
-        let mut entries = host.list(&directory, limits::ALIAS_ENTRIES).unwrap_or_default();
+        let mut entries = match host.list(&directory, limits::ALIAS_ENTRIES) {
+            Ok(entries) => entries,
+            Err(HostError::Absent | HostError::NotAFile(_)) => continue,
+            Err(error) => {
+                unlisted.push((directory, error));
+                continue;
+            }
+        };
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         entries.truncate(budget);
         budget -= entries.len();
@@ -193,4 +218,5 @@ fn visit_files(
             }
         }
     }
+    unlisted
 }

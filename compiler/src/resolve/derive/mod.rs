@@ -1,7 +1,7 @@
 //! The rules that no statement spells out: they follow from the written ones and from the host.
 
 pub(super) mod git;
-mod globs;
+pub(super) mod globs;
 pub(super) mod hard_links;
 pub(super) mod openings;
 mod second_mounts;

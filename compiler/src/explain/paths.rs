@@ -1,56 +1,17 @@
-//! Whether one thing is allowed, and the chain from the profile's lines to what the target is given.
+//! Whether the command can read or write a path.
 
-use serde::Serialize;
-
-use crate::backend::grade::Grade;
+use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, line_of};
 use crate::backend::landlock::Allowance;
-use crate::backend::{Artifact, Lowered, bwrap, gateway, native};
-use crate::eval::{Backing, Evaluator, Reading, Supply, Verdict, View};
+use crate::backend::reach::Reach;
+use crate::backend::{Artifact, Lowered, bwrap, native};
+use crate::eval::{Backing, Evaluator, Reading, Verdict, View};
 use crate::host::Host;
-use crate::ir::{Absence, Access, CapKind, CapOrigin, GrantKind, GrantOrigin, PathRule, Policy};
-use crate::locate::{Located, Locator, PathError};
+use crate::ir::{Access, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, PathRule, Policy, Route};
+use crate::locate::{End, Located, Locator, PathError};
 use crate::path::AbsPath;
-use crate::source::Place;
 use crate::text::{quoted, visible};
 
-#[derive(Debug, Serialize)]
-pub struct Answer {
-    pub allowed: bool,
-    /// The question and its answer, in a sentence.
-    pub summary: String,
-    /// Where the path really leads.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub path: Option<AbsPath>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub view: Option<View>,
-    /// The deciding rule first.
-    pub rules: Vec<Reason>,
-    pub notes: Vec<String>,
-    /// What would give the other verdict.
-    pub change: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Reason {
-    /// What the rule does here.
-    pub role: &'static str,
-    pub source: Place,
-    /// The profile's line.
-    pub line: String,
-    /// The rule of the IR.
-    pub rule: String,
-    pub grade: Option<Grade>,
-    /// Why the grade is not `sealed`.
-    pub reason: Option<String>,
-    /// The arguments, steps or SBPL that hold it at this path.
-    pub lowered: Vec<String>,
-}
-
-pub(super) fn line_of(place: &Place) -> String {
-    let line = place.source.text.lines().nth(place.line() - 1).unwrap_or_default().trim();
-    visible(line.chars().take(200).collect::<String>())
-}
-
+/// With a target, the answer is what that target does. Without one, it is what the policy says.
 /// `spelled` is absolute.
 pub fn path_query(
     policy: &Policy,
@@ -61,18 +22,29 @@ pub fn path_query(
 ) -> Result<Answer, PathError> {
     let found = Locator::new(host).locate(spelled)?;
     let evaluator = Evaluator::new(policy, Reading::Effective);
-    let path = destination(&evaluator, &found);
+    // Landlock has no say in a lookup, so there a path leads where it does outside.
+    let has_own_lookup = !lowered.is_some_and(|lowered| matches!(lowered.artifact, Artifact::Landlock(_)));
+    let path = if has_own_lookup { destination(&evaluator, &found) } else { found.route.path.clone() };
     let verdict = evaluator.verdict(&path);
-    let allowed = verdict.view.access >= access && found.obstacle().is_none();
+    let kind = if let End::Present(kind) = found.end { Some(kind) } else { None };
+    let view = lowered.map_or(verdict.view, |lowered| Reach::new(policy, lowered).view(&path, kind));
+    let is_granted = verdict.view.access >= access;
+    // The only way to a grant beneath a scratch directory is through directories that can be listed.
+    let is_unmade = lowered.is_some()
+        && view.backing == Backing::Scratch
+        && access == Access::Read
+        && !leads_to_grant(policy, &path);
+    let missing = if has_own_lookup && lowered.is_some() { missing_stop(policy, &found.route, &path) } else { None };
+    let allowed = view.access >= access && !is_unmade && missing.is_none() && found.obstacle().is_none();
     let question = PathQuestion { policy, lowered, access, path: &path, verdict };
 
     let mut notes = Vec::from_iter(found.obstacle());
     if path != AbsPath::new(spelled) {
         notes.push(format!("`{}` leads to `{path}`, and access is judged there", AbsPath::new(spelled)));
     }
-    notes.extend(question.notes());
+    notes.extend(note(view).map(String::from));
     let caps = evaluator.caps_over(&path);
-    let opens = |grant: &crate::ir::Grant| {
+    let opens = |grant: &Grant| {
         grant.present
             && !matches!(grant.kind, GrantKind::Socket)
             && path.is_within(&grant.route.path)
@@ -83,7 +55,7 @@ pub fn path_query(
     let skipped = written.filter(|id| policy.grants.get(*id).is_some_and(|grant| !grant.present));
 
     let mut rules: Vec<(PathRule, &str)> = Vec::new();
-    if !allowed {
+    if !is_granted {
         rules.extend(verdict.cap_below(access).map(|id| (PathRule::Cap(id), "capped by")));
         rules.extend(verdict.hole.map(|id| (PathRule::Grant(id), "excepted from")));
     }
@@ -95,17 +67,40 @@ pub fn path_query(
     rules.retain(|(rule, _)| seen.insert(*rule));
 
     let outcome = match (allowed, rules.first()) {
+        (true, _) if !is_granted && kind.is_none() => {
+            "allowed, as it is absent, and on this target the rule covers only what is there at launch"
+        }
+        (true, _) if !is_granted => "allowed, as this target does not enforce the rule",
+        (true, _) if view.backing == Backing::Scratch => {
+            "allowed, but only in a private directory: the host's file is out of reach"
+        }
         (true, _) => "allowed",
+        (false, _) if is_granted && missing.is_some() => "denied, as the way there is not in the sandbox",
+        (false, _) if is_unmade => "denied, as the host's file is out of reach, and the private directory starts empty",
+        (false, _) if is_granted && view.access < access => TARGET_GIVES_LESS,
+        (false, _) if is_granted => "denied, as the path cannot be looked up",
         (false, Some((_, "capped by" | "excepted from"))) => "denied",
         (false, _) if verdict.view == View::HIDDEN => "denied, as no grant covers it",
         (false, _) => "denied, as it is only readable",
+    };
+    let change = match missing {
+        Some(stop) if is_granted => Some(format!(
+            "name it as {}, or grant the directory that holds {}",
+            policy.quote(&path),
+            policy.quote(stop)
+        )),
+        _ if allowed && !is_granted && kind.is_none() => {
+            Some("create it first, or cap it by name without `existing`".into())
+        }
+        _ if view.access != verdict.view.access && allowed != is_granted => Some(OTHER_TARGET.into()),
+        _ => question.change(allowed),
     };
     Ok(Answer {
         allowed,
         summary: format!("{} `{}`: {outcome}", access.keyword(), policy.show(&path)),
         rules: rules.into_iter().filter_map(|(rule, role)| question.reason(rule, role)).collect(),
-        change: question.change(allowed),
-        view: Some(verdict.view),
+        change,
+        view: Some(view),
         path: Some(path),
         notes,
     })
@@ -127,6 +122,44 @@ fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
     found.route.path.clone()
 }
 
+/// Whether a grant lies at or beneath `path`, or leads through there.
+fn leads_to_grant(policy: &Policy, path: &AbsPath) -> bool {
+    let evaluator = Evaluator::new(policy, Reading::Effective);
+    let passes = |route: &Route| stops(route).chain([&route.path]).any(|stop| stop.is_within(path));
+    let is_shown = |grant: &Grant| {
+        let verdict = evaluator.verdict(&grant.route.path);
+        verdict.view != View::HIDDEN || verdict.socket.is_some()
+    };
+    policy.workdir.is_within(path)
+        || policy.grants.iter().any(|grant| grant.present && passes(&grant.route) && is_shown(grant))
+}
+
+/// The symlinks that a route follows, and the directories that it leaves by `..`.
+fn stops(route: &Route) -> impl Iterator<Item = &AbsPath> {
+    route.links.iter().map(|link| &link.at).chain(&route.detours)
+}
+
+/// The first of those that the sandbox lacks. A lookup that ends at `end` early needs none.
+fn missing_stop<'a>(policy: &Policy, route: &'a Route, end: &AbsPath) -> Option<&'a AbsPath> {
+    if *end != route.path {
+        return None;
+    }
+    let evaluator = Evaluator::new(policy, Reading::Launch);
+    let is_live = |path: &AbsPath| evaluator.view(path).backing == Backing::Host;
+    let links = route.links.iter().map(|link| &link.at).filter(|link| !link.parent().is_some_and(|up| is_live(&up)));
+    let detours = route.detours.iter().filter(|directory| !is_live(directory));
+    links.chain(detours).find(|stop| !leads_to_grant(policy, stop))
+}
+
+fn note(view: View) -> Option<&'static str> {
+    match view.backing {
+        Backing::Copy => Some("the command gets a read-only copy, taken at launch"),
+        Backing::Scratch => Some("this lies in a scratch directory: the host's file is out of reach"),
+        Backing::System => Some("every sandbox has its own"),
+        Backing::None | Backing::Host | Backing::Device => None,
+    }
+}
+
 struct PathQuestion<'a> {
     policy: &'a Policy,
     lowered: Option<&'a Lowered>,
@@ -136,24 +169,6 @@ struct PathQuestion<'a> {
 }
 
 impl PathQuestion<'_> {
-    fn notes(&self) -> Vec<String> {
-        let view = match self.verdict.view.backing {
-            Backing::Copy => Some("the command gets a read-only copy, taken at launch"),
-            Backing::Scratch => Some("this lies in a scratch directory: the host's file is out of reach"),
-            Backing::System => Some("every sandbox has its own"),
-            Backing::None | Backing::Host | Backing::Device => None,
-        };
-        let cap = self.verdict.cap.and_then(|id| self.policy.caps.get(id));
-        let covered =
-            |cap: &crate::ir::Cap| cap.roots().iter().any(|root| self.path.is_within(root) && self.policy.exists(root));
-        let on_mounts = self.lowered.is_some_and(|lowered| !matches!(lowered.artifact, Artifact::Seatbelt(_)));
-        let vacant = cap.is_some_and(|cap| cap.absence == Absence::Existing && !covered(cap))
-            && self.verdict.granted == Access::Write;
-        let vacant = (vacant && on_mounts)
-            .then_some("it is absent, and this cap covers only what is there at launch: the command could create it");
-        view.into_iter().chain(vacant).map(Into::into).collect()
-    }
-
     fn reason(&self, rule: PathRule, role: &'static str) -> Option<Reason> {
         let source = self.policy.place(rule)?.clone();
         let in_force = if role == "skipped" { None } else { self.lowered };
@@ -251,55 +266,5 @@ pub(super) fn origin(policy: &Policy, rule: PathRule) -> Option<String> {
             CapOrigin::HardLink { of: id } => Some(format!("a hard link into {}", of(id))),
             CapOrigin::SecondMount { of: id } => Some(format!("a second mount of {}", of(id))),
         },
-    }
-}
-
-pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
-    let verdict = policy.environment.verdict(name, true);
-    let (shown, text) = (visible(name), quoted(name));
-    let reason = |role, place: &Place| {
-        let rule = policy.rules().map(|(_, rule)| rule).find(|rule| rule.place() == place);
-        let rule = rule.map(|rule| rule.describe(policy)).unwrap_or_default();
-        Reason {
-            role,
-            source: place.clone(),
-            line: line_of(place),
-            rule,
-            grade: Some(Grade::Sealed),
-            reason: None,
-            lowered: Vec::new(),
-        }
-    };
-    let mut rules = Vec::from_iter(verdict.dropped_by.map(|drop| reason("dropped by", &drop.place)));
-    let mut notes = Vec::new();
-    match verdict.supply {
-        Some(Supply::Set(assignment) | Supply::Default(assignment)) => rules.push(reason("set by", &assignment.place)),
-        Some(Supply::Given(_)) => notes.push("`--env` gives it".into()),
-        Some(Supply::Kept(keep)) => {
-            rules.push(reason("kept by", &keep.place));
-            notes.extend(
-                (!host.facts().variables.contains_key(&name.into()))
-                    .then(|| "the launcher does not have it now".into()),
-            );
-        }
-        None => {}
-    }
-    let is_set_for_proxy = gateway::sets_variable(&policy.network, &policy.environment, name);
-    notes.extend(is_set_for_proxy.then(|| "`sbxc run` sets it, to point programs at its proxy".into()));
-    let allowed = is_set_for_proxy || verdict.passes().is_some();
-    let (outcome, change) = match verdict.dropped_by {
-        _ if allowed => ("allowed", format!("add `env drop {text}`")),
-        Some(drop) if drop.place.file() == 0 => ("denied", format!("remove the `env drop` at {}", drop.place)),
-        Some(_) => ("denied", format!("add `override env keep {text} because \"…\"`")),
-        None => ("denied, as nothing keeps or sets it", format!("add `env keep {text}`")),
-    };
-    Answer {
-        allowed,
-        summary: format!("variable `{shown}`: {outcome}"),
-        path: None,
-        view: None,
-        rules,
-        notes,
-        change: Some(change),
     }
 }

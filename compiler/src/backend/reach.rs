@@ -1,0 +1,89 @@
+//! What the command can do under one target, where that is not what the policy says.
+//!
+//! It speaks of a host that stays as it is. What a program outside can change is a matter for the grades.
+
+use super::grade::Grade;
+use super::landlock::rights::CONNECT_TCP;
+use super::{Artifact, Lowered};
+use crate::eval::{Backing, Evaluator, Reading, View};
+use crate::host::FileKind;
+use crate::ir::{Access, PathRule, Policy, Rule, RuleId};
+use crate::network::Destination;
+use crate::path::{AbsPath, PathMap};
+
+pub struct Reach<'a> {
+    pub effective: Evaluator<'a>,
+    launch: Evaluator<'a>,
+    lowered: &'a Lowered,
+    /// The rules of the `landlock` target.
+    allowed: PathMap<Access>,
+}
+
+impl<'a> Reach<'a> {
+    pub fn new(policy: &'a Policy, lowered: &'a Lowered) -> Self {
+        let mut allowed = PathMap::default();
+        if let Artifact::Landlock(plan) = &lowered.artifact {
+            for allowance in &plan.landlock.paths {
+                let access = allowed.entry(allowance.path.clone()).or_insert(Access::None);
+                *access = allowance.access().max(*access);
+            }
+        }
+        let [effective, launch] = [Reading::Effective, Reading::Launch].map(|reading| Evaluator::new(policy, reading));
+        Self { effective, launch, lowered, allowed }
+    }
+
+    fn is_graded(&self, rule: Option<impl Into<RuleId>>, grade: Grade) -> bool {
+        rule.is_some_and(|rule| self.lowered.grades.of(rule) == grade)
+    }
+
+    /// What the command finds at a canonical path, or can create there. `kind` is what the host has there.
+    pub fn view(&self, path: &AbsPath, kind: Option<FileKind>) -> View {
+        let verdict = self.effective.verdict(path);
+        match (&self.lowered.artifact, verdict.view.backing) {
+            (Artifact::Native(_) | Artifact::Bwrap(..), _) => {
+                let mounted = self.launch.verdict(path);
+                let is_unplaced = self.is_graded(mounted.grant.map(PathRule::Grant), Grade::Narrower);
+                match mounted.view {
+                    View { backing: Backing::Scratch, .. } if is_unplaced => View::HIDDEN,
+                    // Nothing is there, and the command cannot put anything there.
+                    View::READ if kind.is_none() => verdict.view,
+                    View::READ if kind == Some(FileKind::Fifo) && self.is_graded(verdict.rule(), Grade::Unenforced) => {
+                        View::WRITE
+                    }
+                    view => view,
+                }
+            }
+            (Artifact::Landlock(_), Backing::Copy | Backing::Device) => verdict.view,
+            (Artifact::Landlock(_), Backing::System) if path.bytes().starts_with(b"/dev/") => verdict.view,
+            (Artifact::Landlock(_), _) => {
+                let rules = path.prefixes().filter_map(|prefix| self.allowed.get(prefix).copied());
+                View::new(Backing::Host, rules.max().unwrap_or(Access::None))
+            }
+            (Artifact::Seatbelt(_), Backing::Scratch) => View::HIDDEN,
+            (Artifact::Seatbelt(_), _) => verdict.view,
+        }
+    }
+
+    pub fn connects_to_socket(&self, path: &AbsPath) -> bool {
+        let grant = self.effective.verdict(path).socket.map(PathRule::Grant);
+        grant.is_some() && !self.is_graded(grant, Grade::Narrower)
+    }
+
+    /// The ports on which any host can be reached: Landlock knows no addresses.
+    pub fn open_ports(&self) -> impl Iterator<Item = u16> {
+        let ports = if let Artifact::Landlock(plan) = &self.lowered.artifact { &plan.landlock.ports[..] } else { &[] };
+        ports.iter().filter(|(_, rights)| rights & CONNECT_TCP != 0).map(|(port, _)| *port)
+    }
+
+    pub fn connects(&self, destination: &Destination) -> bool {
+        let policy = self.effective.policy();
+        let is_served = |(id, rule): (RuleId, Rule<'_>)| {
+            matches!(rule, Rule::Connect(host) if host.pattern.covers(destination))
+                && self.lowered.grades.of(id) != Grade::Narrower
+        };
+        let hosts = (0..).map(RuleId::Connect).zip(policy.network.connect.iter().map(Rule::Connect));
+        self.open_ports().any(|port| port == destination.port)
+            || (policy.network.verdict(destination).passes().is_some()
+                && (policy.network.any.is_some() || { hosts }.any(is_served)))
+    }
+}
