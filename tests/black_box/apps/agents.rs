@@ -1,12 +1,11 @@
 //! What an agent may do to its own directory, with a shell standing in for it.
 
-use crate::support::under_run;
+use crate::support::{everywhere, under_run};
 
 /// The profile, its directory, its login, and what it would run or obey in a later session.
-const AGENTS: [(&str, &str, &str, &[&str]); 4] = [
+const AGENTS: [(&str, &str, &str, &[&str]); 3] = [
     ("claude-code", ".claude", ".credentials.json", &["settings.json", "hooks/new", "plugins/new", "skills/new"]),
     ("codex", ".codex", "auth.json", &["config.toml", "rules/new"]),
-    ("gemini-cli", ".gemini", "oauth_creds.json", &["settings.json", "extensions/new", "tmp/bin/rg"]),
     ("opencode", ".local/share/opencode", "auth.json", &["../../../.cache/opencode/bin/new"]),
 ];
 
@@ -26,19 +25,74 @@ fn an_agent_renews_its_login_by_rename_but_cannot_change_what_it_would_run_later
 }
 
 #[test]
+fn in_an_agent_s_home_only_its_state_can_be_changed() {
+    everywhere(|f| {
+        for (name, directory, state, others) in [
+            ("claude-code", ".claude", "projects/one/log.jsonl", ["statusline.sh", "scripts/check.sh"]),
+            ("codex", ".codex", "sessions/one/log.jsonl", ["environments.toml", "work.config.toml"]),
+        ] {
+            let files = others.join(" ");
+            f.host(&format!(
+                "mkdir -p ~/{directory}; cd ~/{directory}
+                 for file in {state} {files}; do mkdir -p $(dirname $file); echo own > $file; done"
+            ));
+            f.profile(name).run(&format!("cd ~/{directory}; echo new > {state}; cat {files}")).prints("own\nown");
+            for file in others {
+                f.run(&format!("cd ~/{directory}; echo planted > {file} || mv {state} {file}")).is_denied();
+            }
+            f.host(&format!("cd ~/{directory}; cat {state} {files}")).prints("new\nown\nown");
+        }
+    });
+}
+
+#[test]
+fn gemini_renews_its_login_in_place_and_nothing_else_reaches_its_home_but_conversations() {
+    everywhere(|f| {
+        f.host("mkdir ~/.gemini; cd ~/.gemini; echo own | tee oauth_creds.json settings.json trustedFolders.json");
+        f.profile("gemini-cli");
+        f.run("cd ~/.gemini; echo new | tee oauth_creds.json tmp/chat trusted_hooks.json unforeseen").prints("new");
+        for path in ["settings.json", "trustedFolders.json", "extensions/new", "tmp/bin/rg"] {
+            f.run(&format!("echo planted > ~/.gemini/{path}")).is_denied();
+        }
+        f.host("cd ~/.gemini; grep -r . | sort")
+            .prints("oauth_creds.json:new\nsettings.json:own\ntmp/chat:new\ntrustedFolders.json:own");
+    });
+}
+
+#[test]
+fn claude_code_s_list_of_servers_is_writable_only_where_it_is_the_sandbox_s_own() {
+    everywhere(|f| {
+        f.host("mkdir ~/.claude ~/work; echo own | tee ~/.claude/.claude.json ~/work/.claude.json");
+        let save = "cd $CLAUDE_CONFIG_DIR; echo new > .claude.json.tmp && mv .claude.json.tmp .claude.json";
+        f.profile("claude-code").run(save).prints("");
+        f.host("cat ~/.claude/.claude.json").prints("new");
+        for directory in ["work", ".claude"] {
+            f.env("CLAUDE_CONFIG_DIR", f.home.join(directory));
+            f.run(save).is_denied();
+            f.run("echo planted > $CLAUDE_CONFIG_DIR/.claude.json").is_denied();
+        }
+        f.run("cat $CLAUDE_CONFIG_DIR/.claude.json").prints("new");
+    });
+}
+
+#[test]
 fn what_a_session_outside_would_run_from_its_state_stays_in_the_sandbox() {
     under_run(|f| {
         for (name, directory) in [
             ("claude-code", ".claude/shell-snapshots"),
             ("claude-code", ".claude/rm-guard"),
+            ("claude-code", ".claude/backups"),
+            ("claude-code", ".claude/teams"),
             ("codex", ".codex/skills"),
             ("gemini-cli", ".gemini/history"),
             ("opencode", ".local/share/opencode/snapshot"),
+            ("opencode", ".cache/opencode/node_modules"),
             ("npm", ".npm/_npx"),
             ("pnpm", ".cache/pnpm/dlx"),
         ] {
             f.host(&format!("mkdir -p ~/{directory}; echo own > ~/{directory}/script"));
-            f.profile(name).run(&format!("cd ~/{directory} && echo planted > script && cat script")).prints("planted");
+            let plant = format!("mkdir -p ~/{directory} && cd ~/{directory} && echo planted > script && cat script");
+            f.profile(name).run(&plant).prints("planted");
             f.host(&format!("cat ~/{directory}/script")).prints("own");
         }
     });
@@ -47,7 +101,13 @@ fn what_a_session_outside_would_run_from_its_state_stays_in_the_sandbox() {
 #[test]
 fn settings_that_appear_during_a_run_are_reported() {
     under_run(|f| {
-        f.profile("claude-code").run("echo {} > ~/.claude/settings.json").succeeds().warns(".claude/settings.json");
+        for (name, file) in [
+            ("claude-code", ".claude/settings.json"),
+            ("codex", ".codex/environments.toml"),
+            ("aider", ".aider/oauth-keys.env"),
+        ] {
+            f.profile(name).run(&format!("echo {{}} > ~/{file}")).succeeds().says("sbxc: warning").says(file);
+        }
         f.profile("npm").run("echo {} > .mcp.json").succeeds().warns(".mcp.json");
         f.run("echo planted > .mcp.json").is_denied();
     });

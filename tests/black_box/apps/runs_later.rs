@@ -33,6 +33,9 @@ fn start_up_files_autostart_entries_and_settings_are_named_whether_they_exist_or
     assert_warns(f, "write \"~/.config/systemd\"", "`~/.config/systemd/user`");
     assert_warns(f, "write \"~/.config/autostart/one.desktop\"", "it is run at login");
     assert_warns(f, "write \"~/.local/bin\"", "a login shell puts it on `PATH`");
+    for file in [".codex/environments.toml", ".claude/hooks", ".gemini/extensions", ".config/pnpm/config.yaml"] {
+        assert_warns(f, &format!("write \"~/{file}\""), "it can name commands to run");
+    }
     assert_no_warning(f, "read \"~\"\nwrite \".\", \"~/.config/tool\", \"~/.cache\"");
 }
 
