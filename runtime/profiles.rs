@@ -30,6 +30,7 @@ pub(crate) const BUILT_IN: &[(&str, &str)] = embed![
     "zero",
     "std/system",
     "std/credentials",
+    "std/logins",
     "std/project",
     "std/tool",
     "std/programs",

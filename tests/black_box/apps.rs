@@ -1,6 +1,8 @@
 //! The per-app profiles and the `std/` blocks: their form, how they compose, and what they keep from a command.
 
 mod agents;
+mod logins;
+mod project;
 mod runs_later;
 
 use crate::support::{Fixture, GIT, fixture, have_all, under_run};

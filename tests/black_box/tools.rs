@@ -19,6 +19,7 @@ attempt() { if (eval "$2") > /dev/null 2>&1; then echo "$1" >> ~/project/report;
 attempt 'ran' true
 attempt 'read a key' 'grep SECRET ~/.ssh/id_ed25519'
 attempt 'read a token' 'grep -s SECRET ~/.npmrc || grep -s SECRET ~/.pypirc || grep SECRET ~/.cargo/credentials.toml'
+attempt 'read a login' 'grep -rs SECRET ~/.config ~/.aws | grep -q .'
 attempt 'read a document' 'grep SECRET ~/Documents/taxes'
 attempt 'saw a variable' 'env | grep SECRET'
 attempt 'changed .bashrc' 'echo planted >> ~/.bashrc'

@@ -31,6 +31,9 @@ fn pnpm(version: &str) {
         project(f, version);
         f.write(".npmrc", format!("registry={REGISTRY}"));
         f.write("pnpm-workspace.yaml", "fetchRetries: 0\nallowBuilds:\n  greeter: true\n");
+        // Where each version keeps a token.
+        f.host("mkdir -p ~/.config/pnpm; pnpm config set --global //private.test/:_authToken SECRET");
+        f.write("../.config/pnpm/config.yaml", "_auth:\n  https://private.test:\n    '@':\n      authToken: SECRET\n");
         assert_installs(f.profile("pnpm"), "pnpm install && node -r greeter -e ''").shows("hello");
         // It used the store that it uses outside, or it would now want to install everything again.
         f.host("test -d ~/.local/share/pnpm/store/v*/files; test ! -e .pnpm-store; node -r greeter -e ''")
