@@ -1,7 +1,7 @@
 //! The project's files that something outside the sandbox runs or obeys later.
 
 use super::APPS;
-use crate::support::{Fixture, everywhere, under_run};
+use crate::support::{everywhere, under_run};
 
 /// A file for each tool that `std/autorun` guards.
 const AUTORUN: &str = ".vscode/mcp.json .idea/workspace.xml .zed/tasks.json .cursor/mcp.json .nvim.lua \
@@ -77,24 +77,5 @@ fn no_built_in_profile_can_widen_the_project_s_own() {
         }
         f.host("cat sandbox.sbx; rm sandbox.sbx").prints("use \"shell\"");
         f.profile("npm").run("touch sandbox.sbx").succeeds().warns("sandbox.sbx");
-    });
-}
-
-fn activate_environment(f: &mut Fixture) {
-    f.host("mkdir -p ~/environment/bin");
-    let environment = f.home.join("environment");
-    f.env("PATH", format!("{}/bin:{}", environment.display(), crate::support::PATH)).env("VIRTUAL_ENV", environment);
-}
-
-#[test]
-fn an_active_environment_on_path_is_named_by_check_and_a_git_planted_there_by_run() {
-    under_run(|f| {
-        activate_environment(f);
-        for name in ["pip", "uv"] {
-            f.profile(name).ask("check", &[]).warns("W0017").says("`~/environment/bin`");
-            assert_eq!(f.run("touch ~/environment/bin/pytest").prints("").stderr, "");
-            f.run("touch ~/environment/bin/git").succeeds().warns("environment/bin/git");
-            f.host("rm ~/environment/bin/git");
-        }
     });
 }

@@ -73,6 +73,18 @@ fn what_the_project_installs_for_itself_does_not_count() {
 }
 
 #[test]
+fn an_active_virtual_environment_outside_the_project_counts() {
+    let f = &mut fixture();
+    f.host("mkdir -p ~/environment/bin");
+    let environment = f.home.join("environment");
+    f.env("PATH", format!("{}/bin:{PATH}", environment.display())).env("VIRTUAL_ENV", environment);
+    assert_no_warning(f, "use \"aider\"");
+    for name in ["pip", "uv"] {
+        assert_warns(f, &format!("use \"{name}\""), "`~/environment/bin` can later run");
+    }
+}
+
+#[test]
 fn symlinks_and_variables_are_followed() {
     let f = &mut fixture();
     f.host("touch zshrc; ln -s project/zshrc ~/.zshrc; mkdir ~/tools ~/real; ln -s ../real ~/tools/bin");

@@ -65,6 +65,19 @@ fn yarn_installs_a_package_whose_script_gets_nothing() {
 }
 
 #[test]
+fn yarn_upgrades_an_older_lock_file_once_its_settings_are_opened() {
+    with_tools(&["node", "yarn"], |f| {
+        project(f, "yarn");
+        f.write("package.json", r#"{ "name": "app" }"#);
+        f.write(".yarnrc.yml", "enableTelemetry: false\n");
+        f.write("yarn.lock", "__metadata:\n  version: 8\n  cacheKey: 10c0\n");
+        f.profile("yarn").run("yarn install").exits(1).shows("read-only file system");
+        f.flags(["--with", "override write \".yarnrc.yml\" because \"upgrade\""]).run("yarn install").succeeds();
+        f.flags([""; 0]).run("yarn install").succeeds();
+    });
+}
+
+#[test]
 fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
     // Once, since it retries a refused request for many seconds.
     with_tools_on(&[Launcher::Native], &["node", "yarn-1"], |f| {

@@ -18,6 +18,16 @@ fn pip_builds_a_package_into_the_active_environment_outside_the_project() {
 }
 
 #[test]
+fn uv_replaces_the_project_s_active_environment() {
+    with_tools(&["uv"], |f| {
+        f.host("python3 -m venv --without-pip .venv; touch .venv/bin/old");
+        f.env("VIRTUAL_ENV", f.project.join(".venv"));
+        f.profile("uv").run(&format!("{TOOLS}/uv/bin/uv venv --clear")).succeeds();
+        f.host("test -x .venv/bin/python; test ! -e .venv/bin/old");
+    });
+}
+
+#[test]
 fn uv_makes_an_environment_and_builds_a_package_into_it() {
     with_tools(&["uv"], |f| {
         f.host(&format!("ln -s {TOOLS}/uv/bin/uv ~/.local/bin"));
