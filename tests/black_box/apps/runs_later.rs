@@ -33,6 +33,9 @@ fn start_up_files_autostart_entries_and_settings_are_named_whether_they_exist_or
     assert_warns(f, "write \"~/.config/systemd\"", "`~/.config/systemd/user`");
     assert_warns(f, "write \"~/.config/autostart/one.desktop\"", "it is run at login");
     assert_warns(f, "write \"~/.local/bin\"", "a login shell puts it on `PATH`");
+    for file in [".codex/environments.toml", ".claude/hooks", ".gemini/extensions", ".config/pnpm/config.yaml"] {
+        assert_warns(f, &format!("write \"~/{file}\""), "it can name commands to run");
+    }
     assert_no_warning(f, "read \"~\"\nwrite \".\", \"~/.config/tool\", \"~/.cache\"");
 }
 
@@ -67,6 +70,18 @@ fn what_the_project_installs_for_itself_does_not_count() {
     f.env("PATH", format!("{project}/.venv/bin:{project}/env/bin:{project}/node_modules/.bin:{PATH}"));
     assert_no_warning(f, "write \".\"");
     assert_warns(f.env("PATH", format!("{project}/scripts/bin:{PATH}")), "write \".\"", "scripts/bin");
+}
+
+#[test]
+fn an_active_virtual_environment_outside_the_project_counts() {
+    let f = &mut fixture();
+    f.host("mkdir -p ~/environment/bin");
+    let environment = f.home.join("environment");
+    f.env("PATH", format!("{}/bin:{PATH}", environment.display())).env("VIRTUAL_ENV", environment);
+    assert_no_warning(f, "use \"aider\"");
+    for name in ["pip", "uv"] {
+        assert_warns(f, &format!("use \"{name}\""), "`~/environment/bin` can later run");
+    }
 }
 
 #[test]

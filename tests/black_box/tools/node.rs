@@ -31,6 +31,9 @@ fn pnpm(version: &str) {
         project(f, version);
         f.write(".npmrc", format!("registry={REGISTRY}"));
         f.write("pnpm-workspace.yaml", "fetchRetries: 0\nallowBuilds:\n  greeter: true\n");
+        // Where each version keeps a token.
+        f.host("mkdir -p ~/.config/pnpm; pnpm config set --global //private.test/:_authToken SECRET");
+        f.write("../.config/pnpm/config.yaml", "_auth:\n  https://private.test:\n    '@':\n      authToken: SECRET\n");
         assert_installs(f.profile("pnpm"), "pnpm install && node -r greeter -e ''").shows("hello");
         // It used the store that it uses outside, or it would now want to install everything again.
         f.host("test -d ~/.local/share/pnpm/store/v*/files; test ! -e .pnpm-store; node -r greeter -e ''")
@@ -58,6 +61,19 @@ fn yarn_installs_a_package_whose_script_gets_nothing() {
         assert_installs(f, "yarn install && yarn node -r greeter -e ''").shows("hello");
         f.host("ls ~/.yarn/berry/cache").shows("greeter");
         assert_script_was_confined(f);
+    });
+}
+
+#[test]
+fn yarn_upgrades_an_older_lock_file_once_its_settings_are_opened() {
+    with_tools(&["node", "yarn"], |f| {
+        project(f, "yarn");
+        f.write("package.json", r#"{ "name": "app" }"#);
+        f.write(".yarnrc.yml", "enableTelemetry: false\n");
+        f.write("yarn.lock", "__metadata:\n  version: 8\n  cacheKey: 10c0\n");
+        f.profile("yarn").run("yarn install").exits(1).shows("read-only file system");
+        f.flags(["--with", "override write \".yarnrc.yml\" because \"upgrade\""]).run("yarn install").succeeds();
+        f.flags([""; 0]).run("yarn install").succeeds();
     });
 }
 
