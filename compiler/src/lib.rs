@@ -61,12 +61,7 @@ pub fn compile(
 
 /// The names of a profile's parameters, as far as it can be read.
 pub fn parameters(entry: &Entry, library: Library<'_>, os: host::Os) -> Vec<String> {
-    let statements =
-        load::load(entry, library, os, &mut Report::default()).list.into_iter().flat_map(|unit| unit.statements);
-    let name = |kind| {
-        if let sbxc_grammar::ast::Kind::Param { name, .. } = kind { Some(name.value) } else { None }
-    };
-    statements.filter_map(|statement| name(statement.kind)).collect()
+    load::load(entry, library, os, &mut Report::default()).parameters().map(String::from).collect()
 }
 
 /// Property tests are seeded, so that a failure can be repeated.

@@ -62,6 +62,19 @@ pub struct Units {
     pub complete: bool,
 }
 
+impl Units {
+    /// Whether `file` uses `other`, directly or not.
+    pub fn uses(&self, file: FileId, other: FileId) -> bool {
+        self.list.get(file).is_some_and(|unit| unit.uses.binary_search(&other).is_ok())
+    }
+
+    /// The name in each `param` statement.
+    pub fn parameters(&self) -> impl Iterator<Item = &str> {
+        let statements = self.list.iter().flat_map(|unit| &unit.statements);
+        statements.filter_map(|s| if let Kind::Param { name, .. } = &s.kind { Some(name.value.as_str()) } else { None })
+    }
+}
+
 /// A profile's text, and what makes two mentions of it the same file.
 pub struct ProfileText {
     pub name: String,

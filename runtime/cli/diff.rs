@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use sbxc_compiler::diff::{Change, Direction, Side};
+use sbxc_compiler::diff::{Change, Direction, Settings, Side, diff_everywhere};
 use sbxc_compiler::output::Document;
 
 use super::TROUBLE;
@@ -21,18 +21,26 @@ pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2],
         let context = or_report(Context::new(shared, target.map(TargetName::target)), report)?;
         let [old, new] = profiles.map(|profile| or_report(context.request(profile), report));
         let (mut old, mut new) = (old?, new?);
+        let pinned = old.inputs.set.clone();
         // A `--set` may name a parameter that only one of the two has.
         let os = context.host().facts().os;
         let [in_old, in_new] =
             [&old, &new].map(|request| sbxc_compiler::parameters(&request.entry, library(&context.machine), os));
         old.inputs.set.retain(|name, _| in_old.contains(name));
         new.inputs.set.retain(|name, _| in_new.contains(name) || !in_old.contains(name));
-        let [old, new] = [old, new].map(|request| {
+        let [before, after] = [&old, &new].map(|request| {
             let (policy, diagnostics) = reporting(|own| request.compile(&context.machine, context.host(), own));
             report.extend(diagnostics.into_iter().filter(|diagnostic| diagnostic.is_error()));
             policy
         });
-        Some(sbxc_compiler::diff::diff(&*old?, &*new?))
+        let settings = Settings {
+            library: library(&context.machine),
+            host: context.host(),
+            project: new.inputs.project.as_ref(),
+            pinned: &pinned,
+            one_system: target.is_some(),
+        };
+        Some(diff_everywhere((&old.entry, &*before?), (&new.entry, &*after?), &settings))
     });
     let Some(difference) = difference else {
         console.report(&diagnostics);
@@ -58,12 +66,13 @@ fn describe(console: &Console, change: &Change) -> [String; 3] {
         Direction::Narrowed => (Style::Good, "- narrowed"),
     };
     let doubt = if change.certain { "" } else { " (cannot be decided, so assumed)" };
+    let condition = change.condition.as_ref().map(|condition| format!(", {condition}")).unwrap_or_default();
     let side = |name, side: &Side| {
         let place = side.source.as_ref().map(|place| format!(" at {place}")).unwrap_or_default();
         format!("    {name}: {}{}", side.verdict, console.paint(Style::Dim, &place))
     };
     [
-        format!("{}: {} {}{doubt}", console.paint(style, lead), change.kind, change.witness),
+        format!("{}: {} {}{condition}{doubt}", console.paint(style, lead), change.kind, change.witness),
         side("old", &change.old),
         side("new", &change.new),
     ]

@@ -1,5 +1,8 @@
 //! What became reachable or unreachable between two policies, by meaning.
 //!
+//! [`diff`] compares two policies as they resolved, here and now. [`diff_everywhere`] adds what the
+//! profiles behind them may gain on the other system, with other values, or in other repositories.
+//!
 //! Each comparison asks one way only: what does `after` allow that `before` did not? Narrowing is
 //! the same question with the policies swapped.
 
@@ -8,11 +11,14 @@
 mod network;
 mod paths;
 mod safeguards;
+mod symbolic;
 mod variables;
 
 use serde::Serialize;
 
+pub use self::symbolic::Settings;
 use crate::ir::{Limit, LimitKind, Policy, Process};
+use crate::load::Entry;
 use crate::source::Place;
 
 #[derive(Debug, Serialize)]
@@ -31,6 +37,8 @@ pub struct Change {
     pub witness: String,
     /// False when sbxc cannot tell, and so assumes the worst.
     pub certain: bool,
+    /// When the change applies, if it does not show here and now: `on macOS`, `when DATA is set`.
+    pub condition: Option<String>,
     pub old: Side,
     pub new: Side,
 }
@@ -43,7 +51,7 @@ pub enum Direction {
 }
 
 /// What one policy says of the witness.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Side {
     pub verdict: String,
     pub source: Option<Place>,
@@ -57,15 +65,30 @@ impl Side {
 
 /// Something that `after` allows.
 fn gain(kind: &'static str, witness: impl Into<String>, before: Side, after: Side) -> Change {
-    Change { direction: Direction::Widened, kind, witness: witness.into(), certain: true, old: before, new: after }
+    let (direction, witness) = (Direction::Widened, witness.into());
+    Change { direction, kind, witness, certain: true, condition: None, old: before, new: after }
 }
 
+/// Compares two policies as they resolved.
 pub fn diff(old: &Policy, new: &Policy) -> Difference {
-    let mut changes = gains(old, new);
+    difference(gains(old, new), gains(new, old))
+}
+
+/// Compares two profiles in every setting. Each comes with the policy that it resolved to here.
+pub fn diff_everywhere(old: (&Entry, &Policy), new: (&Entry, &Policy), settings: &Settings<'_>) -> Difference {
+    let [gained, lost] = [(old, new), (new, old)].map(|(before, after)| {
+        let mut changes = gains(before.1, after.1);
+        changes.extend(symbolic::gains([before.0, after.0], settings, &changes));
+        changes
+    });
+    difference(gained, lost)
+}
+
+fn difference(mut changes: Vec<Change>, lost: Vec<Change>) -> Difference {
     let widened = !changes.is_empty();
     let reverse =
         |change: Change| Change { direction: Direction::Narrowed, old: change.new, new: change.old, ..change };
-    changes.extend(gains(new, old).into_iter().map(reverse));
+    changes.extend(lost.into_iter().map(reverse));
     Difference { widened, changes }
 }
 

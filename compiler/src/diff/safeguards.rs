@@ -1,11 +1,11 @@
-//! Widenings that change the access of no path: what git adds or guards, pinned links, and
-//! directories that a launch creates.
+//! Widenings that change the access of no path: what git adds or guards, pinned links,
+//! directories that a launch creates, and copies that a run may start without.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Change, Side, gain};
 use crate::eval::{Evaluator, View};
-use crate::ir::{Absence, CapOrigin, Link, Policy};
+use crate::ir::{Absence, CapOrigin, Link, OnFailure, Policy};
 use crate::path::AbsPath;
 use crate::source::Place;
 
@@ -54,7 +54,22 @@ pub(super) fn gains(before: &Evaluator<'_>, after: &Evaluator<'_>) -> Vec<Change
             ));
         }
     }
+    changes.extend(lost_refusals(old, new));
     changes
+}
+
+fn lost_refusals(old: &Policy, new: &Policy) -> Vec<Change> {
+    let exposures = |policy: &Policy, wanted| {
+        let chosen = policy.grants.iter().filter(|grant| grant.exposure().is_some_and(|copy| copy.on_failure == wanted));
+        chosen.map(|grant| (grant.route.path.clone(), grant.place.clone())).collect::<BTreeMap<_, _>>()
+    };
+    let (refused, refuses) = (exposures(old, OnFailure::Refuse), exposures(new, OnFailure::Refuse));
+    let lost = |(path, place): (AbsPath, Place)| {
+        let was = Side::new("or refuse", Some(refused.get(&path)?));
+        let is = Side::new("the command starts without it", Some(&place));
+        (!refuses.contains_key(&path)).then(|| gain("expose", new.show(&path), was, is))
+    };
+    exposures(new, OnFailure::Warn).into_iter().filter_map(lost).collect()
 }
 
 fn pinned_links(policy: &Policy) -> impl Iterator<Item = (&Link, &Place)> {

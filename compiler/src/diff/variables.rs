@@ -36,7 +36,7 @@ fn surviving(environment: &Environment, pattern: NamePattern) -> Vec<NamePattern
 }
 
 pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
-    let Environment { keep, set, default, drop: _, given: _ } = after;
+    let Environment { keep, set, default, drop: _, given } = after;
     let mut changes = Vec::new();
     let inherits = |environment: &Environment, name: &[u8]| {
         matches!(environment.verdict(name, true).passes(), Some(Supply::Kept(_) | Supply::Given(_)))
@@ -58,6 +58,12 @@ pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
                 ));
             }
         }
+    }
+    let takes = |environment: &Environment, name: &[u8]| {
+        matches!(environment.verdict(name, false).passes(), Some(Supply::Given(_)))
+    };
+    for name in given.keys().filter(|name| takes(after, name) && !takes(before, name)) {
+        changes.push(gain("env", name.to_string(), side(before, name, false), side(after, name, false)));
     }
     // A value that a profile chooses can steer a program, as `LD_PRELOAD` does.
     for name in set.keys().chain(default.keys()).map(String::as_bytes) {

@@ -12,6 +12,7 @@ pub use self::derive::git::gitlinks;
 pub use self::derive::hard_links::has_hard_links;
 pub(crate) use self::derive::openings::may_open;
 use self::statements::environment::Assignments;
+pub(crate) use self::values::split_string;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};
 use crate::host::{FileKind, Host, Os};

@@ -425,7 +425,7 @@ impl<'a> Values<'a> {
 }
 
 /// Splits a default where the profile wrote the separator, before anything is expanded.
-fn split_string(string: &Str, separator: Option<u8>) -> Vec<Str> {
+pub(crate) fn split_string(string: &Str, separator: Option<u8>) -> Vec<Str> {
     let (mut items, mut open) = (Vec::new(), Vec::new());
     for part in &string.value {
         let Part::Plain(text) = part else {

@@ -6,12 +6,14 @@
 
 mod agreement;
 mod comparison;
+mod everywhere;
 mod monotonicity;
 mod network;
 mod order;
 mod profile;
 mod reference;
 mod robustness;
+mod setting;
 mod world;
 
 use proptest::test_runner::{Config, RngSeed};

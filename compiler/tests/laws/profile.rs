@@ -26,7 +26,7 @@ impl Profile {
         self.compile_for(&LINUX, &Inputs::default())
     }
 
-    fn texts(&self) -> [String; 3] {
+    pub fn texts(&self) -> [String; 3] {
         let mut texts = [VALUES; 3].map(String::from);
         for (file, statement) in &self.0 {
             texts[*file] += &format!("{statement}\n");

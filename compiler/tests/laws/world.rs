@@ -22,8 +22,8 @@ const LINKS: [(&str, &str); 4] =
     [("/h/p/l", "a/b"), ("/h/c/l", "../d/f"), ("/h/d/k.env", "/h/p/b/f"), ("/h/p/b/l", "gone")];
 const ENVIRONMENT: [(&str, &str); 4] = [("CONFIG", "/h/c"), ("A", "1"), ("AB", "2"), ("B_KEY", "3")];
 
-pub static LINUX: LazyLock<DescribedHost> = LazyLock::new(|| describe("linux"));
-pub static MACOS: LazyLock<DescribedHost> = LazyLock::new(|| describe("macos"));
+pub static LINUX: LazyLock<DescribedHost> = LazyLock::new(|| describe("linux", &ENVIRONMENT));
+pub static MACOS: LazyLock<DescribedHost> = LazyLock::new(|| describe("macos", &ENVIRONMENT));
 
 pub const VARIABLES: [&str; 12] = ["A", "a", "AB", "Ab", "AX", "B", "XB", "AXB", "A_KEY", "B_KEY", "b_key", "X"];
 
@@ -40,9 +40,9 @@ pub static PATHS: LazyLock<Vec<AbsPath>> = LazyLock::new(|| {
     paths
 });
 
-fn describe(os: &str) -> DescribedHost {
-    let table = |pairs: [(&str, &str); 4]| pairs.map(|(key, value)| format!("{key:?} = {value:?}\n")).concat();
-    let (links, environment) = (table(LINKS), table(ENVIRONMENT));
+pub fn describe(os: &str, environment: &[(&str, &str)]) -> DescribedHost {
+    let table = |pairs: &[(&str, &str)]| -> String { pairs.iter().map(|(key, value)| format!("{key:?} = {value:?}\n")).collect() };
+    let (links, environment) = (table(&LINKS), table(environment));
     let toml = format!(
         "os = {os:?}\nhome = {HOME:?}\ncwd = {PROJECT:?}\ndirs = {DIRECTORIES:?}\nfiles = {FILES:?}\n\
          [links]\n{links}[env]\n{environment}"

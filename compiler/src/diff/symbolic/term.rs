@@ -1,0 +1,269 @@
+//! Strings with their variables left open.
+//!
+//! A term is a string in which every `let` is written out. It holds all that `resolve::values` looks
+//! at, so two equal terms stand for the same primary values and aliases in every setting.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use indexmap::IndexSet;
+use sbxc_grammar::ast::{Binding, Kind, Part, Str};
+
+use super::Undecided;
+use crate::limits;
+use crate::load::Units;
+use crate::resolve::split_string;
+use crate::source::FileId;
+use crate::text::{Bytes, visible};
+
+/// A position in [`Terms`]. Equal terms have one position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Term(usize);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Atom {
+    /// Only what is `written` can be a wildcard.
+    Text { bytes: Vec<u8>, written: bool },
+    Home,
+    Project,
+    Variable { name: String, separator: Option<u8>, defaults: Vec<Term> },
+    Parameter { name: String, defaults: BTreeSet<Term> },
+    /// A name that is defined for the other system only.
+    Undefined(String),
+}
+
+impl Atom {
+    fn text(bytes: &[u8], written: bool) -> Self {
+        Self::Text { bytes: bytes.into(), written }
+    }
+
+    fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Text { bytes, .. } => bytes.len(),
+                Self::Variable { name, defaults, .. } => name.len() + size_of::<Term>() * defaults.len(),
+                Self::Parameter { name, defaults } => name.len() + size_of::<Term>() * defaults.len(),
+                Self::Undefined(name) => name.len(),
+                Self::Home | Self::Project => 0,
+            }
+    }
+}
+
+/// The terms of both profiles.
+pub(super) struct Terms {
+    table: IndexSet<Vec<Atom>>,
+    home: Vec<u8>,
+    project: Vec<u8>,
+    spent: usize,
+}
+
+impl Terms {
+    pub fn new(home: &[u8], project: &[u8]) -> Self {
+        Self { table: IndexSet::new(), home: home.into(), project: project.into(), spent: 0 }
+    }
+
+    fn atoms(&self, term: Term) -> &[Atom] {
+        self.table.get_index(term.0).map_or(&[], Vec::as_slice)
+    }
+
+    /// Counts bytes of memory against the limit on all that is built from the two profiles.
+    pub fn spend(&mut self, bytes: usize) -> Result<(), Undecided> {
+        self.spent = self.spent.saturating_add(bytes);
+        if self.spent > 4 * limits::EXPANSION_BYTES { Err(Undecided::too_large()) } else { Ok(()) }
+    }
+
+    fn append(&mut self, atoms: &mut Vec<Atom>, atom: Atom) -> Result<(), Undecided> {
+        self.spend(atom.weight())?;
+        match (atoms.last_mut(), atom) {
+            (_, Atom::Text { bytes, .. }) if bytes.is_empty() => {}
+            (Some(Atom::Text { bytes, written }), Atom::Text { bytes: more, written: same }) if *written == same => {
+                bytes.extend(more);
+            }
+            (_, atom) => atoms.push(atom),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, atoms: Vec<Atom>) -> Term {
+        Term(self.table.insert_full(atoms).0)
+    }
+
+    /// One spelling for the terms that name the same path or glob in every setting.
+    pub fn as_path(&mut self, term: Term) -> Term {
+        let mut atoms = self.atoms(term).to_vec();
+        if let Some(Atom::Text { bytes, written: true }) = atoms.first_mut()
+            && !bytes.starts_with(b"/")
+        {
+            bytes.insert(0, b'/');
+            atoms.insert(0, Atom::Project);
+        }
+        let last = atoms.len().saturating_sub(1);
+        for (index, atom) in atoms.iter_mut().enumerate() {
+            let Atom::Text { bytes, .. } = atom else { continue };
+            // The first piece and the last may be parts of names that go on in the atom beside them.
+            let pieces: Vec<_> = bytes.split(|byte| *byte == b'/').collect();
+            let is_whole = |at: usize| at > 0 && (at + 1 < pieces.len() || (index == last && index > 0));
+            let kept = pieces.iter().enumerate().filter(|(at, piece)| !(is_whole(*at) && matches!(**piece, b"" | b".")));
+            *bytes = kept.map(|(_, piece)| *piece).collect::<Vec<_>>().join(&b'/');
+        }
+        atoms.retain(|atom| !matches!(atom, Atom::Text { bytes, .. } if bytes.is_empty()));
+        self.add(atoms)
+    }
+
+    /// The one text of a term that holds no variable.
+    pub fn value(&self, term: Term) -> Option<Vec<u8>> {
+        let pieces = self.atoms(term).iter().map(|atom| match atom {
+            Atom::Text { bytes, .. } => Some(bytes.as_slice()),
+            Atom::Home => Some(self.home.as_slice()),
+            Atom::Project => Some(self.project.as_slice()),
+            Atom::Variable { .. } | Atom::Parameter { .. } | Atom::Undefined(_) => None,
+        });
+        Some(pieces.collect::<Option<Vec<_>>>()?.concat())
+    }
+
+    /// The path that a fixed term names, with symlinks and `..` as written.
+    pub fn absolute(&self, term: Term) -> Option<Vec<u8>> {
+        let path = self.value(term)?;
+        Some(if path.starts_with(b"/") { path } else { [&self.project, b"/".as_slice(), &path].concat() })
+    }
+
+    /// What the terms depend on, in words. `None` if they hold no variable.
+    pub fn condition(&self, terms: impl IntoIterator<Item = Term>) -> Option<String> {
+        let (mut names, mut is_optional) = (BTreeSet::new(), true);
+        for atom in terms.into_iter().flat_map(|term| self.atoms(term)) {
+            let (name, has_no_default) = match atom {
+                Atom::Variable { name, defaults, .. } => (visible(name), defaults.is_empty()),
+                Atom::Parameter { name, .. } | Atom::Undefined(name) => (format!("`--set {}`", visible(name)), false),
+                Atom::Text { .. } | Atom::Home | Atom::Project => continue,
+            };
+            names.insert(name);
+            is_optional &= has_no_default;
+        }
+        let mut names: Vec<_> = names.into_iter().collect();
+        if names.len() > 4 {
+            names.splice(3.., ["another".into()]);
+        }
+        match names.as_slice() {
+            [] => None,
+            [name] if is_optional => Some(format!("when {name} is set")),
+            _ => Some(format!("for some value of {}", names.join(" or "))),
+        }
+    }
+}
+
+/// A `let` belongs to a file; a `param` to none.
+type Key<'a> = (Option<FileId>, &'a str);
+
+/// The names of one profile.
+pub(super) struct Scope<'a> {
+    units: &'a Units,
+    lets: HashMap<Key<'a>, &'a Binding>,
+    /// Each with the defaults that the files give it.
+    parameters: BTreeMap<&'a str, Vec<(FileId, &'a Str)>>,
+    pinned: &'a BTreeMap<String, Bytes>,
+    /// The parameters that a launch may set.
+    settable: &'a BTreeSet<String>,
+    known: HashMap<(Option<FileId>, String), Term>,
+    depth: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(units: &'a Units, pinned: &'a BTreeMap<String, Bytes>, settable: &'a BTreeSet<String>) -> Self {
+        let (mut lets, mut parameters) = (HashMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (file, unit) in units.list.iter().enumerate() {
+            for statement in &unit.statements {
+                if let Kind::Let { name, value } = &statement.kind {
+                    lets.insert((Some(file), name.value.as_str()), value);
+                } else if let Kind::Param { name, default } = &statement.kind {
+                    parameters.entry(name.value.as_str()).or_default().extend(default.iter().map(|text| (file, text)));
+                }
+            }
+        }
+        Self { units, lets, parameters, pinned, settable, known: HashMap::new(), depth: 0 }
+    }
+
+    /// A `--set` for each parameter that is pinned, and a stand-in for each that is left open.
+    pub fn settings(&self) -> BTreeMap<String, Bytes> {
+        let setting = |(name, defaults): (&&str, &Vec<_>)| {
+            let stand_in = (self.settable.contains(*name) || defaults.is_empty()).then(|| "open".into());
+            Some(((*name).to_owned(), self.pinned.get(*name).cloned().or(stand_in)?))
+        };
+        self.parameters.iter().filter_map(setting).collect()
+    }
+
+    pub fn term(&mut self, string: &Str, file: FileId, terms: &mut Terms) -> Result<Term, Undecided> {
+        let mut atoms = Vec::new();
+        for (index, part) in string.value.iter().enumerate() {
+            let more = match part {
+                Part::Plain(text) => match text.strip_prefix('~') {
+                    Some(rest) if index == 0 && (rest.starts_with('/') || (rest.is_empty() && string.value.len() == 1)) => {
+                        vec![Atom::Home, Atom::text(rest.as_bytes(), true)]
+                    }
+                    _ => vec![Atom::text(text.as_bytes(), true)],
+                },
+                Part::Escaped(bytes) => vec![Atom::text(bytes, false)],
+                Part::Variable(name) => self.lookup(&name.value, file, terms)?,
+            };
+            more.into_iter().try_for_each(|atom| terms.append(&mut atoms, atom))?;
+        }
+        Ok(terms.add(atoms))
+    }
+
+    fn lookup(&mut self, name: &str, file: FileId, terms: &mut Terms) -> Result<Vec<Atom>, Undecided> {
+        let lets: &HashMap<Key<'_>, &'a Binding> = &self.lets;
+        let binding = lets.get(&(Some(file), name)).copied();
+        let key = match name {
+            "home" => return Ok(vec![Atom::Home]),
+            "project" => return Ok(vec![Atom::Project]),
+            _ => (binding.map(|_| file), name.to_owned()),
+        };
+        if let Some(term) = self.known.get(&key) {
+            return Ok(terms.atoms(*term).to_vec());
+        }
+        if self.depth >= limits::VALUE_DEPTH {
+            return Err(Undecided::too_large());
+        }
+        self.depth += 1;
+        let term = match binding {
+            Some(binding) => self.binding(binding, file, terms)?,
+            None => self.parameter(name, terms)?,
+        };
+        self.depth -= 1;
+        self.known.insert(key, term);
+        Ok(terms.atoms(term).to_vec())
+    }
+
+    fn binding(&mut self, binding: &Binding, file: FileId, terms: &mut Terms) -> Result<Term, Undecided> {
+        match binding {
+            Binding::Text(string) => self.term(string, file, terms),
+            Binding::Env { variable, split, default } => {
+                // The resolver refuses a separator that is not one byte.
+                let separator = split.as_ref().map(|string| self.term(string, file, terms)).transpose()?;
+                let separator = separator.and_then(|term| terms.value(term)?.first().copied());
+                let items = default.iter().flat_map(|string| split_string(string, separator));
+                let defaults = items.map(|item| self.term(&item, file, terms)).collect::<Result<_, _>>()?;
+                Ok(terms.add(vec![Atom::Variable { name: variable.value.clone(), separator, defaults }]))
+            }
+        }
+    }
+
+    fn parameter(&mut self, name: &str, terms: &mut Terms) -> Result<Term, Undecided> {
+        let Some(given) = self.parameters.get(name).cloned() else {
+            return Ok(terms.add(vec![Atom::Undefined(name.into())]));
+        };
+        if let Some(value) = self.pinned.get(name) {
+            return Ok(terms.add(vec![Atom::text(value, false)]));
+        }
+        let files: BTreeSet<_> = given.iter().map(|(file, _)| *file).collect();
+        let mut defaults = BTreeSet::new();
+        for (file, string) in given {
+            if !files.iter().any(|user| self.units.uses(*user, file)) {
+                defaults.insert(self.term(string, file, terms)?);
+            }
+        }
+        // Defaults that remain must agree, so any of them is the value.
+        Ok(match defaults.first() {
+            Some(default) if !self.settable.contains(name) => *default,
+            _ => terms.add(vec![Atom::Parameter { name: name.into(), defaults }]),
+        })
+    }
+}
