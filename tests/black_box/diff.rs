@@ -1,7 +1,7 @@
 //! `sbxc diff`.
 
 use crate::snapshots::with_host;
-use crate::support::Ran;
+use crate::support::{Fixture, GIT, Ran, fixture, have_all};
 
 fn diff(old: &str, new: &str, more: &[&str]) -> Ran {
     let f = with_host("debian");
@@ -68,7 +68,9 @@ fn every_kind_of_widening_is_found_with_a_witness_and_its_reverse_is_not_one() {
         println!("{narrow:?} to {wide:?}");
         diff(narrow, wide, &[]).exits(1).shows("+ widened").shows(witness);
         // Two globs that differ cannot be compared in either direction.
-        if witness != "cannot be decided" && !witness.contains("X_token") {
+        // And `git write` or `env set` both gives and holds back, so its reverse may widen too.
+        let both_ways = ["cannot be decided", "env X_token", "write ./.git/hooks", "env LD_PRELOAD"];
+        if !both_ways.contains(&witness) {
             diff(wide, narrow, &[]).exits(0).shows("- narrowed");
         }
     }
@@ -104,9 +106,241 @@ fn an_error_is_2_and_a_parameter_may_belong_to_one_side() {
 
 #[test]
 fn the_shipped_profiles_tighten_in_order_and_their_own_files_do_not_count() {
-    let f = crate::support::fixture();
+    let f = fixture();
     f.sbxc(["diff", "kirocrew-standard", "kirocrew-cc"]).exits(0).shows("~/.aws");
     f.sbxc(["diff", "kirocrew-strict", "kirocrew-cc"]).exits(1).shows("~/.ssh");
     f.host("echo 'write \".\"' | tee a.sbx b.sbx");
     f.sbxc(["diff", "a.sbx", "b.sbx"]).prints("the profiles mean the same");
+}
+
+/// Two profiles that are the same here, in a fixture with `~/data/x`. The new one is wider in some setting.
+fn wider_elsewhere(old: &str, new: &str, condition: &str) -> Fixture {
+    println!("{old:?} to {new:?}");
+    let f = fixture();
+    f.host("mkdir ~/data; echo made-up > ~/data/x");
+    f.write("old.sbx", old);
+    f.write("new.sbx", new);
+    f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("+ widened").shows(condition);
+    for same in ["old.sbx", "new.sbx"] {
+        f.sbxc(["diff", same, same]).prints("the profiles mean the same");
+    }
+    f
+}
+
+/// Asks both profiles a question that only the new one allows.
+#[track_caller]
+fn only_new_allows(f: &Fixture, question: &[&str]) {
+    f.sbxc(["explain", "old.sbx"].iter().chain(question)).exits(1);
+    f.sbxc(["explain", "new.sbx"].iter().chain(question)).exits(0);
+}
+
+#[test]
+fn a_widening_that_needs_a_value_is_named_with_its_variable() {
+    let x = "../data/x";
+    let cases = [
+        ("read \".\"", "read \".\"\nread \"${v}\"", "../data"),
+        ("read \"~\"\ndeny \"${v}\" existing", "read \"~\"", x),
+        ("read \"~\" except \"${v}\"", "read \"~\"", x),
+        ("read \"~\"\ndeny glob \"${v}/*\"", "read \"~\"", "../data"),
+        ("read \"~\"\ndeny glob \"~/**/x\"", "read \"~\"\ndeny glob \"~/**/x\" except \"${v}\"", "../data"),
+        ("read \"~\"\nscratch \"${v}\"", "read \"~\"", "../data"),
+        ("read \"${v}\"\ndeny \"~/data/x\"", "read \"${v}\"", "../data"),
+        ("read \"${v}\"\nscratch \"~/data\"", "read \"${v}\"", ".."),
+        ("read \"~\"\nscratch \"${v}\"", "read \"~\", \"~/data/x\"\nscratch \"${v}\"", "../data"),
+        ("deny \"~/data\"", "deny \"~/data\" { read \"${v}\" }", "x"),
+    ];
+    for (old, new, value) in cases {
+        let [old, new] = [old, new].map(|rules| format!("let v = env DATA\n{rules}"));
+        let mut f = wider_elsewhere(&old, &new, "when DATA is set");
+        f.env("DATA", value);
+        for (profile, code) in [("old.sbx", 0), ("new.sbx", 1)] {
+            f.sbxc(["check", profile]).succeeds();
+            f.sbxc(["check", profile, "--with", "expect cannot read \"~/data/x\""]).exits(code);
+        }
+    }
+}
+
+#[test]
+fn a_value_that_happens_to_be_set_here_hides_no_widening() {
+    let mut f = wider_elsewhere("let v = env DATA or \"~/data\"\nread \"${v}\"", "read \"~/data\"", "value of DATA");
+    only_new_allows(f.env("DATA", "/usr"), &["--read", "../data/x"]);
+}
+
+#[test]
+fn a_cap_that_loses_an_alias_has_widened() {
+    let rules = "read \"~\"\nlet v = env DATA or \"~/other\"\ndeny \"${v}\"";
+    let f = wider_elsewhere(rules, "read \"~\"\ndeny \"~/other\"", "value of DATA");
+    only_new_allows(&f, &["--env", "DATA=../data", "--read", "../data/x"]);
+
+    let f = wider_elsewhere("read \"~\"\ndeny \"~/x\"", "read \"~\"\ndeny \"../x\"", "gives HOME");
+    only_new_allows(&f, &["--env", "HOME=../data", "--read", "../data/x"]);
+}
+
+#[test]
+fn an_override_that_comes_to_open_a_cap_on_a_variable_has_widened() {
+    let (cap, opening) = ("let v = env DATA\ndeny \"${v}\"", "override read \"~/data/x\" because \"a test\"");
+    let mut f = fixture();
+    f.host("mkdir ~/data; echo made-up > ~/data/x");
+    f.write("cap.sbx", cap);
+    f.write("opening.sbx", opening);
+    f.write("old.sbx", "use \"./cap.sbx\"\nuse \"./opening.sbx\"");
+    f.write("new.sbx", format!("use \"./cap.sbx\"\n{opening}"));
+    f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("when DATA is set").shows("may open that cap at new.sbx:2");
+    f.sbxc(["diff", "new.sbx", "old.sbx"]).exits(0);
+    only_new_allows(f.env("DATA", "../data"), &["--read", "../data/x"]);
+}
+
+#[test]
+fn hosts_and_names_from_variables_are_compared_too() {
+    let (connect, variable) = (["--connect", "a.test:443"], ["--variable", "A"]);
+    let cases = [
+        ("", "connect \"${v}\"", "a.test", connect),
+        ("connect \"*\"\ndeny connect \"${v}\"", "connect \"*\"", "a.test", connect),
+        ("connect \"${v}\"\ndeny connect \"*.test:443\"", "connect \"${v}\"", "a.test", connect),
+        ("", "env keep \"${v}\"", "A", variable),
+        ("env keep \"*\"\nenv drop \"${v}\"", "env keep \"*\"", "A", variable),
+        ("", "env set A = \"${v}\"", "1", variable),
+    ];
+    for (old, new, value, question) in cases {
+        let [old, new] = [old, new].map(|rules| format!("let v = env DATA\n{rules}"));
+        let mut f = wider_elsewhere(&old, &new, "when DATA is set");
+        f.env("DATA", value).env("A", "1");
+        // A `connect` that a cap swallows is an error, which also lets nothing through.
+        assert!(!f.sbxc(["explain", "old.sbx"].iter().chain(&question)).status.success());
+        f.sbxc(["explain", "new.sbx"].iter().chain(&question)).exits(0);
+    }
+}
+
+#[test]
+fn what_only_a_launch_would_show_is_a_widening_and_its_reverse_is_not() {
+    let cases = [
+        ("deny \"~/a\" { expose \"f\" or refuse }", "deny \"~/a\" { expose \"f\" or warn }", "old: or refuse"),
+        ("deny \"${v}\" { expose \"f\" or refuse }", "deny \"${v}\" { expose \"f\" or warn }", "when the copy fails"),
+        ("deny \"~/data\" { expose \"x\" or warn required }", "deny \"~/data\" { expose \"x\" or warn }", "is absent"),
+        ("write \"~\"\ndeny \"${v}\" sealed", "write \"~\"\ndeny \"${v}\"", "when DATA is set"),
+        ("write \"~\"\ndeny \"${v}\"", "write \"~\"\ndeny \"${v}\" existing", "when DATA is set"),
+        ("write \"~\"\ndeny \"${v}\"", "write \"~\"\nprotect \"${v}\"", "when DATA is set"),
+        ("write \"${v}\"", "write \"${v}\" materialise", "create \"${v}\""),
+        ("read \"${v}\"", "write \"${v}\"", "write \"${v}\""),
+        ("read \"${v}\"\nexpect cannot read \"~/.ssh\"", "read \"${v}\"", "`expect cannot`"),
+        ("", "socket \"${v}\"", "socket \"${v}\""),
+        ("", "device \"${v}\"", "device \"${v}\""),
+        ("", "allow mach \"${v}\"", "mach \"${v}\""),
+        ("limit time \"${v}\"", "", "limit \"${v}\""),
+    ];
+    for (old, new, condition) in cases {
+        let [old, new] = [old, new].map(|rules| format!("let v = env DATA\n{rules}"));
+        wider_elsewhere(&old, &new, condition).sbxc(["diff", "new.sbx", "old.sbx"]).exits(0).shows("- narrowed");
+    }
+}
+
+#[test]
+fn a_name_that_env_may_now_give_has_widened() {
+    for (old, new) in
+        [("env set A = \"safe\"", "env default A = \"safe\""), ("env set A = \"safe\"", ""), ("env drop \"A\"", "")]
+    {
+        let f = wider_elsewhere(old, new, "when `--env` gives it");
+        f.sbxc(["diff", "old.sbx", "new.sbx", "--env", "A=x"]).exits(1).shows("new: given by `--env`");
+    }
+    diff("env default A = \"safe\"", "env set A = \"safe\"", &[]).exits(0);
+    diff("env set A = \"safe\"\nenv drop \"B\"", "env drop \"A\", \"b*\"", &[]).exits(0);
+}
+
+#[test]
+fn git_is_compared_for_every_repository() {
+    if !have_all(&[GIT]) {
+        return;
+    }
+    let opened = "git write \".\"\noverride write \".githooks\" because \"x\"";
+    let mut f = wider_elsewhere("git write \".\"", opened, "in some repository");
+    f.sbxc(["diff", "new.sbx", "old.sbx"]).exits(0);
+    f.repository().host("mkdir .githooks; git config core.hooksPath .githooks");
+    only_new_allows(&f, &["--write", ".githooks/x"]);
+
+    let mut f = wider_elsewhere("read \"~/wt\"", "git read \"~/wt\"", "in some repository");
+    f.sbxc(["diff", "new.sbx", "old.sbx"]).exits(0);
+    f.repository().host("git worktree add -q ~/wt");
+    only_new_allows(&f, &["--read", ".git/config"]);
+
+    let mut f = wider_elsewhere("git write \".\"\nwrite \"~/data\"", "git read \".\"\nwrite \"~/data\"", "git obeys");
+    f.repository().host("git config core.hooksPath ~/data");
+    only_new_allows(&f, &["--write", "../data/x"]);
+    diff("git write \".\"", "git read \".\"", &[]).exits(0);
+}
+
+#[test]
+fn the_other_system_is_compared_unless_a_target_is_named() {
+    let (old, new) = ("read \".\"", "read \".\"\nwhen macos { write \"/\" }");
+    diff(old, new, &[]).exits(1).shows("+ widened: write /, on macOS").shows("new.sbx:2");
+    diff(new, old, &[]).exits(0).shows("- narrowed");
+    diff(old, new, &["--target", "native"]).prints("the profiles mean the same");
+    let report = diff(old, new, &["--format", "json"]).exits(1).json();
+    assert_eq!(report["changes"][0]["condition"], "on macOS");
+
+    diff("read \"~\"\ndeny \"~/a\"", "read \"~\"\nwhen linux { deny \"~/a\" }", &[]).exits(1).shows("~/a, on macOS");
+    // Only on this host is `/bin` a link into `/usr`.
+    diff("read \"/usr\"", "read \"/usr\"\nwhen macos { read \"/bin\" }", &[]).exits(1).shows("/bin, on macOS");
+    diff("read \"/usr\"", "read \"/usr\"\nwhen linux { read \"/bin\" }", &[]).exits(0);
+    diff("", "when macos { use \"./absent.sbx\" }", &[]).exits(1).shows("on macOS").shows("absent.sbx");
+}
+
+#[test]
+fn a_parameter_has_any_value_unless_it_is_pinned() {
+    let (old, new) = ("read \"~/notes\"", "param p = \"~/notes\"\nread \"${p}\"");
+    diff(old, new, &[]).exits(1).shows("for some value of `--set p`");
+    diff(old, new, &["--set", "p=/home/dev/notes"]).prints("the profiles mean the same");
+    diff(old, new, &["--set", "p=/home/dev"]).exits(1).shows("read ~");
+    // With the parameter gone, no launch can set it.
+    diff(new, old, &[]).exits(0);
+
+    let unused = "param p = \"~/notes\"\nread \"~/notes\"";
+    let f = wider_elsewhere(unused, new, "`--set p`");
+    only_new_allows(&f, &["--set", "p=../data", "--read", "../data/x"]);
+}
+
+#[test]
+fn a_profile_with_variables_can_be_respelled_and_split() {
+    let f = fixture();
+    f.write(
+        "old.sbx",
+        "let c = env CONFIG or \"~/.config\"\nparam p = \"out\"\ngit write \".\"\nwrite \"${c}/tool\", \"${p}\"
+         deny \"${c}/tool/key\"\ndeny glob \"**/.env\"\nenv set A = \"${c}\"\nwhen macos { read \"/Library\" }",
+    );
+    f.write(
+        "caps.sbx",
+        "let base = env CONFIG or \"${home}/.config\"\nlet tool = \"${base}/tool\"
+         deny glob \"./**/.env\"\ndeny \"${tool}//key/\"\nenv set A = \"${base}\"\nwrite \"${tool}/\"",
+    );
+    f.write(
+        "new.sbx",
+        "when macos { read \"/Library/\" }\nwrite \"${p}\"\nuse \"./caps.sbx\"\nparam p = \"out\"\ngit write \"${project}\"",
+    );
+    f.sbxc(["diff", "old.sbx", "new.sbx"]).prints("the profiles mean the same");
+    f.host("sed -i.bak s/CONFIG/OTHER/ caps.sbx");
+    f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("OTHER");
+}
+
+#[test]
+fn every_built_in_equals_itself_and_can_be_tightened() {
+    let f = fixture();
+    let list = f.sbxc(["list", "--format", "json"]).succeeds().json();
+    let names: Vec<_> = list["profiles"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();
+    assert!(names.contains(&"npm"));
+    for name in names {
+        f.sbxc(["diff", name, name]).prints("the profiles mean the same");
+        f.write("old.sbx", format!("use \"{name}\"\nlet v = env DATA\nread \"~/notes\", \"${{v}}\""));
+        f.write("new.sbx", format!("use \"{name}\"\nlet v = env KEY\ndeny \"~/secret\", \"${{v}}\"\nenv drop \"X\""));
+        f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(0).shows("nothing widened");
+        f.sbxc(["diff", "new.sbx", "old.sbx"]).exits(1);
+    }
+}
+
+#[test]
+fn a_value_that_doubles_without_end_is_undecided() {
+    let chain = |length: usize| {
+        let links: String = (0..length).map(|n| format!("let v{} = \"${{v{n}}}${{v{n}}}\"\n", n + 1)).collect();
+        format!("let v0 = env DATA\n{links}read \"${{v{length}}}\"")
+    };
+    diff(&chain(4), &chain(4), &[]).prints("the profiles mean the same");
+    diff(&chain(60), &chain(60), &[]).exits(1).shows("too large to compare");
 }

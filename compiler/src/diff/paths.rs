@@ -51,6 +51,8 @@ fn side(evaluator: &Evaluator<'_>, path: &AbsPath) -> Side {
 struct Comparison<'a> {
     before: Evaluator<'a>,
     after: Evaluator<'a>,
+    /// `before`, with no grant but its scratch directories.
+    private: Evaluator<'a>,
     points: BTreeSet<AbsPath>,
 }
 
@@ -69,7 +71,12 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
         }
         points.extend(policy.caps.iter().map(|cap| cap.route.path.clone()));
     }
-    let comparison = Comparison { before: evaluator(before, |_| true), after: evaluator(after, |_| true), points };
+    let private = Evaluator::with_rules(before, Reading::Written, |rule| match rule {
+        PathRule::Grant(id) => before.grants.get(id).is_some_and(|grant| matches!(grant.kind, GrantKind::Scratch)),
+        PathRule::Cap(id) => before.caps.get(id).is_some_and(|cap| cap.origin != CapOrigin::Own),
+    });
+    let comparison =
+        Comparison { before: evaluator(before, |_| true), after: evaluator(after, |_| true), private, points };
     let mut changes = comparison.at_points();
     changes.extend(before.caps.iter().filter_map(|cap| comparison.lost_glob(cap, cap.search.as_deref()?)));
     changes.extend(comparison.sockets().chain(comparison.uncapped_sockets()));
@@ -80,15 +87,19 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
 
 impl Comparison<'_> {
     fn at(&self, path: &AbsPath) -> Option<Change> {
-        let kind = excess(self.before.view_with_copies(path).0, self.after.view_with_copies(path).0)?;
+        let now = self.after.view_with_copies(path).0;
+        let kind = excess(self.before.view_with_copies(path).0, now)?;
+        // A grant that is taken out of a scratch directory leaves private space, which is no gain.
+        excess(self.private.view(path), now)?;
         Some(gain(kind, self.after.policy().show(path), side(&self.before, path), side(&self.after, path)))
     }
 
     fn at_points(&self) -> Vec<Change> {
         let views = |path: &AbsPath| (self.before.view_with_copies(path).0, self.after.view_with_copies(path).0);
         // A change is reported where it starts, not again at each path beneath.
-        let starts = |path: &&AbsPath| path.parent().is_none_or(|parent| views(&parent) != views(path));
-        self.points.iter().filter(starts).filter_map(|path| self.at(path)).collect()
+        let starts =
+            |path: &AbsPath| path.parent().is_none_or(|up| views(&up) != views(path) || self.at(&up).is_none());
+        self.points.iter().filter_map(|path| self.at(path).filter(|_| starts(path))).collect()
     }
 
     fn sockets(&self) -> impl Iterator<Item = Change> {

@@ -60,7 +60,8 @@ pub(super) fn gains(before: &Evaluator<'_>, after: &Evaluator<'_>) -> Vec<Change
 
 fn lost_refusals(old: &Policy, new: &Policy) -> Vec<Change> {
     let exposures = |policy: &Policy, wanted| {
-        let chosen = policy.grants.iter().filter(|grant| grant.exposure().is_some_and(|copy| copy.on_failure == wanted));
+        let chosen =
+            policy.grants.iter().filter(|grant| grant.exposure().is_some_and(|copy| copy.on_failure == wanted));
         chosen.map(|grant| (grant.route.path.clone(), grant.place.clone())).collect::<BTreeMap<_, _>>()
     };
     let (refused, refuses) = (exposures(old, OnFailure::Refuse), exposures(new, OnFailure::Refuse));

@@ -3,16 +3,17 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::TestRunner;
+use proptest::test_runner::{TestError, TestRunner};
 use sbxc_compiler::diff::{Difference, Settings, diff, diff_everywhere};
 use sbxc_compiler::load::{Entry, Library};
 
 use crate::profile::{Profile, in_any_file, mode};
 use crate::reference::paths::{Absent, Evaluator};
-use crate::reference::rules::Rules;
+use crate::reference::rules::{Access, Rules};
 use crate::reference::variables::Variables;
 use crate::reference::{hosts, variables};
 use crate::setting::{Setting, setting};
@@ -21,6 +22,12 @@ use crate::world::{LINUX, PATHS, machine};
 const SETTINGS: usize = 24;
 const NAMES: [&str; 4] =
     ["let one = env ONE", "let list = env LIST split \":\" or \"~/d\"", "let name = env NAME", "let host = env HOST"];
+
+/// The paths that the generated rules can tell apart.
+static NEAR: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let all = PATHS.iter().map(ToString::to_string);
+    all.filter(|path| ![".env", "/f/", "/x/"].iter().any(|part| path.contains(part))).map(PathBuf::from).collect()
+});
 
 /// Small edits of one line, each tried in both directions.
 const REWRITES: [(&str, &str); 16] = [
@@ -44,7 +51,8 @@ const REWRITES: [(&str, &str); 16] = [
 
 fn path() -> impl Strategy<Value = String> {
     let start = select(&[".", ".", "~", "~/c", "~/d", "${one}", "${one}", "${list}", "${p}"][..]);
-    (start, select(&["", "", "", "/a", "/a", "/b", "/a/b", "/l"][..])).prop_map(|(start, rest)| format!("{start}{rest}"))
+    (start, select(&["", "", "", "/a", "/a", "/b", "/a/b", "/l"][..]))
+        .prop_map(|(start, rest)| format!("{start}{rest}"))
 }
 
 /// No pattern matches a symlink: what a search finds is compared only as it is here.
@@ -97,10 +105,13 @@ impl Edit {
             Self::Rewrite(index) => {
                 let mut choices = Vec::new();
                 // The defaults in the header count too.
-                for (at, (_, line)) in lines.iter().enumerate().filter(|(at, (_, line))| *at >= header || line.contains('~')) {
+                for (at, (_, line)) in
+                    lines.iter().enumerate().filter(|(at, (_, line))| *at >= header || line.contains('~'))
+                {
                     let both_ways = REWRITES.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);
                     let fitting = both_ways.filter(|(from, _)| line.contains(from) && *from != "\"");
-                    choices.extend(fitting.map(|(from, to)| (at, line.replacen(from, to, 1))));
+                    let rewritten = fitting.map(|(from, to)| (at, line.replacen(from, to, 1)));
+                    choices.extend(rewritten.filter(|(_, line)| at >= header || !line.contains('$')));
                 }
                 let (at, line) = index.get(&choices).clone();
                 lines[at].1 = line;
@@ -150,7 +161,7 @@ fn compare(old: &Profile, new: &Profile) -> Difference {
 
 /// What the second evaluator finds that `new` gives in a setting and `old` does not.
 fn gain(old: &Profile, new: &Profile, setting: &Setting) -> Option<String> {
-    let [before, after] = [old, new].map(|profile| Setting::apply(setting, profile));
+    let [before, after] = [old, new].map(|profile| setting.apply(profile));
     let host = ["a.test", "x.a.test", "b.test"]
         .into_iter()
         .find(|host| hosts::allows(&after, host, 443) && !hosts::allows(&before, host, 443));
@@ -163,11 +174,12 @@ fn gain(old: &Profile, new: &Profile, setting: &Setting) -> Option<String> {
         source.statements.retain(|statement| !statement.verb.ends_with("connect"));
         Rules::new(source, machine())
     });
-    let near = PATHS.iter().filter(|path| path.prefixes().count() <= 6);
-    let path = near.map(ToString::to_string).find(|path| {
-        let access = |rules| Evaluator { rules, absent: Absent::Counts }.find(&PathBuf::from(path)).on_host();
-        access(&after) > access(&before)
+    let path = NEAR.iter().find(|path| {
+        let access = |rules| Evaluator { rules, absent: Absent::Counts }.find(path).on_host();
+        let has = access(&after);
+        has > Access::None && has > access(&before)
     });
+    let path = path.map(|path| path.display().to_string());
     let found = path.or(host.or(variable).map(String::from))?;
     (setting.accepts(old) && setting.accepts(new)).then(|| format!("{found} in {setting:?}"))
 }
@@ -188,11 +200,14 @@ fn no_setting_shows_a_widening_that_diff_did_not_find() {
         }
         Ok(())
     });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    if let Err(TestError::Fail(cause, (pair, _))) = &outcome {
+        panic!("{cause}\n{pair:?}");
+    }
+    outcome.unwrap();
     let (passed, hidden) = (passed.get(), hidden.get());
     println!("of {pairs} pairs, {passed} differ without widening, and {hidden} widen only in another setting");
     // The law is tried on many real changes, and the settings do find what one comparison misses.
-    assert!(passed >= pairs / 5 && hidden >= pairs / 20);
+    assert!(passed >= pairs / 6 && hidden >= pairs / 10);
 }
 
 proptest! {

@@ -25,7 +25,9 @@ pub struct Setting {
 }
 
 fn path() -> impl Strategy<Value = &'static str> + Clone {
-    select(&["/", "/h", "/h/p", "/h/p/a", "/h/p/a/b", "/h/p/b", "/h/c", "/h/c/a", "/h/d", "/t", "a", "a/b", "l", "/h/x"][..])
+    select(
+        &["/", "/h", "/h/p", "/h/p/a", "/h/p/a/b", "/h/p/b", "/h/c", "/h/c/a", "/h/d", "/t", "a", "a/b", "l", "/h/x"][..],
+    )
 }
 
 fn variables(often: f64, mark: &'static str) -> impl Strategy<Value = Variables> {
@@ -82,12 +84,14 @@ impl Setting {
     }
 
     fn values(&self, text: &str, file: usize, names: &[Statement]) -> Values {
+        let text = &text.replace("${project}", ".");
         let Some((start, name, end)) =
             text.split_once("${").and_then(|(start, rest)| rest.split_once('}').map(|(name, end)| (start, name, end)))
         else {
             return Values { primary: vec![text.into()], aliases: Vec::new() };
         };
-        let values = match names.iter().find(|it| it.file == file && it.verb.starts_with(&format!("let {name} = env "))) {
+        let values = match names.iter().find(|it| it.file == file && it.verb.starts_with(&format!("let {name} = env ")))
+        {
             Some(binding) => self.variable(binding),
             None => {
                 let default = &names.iter().find(|it| it.verb == format!("param {name} =")).unwrap().items[0];
@@ -120,10 +124,12 @@ impl Setting {
         let verb = statement.verb.as_str();
         // A hole takes away, so it covers the aliases. The exception of a glob gives back.
         let holes = statement.except.iter().map(values);
-        let except: Vec<_> =
-            holes.flat_map(|it| if verb.ends_with("glob") { it.primary } else { [it.primary, it.aliases].concat() }).collect();
+        let except: Vec<_> = holes
+            .flat_map(|it| if verb.ends_with("glob") { it.primary } else { [it.primary, it.aliases].concat() })
+            .collect();
         let block: Vec<_> = statement.block.iter().flat_map(|inner| self.write_out(inner, names, machine)).collect();
-        let with = |item| Statement { items: vec![item], except: except.clone(), block: block.clone(), ..statement.clone() };
+        let with =
+            |item| Statement { items: vec![item], except: except.clone(), block: block.clone(), ..statement.clone() };
         let resolve = |text: &str| {
             let home = text.strip_prefix('~').map(|rest| machine.home.join(rest.trim_start_matches('/')));
             machine.resolve(&home.unwrap_or_else(|| machine.project.join(text))).path

@@ -41,7 +41,9 @@ pub static PATHS: LazyLock<Vec<AbsPath>> = LazyLock::new(|| {
 });
 
 pub fn describe(os: &str, environment: &[(&str, &str)]) -> DescribedHost {
-    let table = |pairs: &[(&str, &str)]| -> String { pairs.iter().map(|(key, value)| format!("{key:?} = {value:?}\n")).collect() };
+    let table = |pairs: &[(&str, &str)]| -> String {
+        pairs.iter().map(|(key, value)| format!("{key:?} = {value:?}\n")).collect()
+    };
     let (links, environment) = (table(&LINKS), table(environment));
     let toml = format!(
         "os = {os:?}\nhome = {HOME:?}\ncwd = {PROJECT:?}\ndirs = {DIRECTORIES:?}\nfiles = {FILES:?}\n\

@@ -15,7 +15,9 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
         let kind = match item.kind {
             ItemKind::Connect { .. } if !had_any_host => "connect",
             ItemKind::Mach => "mach",
-            ItemKind::Connect { .. } | ItemKind::DenyConnect { .. } | ItemKind::LimitTime | ItemKind::Cannot(_) => continue,
+            ItemKind::Connect { .. } | ItemKind::DenyConnect { .. } | ItemKind::LimitTime | ItemKind::Cannot(_) => {
+                continue;
+            }
         };
         if let Some(condition) = &item.condition {
             let (was, is) = (Side::new("no grant is known to cover it", None), Side::new("allowed", Some(&item.place)));

@@ -35,7 +35,7 @@
 //! The profile files, the home, the project, and where the symlinks in fixed paths lead. Also the caps
 //! that a search of the host derives: on hard links, second mounts, and the targets of symlinks that a
 //! glob matches. Those, and the aliases of `~`, only take away, and [`super::diff`] compares them as
-//! they are here.
+//! they are here. Of those aliases, only one loss is looked for: a cap that no longer starts at `~`.
 
 mod host;
 mod items;
@@ -173,8 +173,11 @@ impl Settings<'_> {
         // Here and now, a rule that only one side has may hide a gain of the fixed parts.
         let unshared = before.outline.open.symmetric_difference(&after.outline.open);
         let condition = terms.condition(unshared.copied());
-        for change in findings.0.iter_mut().filter(|_| condition.is_some()) {
-            (change.certain, change.condition) = (false, condition.clone());
+        for change in &mut findings.0 {
+            change.certain &= condition.is_none();
+            if tree.facts().os == self.host.facts().os {
+                change.condition.clone_from(&condition);
+            }
         }
         let budget = Budget(Cell::new(Some(STEPS)));
         paths::gains(&before, &after, &budget, &mut findings);

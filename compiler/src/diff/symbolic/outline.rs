@@ -62,8 +62,14 @@ impl From<Location> for Site {
 pub(super) enum GrantKind {
     Live(Access),
     /// The directories that a tree's `.git` may name.
-    Git { access: Access, worktrees: bool },
-    Expose { refuses: bool, required: bool },
+    Git {
+        access: Access,
+        worktrees: bool,
+    },
+    Expose {
+        refuses: bool,
+        required: bool,
+    },
     Scratch,
     Device,
     Socket,
@@ -114,6 +120,8 @@ pub(super) struct Cap {
     pub except: Rc<BTreeSet<Term>>,
     /// Whether it guards the other worktrees too.
     pub worktrees: bool,
+    /// Whether it is a path that starts at `~`, and so follows `--env HOME`.
+    pub from_home: bool,
     pub existing: bool,
     pub sealed: bool,
     pub materialise: bool,
@@ -152,8 +160,12 @@ pub(super) struct Item {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ItemKind {
     /// Only a string that is one name and nothing else is split at commas.
-    Connect { is_list: bool },
-    DenyConnect { is_list: bool },
+    Connect {
+        is_list: bool,
+    },
+    DenyConnect {
+        is_list: bool,
+    },
     Mach,
     LimitTime,
     /// An `expect cannot`, with the kind of change that it rules out.

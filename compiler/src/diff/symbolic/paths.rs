@@ -48,16 +48,22 @@ struct Pairing<'a> {
 }
 
 /// What some grants may reach: whether there is any, and the condition of one that is not fixed.
-struct Reach(bool, Condition);
+struct Reach {
+    any: bool,
+    open: Condition,
+}
 
 impl Reach {
     fn of<'a>(grants: impl Iterator<Item = &'a Grant> + Clone) -> Self {
-        Self(grants.clone().next().is_some(), grants.into_iter().find_map(|grant| grant.condition.clone()))
+        Self {
+            any: grants.clone().next().is_some(),
+            open: grants.into_iter().find_map(|grant| grant.condition.clone()),
+        }
     }
 
     /// When a rule may meet one of the grants in a way that the fixed parts do not show.
     fn meets(&self, rule: &Condition) -> Condition {
-        if self.0 { rule.clone().or_else(|| self.1.clone()) } else { None }
+        if self.any { rule.clone().or_else(|| self.open.clone()) } else { None }
     }
 }
 
@@ -115,17 +121,24 @@ impl<'a> Pairing<'a> {
         // Whether an override through a symlink counts depends on every `deny`.
         if old.grants.iter().any(|grant| grant.opening == Opening::Override && !grant.site.links.is_empty()) {
             let open = old.caps.iter().filter(|cap| cap.limit == Access::None).find_map(|cap| cap.condition.clone());
-            readers.1 = readers.1.or(open.clone());
-            writers.1 = writers.1.or(open);
+            readers.open = readers.open.or(open.clone());
+            writers.open = writers.open.or(open);
         }
         for (id, cap) in old.caps.iter().enumerate() {
             let (reach, kind) = if cap.limit == Access::None { (&readers, "read") } else { (&writers, "write") };
-            let Some(condition) = reach.meets(&cap.condition) else { continue };
             let above = cap.site.path().into_iter().flat_map(|path| path.ancestors().map(Location::Path));
             let locations: Vec<_> = std::iter::once(cap.site.location.clone()).chain(above).collect();
             let candidates = locations.iter().flat_map(|location| self.at(&self.new_caps, location));
-            let mut openings = candidates.filter(|new| self.is_as_tight(new, cap)).map(|new| self.opening(new, cap, id));
+            let twins: Vec<_> = candidates.filter(|new| self.is_as_tight(new, cap)).collect();
             let was = Side::new(describe(cap), Some(&cap.place));
+            if let Some(twin) = twins.first()
+                && (reach.any && cap.from_home && twins.iter().all(|twin| !twin.from_home))
+            {
+                let is = Side::new("does not start at `~`", Some(&twin.place));
+                findings.add(kind, &cap.place, "when `--env` gives HOME", was.clone(), is);
+            }
+            let Some(condition) = reach.meets(&cap.condition) else { continue };
+            let mut openings = twins.iter().map(|new| self.opening(new, cap, id));
             match openings.next() {
                 None => findings.add(kind, &cap.place, &condition, was, Side::new("no cap is known to hold it", None)),
                 Some(Some(grant)) if openings.all(|opening| opening.is_some()) => {
@@ -140,7 +153,8 @@ impl<'a> Pairing<'a> {
 
     /// `new` stands at the location of `old`, or above it.
     fn is_as_tight(&self, new: &Cap, old: &Cap) -> bool {
-        let pins = |link: &AbsPath| new.site.links.contains(link) || new.site.path().is_some_and(|root| link.is_beneath(root));
+        let pins =
+            |link: &AbsPath| new.site.links.contains(link) || new.site.path().is_some_and(|root| link.is_beneath(root));
         new.limit <= old.limit
             && new.existing <= old.existing
             && new.sealed >= old.sealed
@@ -167,7 +181,8 @@ impl<'a> Pairing<'a> {
                 return false;
             }
             // An override opens no cap beneath it, so its twin may fail where `new` is the higher cap.
-            let reaches = new.site.location == old.site.location || paths.is_some_and(|(path, root)| path.is_within(root));
+            let reaches =
+                new.site.location == old.site.location || paths.is_some_and(|(path, root)| path.is_within(root));
             let opened = |twin: &Grant| match twin.opening {
                 Opening::None => false,
                 Opening::Override => grant.opening == Opening::Override && overrides_cap(self.before, twin, old),
@@ -235,7 +250,13 @@ fn new_directories(old: &Outline, new: &Outline, findings: &mut Findings) {
     let made: BTreeSet<_> = old.map(|(location, ..)| location).collect();
     for (location, condition, place) in new {
         if let (Some(condition), false) = (condition, made.contains(location)) {
-            findings.add("create", place, condition, Side::new("not created", None), Side::new("materialised", Some(place)));
+            findings.add(
+                "create",
+                place,
+                condition,
+                Side::new("not created", None),
+                Side::new("materialised", Some(place)),
+            );
         }
     }
 }

@@ -99,7 +99,8 @@ impl Splitter<'_, '_> {
         if let Some(Block { root, .. }) = block {
             // A carve-out follows no symlink.
             let beneath = root.path().zip(value).map(|(root, rest)| root.join(rest));
-            let location = beneath.map_or_else(|| Location::Beneath(root.location.clone().into(), term), Location::Path);
+            let location =
+                beneath.map_or_else(|| Location::Beneath(root.location.clone().into(), term), Location::Path);
             return Site { location, links: root.links.clone() };
         }
         let found = self.terms.absolute(term).and_then(|spelled| self.locator.locate(&spelled).ok());
@@ -124,7 +125,9 @@ impl Splitter<'_, '_> {
                 let kind = GrantKind::Expose { refuses: *refuse, required: statement.has(Modifier::Required) };
                 self.grants(kind, one(path), &[], statement, block, at)?.map(|_| statement.kind.clone())
             }
-            Kind::Scratch(paths) => self.grants(GrantKind::Scratch, paths, &[], statement, None, at)?.map(Kind::Scratch),
+            Kind::Scratch(paths) => {
+                self.grants(GrantKind::Scratch, paths, &[], statement, None, at)?.map(Kind::Scratch)
+            }
             Kind::Device(paths) => self.grants(GrantKind::Device, paths, &[], statement, None, at)?.map(Kind::Device),
             Kind::Socket(paths) => self.grants(GrantKind::Socket, paths, &[], statement, None, at)?.map(Kind::Socket),
             Kind::Git { mode, path, worktrees } => {
@@ -150,7 +153,9 @@ impl Splitter<'_, '_> {
                 self.items(hosts, |is_list| ItemKind::DenyConnect { is_list }, at)?.map(Kind::DenyConnect)
             }
             Kind::AllowMach(names) => self.items(names, |_| ItemKind::Mach, at)?.map(Kind::AllowMach),
-            Kind::LimitTime(time) => self.items(one(time), |_| ItemKind::LimitTime, at)?.map(|_| statement.kind.clone()),
+            Kind::LimitTime(time) => {
+                self.items(one(time), |_| ItemKind::LimitTime, at)?.map(|_| statement.kind.clone())
+            }
             Kind::Expect { can: false, subject, items } => {
                 self.expectations(*subject, items, at)?;
                 None
@@ -233,7 +238,8 @@ impl Splitter<'_, '_> {
                 *body = Some(fixed);
             }
             let carve_outs = first..this.outline.grants.len();
-            this.outline.caps.push(Cap { carve_outs, ..cap(kind, site, written, statement) });
+            let from_home = this.terms.starts_at_home(written.term);
+            this.outline.caps.push(Cap { carve_outs, from_home, ..cap(kind, site, written, statement) });
             Ok(())
         })
     }
@@ -255,7 +261,11 @@ impl Splitter<'_, '_> {
         let except = Rc::new(except);
         self.each(patterns, &shared, at, |this, written, _| {
             let site = Location::Glob(this.terms.as_path(written.term)).into();
-            this.outline.caps.push(Cap { except: except.clone(), existing: true, ..cap(kind, site, written, statement) });
+            this.outline.caps.push(Cap {
+                except: except.clone(),
+                existing: true,
+                ..cap(kind, site, written, statement)
+            });
             Ok(())
         })
     }
@@ -329,6 +339,7 @@ fn cap(kind: CapKind, site: Site, written: Written, statement: &Statement) -> Ca
         site,
         except: Rc::default(),
         worktrees: false,
+        from_home: false,
         existing: statement.has(Modifier::Existing),
         sealed: statement.has(Modifier::Sealed),
         materialise: statement.has(Modifier::Materialise),

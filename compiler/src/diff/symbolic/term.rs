@@ -22,11 +22,21 @@ pub(super) struct Term(usize);
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Atom {
     /// Only what is `written` can be a wildcard.
-    Text { bytes: Vec<u8>, written: bool },
+    Text {
+        bytes: Vec<u8>,
+        written: bool,
+    },
     Home,
     Project,
-    Variable { name: String, separator: Option<u8>, defaults: Vec<Term> },
-    Parameter { name: String, defaults: BTreeSet<Term> },
+    Variable {
+        name: String,
+        separator: Option<u8>,
+        defaults: Vec<Term>,
+    },
+    Parameter {
+        name: String,
+        defaults: BTreeSet<Term>,
+    },
     /// A name that is defined for the other system only.
     Undefined(String),
 }
@@ -102,11 +112,16 @@ impl Terms {
             // The first piece and the last may be parts of names that go on in the atom beside them.
             let pieces: Vec<_> = bytes.split(|byte| *byte == b'/').collect();
             let is_whole = |at: usize| at > 0 && (at + 1 < pieces.len() || (index == last && index > 0));
-            let kept = pieces.iter().enumerate().filter(|(at, piece)| !(is_whole(*at) && matches!(**piece, b"" | b".")));
+            let kept =
+                pieces.iter().enumerate().filter(|(at, piece)| !(is_whole(*at) && matches!(**piece, b"" | b".")));
             *bytes = kept.map(|(_, piece)| *piece).collect::<Vec<_>>().join(&b'/');
         }
         atoms.retain(|atom| !matches!(atom, Atom::Text { bytes, .. } if bytes.is_empty()));
         self.add(atoms)
+    }
+
+    pub fn starts_at_home(&self, term: Term) -> bool {
+        self.atoms(term).first() == Some(&Atom::Home)
     }
 
     /// The one text of a term that holds no variable.
@@ -195,7 +210,9 @@ impl<'a> Scope<'a> {
         for (index, part) in string.value.iter().enumerate() {
             let more = match part {
                 Part::Plain(text) => match text.strip_prefix('~') {
-                    Some(rest) if index == 0 && (rest.starts_with('/') || (rest.is_empty() && string.value.len() == 1)) => {
+                    Some(rest)
+                        if index == 0 && (rest.starts_with('/') || (rest.is_empty() && string.value.len() == 1)) =>
+                    {
                         vec![Atom::Home, Atom::text(rest.as_bytes(), true)]
                     }
                     _ => vec![Atom::text(text.as_bytes(), true)],

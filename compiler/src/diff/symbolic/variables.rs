@@ -22,7 +22,9 @@ pub(super) fn gains(before: &Profile, after: &Profile, budget: &Budget, findings
 
 /// Whether `outer` is known to match every name that `inner` does.
 fn includes(outer: &Name, inner: &Name, any_case: bool) -> bool {
-    let Some((outer, inner)) = outer.pattern.as_ref().zip(inner.pattern.as_ref()) else { return outer.term == inner.term };
+    let Some((outer, inner)) = outer.pattern.as_ref().zip(inner.pattern.as_ref()) else {
+        return outer.term == inner.term;
+    };
     let name = names::generic(inner);
     if any_case { outer.matches_any_case(&name) } else { outer.matches(&name) }
 }
@@ -37,7 +39,8 @@ fn lost_drops(before: &Profile, after: &Profile, budget: &Budget, findings: &mut
         };
         let was_opened = |keep: &Name| {
             let opens = |twin: &&Name| before.fixed.uses(twin.place.file(), old.place.file());
-            budget.spend(old_overrides.len()) && old_overrides.iter().copied().filter(opens).any(|twin| includes(twin, keep, false))
+            budget.spend(old_overrides.len())
+                && old_overrides.iter().copied().filter(opens).any(|twin| includes(twin, keep, false))
         };
         let opening = |new: &Name| {
             let keeps = new_overrides.iter().take_while(|_| budget.spend(1));
@@ -70,7 +73,13 @@ fn assignments(before: &Profile, after: &Profile, findings: &mut Findings) {
             && had.is_none_or(|had| had.values != has.values)
         {
             let was = had.map_or(Side::new(format!("not {verb}"), None), |had| Side::new(verb, Some(&had.place)));
-            findings.add_named("env", name, condition, was, Side::new(format!("{verb} to a new value"), Some(&has.place)));
+            findings.add_named(
+                "env",
+                name,
+                condition,
+                was,
+                Side::new(format!("{verb} to a new value"), Some(&has.place)),
+            );
         }
     }
     for (key @ (name, only_default), had) in old {
