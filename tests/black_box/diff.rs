@@ -191,6 +191,22 @@ fn an_override_that_comes_to_open_a_cap_on_a_variable_has_widened() {
 }
 
 #[test]
+fn a_grant_that_an_opening_on_a_variable_may_free_has_widened() {
+    let mut f = fixture();
+    f.host("mkdir -p ~/data/a/b");
+    f.write("inner.sbx", "scratch \"~/data/a/b\"");
+    f.write("wider.sbx", "scratch \"~/data/a/b\"\nread \"~/data/a/b\"");
+    for (name, used) in [("old.sbx", "inner"), ("new.sbx", "wider")] {
+        f.write(name, format!("use \"./{used}.sbx\"\nlet v = env DATA\ndeny \"~/data\" {{ read \"${{v}}\" }}"));
+    }
+    f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("when DATA is set").shows("wider.sbx:2");
+    f.sbxc(["diff", "new.sbx", "old.sbx"]).exits(0);
+    for (profile, code) in [("old.sbx", 0), ("new.sbx", 1)] {
+        f.env("DATA", "a").sbxc(["check", profile, "--with", "expect cannot read \"~/data/a/b\""]).exits(code);
+    }
+}
+
+#[test]
 fn hosts_and_names_from_variables_are_compared_too() {
     let (connect, variable) = (["--connect", "a.test:443"], ["--variable", "A"]);
     let cases = [

@@ -6,7 +6,8 @@
 //!
 //! 1. The fixed rules alone are resolved, and compared exactly by [`super::diff`]'s means.
 //! 2. Each open grant of `after` has a *twin* in `before`: a grant that is as wide, on an equal
-//!    [`term`]. Equal terms have equal values in every setting.
+//!    [`term`]. Equal terms have equal values in every setting. If an open grant is a carve-out or an
+//!    override, each fixed grant of `after` has a twin too, or lies in a fixed grant of `before`.
 //! 3. Each cap of `before` that is open, or that an open grant of `after` could meet, has a twin in
 //!    `after` that is as tight. Whatever opens that twin has itself a twin that opened the cap.
 //!
@@ -16,11 +17,11 @@
 //! the host's file. Access is the least of the widest grant and of each cap, so `before` gives it too
 //! if some grant of `before` does and no cap of `before` takes it away.
 //!
-//! - If an open grant of `after` gives that access there, its twin does, by 2. Every cap that could
-//!   take it away has a twin, by 3. That twin lets the access through, so something opens it there,
-//!   and so something opened the cap.
-//! - Otherwise the fixed rules of `after` give it alone, since only an open grant could have opened a
-//!   fixed cap further. So do the fixed rules of `before`, by 1. Its open caps yield by 3, as above.
+//! - Suppose that an open grant of `after` gives that access there, or opens a cap for the grant that
+//!   does. Then a grant of `before` gives it, by 2. Every cap that could take it away has a twin, by
+//!   3. That twin lets the access through, so something opens it there, and so something opened the cap.
+//! - Otherwise the fixed rules of `after` give it alone. So do the fixed rules of `before`, by 1, and
+//!   its open caps yield by 3, as above.
 //!
 //! A `scratch` stops the grants above it, so one that is open, or could meet an open grant, needs a
 //! twin as a cap does. Where one is open, a grant may be stopped although one beneath it is not, so

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::outline::{Cap, Condition, Grant, GrantKind, Location, Opening, Outline};
 use super::{Budget, Findings, Profile};
 use crate::diff::Side;
+use crate::eval::{Evaluator, Reading};
 use crate::ir::Access;
 use crate::path::AbsPath;
 
@@ -93,14 +94,19 @@ impl<'a> Pairing<'a> {
         // A scratch directory stops the grants above it, and none beneath it.
         let mut scratch = self.before.outline.grants.iter().filter(|grant| grant.kind == GrantKind::Scratch);
         let scratch = scratch.find(|grant| grant.condition.is_some());
+        // Opening a cap also frees the fixed grants that it held.
+        let mut openings = self.after.outline.grants.iter().filter(|grant| grant.opening != Opening::None);
+        let opening = openings.find(|grant| matches!(grant.kind, GrantKind::Live(_)) && grant.condition.is_some());
+        let fixed = Evaluator::new(&self.before.fixed, Reading::Written);
         for grant in &self.after.outline.grants {
-            let (condition, was) = match (&grant.condition, scratch) {
-                (Some(condition), _) => (condition, Side::new("no grant is known to cover it", None)),
-                (None, Some(Grant { condition: Some(condition), place, .. })) if grant.kind != GrantKind::Scratch => {
-                    (condition, Side::new("a scratch directory may hide it", Some(place)))
-                }
+            let (cause, was) = match (scratch, opening) {
+                _ if grant.condition.is_some() => (grant, Side::new("no grant is known to cover it", None)),
+                _ if grant.kind == GrantKind::Scratch => continue,
+                (Some(scratch), _) => (scratch, Side::new("a scratch directory may hide it", Some(&scratch.place))),
+                (None, Some(opening)) if !is_covered(&fixed, grant) => (opening, Side::new("not granted", None)),
                 (None, _) => continue,
             };
+            let Some(condition) = &cause.condition else { continue };
             if !self.at(&self.old_grants, &grant.site.location).any(|old| self.gives(old, grant)) {
                 let is = match grant.kind {
                     GrantKind::Git { .. } => "also the directories that its `.git` names",
@@ -224,6 +230,15 @@ impl<'a> Pairing<'a> {
             }
         }
     }
+}
+
+/// Whether one fixed grant gives all that `grant` does, caps aside.
+fn is_covered(fixed: &Evaluator<'_>, grant: &Grant) -> bool {
+    let (GrantKind::Live(access), Some(path)) = (grant.kind, grant.site.path()) else { return false };
+    let verdict = fixed.verdict(path);
+    let cover = verdict.grant.and_then(|id| fixed.policy().grants.get(id));
+    verdict.granted >= access
+        && cover.is_some_and(|cover| cover.is_live() && cover.holes.is_empty() && !cover.is_override())
 }
 
 /// Whether an override stands in a file that may open the cap.
