@@ -177,6 +177,10 @@ impl Host for Machine {
         }
     }
 
+    fn home_of(&self, user: &[u8]) -> Option<Bytes> {
+        nix::unistd::User::from_name(std::str::from_utf8(user).ok()?).ok().flatten().map(|user| bytes(user.dir))
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError> {
         self.mounts.get_or_init(tables::mounts).as_deref().map_err(Clone::clone)
     }

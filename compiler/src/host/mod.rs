@@ -32,6 +32,11 @@ pub trait Host {
         false
     }
 
+    /// The home directory of the account with this name, if there is one.
+    fn home_of(&self, _user: &[u8]) -> Option<Bytes> {
+        None
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError>;
 
     /// The canonical paths of the Unix sockets that are bound now.

@@ -470,7 +470,7 @@ struct Repository<'a> {
     guarded: bool,
     /// What `with worktrees` grants, and where that is written.
     worktrees: Option<&'a (Access, Place)>,
-    /// `commondir` files that git would obey but never makes.
+    /// Files that git would obey if they appeared, and that are renamed aside if they do.
     redirects: &'a [AbsPath],
     submodules: &'a [AbsPath],
     /// Absent paths where git would obey a new repository.
@@ -481,7 +481,8 @@ struct Repository<'a> {
 
 impl<'a> From<&'a ir::Repository> for Repository<'a> {
     fn from(repository: &'a ir::Repository) -> Self {
-        let ir::Repository { tree, git_dir, guarded, worktrees, redirects, submodules, vacant, excludes } = repository;
+        let ir::Repository { tree, git_dir, guarded, worktrees, redirects, submodules, vacant, excludes, baseline: _ } =
+            repository;
         let (git_dir, worktrees, excludes) = (git_dir.as_ref(), worktrees.as_ref(), excludes.as_ref());
         Self { tree, git_dir, guarded: *guarded, worktrees, redirects, submodules, vacant, excludes }
     }

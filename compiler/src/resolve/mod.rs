@@ -8,7 +8,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
-pub use self::derive::git::gitlinks;
+pub use self::derive::git::{Audit, Baseline, Finding, Redirection, Run};
 pub use self::derive::hard_links::has_hard_links;
 pub(crate) use self::derive::openings::may_open;
 use self::statements::environment::Assignments;
@@ -54,6 +54,7 @@ struct Resolver<'a> {
     /// Grants that must turn out to exist.
     required: Vec<(AbsPath, Place)>,
     assignments: Assignments,
+    git: derive::git::State,
     globs: usize,
     name_patterns: usize,
     expected_hosts: usize,
@@ -104,6 +105,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         project,
         required: Vec::new(),
         assignments: Assignments::default(),
+        git: derive::git::State::default(),
         globs: 0,
         name_patterns: 0,
         expected_hosts: 0,
@@ -185,6 +187,7 @@ impl Resolver<'_> {
         self.finish_environment();
         self.protect_own_files(inputs.foreign);
         self.mark_present_grants();
+        self.finish_git();
         self.mirror_globs();
         self.search_globs();
         self.open_caps();

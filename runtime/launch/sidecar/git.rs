@@ -1,13 +1,16 @@
 //! Looks for what a command could leave in a repository for git to obey, and that no cap can prevent.
 
+use std::collections::HashMap;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
-use sbxc_compiler::ir::{Policy, Repository};
+use sbxc_compiler::ir::Policy;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::resolve::gitlinks;
+use sbxc_compiler::resolve::{Audit, Finding, Run};
 
 use super::Sidecar;
 use super::absent_caps::warn_if_appeared;
@@ -15,32 +18,80 @@ use crate::event::{EventSink, GitWarning, Warning};
 use crate::host::{Machine, open_parent, os_path};
 use crate::launch::ending::Ending;
 
+/// The search for repositories after a run grows with the run, so that a short one stays short.
+const SEARCH_ENTRIES_PER_MILLISECOND: usize = 20;
+const SEARCH_ENTRIES: usize = 50_000;
+const SEARCH_TIME: Duration = Duration::from_secs(1);
+/// File times come from a clock that lags by up to one tick of the kernel's.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
 pub(crate) struct GitChecks {
     machine: Machine,
-    repositories: Vec<(Repository, Option<Stamp>)>,
+    audit: Audit,
+    redirects: Vec<AbsPath>,
+    vacant: Vec<AbsPath>,
     /// Each `.git` that is a symlink, with where it led.
     links: Vec<(AbsPath, PathBuf)>,
+    indexes: HashMap<AbsPath, Option<Stamp>>,
+    started: Instant,
+    /// A file whose change time is earlier was not changed during the run.
+    since: Duration,
 }
 
-/// The inode and change time of an index.
-type Stamp = (u64, i64, i64);
+/// The inode, size and change time of a file. The command cannot set a change time.
+type Stamp = (u64, u64, Duration);
 
-fn stamp(repository: &Repository) -> Option<Stamp> {
-    let index = std::fs::symlink_metadata(os_path(&repository.git_dir.as_ref()?.join("index"))).ok()?;
-    Some((index.ino(), index.ctime(), index.ctime_nsec()))
+fn change_time(file: &Metadata) -> Duration {
+    Duration::new(file.ctime().try_into().unwrap_or_default(), file.ctime_nsec().try_into().unwrap_or_default())
+}
+
+fn stamp(path: &AbsPath) -> Option<Stamp> {
+    let file = std::fs::symlink_metadata(os_path(path)).ok()?;
+    Some((file.ino(), file.len(), change_time(&file)))
+}
+
+struct EndedRun<'a> {
+    checks: &'a GitChecks,
+    ended: Instant,
+}
+
+impl Run for EndedRun<'_> {
+    fn has_changed(&self, path: &AbsPath) -> bool {
+        match (self.checks.indexes.get(path), stamp(path)) {
+            (Some(before), now) => *before != now || now.is_none(),
+            (None, now) => now.is_none_or(|(.., changed)| changed >= self.checks.since),
+        }
+    }
+
+    fn search_entries(&self) -> usize {
+        let milliseconds = usize::try_from((self.ended - self.checks.started).as_millis()).unwrap_or(usize::MAX);
+        milliseconds.saturating_mul(SEARCH_ENTRIES_PER_MILLISECOND).min(SEARCH_ENTRIES)
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.ended.elapsed() > SEARCH_TIME
+    }
 }
 
 impl GitChecks {
     pub fn new(policy: &Policy, machine: Machine) -> Self {
         let guarded = || policy.repositories.iter().filter(|repository| repository.guarded);
         let link = |pointer: AbsPath| std::fs::read_link(os_path(&pointer)).ok().map(|target| (pointer, target));
-        let links = guarded().filter_map(|repository| link(repository.tree.join(".git"))).collect();
-        let repositories = guarded().map(|repository| (repository.clone(), stamp(repository))).collect();
-        Self { machine, repositories, links }
+        let audit = Audit::new(policy);
+        Self {
+            machine,
+            redirects: guarded().flat_map(|repository| repository.redirects.clone()).collect(),
+            vacant: guarded().flat_map(|repository| repository.vacant.clone()).collect(),
+            links: guarded().filter_map(|repository| link(repository.tree.join(".git"))).collect(),
+            indexes: audit.index_files().map(|file| (file.clone(), stamp(file))).collect(),
+            audit,
+            started: Instant::now(),
+            since: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(CLOCK_TICK),
+        }
     }
 
-    /// Git obeys a `commondir` in a main git directory but never makes one there, and a placeholder
-    /// would break it. So one that appears is renamed.
+    /// Git would obey these files, and a placeholder would break it or be committed. So one that
+    /// appears is renamed.
     pub fn rename_redirects(&self, sink: EventSink<'_>) {
         for path in self.watched() {
             match rename_redirect(path) {
@@ -50,25 +101,11 @@ impl GitChecks {
             }
         }
     }
-
-    fn check_index(&self, repository: &Repository, sink: EventSink<'_>) {
-        let Some(git_dir) = &repository.git_dir else { return };
-        match gitlinks(&self.machine, &repository.tree, git_dir) {
-            Ok(links) => {
-                for link in links.into_iter().filter(|link| !repository.submodules.contains(link)) {
-                    sink(GitWarning::RepositoryAdded(link).into());
-                }
-            }
-            Err(error) => {
-                sink(GitWarning::IndexUnreadable { git_dir: git_dir.clone(), cause: error.to_string() }.into())
-            }
-        }
-    }
 }
 
 impl Sidecar for GitChecks {
     fn watched(&self) -> Vec<&AbsPath> {
-        self.repositories.iter().flat_map(|(repository, _)| &repository.redirects).collect()
+        self.redirects.iter().collect()
     }
 
     fn on_change(&mut self, sink: EventSink<'_>) -> Result<(), Errno> {
@@ -83,12 +120,13 @@ impl Sidecar for GitChecks {
                 sink(GitWarning::LinkReplaced(path.clone()).into());
             }
         }
-        for path in self.repositories.iter().flat_map(|(repository, _)| &repository.vacant) {
+        for path in &self.vacant {
             warn_if_appeared(path, Warning::Git(GitWarning::PathAppeared(path.clone())), sink);
         }
-        for (repository, before) in &self.repositories {
-            if stamp(repository) != *before {
-                self.check_index(repository, sink);
+        for finding in self.audit.findings(&self.machine, &EndedRun { checks: &self, ended: Instant::now() }) {
+            let is_repeat = matches!(&finding, Finding::Module(path) | Finding::Unprotected(path) if self.vacant.iter().any(|vacant| path.is_within(vacant)));
+            if !is_repeat {
+                sink(GitWarning::from(finding).into());
             }
         }
     }
@@ -103,7 +141,9 @@ fn rename_redirect(path: &AbsPath) -> Result<Option<String>, Errno> {
     let mut unlocked = false;
     let mut suffix = String::new();
     loop {
-        let name = format!("commondir.sbxc-refused{suffix}");
+        // The new name must fit where the old one is as long as a name can be.
+        let stem: String = String::from_utf8_lossy(path.name()).chars().take(50).collect();
+        let name = format!("{stem}.sbxc-refused{suffix}");
         let renamed = rustix::fs::statat(&parent, path.name(), AtFlags::SYMLINK_NOFOLLOW)
             .and_then(|_| rustix::fs::renameat_with(&parent, path.name(), &parent, &name, RenameFlags::NOREPLACE));
         match renamed {

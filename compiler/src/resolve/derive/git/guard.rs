@@ -1,10 +1,15 @@
 //! The caps of `git write`: all that git would later run or obey outside the sandbox.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use super::audit::{Baseline, Checkout};
+use super::index::Index;
+use super::named::Named;
+use super::pointers::{self, Redirection};
+use super::{config, keys};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::host::{FileKind, HostError};
-use crate::ir::{Absence, Cap, CapKind, CapOrigin, Repository, Route};
+use crate::ir::{Absence, Cap, CapKind, CapOrigin, Route};
 use crate::limits;
 use crate::locate::End;
 use crate::path::AbsPath;
@@ -16,39 +21,104 @@ use crate::source::Place;
 /// takes one mount instead of four, but `git gc` can no longer tidy it.
 const MANY_WORKTREES: usize = 64;
 
-pub(super) struct Guard<'r, 'a> {
-    resolver: &'r mut Resolver<'a>,
-    place: &'r Place,
-    /// The work trees that the statement grants.
-    trees: &'r [AbsPath],
-    repository: &'r mut Repository,
+/// What one `git write` has come across so far.
+pub(super) struct Guarded {
+    pub place: Place,
+    pub baseline: Baseline,
+    pub redirects: Vec<AbsPath>,
+    pub submodules: Vec<AbsPath>,
+    pub vacant: Vec<AbsPath>,
+    /// Included files that are absent and get no placeholder.
+    pub absent_includes: Vec<AbsPath>,
+    pub named: Vec<Named>,
+    /// Each tree and git directory whose settings have been gone through.
+    pub configured: HashSet<(AbsPath, AbsPath)>,
+    /// The git directory of the tree that the statement names.
+    own_git_dir: Option<AbsPath>,
     seen: HashSet<AbsPath>,
     capped: HashSet<Vec<u8>>,
 }
 
+impl Guarded {
+    /// `trees` are the work trees that the statement grants, the named one first.
+    pub fn new(place: Place, trees: Vec<AbsPath>, own_git_dir: Option<AbsPath>) -> Self {
+        Self {
+            place,
+            baseline: Baseline { trees, ..Baseline::default() },
+            redirects: Vec::new(),
+            submodules: Vec::new(),
+            vacant: Vec::new(),
+            absent_includes: Vec::new(),
+            named: Vec::new(),
+            configured: HashSet::new(),
+            own_git_dir,
+            seen: HashSet::new(),
+            capped: HashSet::new(),
+        }
+    }
+}
+
+pub(super) struct Guard<'r, 'a> {
+    pub resolver: &'r mut Resolver<'a>,
+    pub guarded: &'r mut Guarded,
+    /// Whether a file that cannot be read is only a warning.
+    tolerant: bool,
+}
+
 impl<'r, 'a> Guard<'r, 'a> {
-    pub fn new(
-        resolver: &'r mut Resolver<'a>,
-        place: &'r Place,
-        trees: &'r [AbsPath],
-        repository: &'r mut Repository,
-    ) -> Self {
-        Self { resolver, place, trees, repository, seen: HashSet::new(), capped: HashSet::new() }
+    pub fn new(resolver: &'r mut Resolver<'a>, guarded: &'r mut Guarded) -> Self {
+        Self { resolver, guarded, tolerant: false }
     }
 
-    fn protect(&mut self, spelled: &[u8], absence: Absence) {
-        if !self.capped.insert(spelled.to_vec()) {
-            return;
+    /// A broken repository that merely lies in the tree must not keep every command from running.
+    pub fn tolerate_failures(&mut self) {
+        self.tolerant = true;
+    }
+
+    pub fn show(&self, path: &AbsPath) -> String {
+        self.resolver.policy.show(path)
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.resolver.note(&self.guarded.place, text);
+    }
+
+    pub fn warn(&mut self, message: String, help: &str) {
+        self.report(Code::GitUnprotected, message, help);
+    }
+
+    fn report(&mut self, code: Code, message: String, help: &str) {
+        self.resolver.report.push(Diagnostic::new(code, message).at(&self.guarded.place, "here").help(help));
+    }
+
+    pub fn is_granted(&self, path: &AbsPath) -> bool {
+        self.guarded.baseline.trees.iter().any(|tree| path.is_within(tree))
+    }
+
+    /// Whether a path lies in the registration of a worktree other than the named one.
+    pub fn is_in_another_worktree(&self, path: &AbsPath) -> bool {
+        let is_registry =
+            |above: &AbsPath| above.name() == b"worktrees" && self.guarded.seen.contains(&above.join("../HEAD"));
+        let own = self.guarded.own_git_dir.as_ref();
+        path.ancestors()
+            .any(|above| is_registry(&above) && !own.is_some_and(|own| own.is_beneath(&above) && path.is_within(own)))
+    }
+
+    /// Says whether this spelling is a new one.
+    pub fn protect(&mut self, spelled: &[u8], absence: Absence) -> bool {
+        if !self.guarded.capped.insert(spelled.to_vec()) {
+            return false;
         }
         // No file can have a path that does not resolve, so git cannot obey one.
         if let Some(found) = self.resolver.locator.locate(spelled).ok().filter(|found| !found.is_system()) {
             let absence = if found.end == End::System { Absence::Existing } else { absence };
             self.add(cover(found), absence);
         }
+        true
     }
 
     fn add(&mut self, route: Route, absence: Absence) {
-        let cap = Cap::new(CapKind::Protect, route, CapOrigin::Git, self.place.clone());
+        let cap = Cap::new(CapKind::Protect, route, CapOrigin::Git, self.guarded.place.clone());
         self.resolver.policy.caps.push(Cap { absence, ..cap });
     }
 
@@ -64,7 +134,7 @@ impl<'r, 'a> Guard<'r, 'a> {
             .locator
             .locate(path.bytes())
             .is_ok_and(|found| found.end == End::Absent && found.route.links.is_empty());
-        self.repository.vacant.extend(absent.then_some(path));
+        self.guarded.vacant.extend(absent.then_some(path));
     }
 
     /// An earlier run can remove `HEAD`, but not the two that were protected.
@@ -74,28 +144,28 @@ impl<'r, 'a> Guard<'r, 'a> {
             || (kind("config").is_some_and(|kind| kind != FileKind::Directory) && kind("hooks").is_some())
     }
 
-    fn refuse(&mut self, file: &AbsPath, error: &HostError) {
+    pub fn refuse(&mut self, file: &AbsPath, error: &HostError) {
         let message = format!("cannot tell which files git obeys: cannot read `{file}`: {error}");
-        let help = "make it ordinary and readable, or use `git read`";
-        self.resolver.report.push(Diagnostic::new(Code::BadHost, message).at(self.place, "here").help(help));
+        let code = if self.tolerant { Code::GitUnprotected } else { Code::BadHost };
+        self.report(code, message, "make it ordinary and readable, or use `git read`");
     }
 
     /// An earlier run may have made `file` unreadable, to leave what it names unguarded.
-    fn or_refuse<T>(&mut self, read: Result<Vec<T>, HostError>, file: &AbsPath) -> Vec<T> {
-        read.unwrap_or_else(|error| {
-            if error != HostError::Absent {
-                self.refuse(file, &error);
-            }
-            Vec::new()
-        })
+    pub fn or_refuse<T>(&mut self, read: Result<T, HostError>, file: &AbsPath) -> Option<T> {
+        if let Err(error) = &read
+            && *error != HostError::Absent
+        {
+            self.refuse(file, error);
+        }
+        read.ok()
     }
 
     fn over_limit(&mut self) -> bool {
-        let over = self.seen.len() > limits::GIT_DIRECTORIES;
+        let over = self.guarded.seen.len() > limits::GIT_DIRECTORIES;
         if over {
             let message = format!("this repository has more than {} worktrees and submodules", limits::GIT_DIRECTORIES);
             let help = "run `git worktree prune`, or use `git read`";
-            self.resolver.report.push(Diagnostic::new(Code::Limit, message).at(self.place, "here").help(help));
+            self.report(Code::Limit, message, help);
         }
         over
     }
@@ -103,19 +173,21 @@ impl<'r, 'a> Guard<'r, 'a> {
     /// Guards whatever repository git would find in `tree`, vouched for or not: a cap only narrows.
     pub fn tree(&mut self, tree: &AbsPath) {
         let pointer = tree.join(".git");
-        if !self.seen.insert(pointer.clone()) || self.over_limit() {
+        if !self.guarded.seen.insert(pointer.clone()) || self.over_limit() {
             return;
         }
         let Ok(found) = self.resolver.locator.locate(pointer.bytes()) else { return };
         // With a `HEAD` of its own, git takes a tree whose `.git` is spoiled for a bare repository.
         self.watch(tree.join("HEAD"));
+        if found.end != End::Absent || !found.route.links.is_empty() {
+            self.guarded.baseline.known.insert(pointer.clone());
+        }
         let git_dir = match found.end {
-            End::Absent if found.route.links.is_empty() => return self.repository.vacant.push(pointer),
+            End::Absent if found.route.links.is_empty() => return self.guarded.vacant.push(pointer),
             End::Absent => return,
             End::Present(FileKind::Directory) => {
                 // A link out of the granted trees is no repository to the command; `run` reports a swap.
-                if !found.route.links.is_empty() && self.trees.iter().any(|granted| found.route.path.is_within(granted))
-                {
+                if !found.route.links.is_empty() && self.is_granted(&found.route.path) {
                     self.pin_way(pointer.bytes());
                 }
                 found.route.path
@@ -124,7 +196,7 @@ impl<'r, 'a> Guard<'r, 'a> {
             End::Present(_) | End::Blocked { .. } => {
                 let route = cover(found);
                 self.add(route.clone(), Absence::Existing);
-                let Ok(spelled) = self.resolver.read_pointer(&route.path, "gitdir: ") else { return };
+                let Some(spelled) = pointers::read(self.resolver.host, &route.path, "gitdir: ") else { return };
                 let Ok(named) = self.resolver.locator.locate(&spelled) else { return };
                 if !named.route.links.is_empty() {
                     self.pin_way(&spelled);
@@ -143,112 +215,163 @@ impl<'r, 'a> Guard<'r, 'a> {
         }
         self.git_directory(&common);
         self.configuration(tree, &git_dir, &common);
-        let submodules = super::gitlinks(self.resolver.host, tree, &git_dir);
-        for submodule in self.or_refuse(submodules, &git_dir.join("index")) {
-            self.repository.submodules.push(submodule.clone());
-            // `git submodule update` adopts what it finds there.
-            self.watch(git_dir.join("modules").join(submodule.strip(tree).unwrap_or_default()));
+        self.index(tree, &git_dir, &common);
+    }
+
+    pub fn bare(&mut self, directory: &AbsPath) {
+        self.git_directory(directory);
+        self.configuration(directory, directory, directory);
+    }
+
+    /// Guards the repositories that the index records, as git runs itself in each.
+    fn index(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
+        let index = Index::read(self.resolver.host, git_dir, self.resolver.format(common).hash);
+        let Some(index) = self.or_refuse(index, &git_dir.join("index")) else { return };
+        let gitlinks = index.gitlinks.clone();
+        self.guarded.baseline.checkouts.push(Checkout { tree: tree.clone(), git_dir: git_dir.clone(), index });
+        if gitlinks.is_empty() {
+            return;
+        }
+        // A name that is missed here is still found by the check after the run.
+        let declared = pointers::settings_in(self.resolver.host, &tree.join(".gitmodules")).unwrap_or_default();
+        let declared = declared.iter().filter(|setting| setting.is("submodule.*.path"));
+        let names: HashMap<_, _> = declared.filter_map(|it| Some((it.value.as_slice(), it.subsection()?))).collect();
+        for path in &gitlinks {
+            let (submodule, modules) = (tree.join(path), git_dir.join("modules"));
+            self.guarded.submodules.push(submodule.clone());
+            // `git submodule update` adopts what it finds under the submodule's name.
+            let adopted = modules.join(names.get(path.as_slice()).copied().unwrap_or(path));
+            if adopted.is_beneath(&modules) {
+                self.watch(adopted);
+            }
             self.tree(&submodule);
         }
     }
 
     /// A main git directory, with its worktrees' registrations and its submodules.
     fn git_directory(&mut self, directory: &AbsPath) {
-        if !self.seen.insert(directory.join("HEAD")) || self.over_limit() {
+        if !self.guarded.seen.insert(directory.join("HEAD")) || self.over_limit() {
             return;
         }
+        self.guarded.baseline.git_dirs.push(directory.clone());
         self.hooks(directory.join("hooks").bytes(), Absence::Placeholder);
-        for name in ["config", "config.worktree"] {
-            self.protect(directory.join(name).bytes(), Absence::PlaceholderFile);
-        }
-        self.repository.redirects.push(directory.join("commondir"));
+        self.protect(directory.join("config").bytes(), Absence::PlaceholderFile);
+        self.worktree_config(directory, directory);
+        self.guarded.redirects.push(directory.join("commondir"));
         self.modules(&directory.join("modules"));
-        let registrations = self.list(&directory.join("worktrees"));
-        let many = registrations.len() > MANY_WORKTREES;
-        for registration in registrations {
-            let pointer = self.resolver.follow_pointer(&registration.join("gitdir"), "").ok();
-            let pointer = pointer
-                .filter(|pointer| pointer.name() == b".git" && self.resolver.kind_at(pointer) == Some(FileKind::File));
-            let granted = pointer.as_ref().and_then(AbsPath::parent).is_some_and(|tree| self.trees.contains(&tree));
-            if many && !granted {
-                self.protect(registration.bytes(), Absence::Existing);
-            } else {
-                for name in ["gitdir", "commondir"] {
-                    self.protect(registration.join(name).bytes(), Absence::Existing);
-                }
-                self.protect(registration.join("config.worktree").bytes(), Absence::PlaceholderFile);
-                self.modules(&registration.join("modules"));
-            }
-            // A worktree may be checked out inside a granted one.
-            let inside = |tree: &AbsPath| self.trees.iter().any(|granted| tree.is_within(granted));
-            if let Some(pointer) = pointer {
-                match pointer.parent().filter(inside) {
-                    Some(tree) if !many => self.tree(&tree),
-                    _ => self.protect(pointer.bytes(), Absence::Existing),
-                }
-            }
+        let registry = directory.join("worktrees");
+        if self.resolver.kind_at(&registry) == Some(FileKind::Symlink) {
+            return self.guarded.baseline.redirections.push(Redirection::Symlink(registry));
         }
+        let registrations = self.list(&registry);
+        for registration in &registrations {
+            self.registration(directory, registration, registrations.len() > MANY_WORKTREES);
+        }
+    }
+
+    fn registration(&mut self, common: &AbsPath, registration: &AbsPath, many: bool) {
+        let (host, locator) = (self.resolver.host, &mut self.resolver.locator);
+        let pointer = pointers::worktree_pointer(host, locator, registration);
+        self.guarded.baseline.redirections.extend(pointers::redirection(
+            host,
+            locator,
+            common,
+            registration,
+            pointer.as_ref(),
+        ));
+        if self.resolver.kind_at(registration) != Some(FileKind::Directory) {
+            return;
+        }
+        let tree = pointer.as_ref().and_then(AbsPath::parent);
+        if many && !tree.as_ref().is_some_and(|tree| self.guarded.baseline.trees.contains(tree)) {
+            self.protect(registration.bytes(), Absence::Existing);
+            self.guarded.baseline.known.insert(registration.join("modules"));
+        } else {
+            for name in ["gitdir", "commondir"] {
+                self.protect(registration.join(name).bytes(), Absence::Existing);
+            }
+            self.worktree_config(registration, common);
+            self.modules(&registration.join("modules"));
+        }
+        let (Some(pointer), Some(tree)) = (pointer, tree) else { return };
+        // A worktree may be checked out inside a granted one.
+        if self.is_granted(&tree) && !many {
+            return self.tree(&tree);
+        }
+        if self.resolver.kind_at(&pointer) == Some(FileKind::File) {
+            self.protect(pointer.bytes(), Absence::Existing);
+            self.guarded.baseline.known.insert(pointer);
+        }
+        // Its own settings may name files in the trees that are granted.
+        if !many && self.resolver.format(common).has_worktree_config {
+            self.configuration(&tree, registration, common);
+        }
+    }
+
+    fn worktree_config(&mut self, git_dir: &AbsPath, common: &AbsPath) {
+        let file = git_dir.join("config.worktree");
+        // A placeholder that appears while `git worktree remove` empties the registration makes it fail.
+        // It is worth that only where git would obey a planted file at once.
+        let is_idle = self.is_in_another_worktree(&file) && !self.resolver.format(common).has_worktree_config;
+        self.protect(file.bytes(), if is_idle { Absence::Existing } else { Absence::PlaceholderFile });
+        if self.resolver.kind_at(&file).is_none() {
+            return;
+        }
+        let text = self.resolver.host.read(&file, limits::GIT_CONFIG_BYTES).unwrap_or_default();
+        if is_idle && !config::parse(&text).iter().all(keys::is_harmless) {
+            let message = format!(
+                "git will obey `{}` once `extensions.worktreeConfig` is set, but did not write it",
+                self.show(&file)
+            );
+            self.warn(message, "an earlier run may have planted it; review it, or delete it");
+        }
+        self.guarded.baseline.worktree_configs.push(text);
     }
 
     /// A submodule's name may hold slashes, so its git directory may lie at any depth.
     fn modules(&mut self, directory: &AbsPath) {
+        if self.resolver.kind_at(directory) == Some(FileKind::Symlink) {
+            self.guarded.baseline.known.insert(directory.clone());
+            let message = format!(
+                "`{}` is a symlink, so git may take a submodule's hooks and config from elsewhere",
+                self.show(directory)
+            );
+            return self
+                .warn(message, "an earlier run may have planted it; put the directory itself there, or delete it");
+        }
         for child in self.list(directory) {
-            if self.is_git_directory(&child) {
+            if self.resolver.kind_at(&child) == Some(FileKind::Directory) && self.is_git_directory(&child) {
                 self.git_directory(&child);
-                if let Some(tree) = self.resolver.configured_worktree(&child) {
-                    self.tree(&tree);
+                match self.resolver.configured_worktree(&child) {
+                    Some(tree) => {
+                        self.tree(&tree);
+                        self.configuration(&tree, &child, &child);
+                    }
+                    None => self.configuration(&child, &child, &child),
                 }
-            } else if self.seen.insert(child.clone()) && !self.over_limit() {
+            } else if self.guarded.seen.insert(child.clone()) && !self.over_limit() {
                 self.modules(&child);
             }
         }
     }
 
-    /// What cannot be listed is protected whole.
+    /// The subdirectories and symlinks, sorted. What cannot be listed is protected whole.
     fn list(&mut self, directory: &AbsPath) -> Vec<AbsPath> {
-        self.resolver.subdirectories(directory).unwrap_or_else(|error| {
-            self.resolver.note(self.place, format!("`{directory}` is protected whole: {error}"));
-            self.protect(directory.bytes(), Absence::Existing);
+        if self.resolver.locator.look(directory) == Ok(None) {
+            return Vec::new();
+        }
+        let mut entries = self.resolver.host.list(directory, limits::GIT_DIRECTORIES).unwrap_or_else(|error| {
+            if error != HostError::Absent {
+                let message =
+                    format!("`{}` is protected whole, but what it holds is not checked: {error}", self.show(directory));
+                self.warn(message, "make it an ordinary directory, and review it before you run git");
+                self.protect(directory.bytes(), Absence::Existing);
+            }
             Vec::new()
-        })
-    }
-
-    /// A directory of hooks, and the scripts that links in it lead to.
-    fn hooks(&mut self, spelled: &[u8], absence: Absence) {
-        self.protect(spelled, absence);
-        let Ok(found) = self.resolver.locator.locate(spelled) else { return };
-        if found.end != End::Present(FileKind::Directory) {
-            return;
-        }
-        let entries = self.resolver.host.list(&found.route.path, limits::GIT_DIRECTORIES);
-        let mut entries = self.or_refuse(entries, &found.route.path);
-        entries.retain(|entry| entry.kind == FileKind::Symlink);
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        for entry in entries {
-            self.protect(found.route.path.join(&*entry.name).bytes(), Absence::Existing);
-        }
-    }
-
-    fn configuration(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
-        let settings = self.resolver.git_settings(git_dir, common);
-        if let Some((file, error)) = settings.unreadable {
-            self.refuse(&file, &error);
-        }
-        let in_tree = |spelled: &[u8], absence| {
-            let path = AbsPath::new(spelled);
-            if path.is_within(tree) || path.is_within(common) { absence } else { Absence::Existing }
-        };
-        // The user's own files may be links into the tree, as with a dotfiles repository.
-        for file in settings.read.iter().filter(|file| file.is_within(tree) && !file.is_within(common)) {
-            self.protect(file.bytes(), Absence::Existing);
-        }
-        for included in &settings.included {
-            self.protect(included, in_tree(included, Absence::PlaceholderFile));
-        }
-        // Conditions on includes are not evaluated, so any of these may be the one that counts.
-        for setting in settings.list.iter().filter(|s| s.name == "core.hookspath" && !s.value.is_empty()) {
-            let hooks = self.resolver.git_path(&setting.value, tree);
-            self.hooks(&hooks, in_tree(&hooks, Absence::Placeholder));
-        }
+        });
+        entries.retain(|entry| matches!(entry.kind, FileKind::Directory | FileKind::Symlink));
+        let mut paths: Vec<_> = entries.iter().map(|entry| directory.join(&*entry.name)).collect();
+        paths.sort();
+        paths
     }
 }

@@ -1,27 +1,52 @@
-//! `git read` and `git write`. Only the named tree's own `.git` is looked at, and git is never run.
+//! `git read` and `git write`. No ancestor's `.git` is looked at, and git is never run.
 
+mod audit;
+mod bitmap;
 mod config;
+mod configuration;
 mod guard;
 mod index;
+mod keys;
+mod late;
+mod named;
+mod pointers;
+mod search;
 mod settings;
+mod shell;
+mod spelling;
+mod variables;
 mod vouch;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use sbxc_grammar::ast::{Mode, Statement, Str};
 
-use self::guard::Guard;
+pub use self::audit::{Audit, Baseline, Finding, Run};
+use self::guard::{Guard, Guarded};
+use self::index::{Hash, Index};
+pub use self::pointers::Redirection;
+use self::settings::Settings;
 use self::vouch::Layout;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
-use crate::host::{FileKind, Host, HostError};
+use crate::host::{FileKind, Host};
 use crate::ir::{Access, CapKind, Grant, GrantOrigin, Policy, Repository, Vouch};
-use crate::limits;
 use crate::locate::End;
-use crate::path::{AbsPath, components};
+use crate::path::{AbsPath, PathMap};
 use crate::resolve::Resolver;
 use crate::resolve::statements::grants::live;
 use crate::source::Place;
+
+/// What the `git` statements share, and leave for [`Resolver::finish_git`].
+#[derive(Default)]
+pub(in crate::resolve) struct State {
+    user_settings: Option<Rc<Settings>>,
+    /// By git directory.
+    repository_settings: PathMap<Rc<Settings>>,
+    /// Each with the position of its repository in the policy.
+    guarded: Vec<(usize, Guarded)>,
+}
 
 impl Resolver<'_> {
     pub(in crate::resolve) fn git(
@@ -65,8 +90,10 @@ impl Resolver<'_> {
             repository.worktrees = worktrees.then(|| (live(mode).access(), place.clone()));
             if mode == Mode::Write {
                 repository.guarded = true;
-                let mut guard = Guard::new(self, &place, &trees, &mut repository);
+                let mut guarded = Guarded::new(place, trees.clone(), repository.git_dir.clone());
+                let mut guard = Guard::new(self, &mut guarded);
                 trees.iter().for_each(|tree| guard.tree(tree));
+                self.git.guarded.push((self.policy.repositories.len(), guarded));
             }
             self.policy.repositories.push(repository);
         }
@@ -121,10 +148,12 @@ impl Resolver<'_> {
         let directories = directories(layout, tree);
         // Only a run with masks needs the user's excludes, but that is not known yet.
         let excludes = directories.as_ref().and_then(|(git_dir, common)| {
-            let settings = self.git_settings(git_dir, common);
-            let named = settings.list.iter().rfind(|setting| setting.name == "core.excludesfile");
-            let default = || Some([self.host.facts().config_homes().first()?, b"/git/ignore".as_slice()].concat());
-            let spelled = named.map(|setting| self.git_path(&setting.value, tree)).or_else(default)?;
+            let (user, own) = (self.user_settings(), self.repository_settings(git_dir, common));
+            let named = user.list.iter().chain(&own.list).rfind(|setting| setting.is("core.excludesfile"));
+            let spelled = match named {
+                Some(setting) => spelling::paths(self.host, &setting.value, tree.bytes()).ok()?.into_iter().next()?,
+                None => [self.host.facts().config_homes().first()?, b"/git/ignore".as_slice()].concat(),
+            };
             let found = self.locator.locate(&spelled).ok()?;
             (found.end == End::Present(FileKind::File)).then_some(found.route.path)
         });
@@ -137,6 +166,7 @@ impl Resolver<'_> {
             submodules: Vec::new(),
             vacant: Vec::new(),
             excludes,
+            baseline: None,
         }
     }
 
@@ -161,29 +191,6 @@ fn directories(layout: &Layout, tree: &AbsPath) -> Option<(AbsPath, AbsPath)> {
     }
 }
 
-/// Scans the index, and the shared parts of a split one.
-fn scan_index(host: &dyn Host, git_dir: &AbsPath, mut visit: impl FnMut(&[u8], bool)) -> Result<(), HostError> {
-    let entries = host.list(git_dir, limits::GIT_DIRECTORIES * 10)?;
-    for entry in entries.iter().filter(|entry| *entry.name == *b"index" || entry.name.starts_with(b"sharedindex.")) {
-        let bytes = host.read(&git_dir.join(&*entry.name), limits::GIT_INDEX_BYTES)?;
-        index::scan(&bytes, &mut visit).ok_or_else(|| HostError::Other("it is damaged".into()))?;
-    }
-    Ok(())
-}
-
-/// The directories of `tree` that its index records as repositories of their own, sorted.
-pub fn gitlinks(host: &dyn Host, tree: &AbsPath, git_dir: &AbsPath) -> Result<Vec<AbsPath>, HostError> {
-    let mut links = Vec::new();
-    scan_index(host, git_dir, |path, is_link| {
-        if is_link && !path.is_empty() && components(path).all(|part| part != b"..") {
-            links.push(tree.join(path));
-        }
-    })?;
-    links.sort();
-    links.dedup();
-    Ok(links)
-}
-
 /// A mask hides a file, but not the copy that git holds.
 pub(in crate::resolve) fn warn_of_tracked_secrets(policy: &Policy, host: &dyn Host, report: &mut Report) {
     for repository in &policy.repositories {
@@ -197,8 +204,13 @@ pub(in crate::resolve) fn warn_of_tracked_secrets(policy: &Policy, host: &dyn Ho
             continue;
         }
         let mut tracked = BTreeMap::new();
+        let checkouts = repository.baseline.iter().flat_map(|baseline| &baseline.checkouts);
+        let known = checkouts.map(|checkout| (&checkout.git_dir, &checkout.index)).find(|(known, _)| *known == git_dir);
+        let read = || [Hash::Sha1, Hash::Sha256].into_iter().find_map(|hash| Index::read(host, git_dir, hash).ok());
+        let fresh = if known.is_none() { read() } else { None };
         // An index that cannot be read is one that git cannot use either.
-        let _ = scan_index(host, git_dir, |path, _| {
+        let Some(index) = known.map(|(_, index)| index).or(fresh.as_ref()) else { continue };
+        index.scan(|index::Entry { path, .. }| {
             let ends = path.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
             for (root, cap) in ends.chain([path.len()]).filter_map(|end| denied.get_key_value(path.get(..end)?)) {
                 if !tracked.contains_key(root) && evaluator.view(&repository.tree.join(path)) == View::HIDDEN {

@@ -62,12 +62,12 @@ fn pointer_text<'a>(bytes: &'a [u8], prefix: &str) -> Option<&'a str> {
 
 impl Resolver<'_> {
     /// Where a pointer file leads.
-    pub(super) fn follow_pointer(&mut self, file: &AbsPath, prefix: &str) -> Result<AbsPath, VouchError> {
+    fn follow_pointer(&mut self, file: &AbsPath, prefix: &str) -> Result<AbsPath, VouchError> {
         self.existing(&self.read_pointer(file, prefix)?)
     }
 
     /// The path in a pointer file, as spelled. A relative one is taken from the file's directory.
-    pub(super) fn read_pointer(&self, file: &AbsPath, prefix: &str) -> Result<Vec<u8>, VouchError> {
+    fn read_pointer(&self, file: &AbsPath, prefix: &str) -> Result<Vec<u8>, VouchError> {
         let bytes = self
             .host
             .read(file, limits::GIT_POINTER_BYTES)
@@ -157,7 +157,7 @@ impl Resolver<'_> {
         let files =
             ["config", "config.worktree"].map(|name| self.host.read(&git_dir.join(name), limits::GIT_CONFIG_BYTES));
         let mut settings = files.iter().flatten().flat_map(|text| config::parse(text));
-        let setting = settings.rfind(|setting| setting.name == "core.worktree")?;
+        let setting = settings.rfind(|setting| setting.is("core.worktree"))?;
         self.existing(&git_dir.spell(&setting.value)).ok()
     }
 

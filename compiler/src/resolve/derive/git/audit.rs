@@ -1,0 +1,325 @@
+//! Compares the guarded repositories after a run with what they were at launch.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use super::index::{Entry, Index};
+use super::pointers::{self, Redirection};
+use super::search::{self, Budget};
+use super::{config, keys};
+use crate::host::{DirEntry, FileKind, Host, HostError};
+use crate::ir::{Access, Policy};
+use crate::limits;
+use crate::locate::Locator;
+use crate::path::AbsPath;
+
+/// What one `git write` found and protected at launch.
+#[derive(Debug, Default)]
+pub struct Baseline {
+    /// The granted work trees, the named one first.
+    pub(super) trees: Vec<AbsPath>,
+    /// Mount points in them that a search must not set off.
+    pub(super) automounts: Vec<AbsPath>,
+    pub(super) checkouts: Vec<Checkout>,
+    /// The main git directories.
+    pub(super) git_dirs: Vec<AbsPath>,
+    /// Each `.git` that was there, and each symlink among the submodules' git directories.
+    pub(super) known: HashSet<AbsPath>,
+    pub(super) redirections: Vec<Redirection>,
+    /// The text of each `config.worktree`, which `git worktree add` may copy.
+    pub(super) worktree_configs: Vec<Vec<u8>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Checkout {
+    pub tree: AbsPath,
+    pub git_dir: AbsPath,
+    pub index: Index,
+}
+
+/// Something that a run left for git to run or obey.
+#[derive(Debug, PartialEq)]
+pub enum Finding {
+    /// The index records this directory as a repository, and did not at launch.
+    Gitlink(AbsPath),
+    /// An entry of the index at or near a capped path was added, changed or removed. `path` is the
+    /// first of `count` under one cap.
+    IndexEntry {
+        path: AbsPath,
+        count: usize,
+    },
+    IndexUnreadable {
+        git_dir: AbsPath,
+        cause: HostError,
+    },
+    Redirection(Redirection),
+    /// A new git directory for a submodule.
+    Module(AbsPath),
+    /// A hook, a configuration or a pointer that no cap covered.
+    Unprotected(AbsPath),
+    NotChecked {
+        path: AbsPath,
+        cause: HostError,
+    },
+}
+
+/// What only the launcher knows about the run.
+pub trait Run {
+    /// Whether a file was created or changed since the launch. In doubt, it was.
+    fn has_changed(&self, path: &AbsPath) -> bool;
+
+    /// How many directory entries the search for repositories may read, if more than a launch does.
+    fn search_entries(&self) -> usize;
+
+    fn is_out_of_time(&self) -> bool;
+}
+
+pub struct Audit {
+    baselines: Vec<Arc<Baseline>>,
+    /// The capped paths in the guarded trees.
+    capped: BTreeSet<AbsPath>,
+    /// Paths beneath those that may be written all the same.
+    opened: Vec<AbsPath>,
+}
+
+impl Audit {
+    pub fn new(policy: &Policy) -> Self {
+        let baselines: Vec<_> =
+            policy.repositories.iter().filter_map(|repository| repository.baseline.clone()).collect();
+        let trees = || baselines.iter().flat_map(|baseline| &baseline.trees);
+        let links = policy.caps.iter().flat_map(|cap| &cap.route.links).map(|link| &link.at);
+        let capped = policy.caps.iter().flat_map(|cap| cap.roots()).chain(links).filter(|path| {
+            let mut inner = trees().filter_map(|tree| path.strip(tree));
+            inner.any(|inner| crate::path::components(inner).all(|part| part != b".git"))
+        });
+        let opened =
+            policy.grants.iter().filter(|grant| !grant.opens.is_empty() && grant.kind.access() == Access::Write);
+        let (capped, opened) = (capped.cloned().collect(), opened.map(|grant| grant.route.path.clone()).collect());
+        Self { baselines, capped, opened }
+    }
+
+    /// The files of each index. [`Run::has_changed`] must notice when one is removed or replaced.
+    pub fn index_files(&self) -> impl Iterator<Item = &AbsPath> {
+        self.baselines.iter().flat_map(|baseline| &baseline.checkouts).flat_map(|checkout| &checkout.index.files)
+    }
+
+    pub fn findings(&self, host: &dyn Host, run: &dyn Run) -> Vec<Finding> {
+        if self.baselines.is_empty() {
+            return Vec::new();
+        }
+        let known = self.baselines.iter().flat_map(|baseline| baseline.known.iter().chain(&baseline.git_dirs));
+        let (known, locator) = (known.cloned().collect(), Locator::new(host));
+        let mut check = Check { audit: self, host, run, locator, known, findings: Vec::new() };
+        let mut seen = HashSet::new();
+        for baseline in &self.baselines {
+            for checkout in &baseline.checkouts {
+                if seen.insert(checkout.git_dir.join("index"))
+                    && checkout.index.files.iter().any(|file| run.has_changed(file))
+                {
+                    check.index(checkout);
+                }
+            }
+            for git_dir in baseline.git_dirs.iter().filter(|git_dir| seen.insert((*git_dir).clone())) {
+                check.modules(&git_dir.join("modules"));
+                check.registrations(git_dir, baseline);
+            }
+        }
+        for baseline in
+            self.baselines.iter().filter(|baseline| baseline.trees.iter().any(|tree| seen.insert(tree.join("HEAD"))))
+        {
+            check.other_repositories(baseline);
+        }
+        check.findings
+    }
+
+    fn is_capped(&self, path: &AbsPath) -> bool {
+        let covered = self.capped.contains(path) || path.ancestors().any(|above| self.capped.contains(&above));
+        covered && !self.opened.iter().any(|opened| path.is_within(opened))
+    }
+
+    /// A file or a symlink in the place of a directory above a cap would replace the capped path too.
+    fn is_above_a_cap(&self, path: &AbsPath) -> bool {
+        self.capped.range::<AbsPath, _>(path..).next().is_some_and(|next| next.is_beneath(path))
+    }
+}
+
+struct Check<'a> {
+    audit: &'a Audit,
+    host: &'a dyn Host,
+    run: &'a dyn Run,
+    locator: Locator<'a>,
+    /// Each `.git` and git directory that was guarded, or that a finding is already about.
+    known: HashSet<AbsPath>,
+    findings: Vec<Finding>,
+}
+
+impl Check<'_> {
+    fn index(&mut self, Checkout { tree, git_dir, index: before }: &Checkout) {
+        let after = match Index::read(self.host, git_dir, before.hash) {
+            Ok(index) => index,
+            Err(cause) => return self.findings.push(Finding::IndexUnreadable { git_dir: git_dir.clone(), cause }),
+        };
+        for link in after.gitlinks.iter().filter(|link| before.gitlinks.binary_search(link).is_err()) {
+            self.known.insert(tree.join(link).join(".git"));
+            self.findings.push(Finding::Gitlink(tree.join(link)));
+        }
+        // Most entries are told apart by their first component, without building a path.
+        let first = |path: &[u8]| crate::path::components(path).next().map(Vec::from);
+        let starts: HashSet<_> = self.audit.capped.iter().filter_map(|path| first(path.strip(tree)?)).collect();
+        let relevant = |entry: &Entry<'_>| {
+            let near = crate::path::components(entry.path).next().is_some_and(|part| starts.contains(part));
+            if !near && !entry.is_directory() {
+                return None;
+            }
+            let path = tree.join(entry.path);
+            // Git opens a sparse directory that is on disk, and what it holds is in no index.
+            let is_opaque = entry.is_directory() && self.host.stat(&path).map_or(true, |found| found.is_some());
+            let is_above = !entry.is_gitlink() && self.audit.is_above_a_cap(&path);
+            (is_opaque || is_above || self.audit.is_capped(&path)).then_some(path)
+        };
+        let [before, after] = [before, &after].map(|index| {
+            let mut entries = BTreeSet::new();
+            index.scan(|entry| entries.extend(relevant(&entry).map(|path| (path, entry.mode, entry.object.to_vec()))));
+            entries
+        });
+        let changed: BTreeSet<_> = before.symmetric_difference(&after).map(|(path, ..)| path.clone()).collect();
+        let mut by_cap = BTreeMap::new();
+        for path in changed {
+            let root = path.ancestors().find(|above| self.audit.capped.contains(above)).unwrap_or_else(|| path.clone());
+            by_cap.entry(root).or_insert((path, 0)).1 += 1;
+        }
+        self.findings.extend(by_cap.into_values().map(|(path, count)| Finding::IndexEntry { path, count }));
+    }
+
+    /// The entries of a directory, sorted. The command can close or fill one to hide what it planted.
+    fn list(&mut self, directory: &AbsPath) -> Vec<(AbsPath, FileKind)> {
+        let mut entries = self.host.list(directory, limits::GIT_DIRECTORIES).unwrap_or_else(|cause| {
+            if !matches!(cause, HostError::Absent | HostError::NotAFile(_)) && self.run.has_changed(directory) {
+                self.findings.push(Finding::NotChecked { path: directory.clone(), cause });
+            }
+            Vec::new()
+        });
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        entries.iter().map(|DirEntry { name, kind, .. }| (directory.join(&**name), *kind)).collect()
+    }
+
+    /// The command can give a submodule any name in `.gitmodules`, so every new git directory counts.
+    fn modules(&mut self, root: &AbsPath) {
+        let mut pending = vec![root.clone()];
+        for _ in 0..limits::GIT_DIRECTORIES * 2 {
+            let Some(path) = pending.pop() else { return };
+            let kind = self.locator.look(&path);
+            if self.known.contains(&path) && (kind != Ok(Some(FileKind::Symlink)) || !self.run.has_changed(&path)) {
+                continue;
+            }
+            let mut has = |name| matches!(self.locator.look(&path.join(name)), Ok(Some(_)));
+            match kind {
+                Ok(Some(FileKind::Directory)) if !has("HEAD") && !(has("config") && has("hooks")) => {
+                    pending.extend(self.list(&path).into_iter().map(|(child, _)| child));
+                }
+                Ok(Some(FileKind::Directory | FileKind::Symlink)) => self.findings.push(Finding::Module(path)),
+                Ok(_) => {}
+                Err(cause) => self.findings.push(Finding::NotChecked { path, cause }),
+            }
+        }
+        self.findings
+            .push(Finding::NotChecked { path: root.clone(), cause: HostError::TooLarge(limits::GIT_DIRECTORIES) });
+    }
+
+    fn registrations(&mut self, common: &AbsPath, baseline: &Baseline) {
+        let directory = common.join("worktrees");
+        let mut redirections = Vec::new();
+        let registrations = match self.locator.look(&directory) {
+            Ok(None) => return,
+            Ok(Some(FileKind::Symlink)) => {
+                redirections.push(Redirection::Symlink(directory));
+                Vec::new()
+            }
+            _ => self.list(&directory),
+        };
+        for (registration, kind) in registrations {
+            if !matches!(kind, FileKind::Directory | FileKind::Symlink) {
+                continue;
+            }
+            let pointer = pointers::worktree_pointer(self.host, &mut self.locator, &registration);
+            redirections.extend(pointers::redirection(
+                self.host,
+                &mut self.locator,
+                common,
+                &registration,
+                pointer.as_ref(),
+            ));
+            self.known.extend(pointer);
+            if kind == FileKind::Directory {
+                self.worktree_config(&registration.join("config.worktree"), baseline);
+                self.modules(&registration.join("modules"));
+            }
+        }
+        redirections.retain(|redirection| !baseline.redirections.contains(redirection));
+        self.findings.extend(redirections.into_iter().map(Finding::Redirection));
+    }
+
+    fn worktree_config(&mut self, file: &AbsPath, baseline: &Baseline) {
+        if self.locator.look(file) == Ok(None) || !self.run.has_changed(file) {
+            return;
+        }
+        let copied: HashSet<_> = baseline.worktree_configs.iter().flat_map(|text| config::parse(text)).collect();
+        // A relative include would name another file here, which nothing protects.
+        let is_copy = |setting: &config::Setting| {
+            let moves = keys::is_include(setting) && !matches!(setting.value.first(), Some(b'/' | b'~'));
+            copied.contains(setting) && !moves
+        };
+        let settings = pointers::settings_in(self.host, file);
+        if !settings.is_ok_and(|list| list.iter().all(|setting| keys::is_harmless(setting) || is_copy(setting))) {
+            self.findings.push(Finding::Unprotected(file.clone()));
+        }
+    }
+
+    /// Repositories that the launch did not find, or that were made since.
+    fn other_repositories(&mut self, baseline: &Baseline) {
+        let is_repository = baseline.trees.first().is_some_and(|tree| baseline.known.contains(&tree.join(".git")));
+        let at_launch = if is_repository { Budget::REPOSITORY } else { Budget::WORKSPACE };
+        let entries = self.run.search_entries();
+        let deep = Budget { levels: limits::PATH_DEPTH, is_thorough: true, directories: entries, entries };
+        let mut budget = if entries > at_launch.entries { deep } else { at_launch };
+        let (audit, run) = (self.audit, self.run);
+        let wanted = |path: &AbsPath| {
+            let is_closed = audit.capped.contains(path) && !audit.opened.iter().any(|opened| opened.is_within(path));
+            !is_closed && !baseline.automounts.contains(path) && !run.is_out_of_time()
+        };
+        for tree in &baseline.trees {
+            let found = search::search(self.host, tree, &mut budget, wanted);
+            for git_dir in found.trees.iter().map(|tree| tree.join(".git")).chain(found.bare) {
+                if self.known.insert(git_dir.clone()) {
+                    self.other_repository(&git_dir);
+                }
+            }
+            let closed = found.closed.into_iter().filter(|(path, _)| run.has_changed(path));
+            self.findings.extend(closed.map(|(path, cause)| Finding::NotChecked { path, cause }));
+        }
+    }
+
+    /// What a plain `git init` or `git clone` leaves is not reported.
+    fn other_repository(&mut self, git_dir: &AbsPath) {
+        let mut suspects = Vec::new();
+        if self.locator.look(git_dir) == Ok(Some(FileKind::Directory)) {
+            let mut configs = vec![git_dir.join("config"), git_dir.join("config.worktree")];
+            configs.retain(|file| {
+                !pointers::settings_in(self.host, file).is_ok_and(|list| list.iter().all(keys::is_harmless))
+            });
+            suspects.extend(configs);
+            let hooks = git_dir.join("hooks");
+            if self.locator.look(&hooks) == Ok(Some(FileKind::Symlink)) {
+                suspects.push(hooks.clone());
+            }
+            suspects.extend(
+                self.list(&hooks).into_iter().map(|(hook, _)| hook).filter(|hook| !hook.name().ends_with(b".sample")),
+            );
+            let others = ["commondir", "modules", "worktrees"].map(|name| git_dir.join(name));
+            suspects.extend(others.into_iter().filter(|path| self.locator.look(path) != Ok(None)));
+        } else {
+            suspects.push(git_dir.clone());
+        }
+        self.findings.extend(suspects.into_iter().filter(|path| self.run.has_changed(path)).map(Finding::Unprotected));
+    }
+}
