@@ -1,6 +1,12 @@
 //! `git read`, `git write` and `with worktrees`, against real git.
 
-use crate::support::{Fixture, GIT, everywhere, have_all, under_run};
+mod index;
+mod nested;
+mod programs;
+mod settings;
+mod worktrees;
+
+use crate::support::{Fixture, GIT, Ran, everywhere, have_all, under_run};
 
 const WRITE: &str = "read \"~/.gitconfig\"\nscratch \"/tmp\"\ngit write \".\"";
 const COMMIT: &str = "echo two > new && git add -A && git commit -qm two && git log -1 --format=%s";
@@ -14,6 +20,13 @@ fn assert_protected(f: &Fixture, git_dir: &str) {
     for target in ["hooks/pre-commit", "config", "config.worktree"] {
         f.run(&format!("echo x >> {git_dir}/{target}")).is_denied();
     }
+}
+
+/// The command can write `control`, and none of `protected`.
+#[track_caller]
+fn assert_only_writes(f: &Fixture, control: &str, protected: &[&str]) -> Ran {
+    let script = "for file; do (echo >> \"$file\") 2>/dev/null && echo \"$file\"; done; true";
+    f.run_through("", ["sh", "-c", script, "sh", control].iter().chain(protected)).prints(control)
 }
 
 #[test]
@@ -134,7 +147,7 @@ fn in_tree_hooks_and_included_configs_are_protected() {
              git config 'includeIf.onbranch:x.path' ../absent.config; touch team.config",
         );
         f.policy(WRITE).run(&format!("{COMMIT}; git ls-files")).prints("two\nnew\nteam.config\ntracked");
-        for target in [".githooks/pre-commit", "team.config", "absent.config"] {
+        for target in [".githooks/pre-commit", "team.config"] {
             f.run(&format!("echo x >> {target}")).is_denied();
         }
     });

@@ -1,0 +1,93 @@
+//! Worktrees that the user adds and removes while a command runs.
+
+use super::{WRITE, linked};
+use crate::support::{everywhere, under_run};
+
+const OTHER: &str = "git clone -q --bare . .git/other; git -C .git/other config core.bare false
+                     git -C .git/other config core.fsmonitor 'touch ~/ran; false'; R=.git/worktrees/added";
+
+#[test]
+fn an_ordinary_worktree_that_is_added_during_a_run_is_not_reported() {
+    under_run(|f| {
+        f.repository().host("git sparse-checkout set a; git config --worktree core.pager less");
+        let paused = f.policy(WRITE).start("git worktree add -q own; sleep .1");
+        f.host("git worktree add -q ~/added; git worktree add -q inside");
+        paused.finish().succeeds().lacks("warning");
+        f.run("true").succeeds().lacks("warning");
+    });
+}
+
+#[test]
+fn a_redirected_worktree_is_reported_after_the_run_and_at_the_next_launch() {
+    for (tree, forgery, reason) in [
+        ("~/added", "echo ../../other > $R/commondir", "does not lead to its own repository"),
+        ("~/added", "rm $R/commondir; cp -r .git/other/* $R", "has no `commondir`"),
+        ("~/added", "mv $R .git/moved; echo ../other > .git/moved/commondir; ln -s ../moved $R", "is a symlink"),
+        (
+            "~/added",
+            "mv .git/worktrees .git/w; ln -s w .git/worktrees; echo ../../other > $R/commondir",
+            "is a symlink",
+        ),
+        (
+            "a/b/added",
+            "cp $R/index .git/other; echo gitdir: $PWD/.git/other > a/b/added/.git",
+            "does not lead to its worktree's",
+        ),
+    ] {
+        under_run(|f| {
+            let paused = f.repository().policy(WRITE).start(&format!("{OTHER}; {forgery}"));
+            f.host(&format!("git worktree add -q {tree}"));
+            paused.finish().succeeds().warns(reason);
+            f.run("true").succeeds().warns(reason).says("W0020");
+            f.ask("compile", &[]).says(reason);
+            f.host(&format!("git -C {tree} status >/dev/null; rm ~/ran"));
+        });
+    }
+}
+
+#[test]
+fn settings_that_are_planted_for_a_new_worktree_are_reported() {
+    under_run(|f| {
+        let plant = "git config -f .git/worktrees/added/config.worktree core.fsmonitor x";
+        let paused = f.repository().policy(WRITE).start(plant);
+        f.host("git worktree add -q ~/added");
+        paused.finish().succeeds().warns("config.worktree` was written");
+        f.run("true").succeeds().warns("did not write it");
+    });
+}
+
+#[test]
+fn registrations_that_the_command_closes_are_reported() {
+    under_run(|f| {
+        let paused = f
+            .repository()
+            .policy(WRITE)
+            .start(&format!("{OTHER}; echo ../../other > $R/commondir; chmod 300 .git/worktrees"));
+        f.host("git worktree add -q ~/added");
+        paused.finish().succeeds().warns(".git/worktrees");
+        f.run("true").succeeds().warns(".git/worktrees");
+    });
+}
+
+#[test]
+fn another_worktrees_registration_gets_a_placeholder_only_where_git_would_obey_the_file() {
+    const FILE: &str = ".git/worktrees/linked/config.worktree";
+    everywhere(|f| {
+        linked(f);
+        let paused = f.policy(WRITE).start("true");
+        f.host(&format!("test ! -e {FILE}; test -e .git/config.worktree"));
+        paused.finish().succeeds();
+        f.host("git config extensions.worktreeConfig true");
+        f.run(&format!("echo made; echo >> {FILE}")).is_denied().shows("made");
+    });
+}
+
+#[test]
+fn a_worktree_that_is_removed_during_a_run_is_not_reported() {
+    under_run(|f| {
+        linked(f);
+        let paused = f.policy(WRITE).start("true");
+        f.host("git worktree remove ~/linked");
+        paused.finish().succeeds().lacks("warning");
+    });
+}
