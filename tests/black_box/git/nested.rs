@@ -54,6 +54,16 @@ fn a_repository_beyond_the_search_at_launch_is_reported_if_its_hooks_or_config_c
 }
 
 #[test]
+fn a_tree_that_the_command_fills_past_the_search_is_reported_once() {
+    under_run(|f| {
+        f.repository().policy(WRITE).run("mkdir $(seq 100)").succeeds().lacks("warning");
+        f.run("mkdir more").succeeds().warns("grown too large");
+        f.run("true").succeeds().lacks("warning");
+        f.ask("explain", &[]).shows("too large to search");
+    });
+}
+
+#[test]
 fn a_directory_that_the_command_closes_is_reported() {
     under_run(|f| {
         f.repository().policy(WRITE);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::index::{Entry, Index};
 use super::pointers::{self, Redirection};
-use super::search::{self, Budget};
+use super::search::{self, Budget, Found};
 use super::{config, keys};
 use crate::host::{DirEntry, FileKind, Host, HostError};
 use crate::ir::{Access, Policy};
@@ -20,6 +20,8 @@ pub struct Baseline {
     pub(super) trees: Vec<AbsPath>,
     /// Mount points in them that a search must not set off.
     pub(super) automounts: Vec<AbsPath>,
+    /// Whether the search for other repositories ran out of its budget.
+    pub(super) was_cut_short: bool,
     pub(super) checkouts: Vec<Checkout>,
     /// The main git directories.
     pub(super) git_dirs: Vec<AbsPath>,
@@ -28,6 +30,17 @@ pub struct Baseline {
     pub(super) redirections: Vec<Redirection>,
     /// The text of each `config.worktree`, which `git worktree add` may copy.
     pub(super) worktree_configs: Vec<Vec<u8>>,
+}
+
+impl Baseline {
+    pub(super) fn is_repository(&self) -> bool {
+        self.trees.first().is_some_and(|tree| self.known.contains(&tree.join(".git")))
+    }
+
+    /// For the search that a launch makes in the named tree.
+    pub(super) fn budget(&self) -> Budget {
+        if self.is_repository() { Budget::REPOSITORY } else { Budget::WORKSPACE }
+    }
 }
 
 #[derive(Debug)]
@@ -277,25 +290,39 @@ impl Check<'_> {
 
     /// Repositories that the launch did not find, or that were made since.
     fn other_repositories(&mut self, baseline: &Baseline) {
-        let is_repository = baseline.trees.first().is_some_and(|tree| baseline.known.contains(&tree.join(".git")));
-        let at_launch = if is_repository { Budget::REPOSITORY } else { Budget::WORKSPACE };
-        let entries = self.run.search_entries();
-        let deep = Budget { levels: limits::PATH_DEPTH, is_thorough: true, directories: entries, entries };
-        let mut budget = if entries > at_launch.entries { deep } else { at_launch };
+        let Some(named) = baseline.trees.first() else { return };
         let (audit, run) = (self.audit, self.run);
         let wanted = |path: &AbsPath| {
             let is_closed = audit.capped.contains(path) && !audit.opened.iter().any(|opened| opened.is_within(path));
-            !is_closed && !baseline.automounts.contains(path) && !run.is_out_of_time()
+            !is_closed && !baseline.automounts.contains(path)
         };
-        for tree in &baseline.trees {
-            let found = search::search(self.host, tree, &mut budget, wanted);
-            for git_dir in found.trees.iter().map(|tree| tree.join(".git")).chain(found.bare) {
-                if self.known.insert(git_dir.clone()) {
-                    self.other_repository(&git_dir);
-                }
+        let at_launch = baseline.budget();
+        let found = search::search(self.host, named, &mut { at_launch }, wanted);
+        // The command can fill the tree, to push a repository out of this search and the next launch's.
+        if found.cut_short && !baseline.was_cut_short {
+            let cause = HostError::Other("it has grown too large to search for repositories".into());
+            self.findings.push(Finding::NotChecked { path: named.clone(), cause });
+        }
+        self.found(found);
+        let entries = run.search_entries();
+        if entries > at_launch.entries {
+            let mut budget = Budget { levels: limits::PATH_DEPTH, is_thorough: true, directories: entries, entries };
+            for tree in &baseline.trees {
+                self.found(search::search(self.host, tree, &mut budget, |path| wanted(path) && !run.is_out_of_time()));
             }
-            let closed = found.closed.into_iter().filter(|(path, _)| run.has_changed(path));
-            self.findings.extend(closed.map(|(path, cause)| Finding::NotChecked { path, cause }));
+        }
+    }
+
+    fn found(&mut self, found: Found) {
+        for git_dir in found.trees.iter().map(|tree| tree.join(".git")).chain(found.bare) {
+            if self.known.insert(git_dir.clone()) {
+                self.other_repository(&git_dir);
+            }
+        }
+        for (path, cause) in found.closed {
+            if self.known.insert(path.join(".git")) && self.run.has_changed(&path) {
+                self.findings.push(Finding::NotChecked { path, cause });
+            }
         }
     }
 

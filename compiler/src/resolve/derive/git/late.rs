@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::guard::{Guard, Guarded};
 use super::named::is_overridden;
 use super::pointers::Redirection;
-use super::search::{self, Budget, Found};
+use super::search::{self, Found};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
@@ -39,11 +39,10 @@ impl Resolver<'_> {
     /// `known` has each `.git` that some `git write` has guarded already.
     fn guard_found_repositories(&mut self, guarded: &mut Guarded, known: &[AbsPath]) {
         let Some(tree) = guarded.baseline.trees.first().cloned() else { return };
-        let is_repository = guarded.baseline.known.contains(&tree.join(".git"));
-        let mut budget = if is_repository { Budget::REPOSITORY } else { Budget::WORKSPACE };
+        let (is_repository, mut budget) = (guarded.baseline.is_repository(), guarded.baseline.budget());
         let automounts = automounts(self.host, &guarded.baseline.trees);
         let mut found = search::search(self.host, &tree, &mut budget, |path| !automounts.contains(path));
-        guarded.baseline.automounts = automounts;
+        (guarded.baseline.automounts, guarded.baseline.was_cut_short) = (automounts, found.cut_short);
         found.trees.retain(|tree| !known.contains(&tree.join(".git")));
         keep_writable(&self.policy, &mut found);
         let mut guard = Guard::new(self, guarded);
