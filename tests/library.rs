@@ -141,3 +141,21 @@ fn a_run_has_its_own_proxy_whose_ports_close_with_it() {
         assert!(matches!(&output.warnings[..], [warning] if warning.contains("connect \"b.test:80\"")));
     }
 }
+
+#[test]
+fn warnings_come_before_the_command_starts_and_the_target_is_known() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
+    let (project, policy) = compiled("write \".\"\ndeny \"*.pem\"\nprotect \"late\" existing");
+    let (seen, late) = (std::sync::Arc::new(std::sync::Mutex::new(Vec::new())), project.path().join("late"));
+    let (record, path) = (seen.clone(), late.clone());
+    let command = policy.command("touch").arg(late);
+    let child =
+        command.on_warning(move |text| record.lock().unwrap().push((text.to_owned(), path.exists()))).spawn().unwrap();
+    assert_eq!(child.target(), Target::Native);
+    let outcome = child.wait().unwrap();
+    let (texts, had_run): (Vec<_>, Vec<_>) = seen.lock().unwrap().iter().cloned().unzip();
+    assert_eq!((had_run, outcome.target), (vec![false, true], Target::Native), "{texts:?}");
+    assert_eq!(texts, outcome.warnings);
+}

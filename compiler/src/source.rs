@@ -59,6 +59,12 @@ impl Place {
         self.file() == FileId::MAX
     }
 
+    /// Whether it is a cap that `std/credentials` gained after profiles could be stored. A profile
+    /// that asks for such a file gets a warning and not an error, so that it still opens.
+    pub fn is_later_cap(&self) -> bool {
+        self.source.name == "std/logins"
+    }
+
     /// Another place in the same file.
     pub fn at(&self, span: Span) -> Self {
         Self::new(&self.source, span)

@@ -31,7 +31,8 @@ pub struct Command {
 }
 
 /// It only ever runs on sbxc's own threads, so a panic of the caller's cannot interrupt it.
-struct WarningHandler(AssertUnwindSafe<Box<dyn Fn(&str) + Send + Sync>>);
+struct WarningHandler(AssertUnwindSafe<Callback>);
+type Callback = Box<dyn Fn(&str) + Send + Sync>;
 
 impl std::fmt::Debug for WarningHandler {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -3,6 +3,7 @@
 mod interpreter;
 mod open;
 pub(crate) mod placeholder;
+mod remote;
 mod sockets;
 mod tables;
 
@@ -23,6 +24,7 @@ use sbxc_compiler::text::Bytes;
 pub(crate) use self::interpreter::interpreter;
 pub(crate) use self::open::{open_canonical, open_parent};
 use self::placeholder::is_placeholder;
+use self::remote::RemoteMounts;
 use crate::sys::OsError;
 
 pub(crate) const OS: Os = if cfg!(target_os = "macos") { Os::Macos } else { Os::Linux };
@@ -30,6 +32,7 @@ pub(crate) const OS: Os = if cfg!(target_os = "macos") { Os::Macos } else { Os::
 pub(crate) struct Machine {
     facts: Facts,
     mounts: OnceLock<Result<Vec<Mount>, HostError>>,
+    remote: OnceLock<RemoteMounts>,
 }
 
 pub(crate) fn os_path(path: &AbsPath) -> &Path {
@@ -68,12 +71,17 @@ impl Machine {
         };
         let pretended = facts.variable("SBXC_LANDLOCK_ABI").and_then(|abi| abi.to_string().parse().ok());
         facts.landlock = facts.landlock.min(pretended.unwrap_or(u32::MAX));
-        Ok(Self { facts, mounts: OnceLock::new() })
+        Ok(Self { facts, mounts: OnceLock::new(), remote: OnceLock::new() })
     }
 
     /// The same launcher, looking at the machine afresh.
     pub fn refreshed(&self, os: Os) -> Self {
-        Self { facts: Facts { os, ..self.facts.clone() }, mounts: OnceLock::new() }
+        Self { facts: Facts { os, ..self.facts.clone() }, mounts: OnceLock::new(), remote: OnceLock::new() }
+    }
+
+    /// Only Linux has a table of mounts, and there the compiler refuses to go on without it.
+    fn check_answers(&self, path: &AbsPath) -> Result<(), HostError> {
+        self.remote.get_or_init(|| RemoteMounts::new(self.mounts().unwrap_or_default(), &self.facts)).check(path)
     }
 }
 
@@ -123,6 +131,7 @@ impl Host for Machine {
     }
 
     fn stat(&self, path: &AbsPath) -> Result<Option<Meta>, HostError> {
+        self.check_answers(path)?;
         let metadata = match fs::symlink_metadata(os_path(path)) {
             Ok(metadata) => metadata,
             // A name that is too long for the file system names nothing.
@@ -140,6 +149,7 @@ impl Host for Machine {
     }
 
     fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<DirEntry>, HostError> {
+        self.check_answers(path)?;
         let mut entries = Vec::new();
         for entry in fs::read_dir(os_path(path)).map_err(host_error)? {
             let entry = entry.map_err(host_error)?;

@@ -8,6 +8,9 @@ use sbxc_compiler::path::AbsPath;
 use super::{cause, read_bounded};
 
 const TABLE_BYTES: usize = 256 << 20;
+/// How the names of those types of file system begin.
+const REMOTE: [&str; 11] = ["fuse", "virtiofs", "9p", "drvfs", "nfs", "cifs", "smb", "ceph", "afs", "vboxsf", "prl_fs"];
+const FOLDING: [&str; 6] = ["vfat", "msdos", "exfat", "ntfs", "hfs", "zfs"];
 
 pub(super) fn table(path: &str) -> Result<Vec<u8>, HostError> {
     let file = fs::File::open(path).map_err(|error| HostError::Other(format!("`{path}`: {}", cause(error))))?;
@@ -23,7 +26,11 @@ fn mount(line: &[u8]) -> Option<Mount> {
     let (device, root, point) = (fields.next()?, fields.next()?, fields.next()?);
     let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
     let device = String::from_utf8_lossy(device).into_owned();
-    Some(Mount { point: unescape(point), device, root: unescape(root), automount: kind == b"autofs" })
+    let is_among = |kinds: &[&str]| kinds.iter().any(|known| kind.starts_with(known.as_bytes()));
+    // `fusectl` is the kernel's own.
+    let remote = is_among(&REMOTE) && kind != b"fusectl";
+    let (automount, may_fold_case) = (kind == b"autofs", remote || is_among(&FOLDING));
+    Some(Mount { point: unescape(point), device, root: unescape(root), automount, remote, may_fold_case })
 }
 
 /// The kernel writes blanks and backslashes as three octal digits.

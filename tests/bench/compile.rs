@@ -35,6 +35,13 @@ fn main() {
         report(&format!("check --target {target}, 10000 rules"), large, "1000 rules", small);
     }
 
+    let [small, large] = [1000, 10_000].map(|count| {
+        let lines = (0..count).map(|number| format!("read \"/x/{number}\"\nexpect cannot write \"/x\"\n"));
+        home.profile(&format!("expectations-{count}"), &lines.collect::<String>())
+    });
+    let [small, large] = medians(15, [&small, &large].map(|profile| home.sbxc(&["check", profile])));
+    report("check, 10000 rules and expectations", large, "1000 of each", small);
+
     let home = Home::new();
     for number in 0..100_000 {
         let directory = home.project.join(format!("a{}/b{}/c{}", number / 5000, number / 200 % 25, number / 20 % 10));

@@ -1,7 +1,7 @@
 //! Machines that restrict sandboxes, simulated inside namespaces that the tests make.
 
-use crate::support::Requirement::{Landlock, Root, UserNamespaces};
-use crate::support::{BWRAP, Fixture, GIT, Launcher, Ran, fixture, have_all, on, skip};
+use crate::support::Requirement::{Landlock, UserNamespaces};
+use crate::support::{BWRAP, Fixture, GIT, Launcher, PYTHON3, Ran, fixture, have_all, on};
 
 const NO_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 
@@ -86,24 +86,25 @@ fn sbxc_inside_sbxc_names_the_line_that_would_let_it_work() {
 }
 
 #[test]
-fn an_unrelated_dead_mount_is_left_alone() {
-    if !have_all(&[Root]) {
+fn a_container_s_seccomp_filter_is_named_although_its_host_has_apparmor_s_restriction() {
+    if !have_all(&[UserNamespaces, PYTHON3]) {
         return;
     }
-    if !std::path::Path::new("/dev/fuse").exists() {
-        return skip("/dev/fuse", "modprobe fuse, or start the container with --device /dev/fuse");
-    }
-    on(&[Launcher::Native], |f| {
-        f.host("mkdir ~/dead; echo one > ~/file; echo SECRET > ~/key");
-        f.policy("read \"~\"\ndeny \"~/key\"");
-        // Its descriptor is closed at once, so every request to it fails.
-        let setup = "mount -i -t fuse -o fd=3,rootmode=40000,user_id=1,group_id=1 dead ~/dead 3<>/dev/fuse; ! ls ~/dead 2>/dev/null";
-        let (user, words) =
-            (std::os::unix::fs::MetadataExt::uid(&f.home.metadata().unwrap()), f.launch_words().ok().unwrap().0);
-        let script =
-            format!("{setup}; exec setpriv --reuid {user} --regid {user} --clear-groups \"$@\" cat ../file ../key");
-        let mut command = std::process::Command::new("unshare");
-        command.env("HOME", &f.home).current_dir(&f.project).args(["-m", "sh", "-ec", &script, "sh"]).args(words);
-        Ran::of(&mut command).is_denied().shows("one");
-    });
+    let f = fixture();
+    // As Docker's does, it fails a `clone` with `CLONE_NEWUSER`.
+    let (clone, user) = (libc::SYS_clone, libc::CLONE_NEWUSER);
+    f.write(
+        "filtered.py",
+        format!(
+            "import ctypes, os, struct, sys
+code = [(0x20, 0, 0, 0), (0x15, 0, 3, {clone}), (0x20, 0, 0, 16), (0x45, 0, 1, {user}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in code))
+assert ctypes.CDLL(None).prctl(22, 2, struct.pack('HP', 6, ctypes.addressof(code))) == 0
+os.execv(sys.argv[1], sys.argv[1:])"
+        ),
+    );
+    let setup = "mount -t tmpfs none /proc/sys; mkdir /proc/sys/kernel
+                 echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
+                 exec /usr/bin/python3 filtered.py $ROOT/sbxc doctor";
+    run_after_setup(&f, setup, "").shows("a seccomp filter is in force").lacks("AppArmor");
 }

@@ -79,13 +79,15 @@ fn dangerous_system_calls_are_refused() {
         (format!("{}, 999, 0, 0", libc::SYS_bpf), "EPERM"),
         (format!("{}, {}", libc::SYS_unshare, libc::CLONE_NEWUSER), "EPERM"),
         (format!("{}, 0, 0", libc::SYS_clone3), "ENOSYS"),
+        (format!("{}, {}, {}, 0", libc::SYS_socket, libc::AF_ALG, libc::SOCK_SEQPACKET), "EPERM"),
         (format!("{}, 16, 999999, 0, 0", libc::SYS_ptrace), "EPERM"),
         (format!("{}, 0, 0x5412, b'x'", libc::SYS_ioctl), "EPERM"),
         (format!("{}, 0, 0x100005412, b'x'", libc::SYS_ioctl), "EPERM"),
         (format!("{}, 0, 0x541c, b'x'", libc::SYS_ioctl), "EPERM"),
     ];
     let program = calls.iter().map(|(arguments, _)| call(arguments)).collect::<Vec<_>>();
-    everywhere(|f| {
+    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock, Launcher::Script], |f| {
+        f.policy("connect any");
         python(f, &program.join("\n")).prints(&calls.iter().map(|(_, error)| *error).collect::<Vec<_>>().join("\n"));
         python(f, &call(&libc::SYS_getpid.to_string())).prints("ok");
     });
@@ -112,7 +114,11 @@ fn a_foreign_abi_does_not_bypass_the_seccomp_filter() {
             // A kernel without 32-bit calls has nothing to refuse, and kills the program itself.
             return drop(f.run("echo ran; ./a.out || echo stopped").prints("ran\nstopped"));
         }
-        f.run("./a.out; kill -l $?").prints("SYS");
+        f.run("./a.out; kill -l $?").prints("SYS").lacks("32-bit");
+        if f.launcher != Launcher::Script {
+            f.run("exec ./a.out").warns("32-bit");
+            f.run("./a.out; exit $?").warns("32-bit");
+        }
     });
 }
 

@@ -7,6 +7,7 @@
 mod support;
 
 mod apps;
+mod busy_host;
 mod commands;
 mod completions;
 mod diagnostics;
@@ -15,6 +16,7 @@ mod docs;
 mod editors;
 mod environment;
 mod exposures;
+mod file_systems;
 mod files;
 mod fmt;
 mod git;
@@ -35,8 +37,10 @@ mod servers;
 mod shell;
 mod snapshots;
 mod sockets;
+mod survivors;
 mod terminal;
 mod tools;
 mod trace;
+mod verdicts;
 mod warnings;
 mod with;

@@ -7,20 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal};
 
 use crate::support::Requirement::Landlock;
-use crate::support::{Fixture, Launcher, PYTHON3, Ran, User, eventually, everywhere, have_all, on, under_run};
-
-/// The processes on this machine whose command line holds `marker`.
-fn count_processes(marker: &str) -> usize {
-    let lines = std::fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
-    lines.filter(|line| String::from_utf8_lossy(line).contains(marker)).count()
-}
-
-fn marker(f: &Fixture) -> String {
-    format!("marker-{}", f.root.file_name().unwrap().display())
-}
+use crate::support::{Launcher, PYTHON3, Ran, User, everywhere, have_all, on, on_each_target, under_run};
 
 #[test]
 fn arguments_streams_and_exit_codes_pass_unchanged() {
@@ -114,41 +101,6 @@ fn a_missing_or_unrunnable_program_is_127_or_126_with_the_cause() {
 }
 
 #[test]
-fn nothing_outlives_the_command() {
-    everywhere(|f| {
-        let marker = marker(f);
-        f.run(&format!(
-            "setsid sh -c 'touch up; sleep 100; : {marker}' >/dev/null 2>&1 & until [ -e up ]; do sleep 0.01; done"
-        ))
-        .succeeds();
-        if f.launcher == Launcher::Script {
-            eventually("the daemon ends", || count_processes(&marker) == 0);
-        }
-        assert_eq!(count_processes(&marker), 0);
-    });
-}
-
-#[test]
-fn nothing_survives_sbxc_being_killed_at_any_moment() {
-    under_run(|f| {
-        let marker = marker(f);
-        let script = format!("trap '' TERM HUP; sleep 100; : {marker}");
-        let mut running = f.start(&script);
-        running.resume();
-        assert!(count_processes(&marker) > 1);
-        running.0.kill().unwrap();
-        running.0.wait().unwrap();
-        for step in 0..40 {
-            let mut child = f.launcher().args(["sh", "-c", &script]).spawn().unwrap();
-            std::thread::sleep(std::time::Duration::from_micros(step * step * 50));
-            child.kill().unwrap();
-            child.wait().unwrap();
-        }
-        eventually("every sandbox ends", || count_processes(&marker) == 0);
-    });
-}
-
-#[test]
 fn the_command_lives_on_when_the_thread_that_started_sbxc_ends() {
     everywhere(|f| {
         let run = std::thread::scope(|scope| scope.spawn(|| f.start("sleep 0.1; echo alive")).join().unwrap());
@@ -226,6 +178,36 @@ fn a_low_limit_is_named_and_neither_changes_the_target_nor_leaves_anything() {
         if f.user == User::Ordinary {
             run("--nproc=1".into(), &[]).is_refused("`ulimit -u`").lacks("does not work here");
         }
+    });
+}
+
+#[test]
+fn at_any_limit_on_open_files_a_run_is_either_refused_or_whole_or_warned_of() {
+    on_each_target(|f| {
+        f.host("touch file");
+        let cap = if f.launcher == Launcher::Landlock { "" } else { "protect \"file\"" };
+        f.flags(["--allow-unenforced"]).policy(&format!("write \".\"\n{cap}\nconnect \"a.test\""));
+        let (words, mut endings) = (f.launch_words().ok().unwrap().0, [0; 2]);
+        for files in 4..40 {
+            let mut command = f.program("prlimit");
+            let ran = Ran::of(command.arg(format!("--nofile={files}")).args(&words).args(["echo", "ran"]));
+            let has_run = ran.stdout == "ran\n";
+            endings[usize::from(has_run)] += 1;
+            drop(if has_run { ran.succeeds().lacks("refused") } else { ran.is_refused("open files") });
+        }
+        assert!(!endings.contains(&0), "{endings:?}");
+    });
+}
+
+#[test]
+fn a_umask_that_closes_a_placeholder_is_named_and_leaves_nothing() {
+    under_run(|f| {
+        f.policy("write \".\"\ndeny \"absent\"");
+        if f.user == User::Ordinary {
+            f.run_through("umask 777", ["true"]).is_refused("umask");
+        }
+        f.run_through("umask 077", ["true"]).succeeds();
+        f.host("ls -A").prints("");
     });
 }
 

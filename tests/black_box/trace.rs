@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::support::Requirement::{Program, Tool, UserNamespaces};
-use crate::support::{Fixture, GIT, Launcher, PATH, Ran, User, fixture, have, have_all, lab, on, under_run};
+use crate::support::{Fixture, GIT, Launcher, PATH, Ran, User, fixture, have, have_all, lab, on, require, under_run};
 
 const RUST: &str = "/opt/sbxc-ci/rust";
 
@@ -294,5 +294,17 @@ fn landlock_says_what_its_trace_lacks() {
         let ran =
             f.run("test -e ~/seen && touch $TMPDIR/x && cat ~/data/x").says("not what the target refuses besides");
         assert_eq!(suggested(&ran.lacks("~/seen")), [r#"read "~/data""#]);
+    });
+}
+
+#[test]
+fn a_call_that_a_signal_interrupted_is_noted_although_the_command_succeeds() {
+    under_run(|f| {
+        require(&[Program("dash")]);
+        f.policy("read \".\"").flags(["--trace"]).host("touch a");
+        let jobs = "n=0; while test -f a && [ $n -lt 20000 ]; do true & true & n=$((n+1)); done; wait; echo $n";
+        // The loop ends early only when a call fails that would not have.
+        f.run_through("", ["dash", "-c", jobs]).succeeds().lacks("20000").says("signals interrupted calls");
+        f.run("test -f a").succeeds().lacks("interrupted");
     });
 }

@@ -76,7 +76,11 @@ impl Judge<'_> {
         let caps = caps.map(|(id, _)| PathRule::Cap(id)).filter(|cap| alone(*cap).limit < access);
         let grants = alone(PathRule::Grant(0));
         let hole = grants.hole.filter(|_| grants.granted < access);
-        let scratch = grants.grant.filter(|_| grants.view.backing == eval::Backing::Scratch);
+        // A grant at or beneath a scratch directory decides there, but the directory still stops those above it.
+        let is_stop =
+            |grant: &ir::Grant| matches!(grant.kind, ir::GrantKind::Scratch) && path.is_within(&grant.route.path);
+        let scratch =
+            (0..policy.grants.len()).filter(|id| is_stop(&policy.grants[*id]) && grants.view.on_host() < access);
         caps.chain(hole.into_iter().chain(scratch).map(PathRule::Grant)).collect()
     }
 

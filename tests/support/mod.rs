@@ -75,6 +75,11 @@ pub fn under_run(test: impl Fn(&mut Fixture)) {
     on(&[Launcher::Native, Launcher::Bwrap], test);
 }
 
+/// Under `sbxc run`, on every Linux target.
+pub fn on_each_target(test: impl Fn(&mut Fixture)) {
+    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock], test);
+}
+
 /// For what does not depend on the launcher or the user.
 pub fn fixture() -> Fixture {
     Fixture::new(Launcher::Native, User::Ordinary)
@@ -294,6 +299,13 @@ pub struct Paused(pub Child);
 impl Paused {
     pub fn resume(&mut self) {
         self.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    /// Reads standard error up to a line that holds `text`.
+    #[track_caller]
+    pub fn await_warning(&mut self, text: &str) {
+        let mut lines = BufReader::with_capacity(1, self.0.stderr.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains(text)), "no warning with {text:?}");
     }
 
     pub fn finish(mut self) -> Ran {

@@ -71,6 +71,7 @@ fn debian_package(program: &str) -> &str {
         "bwrap" => "bubblewrap",
         "cc" => "gcc libc6-dev",
         "javac" => "default-jdk-headless",
+        "lowntfs-3g" => "ntfs-3g",
         "nvim" => "neovim",
         "ssh" | "ssh-agent" => "openssh-client",
         "sshd" => "openssh-server",

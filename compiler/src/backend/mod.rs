@@ -9,6 +9,7 @@ pub mod expectations;
 pub mod gateway;
 pub mod grade;
 pub mod landlock;
+mod letter_case;
 pub mod linux;
 pub mod mounts;
 pub mod native;

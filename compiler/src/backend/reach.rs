@@ -53,11 +53,12 @@ impl<'a> Reach<'a> {
                     view => view,
                 }
             }
-            (Artifact::Landlock(_), Backing::Copy | Backing::Device) => verdict.view,
             (Artifact::Landlock(_), Backing::System) if path.bytes().starts_with(b"/dev/") => verdict.view,
-            (Artifact::Landlock(_), _) => {
+            (Artifact::Landlock(_), backing) => {
                 let rules = path.prefixes().filter_map(|prefix| self.allowed.get(prefix).copied());
-                View::new(Backing::Host, rules.max().unwrap_or(Access::None))
+                let access = rules.max().unwrap_or(Access::None);
+                let is_as_written = matches!(backing, Backing::Copy | Backing::Device) && access <= verdict.view.access;
+                if is_as_written { verdict.view } else { View::new(Backing::Host, access) }
             }
             (Artifact::Seatbelt(_), Backing::Scratch) => View::HIDDEN,
             (Artifact::Seatbelt(_), _) => verdict.view,
@@ -81,9 +82,9 @@ impl<'a> Reach<'a> {
             matches!(rule, Rule::Connect(host) if host.pattern.covers(destination))
                 && self.lowered.grades.of(id) != Grade::Narrower
         };
-        let hosts = (0..).map(RuleId::Connect).zip(policy.network.connect.iter().map(Rule::Connect));
+        let mut hosts = (0..).map(RuleId::Connect).zip(policy.network.connect.iter().map(Rule::Connect));
         self.open_ports().any(|port| port == destination.port)
             || (policy.network.verdict(destination).passes().is_some()
-                && (policy.network.any.is_some() || { hosts }.any(is_served)))
+                && (policy.network.any.is_some() || hosts.any(is_served)))
     }
 }

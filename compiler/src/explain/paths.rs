@@ -35,10 +35,11 @@ pub fn path_query(
         && access == Access::Read
         && !leads_to_grant(policy, &path);
     let missing = if has_own_lookup && lowered.is_some() { missing_stop(policy, &found.route, &path) } else { None };
-    let allowed = view.access >= access && !is_unmade && missing.is_none() && found.obstacle().is_none();
+    let obstacle = found.obstacle().filter(|_| view.backing != Backing::Scratch);
+    let allowed = view.access >= access && !is_unmade && missing.is_none() && obstacle.is_none();
     let question = PathQuestion { policy, lowered, access, path: &path, verdict };
 
-    let mut notes = Vec::from_iter(found.obstacle());
+    let mut notes = Vec::from_iter(obstacle);
     if path != AbsPath::new(spelled) {
         notes.push(format!("`{}` leads to `{path}`, and access is judged there", AbsPath::new(spelled)));
     }
@@ -106,16 +107,18 @@ pub fn path_query(
     })
 }
 
-/// Where a lookup ends inside the sandbox: at a copy, at a link that is denied, or as on the host.
+/// Where a lookup ends inside the sandbox: at a copy, at a link that is denied or that a scratch
+/// directory hides, or as on the host.
 fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
     let grants = || evaluator.policy().grants.iter().filter(|grant| grant.present);
     for link in &found.route.links {
         let named = link.at.join(&*link.rest);
         let reproduced = || grants().any(|grant| grant.route.links.iter().any(|own| own.at == link.at));
-        let inside_deny = || link.at.parent().is_some_and(|up| evaluator.verdict(&up).limit == Access::None);
-        if evaluator.view(&named) == View::COPY
-            || (inside_deny() && evaluator.view(&link.at) == View::HIDDEN && !reproduced())
-        {
+        let is_absent = link.at.parent().map(|up| evaluator.verdict(&up)).is_some_and(|up| {
+            up.view.backing == Backing::Scratch
+                || (up.limit == Access::None && evaluator.view(&link.at) == View::HIDDEN)
+        });
+        if evaluator.view(&named) == View::COPY || (is_absent && !reproduced()) {
             return named;
         }
     }

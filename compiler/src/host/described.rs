@@ -112,6 +112,8 @@ impl DescribedHost {
             device: mount.device,
             root: mount.root.map_or_else(AbsPath::root, |root| root.0),
             automount: mount.automount,
+            remote: false,
+            may_fold_case: false,
         };
         let mut described = Self {
             facts: Facts {

@@ -122,6 +122,10 @@ pub struct Mount {
     /// The directory of that file system which the mount shows.
     pub root: AbsPath,
     pub automount: bool,
+    /// Whether another program or machine serves it, and so may never answer.
+    pub remote: bool,
+    /// Whether it is of a kind that can take `.ENV` for `.env`.
+    pub may_fold_case: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

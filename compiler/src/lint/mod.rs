@@ -76,11 +76,12 @@ impl Lints<'_> {
             return None;
         }
         let own = |cap: &Cap| cap.place.file() == grant.place.file();
-        let (_, cap) = self.evaluator.caps_over(path).into_iter().find(|(id, cap)| {
+        let swallowing = self.evaluator.caps_over(path).into_iter().filter(|(id, cap)| {
             (cap.kind, &cap.origin, cap.trust) == (CapKind::Deny, &CapOrigin::Written, Trust::Trusted)
                 && (own(cap) || may_open(policy, grant, cap))
                 && !self.is_opened(*id, path)
-        })?;
+        });
+let (_, cap) = swallowing.min_by_key(|(_, cap)| cap.place.is_later_cap())?;
         let (verb, tail) = match &grant.kind {
             GrantKind::Expose(_) => ("expose", " or warn"),
             GrantKind::Read => ("read", ""),
@@ -105,7 +106,7 @@ impl Lints<'_> {
         };
         let message = format!("`{}` is denied, so this grant has no effect", policy.show(path));
         Some(
-            Diagnostic::new(Code::Swallowed, message)
+            Diagnostic::new(if cap.place.is_later_cap() { Code::NoEffect } else { Code::Swallowed }, message)
                 .at(&grant.place, "granted here")
                 .at(&cap.place, "denied here")
                 .help(help),

@@ -34,7 +34,7 @@ fn a_readable_home_shows_no_login() {
     everywhere(|f| {
         let read = log_in(f);
         f.policy("read \"~\"").run(&read).prints(&LOGINS.map(|(file, _)| file).join("\n"));
-        f.policy("read \"~\"\nuse \"std/logins\"").run(&read).prints("");
+        f.policy("read \"~\"\nuse \"std/credentials\"").run(&read).prints("");
     });
 }
 
@@ -62,7 +62,7 @@ fn a_login_is_hidden_where_its_variable_moves_it() {
         ] {
             f.env(name, f.home.join(path));
         }
-        f.policy("read \"~\"\nuse \"std/logins\"");
+        f.policy("read \"~\"\nuse \"std/credentials\"");
         f.run("cd ~; cat notes pnpm/config.yaml uv/credentials.toml gemini/.gemini/oauth_creds.json npmrc")
             .is_denied()
             .shows("open");
@@ -84,7 +84,8 @@ fn the_package_managers_token_variables_are_dropped() {
 fn a_stored_profile_that_grants_a_file_which_holds_a_login_still_opens() {
     under_run(|f| {
         log_in(f);
-        f.bare_policy("use \"yarn\"\nread \"~/.yarnrc.yml\", \"~/.config/pnpm/rc\"").run("echo ran").prints("ran");
+        f.bare_policy("use \"yarn\"\nread \"~/.yarnrc.yml\"\nexpect can read \"~/.yarnrc.yml\"");
+f.run("cat ~/.yarnrc.yml").is_denied().warns("override read \"~/.yarnrc.yml\"");
         f.bare_policy("use \"yarn\"\noverride read \"~/.yarnrc.yml\" because \"it names the mirror\"");
         f.run("cat ~/.yarnrc.yml").prints(".yarnrc.yml");
     });

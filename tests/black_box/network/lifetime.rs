@@ -163,3 +163,17 @@ print(limit, len(peers), peers[0].recv(1).decode())"
         f.run_through("ulimit -Sn 200", ["/usr/bin/python3", "-c", &code]).prints("200 150 x").lacks("warning");
     });
 }
+
+#[test]
+fn a_launcher_that_cannot_serve_as_the_proxy_command_says_so() {
+    crate::support::on_each_target(|f| {
+        crate::support::require(&[crate::support::Requirement::Landlock(4)]);
+        f.flags(["--allow-unenforced"]).policy("connect \"a.test:22\"");
+        let check = "test -n \"$SBXC_PROXY_COMMAND\"";
+        f.run(check).succeeds().lacks("SBXC_PROXY_COMMAND");
+        // As after an upgrade, the running program has no name.
+        f.host("cp $ROOT/sbxc $ROOT/old");
+        f.binary = "/proc/self/fd/9".into();
+        f.run_through("exec 9< $ROOT/old; rm $ROOT/old", ["sh", "-c", check]).exits(1).warns("SBXC_PROXY_COMMAND");
+    });
+}

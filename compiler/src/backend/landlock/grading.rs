@@ -2,6 +2,7 @@
 
 use super::{Allowance, SCOPES_ABI, SOCKETS_ABI, SplitTrees};
 use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, worst};
+use crate::backend::letter_case::Spellings;
 use crate::backend::{LaunchFacts, gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::Evaluator;
@@ -52,7 +53,8 @@ pub(super) fn grade(
         filters_ports: super::filters_ports(policy, host.facts().landlock),
         vacant: Vec::new(),
     };
-    (Grades::assess(policy, |id, rule| grader.rule(id, rule)), grader.vacant)
+    let spellings = Spellings::new(evaluator, host);
+    (Grades::assess(policy, |id, rule| worst([grader.rule(id, rule), spellings.grade(rule)])), grader.vacant)
 }
 
 /// What is open on this target whatever the profile says.

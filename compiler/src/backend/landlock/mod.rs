@@ -14,7 +14,7 @@ use super::grade::Grades;
 use super::linux::{Limits, LinuxPlan};
 use super::mounts::{self, MountPlan};
 use super::seccomp::{self, Protocols, Sharing};
-use super::{Artifact, LaunchFacts};
+use super::{Artifact, LaunchFacts, letter_case};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host};
@@ -127,6 +127,11 @@ fn trees(evaluator: &Evaluator<'_>, host: &dyn Host) -> (Vec<Allowance>, SplitTr
             Err(error) => format!("`{shown}` holds something hidden, and cannot be granted entry by entry: {error}"),
             Ok(mut entries) => {
                 entries.retain(|entry| matches!(entry.kind, FileKind::Directory | FileKind::File));
+                let beneath = points
+                    .range::<AbsPath, _>(path..)
+                    .map(|(point, _)| point)
+                    .take_while(|point| point.is_within(path));
+                letter_case::drop_respelled(&mut entries, policy, beneath);
                 entries.sort_by(|a, b| a.name.cmp(&b.name));
                 let siblings = entries.iter().map(|entry| path.join(&*entry.name));
                 let siblings = siblings

@@ -5,6 +5,7 @@ use super::points::Points;
 use super::{Abilities, Action, Role, Step, fifos};
 use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, worst};
 use crate::backend::landlock::SCOPES_ABI;
+use crate::backend::letter_case::Spellings;
 use crate::backend::{gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
@@ -45,7 +46,8 @@ pub(super) fn grade(
     let movable_writes = PathMap::default();
     let mut grader = Grader { policy, host, points, placement, abilities, evaluator, unserved, shown, movable_writes };
     grader.movable_writes = grader.find_movable_writes();
-    Grades::assess(policy, |id, rule| grader.rule(id, rule))
+    let spellings = Spellings::new(&grader.evaluator, host);
+    Grades::assess(policy, |id, rule| worst([grader.rule(id, rule), spellings.grade(rule)]))
 }
 
 /// For a mount that carries out a grant, whether it lets the command write to the host.

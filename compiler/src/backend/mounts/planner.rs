@@ -2,6 +2,7 @@
 
 use super::points::{Point, Points};
 use super::{Abilities, Action, Fact, Input, MountPlan, Preparation, Prepare, Role, Step, excludes};
+use crate::backend::letter_case;
 use crate::eval::{Backing, View};
 use crate::host::{DirEntry, FileKind, Host, HostError};
 use crate::ir::{Access, PathRule};
@@ -384,6 +385,8 @@ impl<'a> Planner<'a> {
             return Err(ShadowError::TooSlow);
         }
         self.shadow_budget -= entries.len();
+        let children = point.children.iter().filter_map(|child| self.points.list.get(*child));
+        letter_case::drop_respelled(&mut entries, self.policy, children.map(|child| &child.path));
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }

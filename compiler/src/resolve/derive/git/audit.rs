@@ -227,7 +227,7 @@ impl Check<'_> {
             }
             let mut has = |name| matches!(self.locator.look(&path.join(name)), Ok(Some(_)));
             match kind {
-                Ok(Some(FileKind::Directory)) if !has("HEAD") && !(has("config") && has("hooks")) => {
+                Ok(Some(FileKind::Directory)) if !(has("HEAD") || (has("config") && has("hooks"))) => {
                     pending.extend(self.list(&path).into_iter().map(|(child, _)| child));
                 }
                 Ok(Some(FileKind::Directory | FileKind::Symlink)) => self.findings.push(Finding::Module(path)),
