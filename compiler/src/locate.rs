@@ -1,5 +1,7 @@
 //! Follows a path as the kernel would, and remembers the way.
 
+use std::collections::BTreeSet;
+
 use crate::host::{FileKind, Host, HostError, Os};
 use crate::ir::{Link, Node, Route, is_always_present};
 use crate::limits;
@@ -11,6 +13,8 @@ pub struct Locator<'a> {
     host: &'a dyn Host,
     pub nodes: PathMap<Node>,
     absent: PathMap<()>,
+    /// The mount points that a lookup has found dead.
+    pub unresponsive: BTreeSet<AbsPath>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +66,7 @@ impl<'a> Locator<'a> {
         let identity = host.stat(&AbsPath::root()).ok().flatten().map(|meta| meta.identity);
         let root = Node { kind: FileKind::Directory, identity, links: 1, placeholder: false };
         nodes.insert(AbsPath::root(), root);
-        Self { host, nodes, absent: PathMap::default() }
+        Self { host, nodes, absent: PathMap::default(), unresponsive: BTreeSet::new() }
     }
 
     /// The kind of what is at a path whose parent is canonical.
@@ -73,7 +77,11 @@ impl<'a> Locator<'a> {
         if self.absent.contains_key(path) {
             return Ok(None);
         }
-        let Some(meta) = self.host.stat(path)? else {
+        let found = self.host.stat(path);
+        if let Err(HostError::Unresponsive(point)) = &found {
+            self.unresponsive.insert(point.clone());
+        }
+        let Some(meta) = found? else {
             self.absent.insert(path.clone(), ());
             return Ok(None);
         };

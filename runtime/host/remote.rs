@@ -30,10 +30,7 @@ impl RemoteMounts {
         let Some(result) = self.0.get(path) else { return Ok(()) };
         let check = || match answers(path) {
             Ok(true) => Ok(()),
-            Ok(false) => {
-                let seconds = PATIENCE.as_secs();
-                Err(HostError::Other(format!("the file system at `{path}` has not answered for {seconds} seconds")))
-            }
+            Ok(false) => Err(HostError::Unresponsive(path.clone())),
             Err(error) => Err(HostError::Other(format!("cannot check the file system at `{path}`: {}", cause(error)))),
         };
         result.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(check).clone()

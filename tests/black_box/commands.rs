@@ -27,9 +27,9 @@ fn every_profile_in_the_repository_is_built_in_described_and_has_expectations() 
         let name = profile["name"].as_str().unwrap();
         assert_ne!(profile["description"], "");
         // On Linux, `existing` caps alone can promise nothing about a path that is absent.
-if !["std/autorun", "std/logins"].contains(&name) {
-f.sbxc(["show", name]).shows("\nexpect ");
-}
+        if !["std/autorun", "std/logins"].contains(&name) {
+            f.sbxc(["show", name]).shows("\nexpect ");
+        }
         for target in ["native", "bwrap", "seatbelt"] {
             f.sbxc(["check", name, "--target", target]).succeeds();
         }
@@ -100,7 +100,7 @@ fn test_tries_each_expectation_changes_nothing_and_says_what_was_absent() {
         let before = f.host(listing).stdout;
         let ran = f.ask("test", &["--target", f.target()]).succeeds().lacks("FAILED");
         ran.shows("absent cannot read ~/.aws/credentials: passes only because it is absent")
-            .shows("9 held, 0 did not, 2 had");
+            .shows("10 held, 0 did not, 1 had");
         f.host(listing).prints(before.trim_end());
     });
 }

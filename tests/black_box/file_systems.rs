@@ -101,8 +101,8 @@ fn a_mount_that_does_not_answer_is_named_and_hangs_nothing() {
         f.host("echo one > file; echo SECRET > ~/disk/.env");
         f.policy("read \"~\"\ndeny glob \"~/**/.env\"").run("cat file ~/disk/.env").is_denied().shows("one");
         rustix::process::kill_process(Pid::from_child(&disk.server), Signal::STOP).unwrap();
-        f.run("echo ran").is_refused("disk` has not answered");
-        f.policy("read \"~\"\ndeny glob \"~/**/.env\" except \"~/disk\"").run("echo ran").is_refused("not answered");
+        f.run("echo ran").is_refused("disk` does not answer");
+        f.policy("read \"~/disk/file\"").run("echo ran").is_refused("disk` does not answer");
         f.policy("read \"~\"\ndeny glob \"**/.env\"").run("cat file").prints("one");
     });
 }

@@ -228,7 +228,11 @@ fn a_submodule_directory_that_names_another_tree_grants_nothing() {
 
 #[test]
 fn an_odd_pointer_file_grants_nothing_and_does_not_hang() {
-    assert_gains_nothing("mkfifo .git", "FIFO");
+    everywhere(|f| {
+        f.host("mkfifo .git");
+        f.policy(WRITE).run("echo ran").is_refused("is a FIFO");
+        f.policy("git read \".\"").ask("explain", &[]).shows("not vouched").shows("FIFO");
+    });
     assert_gains_nothing("echo gitdir: $V > .git; truncate -s 100G .git", "larger than");
     assert_gains_nothing(r"printf 'gitdir: \377\376' > .git", "not a git pointer");
 }

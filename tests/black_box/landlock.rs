@@ -39,10 +39,10 @@ fn grants_hold_and_scratch_is_a_private_tmpdir() {
 }
 
 #[test]
-fn a_deny_in_a_read_only_tree_is_sealed_and_carve_outs_and_exposures_work() {
+fn a_deny_in_a_read_only_tree_holds_and_carve_outs_and_exposures_work() {
     at_each_abi(|f, _| {
         f.host("cd ~; mkdir -p .config/agent/plugins; echo one | tee notes .config/agent/rc .config/agent/plugins/p; echo SECRET | tee .netrc .config/agent/token");
-        f.policy("read \"~\"\ndeny \"~/.aws\", \"~/.netrc\" sealed\ndeny \"~/.config/agent\" {\nread \"plugins\"\nexpose \"rc\" or refuse\n}");
+        f.policy("read \"~\"\ndeny \"~/.aws\", \"~/.netrc\"\ndeny \"~/.config/agent\" {\nread \"plugins\"\nexpose \"rc\" or refuse\n}");
         let run = f.start("cd ~; cat notes .config/agent/rc .config/agent/plugins/p .netrc .aws/key .config/agent/token; ls .config/agent");
         f.host("cd ~; mkdir .aws; echo SECRET | tee .aws/key new; mv new .netrc");
         run.finish().is_denied().shows("one\none\none\n").warns("cannot be listed");

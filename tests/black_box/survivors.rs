@@ -60,6 +60,8 @@ fn a_daemon_that_is_killed_with_the_command_is_named() {
         f.policy("write \".\"").host("ln -s /bin/sleep daemon");
         let start = "./daemon 100 >/dev/null 2>&1 & sleep 0.2";
         f.run(start).succeeds().warns("`daemon` was still running");
+        f.run("(sleep 0.05; touch finished) &").succeeds().lacks("still running");
+        f.host("test -e finished");
         f.run(&format!("{start}; kill $!; wait")).succeeds().lacks("still running");
     });
 }

@@ -64,6 +64,7 @@ fn replay(release: &Release, transcript: &File) -> Vec<String> {
         } else if let Some(names) = line.strip_prefix("needs ") {
             can_run = names.split(' ').all(works);
         } else if can_run {
+            let line = correction(&format!("{}:{number}", transcript.name)).unwrap_or(line);
             let (exit_code, command) = line.split_once(" $ ").unwrap();
             let ran = Ran::of(fixture.program("sh").args(["-ec", &format!("{functions}{command}")]));
             let problems = if ran.status.code() == Some(exit_code.parse().unwrap()) {
@@ -77,6 +78,12 @@ fn replay(release: &Release, transcript: &File) -> Vec<String> {
         }
     }
     failures
+}
+
+/// The line that runs in place of the one at `place`, if its recorded result was wrong.
+fn correction(place: &str) -> Option<&'static str> {
+    let mut lines = include_str!("corrections.txt").lines();
+    lines.find(|line| place.ends_with(&format!("/releases/{line}"))).and_then(|_| lines.next())
 }
 
 /// Whether a target or a program can be used on this host. Says so aloud if it cannot.

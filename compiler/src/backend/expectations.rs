@@ -47,7 +47,7 @@ fn extra_access(reach: &Reach<'_>, access: Access, path: &AbsPath) -> Option<Gap
     let policy = reach.effective.policy();
     let (kind, shown) = (policy.kind(path), || policy.show(path));
     // An absent file has nothing to read, and a run reports one that appears.
-((kind.is_some() || access == Access::Write) && reach.view(path, kind).on_host() >= access).then(|| match kind {
+    ((kind.is_some() || access == Access::Write) && reach.view(path, kind).on_host() >= access).then(|| match kind {
         None => (
             format!("can create `{}`", shown()),
             "an `except`, a glob and an `existing` cap cover only what is there at launch; create it first, or cap it by name without `existing`",

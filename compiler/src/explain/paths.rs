@@ -36,7 +36,9 @@ pub fn path_query(
         && !leads_to_grant(policy, &path);
     let missing = if has_own_lookup && lowered.is_some() { missing_stop(policy, &found.route, &path) } else { None };
     let obstacle = found.obstacle().filter(|_| view.backing != Backing::Scratch);
-    let allowed = view.access >= access && !is_unmade && missing.is_none() && obstacle.is_none();
+    // A cap that leaves an absent name open lets the command create it, but there is nothing to read yet.
+    let is_vacant = !is_granted && kind.is_none() && access == Access::Read && view.access >= access;
+    let allowed = view.access >= access && !is_vacant && !is_unmade && missing.is_none() && obstacle.is_none();
     let question = PathQuestion { policy, lowered, access, path: &path, verdict };
 
     let mut notes = Vec::from_iter(obstacle);
@@ -76,6 +78,7 @@ pub fn path_query(
             "allowed, but only in a private directory: the host's file is out of reach"
         }
         (true, _) => "allowed",
+        (false, _) if is_vacant => "denied while it is absent; on this target, a file that appears there can be read",
         (false, _) if is_granted && missing.is_some() => "denied, as the way there is not in the sandbox",
         (false, _) if is_unmade => "denied, as the host's file is out of reach, and the private directory starts empty",
         (false, _) if is_granted && view.access < access => TARGET_GIVES_LESS,

@@ -136,6 +136,8 @@ pub enum HostError {
     TooLarge(usize),
     #[error("it is {0}, not a regular file")]
     NotAFile(FileKind),
+    #[error("the file system at `{0}` does not answer")]
+    Unresponsive(AbsPath),
     #[error("{0}")]
     Other(String),
 }

@@ -81,7 +81,7 @@ impl Lints<'_> {
                 && (own(cap) || may_open(policy, grant, cap))
                 && !self.is_opened(*id, path)
         });
-let (_, cap) = swallowing.min_by_key(|(_, cap)| cap.place.is_later_cap())?;
+        let (_, cap) = swallowing.min_by_key(|(_, cap)| cap.place.is_later_cap())?;
         let (verb, tail) = match &grant.kind {
             GrantKind::Expose(_) => ("expose", " or warn"),
             GrantKind::Read => ("read", ""),

@@ -16,7 +16,7 @@ use self::statements::environment::Assignments;
 pub(crate) use self::values::split_string;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};
-use crate::host::{FileKind, Host, Os};
+use crate::host::{FileKind, Host, HostError, Os};
 use crate::ir::{
     Access, Environment, Grant, GrantKind, GrantOrigin, Network, Note, Policy, Process, ProfileFile, Route, Trust,
 };
@@ -180,6 +180,13 @@ impl Resolver<'_> {
     }
 
     /// The passes that need every statement. Each relies on those before it.
+    fn report_dead_mounts(&mut self) {
+        for point in std::mem::take(&mut self.locator.unresponsive) {
+            let message = format!("{}, and a rule leads there", HostError::Unresponsive(point));
+            self.report.push(Diagnostic::new(Code::BadPath, message).help("reconnect it, or unmount it"));
+        }
+    }
+
     fn finish(&mut self, inputs: &Inputs, chdir: Option<AbsPath>) {
         if self.policy.os == Os::Linux {
             let shared_memory = Route::from(AbsPath::new("/dev/shm"));
@@ -192,6 +199,7 @@ impl Resolver<'_> {
         self.finish_git();
         self.mirror_globs();
         self.search_globs();
+        self.report_dead_mounts();
         self.open_caps();
         self.note_project_repository();
         self.cap_second_mounts();

@@ -52,8 +52,9 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
         }?;
         // A profile can always be tightened, so `can` gives way to a cap that its own file knows nothing of.
         let is_foreign = |(cause, _): &(&Place, _)| {
-            let is_known = cause.is_built_in() || cause.file() == place.file() || policy.uses(place.file(), cause.file());
-!is_known || cause.is_later_cap()
+            let is_known =
+                cause.is_built_in() || cause.file() == place.file() || policy.uses(place.file(), cause.file());
+            !is_known || cause.is_later_cap()
         };
         let error = if *can && cause.as_ref().is_some_and(is_foreign) {
             Diagnostic::new(Code::ExpectationTightened, format!("another file overrules an expectation: {message}"))

@@ -27,6 +27,8 @@ pub(crate) const TITLE: &std::ffi::CStr = c"sandbox-init";
 
 /// How long a command that is out of time has between `SIGTERM` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long what a command leaves behind has to end by itself, as git's maintenance after a commit does.
+const LINGER: Duration = Duration::from_millis(500);
 
 /// Puts the command's streams on 0, 1 and 2.
 pub(super) fn attach(streams: [BorrowedFd<'_>; 3]) -> Result<(), SetupError> {
@@ -131,18 +133,39 @@ struct Init<'a> {
 }
 
 impl Init<'_> {
+    /// Returns when none is left, when the time is up, or when the launcher has a word or is gone.
+    fn await_orphans(&self, until: Instant) -> Result<(), Errno> {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) if Instant::now() < until => continue,
+                Ok(None) => {}
+                Ok(Some(_)) | Err(Errno::CHILD) => return Ok(()),
+                Err(errno) => return Err(errno),
+            }
+            if self.poll(Some(until))? != [true, false] || Instant::now() >= until {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Whether a child has changed its state, and whether the launcher has sent something.
+    fn poll(&self, until: Option<Instant>) -> Result<[bool; 2], Errno> {
+        let wait = until.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        let mut fds = [PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, wait.as_ref()))?;
+        let [child, message] = fds.map(|fd| !fd.revents().is_empty());
+        if child {
+            self.children.read_signal().map_err(sys::errno)?;
+        }
+        Ok([child, message])
+    }
+
     /// The time is kept here, because the launcher can be stopped, or held up by a full pipe.
     fn serve(&self, mut deadline: Option<Instant>) -> Result<(), Errno> {
         let (mut stopped_by, mut resumes, mut is_out_of_time) = (None, 0_i32, false);
         loop {
-            let wait = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-            let mut fds = [PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, wait.as_ref()))?;
-            let [child, message] = fds.map(|fd| !fd.revents().is_empty());
+            let [_, message] = self.poll(deadline)?;
             let mut is_report_due = false;
-            if child {
-                self.children.read_signal().map_err(sys::errno)?;
-            }
             if message {
                 match control::receive(self.control)? {
                     Some((ControlMessage::Signal { signal, foreground, relayed }, _)) => {
@@ -160,6 +183,9 @@ impl Init<'_> {
                 if pid != self.command {
                     continue;
                 } else if !status.stopped() && !status.continued() {
+                    if status.exited() && !is_out_of_time {
+                        self.await_orphans(deadline.into_iter().fold(Instant::now() + LINGER, Instant::min))?;
+                    }
                     // First, so that the launcher sees all that the command has left behind.
                     if let Some(name) = self.orphans.end() {
                         control::send(self.control, ControlMessage::LeftRunning { name })?;

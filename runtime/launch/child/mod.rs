@@ -9,6 +9,7 @@
 //! | --- | --- |
 //! | [`native::NativeInit`] | builds the sandbox, and becomes its init |
 //! | [`bwrap::become_init_if_asked`] | checks what bubblewrap built, and becomes its init |
+//! | `orphans::supervise_init` | on `landlock`, ends what is left when the init has ended |
 //! | `command::Exec` | confines the command's process, and executes the program |
 //! | [`remask::Remask`] | puts lost masks back in a running sandbox |
 

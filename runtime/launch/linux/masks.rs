@@ -11,6 +11,7 @@ use rustix::process::Pid;
 use sbxc_compiler::backend::mounts::{Action, Role, Step};
 
 use crate::event::{EventSink, Lapse, MaskKind, MaskLapse, Warning};
+use crate::host::os_path;
 use crate::launch::child::control::{self, ControlMessage, Rights, SetupStep};
 use crate::launch::child::remask::{Inspector, Mask, MaskState, Remask};
 use crate::launch::child::watcher::Watcher;
@@ -102,8 +103,13 @@ impl Masks {
         }
         let Some((_namespace, root)) = self.sandbox.take() else { return };
         let mut inspector = Inspector::new(root.as_fd());
+        // As when a worktree is removed: with its directory gone, there is nothing to review.
+        let went_with_directory = |mask: &Mask| {
+            mask.kind == MaskKind::ReadOnly && mask.path.parent().is_some_and(|parent| !os_path(&parent).exists())
+        };
         let lapse = |(index, mask)| match inspector.state(mask) {
             Ok(MaskState::InPlace) => None,
+            Ok(MaskState::Absent) if went_with_directory(mask) => None,
             Ok(MaskState::Absent) => Some((index, Lapse::Removed)),
             Ok(MaskState::Uncovered) => Some((index, Lapse::Uncovered)),
             Err(errno) => Some((index, Lapse::Unknown(errno))),

@@ -85,7 +85,7 @@ fn a_stored_profile_that_grants_a_file_which_holds_a_login_still_opens() {
     under_run(|f| {
         log_in(f);
         f.bare_policy("use \"yarn\"\nread \"~/.yarnrc.yml\"\nexpect can read \"~/.yarnrc.yml\"");
-f.run("cat ~/.yarnrc.yml").is_denied().warns("override read \"~/.yarnrc.yml\"");
+        f.run("cat ~/.yarnrc.yml").is_denied().warns("override read \"~/.yarnrc.yml\"");
         f.bare_policy("use \"yarn\"\noverride read \"~/.yarnrc.yml\" because \"it names the mirror\"");
         f.run("cat ~/.yarnrc.yml").prints(".yarnrc.yml");
     });

@@ -61,6 +61,8 @@ struct Walk<'a> {
     budget: usize,
     findings: Vec<(CapId, AbsPath, SearchResult)>,
     cut_off: BTreeSet<CapId>,
+    /// The dead mounts on the way, which can be neither searched nor capped.
+    unresponsive: Vec<AbsPath>,
 }
 
 impl<'a> Walk<'a> {
@@ -83,6 +85,7 @@ impl<'a> Walk<'a> {
             budget: limits::GLOB_ENTRIES,
             findings: Vec::new(),
             cut_off: BTreeSet::new(),
+            unresponsive: Vec::new(),
         };
         walk.run();
         walk.findings.sort();
@@ -138,6 +141,11 @@ impl<'a> Walk<'a> {
             Ok(entries) if !too_deep => entries,
             Err(HostError::Absent | HostError::NotAFile(_)) => Vec::new(),
             Err(HostError::TooLarge(_)) => {
+                self.cut_off.extend(live.iter().map(|(_, id, ..)| *id));
+                return Vec::new();
+            }
+            Err(HostError::Unresponsive(point)) => {
+                self.unresponsive.push(point);
                 self.cut_off.extend(live.iter().map(|(_, id, ..)| *id));
                 return Vec::new();
             }
@@ -213,7 +221,9 @@ impl Resolver<'_> {
         for (path, _) in self.locator.nodes.iter().filter(|(path, node)| node.identity.is_none() && !path.is_root()) {
             created.entry(path.parent().unwrap_or_else(AbsPath::root)).or_default().push(directory_entry(path.name()));
         }
-        let Some(Walk { mut findings, mut cut_off, .. }) = Walk::all(&self.policy, self.host, created) else { return };
+        let Some(walk) = Walk::all(&self.policy, self.host, created) else { return };
+        let Walk { mut findings, mut cut_off, unresponsive, .. } = walk;
+        self.locator.unresponsive.extend(unresponsive);
         cut_off.extend(findings.drain(findings.len().min(limits::RULES)..).map(|(id, ..)| id));
         for (id, path, finding) in findings {
             self.record(id, &path, finding);
