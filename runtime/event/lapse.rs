@@ -5,7 +5,7 @@
 use std::fmt;
 
 use rustix::io::Errno;
-use sbxc_compiler::ir::{PathRule, Policy};
+use sbxc_compiler::ir::{Grant, PathRule, Policy};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::Place;
 
@@ -80,7 +80,7 @@ impl fmt::Display for MaskLapse {
     }
 }
 
-/// A cap or an `except`, as a message cites it.
+/// A cap, an `except` or a `scratch`, as a message cites it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("`{text}`{}", optional(" (", .place, ")"))]
 pub(crate) struct CitedRule {
@@ -90,7 +90,8 @@ pub(crate) struct CitedRule {
 
 impl CitedRule {
     pub fn new(policy: &Policy, rule: PathRule) -> Self {
-        let tail = if let PathRule::Grant(_) = rule { " except …" } else { "" };
+        let is_hole = matches!(rule, PathRule::Grant(id) if policy.grants.get(id).is_some_and(Grant::is_live));
+        let tail = if is_hole { " except …" } else { "" };
         Self { text: policy.describe(rule) + tail, place: policy.place(rule).cloned() }
     }
 }

@@ -216,3 +216,14 @@ fn the_script_ignores_directories_that_come_and_go_and_match_no_glob() {
         crate::support::Ran::of(&mut script).is_refused("compile again");
     });
 }
+
+#[test]
+fn a_scratch_directory_with_no_mount_point_is_reported_if_the_host_creates_it() {
+    under_run(|f| {
+        f.host("mkdir locked");
+        f.policy("write \".\"\nprotect \"locked\"\nscratch \"locked/cache\"").run("true").succeeds().lacks("appeared");
+        let run = f.start("true");
+        f.host("mkdir locked/cache");
+        run.finish().succeeds().warns("cache` appeared");
+    });
+}

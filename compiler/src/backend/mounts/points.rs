@@ -112,6 +112,7 @@ impl Collector<'_> {
                 // Only a shadow gives a read-only directory a new mount point.
                 if absent {
                     needs.seal = needs.seal.max(Seal::Wanted);
+                    needs.vacant = Some((Access::None, PathRule::Grant(id)));
                 }
                 needs.pinned_by.get_or_insert(PathRule::Grant(id));
             }
