@@ -23,7 +23,7 @@ pub(crate) enum MaskKind {
 pub(crate) enum Lapse {
     /// In one step, as by a rename. The mask was then put back.
     Replaced,
-    /// Removed, and made again by either side. The mask was then put back.
+    /// It may have been removed, and made again by either side. The mask was then put back.
     Recreated,
     NotRestored(Errno),
     /// The last three are how it was found when the command had ended.
@@ -57,7 +57,7 @@ impl fmt::Display for MaskLapse {
             ),
             Lapse::Recreated => write!(
                 f,
-                "`{path}` was removed {lost}, and was then created again, possibly by the command; the {mask} is back, but {advice}"
+                "`{path}` was removed or replaced {lost}, so the command could {could}, and may have created it; the {mask} is back, but {advice}"
             ),
             Lapse::NotRestored(cause) => write!(
                 f,

@@ -74,8 +74,7 @@ fn a_protected_file_that_the_command_makes_again_is_not_blamed_on_the_host_alone
             f.host("echo one > hook");
             let run = f.start("echo planted > hook");
             f.host(&format!("sleep {pause}; rm hook"));
-            let ran = run.finish().says("hook` was removed").says("review it");
-            assert!(ran.stderr.contains("possibly by the command") || ran.stderr.contains("may have created"), "{ran}");
+            run.finish().says("hook` was removed").says("may have created it").says("review it");
         }
         let run = f.start("true");
         f.host("rm hook");
@@ -190,14 +189,18 @@ fn a_file_that_the_host_copies_into_a_placeholder_is_kept_and_named() {
 }
 
 #[test]
-fn a_launch_beside_a_program_that_keeps_saving_a_protected_file_is_planned_again() {
+fn a_launch_beside_a_program_that_saves_a_protected_file_is_planned_again() {
     under_run(|f| {
         f.policy("write \".\"\nprotect \"config\"").host("touch config");
-        let save = || {
-            std::fs::rename(f.write("config.lock", "one"), f.project.join("config")).unwrap();
-            std::thread::sleep(std::time::Duration::from_millis(40));
-        };
-        beside(save, || (0..40).for_each(|_| drop(f.run("echo ran").prints("ran"))));
+        for milliseconds in (0..120).step_by(3) {
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+                    std::fs::rename(f.write("config.lock", "one"), f.project.join("config")).unwrap();
+                });
+                f.run("echo ran").prints("ran");
+            });
+        }
     });
 }
 

@@ -51,7 +51,8 @@ pub(crate) struct Inspector<'a> {
 impl Mask {
     pub fn new(path: &AbsPath, kind: MaskKind) -> Self {
         let (parent, name) = (relative(&path.parent().unwrap_or_else(AbsPath::root)), c_string(path.name()));
-        let (was_removed, unsent, sent) = Default::default();
+        // Nothing is known of the time before the first look.
+        let (was_removed, (unsent, sent)) = (Cell::new(true), Default::default());
         Self { path: path.clone(), kind, parent, name, was_removed, unsent, sent }
     }
 
