@@ -1,9 +1,13 @@
 //! What to compile, and the steps that every command and the library share.
 
+use std::collections::BTreeSet;
+
 use sbxc_compiler::backend::{self, Lowered, Options};
-use sbxc_compiler::diagnostic::{Diagnostic, Report};
+use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::Host;
+use sbxc_compiler::ir::Policy;
 use sbxc_compiler::load::{Entry, Library};
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
@@ -15,6 +19,21 @@ pub(crate) struct CompileRequest {
     pub entry: Entry,
     pub inputs: Inputs,
     pub allow_unenforced: bool,
+    /// For a profile that came with its project: the [`project_links`] that the user has seen.
+    pub trusted_links: Option<ProjectLinks>,
+}
+
+/// Each symlink, with the path that a grant reaches through it.
+pub(crate) type ProjectLinks = BTreeSet<(AbsPath, AbsPath)>;
+
+/// The symlinks in the project through which a grant leads out of it. A commit can change them, and
+/// so widen a profile without touching it.
+pub(crate) fn project_links(policy: &Policy) -> ProjectLinks {
+    let grants = policy.grants.iter().filter(|grant| grant.present);
+    let routes = grants.map(|grant| grant.exposure().map_or(&grant.route, |exposure| &exposure.from));
+    let outward = routes.filter(|route| !route.path.is_within(&policy.project));
+    let links = outward.flat_map(|route| route.links.iter().map(|link| (link.at.clone(), route.path.clone())));
+    links.filter(|(link, _)| link.is_within(&policy.project)).collect()
 }
 
 pub(crate) fn library(machine: &Machine) -> Library<'_> {
@@ -24,7 +43,14 @@ pub(crate) fn library(machine: &Machine) -> Library<'_> {
 impl CompileRequest {
     /// Profiles are read from `machine`, and compiled for `host`.
     pub fn compile(&self, machine: &Machine, host: &dyn Host, report: &mut Report) -> Option<Verified> {
-        sbxc_compiler::compile(&self.entry, library(machine), host, &self.inputs, report)
+        let policy = sbxc_compiler::compile(&self.entry, library(machine), host, &self.inputs, report)?;
+        let new =
+            self.trusted_links.as_ref().and_then(|trusted| project_links(&policy).difference(trusted).next().cloned());
+        let Some((link, target)) = new else { return Some(policy) };
+        let message =
+            format!("since the profile was trusted, the symlink `{}` has come to give `{target}`", policy.show(&link));
+        report.push(Diagnostic::new(Code::Untrusted, message).help("if that is what you want, run `sbxc trust`"));
+        None
     }
 
     /// Lowers, and refuses what the target cannot hold.

@@ -31,6 +31,7 @@ codes! {
     Misplaced = "E0008",
     UseCycle = "E0009",
     BadHost = "E0010",
+    Untrusted = "E0011",
     UnknownName = "E0101",
     DuplicateName = "E0102",
     ValueCycle = "E0103",
@@ -81,11 +82,14 @@ codes! {
     WritableOutput = "W0015",
     TargetGap = "W0016",
     RunsLater = "W0017",
-LiteralWildcard = "W0018",
-ProjectBeneathProfile = "W0019",
+    LiteralWildcard = "W0018",
+    ProjectBeneathProfile = "W0019",
     GitUnprotected = "W0020",
     ExpectationNotHeld = "W0021",
     ExpectationTightened = "W0022",
+    WidenedSinceTrusted = "W0023",
+    OutOfReach = "W0024",
+    CannotSign = "W0025",
 }
 
 impl Code {
@@ -95,7 +99,10 @@ impl Code {
 
     /// Advice is for whoever writes the profile, so `run` does not repeat it at every launch.
     pub fn is_advice(self) -> bool {
-        matches!(self, Self::FileWrite | Self::FarPlaceholder | Self::RunsLater | Self::ExpectationTightened)
+        matches!(
+            self,
+            Self::FileWrite | Self::FarPlaceholder | Self::RunsLater | Self::ExpectationTightened | Self::CannotSign
+        )
     }
 }
 

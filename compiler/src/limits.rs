@@ -44,6 +44,8 @@ pub const BUBBLEWRAP_SHADOW_TOTAL: usize = 256;
 /// Directories of one protected tree that the search for FIFOs lists, and the entries of each.
 pub const FIFO_DIRECTORIES: usize = 16;
 pub const FIFO_ENTRIES: usize = 1000;
+/// Entries of one directory of `std/etc` that the search for private files reads.
+pub const SETTINGS_ENTRIES: usize = 10_000;
 pub const EXPOSURE_BYTES: usize = 4 << 20;
 
 pub const GIT_POINTER_BYTES: usize = 4096;

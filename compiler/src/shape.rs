@@ -69,7 +69,7 @@ fn check_modifiers(statement: &Statement, place: &Place) -> Result<(), Diagnosti
     for modifier in &statement.modifiers {
         let (fits, help) = match modifier.value {
             Modifier::Required => (
-                !cap && !matches!(kind, Kind::EnvKeep(_) | Kind::Scratch(_)),
+                !cap && !matches!(kind, Kind::EnvKeep(_) | Kind::Scratch(_) | Kind::DefaultScratch(_)),
                 "`required` goes on a grant of the host's paths",
             ),
             Modifier::Materialise if statement.has(Modifier::Existing) => {

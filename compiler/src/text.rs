@@ -76,6 +76,12 @@ fn escape(bytes: &[u8], special: &[char]) -> String {
     out
 }
 
+/// One word for a person to paste into a shell.
+pub fn shell_word(bytes: &[u8]) -> String {
+    let is_plain = !bytes.is_empty() && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(byte));
+    if is_plain { visible(bytes) } else { format!("'{}'", visible(bytes).replace('\'', r"'\''")) }
+}
+
 /// `1 rule`, `2 rules`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -66,7 +66,9 @@ impl<'a> Tokens<'a> {
             Rule::param => Kind::Param { name: self.name()?, default: self.string_after(Rule::equals) },
             Rule::binding => Kind::Let { name: self.name()?, value: self.binding()? },
             Rule::grant => Kind::Grant { mode: mode(keyword), paths: self.list(), except: self.except() },
+            Rule::scratch if self.has(Rule::kw_default) => Kind::DefaultScratch(self.list()),
             Rule::scratch => Kind::Scratch(self.list()),
+            Rule::git if self.has(Rule::kw_settings) => Kind::GitSettings,
             Rule::git => Kind::Git {
                 mode: mode(self.pairs.next()?.as_rule()),
                 path: self.string()?,

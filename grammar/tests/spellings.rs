@@ -20,6 +20,8 @@ const SPELLINGS: &[(&str, &str)] = &[
     (r#"write "a" materialise"#, "Write [a] except [] Materialise"),
     (r#"write "a" materialize"#, "Write [a] except [] Materialise"),
     (r#"scratch "a", "b""#, "Scratch [a, b]"),
+    ("git settings", "GitSettings"),
+    (r#"scratch default "a""#, "DefaultScratch [a]"),
     (r#"git read "a""#, "Git Read [a] worktrees false"),
     (r#"git write "a" with worktrees"#, "Git Write [a] worktrees true"),
     (r#"device "a""#, "Device [a]"),
@@ -80,6 +82,8 @@ fn head(kind: &Kind) -> String {
             format!("Let {} env {} split {} or {}", name.value, variable.value, list(split), list(default))
         }
         Kind::Grant { mode, paths, except } => format!("{mode:?} {} except {}", list(paths), list(except)),
+        Kind::GitSettings => "GitSettings".into(),
+        Kind::DefaultScratch(paths) => format!("DefaultScratch {}", list(paths)),
         Kind::Scratch(paths) => format!("Scratch {}", list(paths)),
         Kind::Git { mode, path, worktrees } => format!("Git {mode:?} {} worktrees {worktrees}", list([path])),
         Kind::Device(paths) => format!("Device {}", list(paths)),

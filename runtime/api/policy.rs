@@ -23,7 +23,7 @@ pub struct Profile(CompileRequest);
 
 impl Profile {
     fn new(entry: Entry) -> Self {
-        Self(CompileRequest { entry, inputs: Inputs::default(), allow_unenforced: false })
+        Self(CompileRequest { entry, inputs: Inputs::default(), allow_unenforced: false, trusted_links: None })
     }
 
     /// A user's or built-in profile, or a file: whatever `name` would mean on the command line.

@@ -69,11 +69,18 @@ pub(super) enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Show what a project's profile allows, and let `sbxc run` use it unasked
+    #[command(after_help = examples::TRUST)]
+    Trust {
+        /// The profile's file [default: the nearest sandbox.sbx]
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: Option<OsString>,
+    },
     /// Report every error and warning in profiles
     #[command(after_help = examples::CHECK)]
     Check {
-        /// Names from `sbxc list`, files, or - for standard input
-        #[arg(required = true, value_name = "PROFILE")]
+        /// Names from `sbxc list`, files, or - for standard input [default: the nearest sandbox.sbx]
+        #[arg(value_name = "PROFILE")]
         profiles: Vec<OsString>,
         /// Also report what this target cannot hold
         #[arg(long)]
@@ -163,8 +170,8 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Run {
-    /// A name from `sbxc list`, a file, or - for standard input
-    pub profile: OsString,
+    /// A name from `sbxc list`, a file, or - for standard input [default: the nearest sandbox.sbx, once it is trusted]
+    pub profile: Option<OsString>,
     /// What carries out the profile [default: the first that works here]
     #[arg(long)]
     pub target: Option<TargetName>,
@@ -224,8 +231,8 @@ pub(super) enum SchemaName {
 
 #[derive(Args)]
 pub(super) struct Explain {
-    /// A name from `sbxc list`, a file, or - for standard input
-    pub profile: OsString,
+    /// A name from `sbxc list`, a file, or - for standard input [default: the nearest sandbox.sbx]
+    pub profile: Option<OsString>,
     /// Whose grades to show [default: native on Linux, seatbelt on macOS]
     #[arg(long)]
     pub target: Option<TargetName>,

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 
 use sbxc_compiler::diagnostic::Diagnostic;
+use sbxc_compiler::load;
 use sbxc_compiler::output::Document;
 use sbxc_compiler::text::visible;
 use serde::Serialize;
@@ -26,10 +27,11 @@ struct Listed {
     description: String,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Origin {
     User,
+    System,
     BuiltIn,
 }
 
@@ -57,13 +59,17 @@ fn description(bytes: &[u8]) -> String {
 pub(super) fn list(console: &Console) -> u8 {
     or_rejected(console, |machine| {
         let library = library(machine);
-        let users = library.user_names();
-        let own = users.iter().map(|name| {
+        let installed = library.installed();
+        let own = installed.iter().map(|(name, origin)| {
             let about =
                 library.find(name.as_bytes()).map_or_else(|error| error.message, |found| description(&found.bytes));
-            Listed { name: visible(name), origin: Origin::User, description: about }
+            Listed {
+                name: visible(name),
+                origin: if *origin == load::Origin::User { Origin::User } else { Origin::System },
+                description: about,
+            }
         });
-        let built_in = BUILT_IN.iter().filter(|(name, _)| !users.iter().any(|own| own == name));
+        let built_in = BUILT_IN.iter().filter(|(name, _)| !installed.contains_key(*name));
         let rows: Vec<_> = own
             .chain(built_in.map(|(name, text)| Listed {
                 name: (*name).into(),
@@ -77,7 +83,11 @@ pub(super) fn list(console: &Console) -> u8 {
         }
         let width = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or_default();
         let line = |Listed { name, origin, description }: &Listed| {
-            let mark = if *origin == Origin::User { "(yours) " } else { "" };
+            let mark = match origin {
+                Origin::User => "(yours) ",
+                Origin::System => "(this machine's) ",
+                Origin::BuiltIn => "",
+            };
             format!("{}  {mark}{description}", console.paint(Style::Bold, &format!("{name:width$}")))
         };
         console.print_lines(&rows.iter().map(line).collect::<Vec<_>>());

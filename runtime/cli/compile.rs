@@ -21,11 +21,15 @@ use super::context::{Context, or_report};
 use crate::host::{bytes, cause};
 use crate::request::reporting;
 
-pub(super) fn check(console: &Console, shared: &Shared, profiles: &[OsString], product: Option<Product>) -> u8 {
+pub(super) fn check<'a>(console: &Console, shared: &'a Shared, profiles: &[OsString], product: Option<Product>) -> u8 {
     let target = product.and_then(Product::target);
-    let diagnostics = match Context::new(shared, target) {
+    let with_profiles = |mut context: Context<'a>| {
+        let profiles = if profiles.is_empty() { vec![context.profile(None)?] } else { profiles.to_vec() };
+        Ok((context, profiles))
+    };
+    let diagnostics = match Context::new(shared, target).and_then(with_profiles) {
         Err(error) => vec![error],
-        Ok(context) => {
+        Ok((context, profiles)) => {
             let check = |profile: &OsString| {
                 let (_, diagnostics) = reporting(|report| {
                     let (request, policy) = context.compile(profile, report)?;

@@ -49,7 +49,9 @@ fn profile_names() -> Vec<&'static str> {
         name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     };
-    let own = Machine::new(OS).map(|machine| library(&machine).user_names()).unwrap_or_default();
+    let own = Machine::new(OS)
+        .map(|machine| library(&machine).installed().into_keys().collect::<Vec<_>>())
+        .unwrap_or_default();
     let own = own.into_iter().filter(is_plain).map(|name| &*name.leak());
     let mut names: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).chain(own).collect();
     names.sort_unstable();

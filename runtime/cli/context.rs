@@ -1,6 +1,6 @@
 //! What the shared flags make of a command: the machine, the host, and the request.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use sbxc_compiler::backend::Target;
@@ -8,18 +8,25 @@ use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::{DescribedHost, Host, HostError, Os};
 use sbxc_compiler::limits::SOURCE_BYTES;
 use sbxc_compiler::load::Entry;
+use sbxc_compiler::locate::Locator;
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
 use super::arguments::Shared;
-use crate::host::{Machine, OS, bytes, cause, read_bounded};
+use crate::host::{Machine, OS, bytes, cause, os_path, read_bounded};
 use crate::request::CompileRequest;
 
 pub(super) struct Context<'a> {
     shared: &'a Shared,
     pub machine: Machine,
     described: Option<DescribedHost>,
+    /// The directory of a profile that was found, which is then the project.
+    pub found_project: Option<AbsPath>,
 }
+
+/// The profile that is looked for when none is named.
+pub(super) const PROJECT_PROFILE: &str = "sandbox.sbx";
 
 /// Reads a file that the user named, which may be a pipe.
 fn read(path: &Path, code: Code) -> Result<Vec<u8>, Diagnostic> {
@@ -43,7 +50,30 @@ impl<'a> Context<'a> {
     pub fn new(shared: &'a Shared, target: Option<Target>) -> Result<Self, Diagnostic> {
         let describe = |path: &Path| DescribedHost::parse(&bytes(path).to_string(), &read(path, Code::BadHost)?);
         let machine = Machine::new(if target == Some(Target::Seatbelt) { Os::Macos } else { OS })?;
-        Ok(Self { shared, machine, described: shared.host.as_deref().map(describe).transpose()? })
+        Ok(Self { shared, machine, described: shared.host.as_deref().map(describe).transpose()?, found_project: None })
+    }
+
+    /// The nearest at or above `--project`, or else the working directory.
+    pub fn find_profile(&mut self) -> Result<AbsPath, Diagnostic> {
+        let cwd = &self.machine.facts().cwd;
+        let given = self.shared.project.as_ref().map(|project| cwd.spell(&bytes(project)));
+        let found = given.and_then(|project| Locator::new(&self.machine).locate(&project).ok());
+        let start = found.map_or_else(|| cwd.clone(), |found| found.route.path);
+        // One that cannot be looked at is reported when it is read, and not passed over for one above.
+        let holds_one = |directory: &AbsPath| !matches!(self.machine.stat(&directory.join(PROJECT_PROFILE)), Ok(None));
+        let project = std::iter::once(start.clone()).chain(start.ancestors()).find(holds_one).ok_or_else(|| {
+            Diagnostic::new(
+                Code::ProfileUnreadable,
+                format!("there is no `{PROJECT_PROFILE}` in `{start}` or above it"),
+            )
+            .help("write one with `sbxc init`, or name a profile from `sbxc list`")
+        })?;
+        Ok(self.found_project.insert(project).join(PROJECT_PROFILE))
+    }
+
+    /// The profile that was named, or else the one that is found.
+    pub fn profile(&mut self, named: Option<&OsStr>) -> Result<OsString, Diagnostic> {
+        named.map_or_else(|| self.find_profile().map(|file| os_path(&file).into()), |name| Ok(name.into()))
     }
 
     pub fn host(&self) -> &dyn Host {
@@ -69,14 +99,18 @@ impl<'a> Context<'a> {
         let shared = self.shared;
         let entry = shared.statements.iter().fold(entry, |entry, statement| entry.with(statement));
         let inputs = Inputs {
-            project: shared.project.as_ref().map(bytes),
+            project: self
+                .found_project
+                .as_ref()
+                .map(|project| project.bytes().into())
+                .or(shared.project.as_ref().map(bytes)),
             set: shared.set.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),
             env: shared.env.iter().cloned().collect(),
             chdir: shared.chdir.as_ref().map(bytes),
             foreign: self.described.is_some(),
             assume_no_hard_links: false,
         };
-        CompileRequest { entry, inputs, allow_unenforced: shared.allow_unenforced }
+        CompileRequest { entry, inputs, allow_unenforced: shared.allow_unenforced, trusted_links: None }
     }
 
     pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(CompileRequest, Verified)> {

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-use sbxc_compiler::diff::{Change, Direction, Settings, Side, diff_everywhere};
+use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::diff::{Change, Difference, Direction, Settings, Side, diff_everywhere};
 use sbxc_compiler::output::Document;
 
 use super::TROUBLE;
@@ -10,7 +11,7 @@ use super::arguments::{Shared, TargetName};
 use super::console::Console;
 use super::context::{Context, or_report};
 use super::style::Style;
-use crate::request::{library, reporting};
+use crate::request::{CompileRequest, library, reporting};
 
 pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2], target: Option<TargetName>) -> u8 {
     if profiles == ["-", "-"] {
@@ -20,27 +21,7 @@ pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2],
     let (difference, diagnostics) = reporting(|report| {
         let context = or_report(Context::new(shared, target.map(TargetName::target)), report)?;
         let [old, new] = profiles.map(|profile| or_report(context.request(profile), report));
-        let (mut old, mut new) = (old?, new?);
-        let pinned = old.inputs.set.clone();
-        // A `--set` may name a parameter that only one of the two has.
-        let os = context.host().facts().os;
-        let [in_old, in_new] =
-            [&old, &new].map(|request| sbxc_compiler::parameters(&request.entry, library(&context.machine), os));
-        old.inputs.set.retain(|name, _| in_old.contains(name));
-        new.inputs.set.retain(|name, _| in_new.contains(name) || !in_old.contains(name));
-        let [before, after] = [&old, &new].map(|request| {
-            let (policy, diagnostics) = reporting(|own| request.compile(&context.machine, context.host(), own));
-            report.extend(diagnostics.into_iter().filter(|diagnostic| diagnostic.is_error()));
-            policy
-        });
-        let settings = Settings {
-            library: library(&context.machine),
-            host: context.host(),
-            project: new.inputs.project.as_ref(),
-            pinned: &pinned,
-            one_system: target.is_some(),
-        };
-        Some(diff_everywhere((&old.entry, &*before?), (&new.entry, &*after?), &settings))
+        compare(&context, old?, new?, target.is_some(), report)
     });
     let Some(difference) = difference else {
         console.report(&diagnostics);
@@ -60,7 +41,37 @@ pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2],
     u8::from(difference.widened)
 }
 
-fn describe(console: &Console, change: &Change) -> [String; 3] {
+/// `None` if either profile does not compile.
+pub(super) fn compare(
+    context: &Context<'_>,
+    mut old: CompileRequest,
+    mut new: CompileRequest,
+    one_system: bool,
+    report: &mut Report,
+) -> Option<Difference> {
+    let pinned = old.inputs.set.clone();
+    // A `--set` may name a parameter that only one of the two has.
+    let os = context.host().facts().os;
+    let [in_old, in_new] =
+        [&old, &new].map(|request| sbxc_compiler::parameters(&request.entry, library(&context.machine), os));
+    old.inputs.set.retain(|name, _| in_old.contains(name));
+    new.inputs.set.retain(|name, _| in_new.contains(name) || !in_old.contains(name));
+    let [before, after] = [&old, &new].map(|request| {
+        let (policy, diagnostics) = reporting(|own| request.compile(&context.machine, context.host(), own));
+        report.extend(diagnostics.into_iter().filter(|diagnostic| diagnostic.is_error()));
+        policy
+    });
+    let settings = Settings {
+        library: library(&context.machine),
+        host: context.host(),
+        project: new.inputs.project.as_ref(),
+        pinned: &pinned,
+        one_system,
+    };
+    Some(diff_everywhere((&old.entry, &*before?), (&new.entry, &*after?), &settings))
+}
+
+pub(super) fn describe(console: &Console, change: &Change) -> [String; 3] {
     let (style, lead) = match change.direction {
         Direction::Widened => (Style::Bad, "+ widened"),
         Direction::Narrowed => (Style::Good, "- narrowed"),

@@ -80,7 +80,7 @@ fn examine(machine: &Machine, target: Target) -> TargetStatus {
     };
     let probes =
         ["/bin/sh", "/etc/hostname", "/etc/shells", "/etc/profile"].map(|path| Probe::Read(AbsPath::new(path)));
-    let request = CompileRequest { entry, inputs, allow_unenforced: false };
+    let request = CompileRequest { entry, inputs, allow_unenforced: false, trusted_links: None };
     let works = match probe::run(&request, machine, Some(target), &probes, &mut sink) {
         Ok(results)
             if results.split_first().is_some_and(|(granted, others)| {

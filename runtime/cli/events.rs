@@ -30,7 +30,7 @@ struct Message<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Details<'a> {
-    Connection { host: String, port: u16, statement: Option<String> },
+    Connection { host: String, port: u16, statement: Option<String>, expected: bool },
     Traced { refusal: &'a TracedRefusal },
     Suggestion { suggestion: &'a str },
 }
@@ -42,7 +42,12 @@ impl<'a> From<&'a Event> for JsonEvent<'a> {
             Event::Warning(warning) => {
                 let details = if let Warning::ConnectionRefused(refusal) = warning {
                     let (host, port) = (refusal.destination.host.bare(), refusal.destination.port);
-                    Some(Details::Connection { host, port, statement: refusal.statement() })
+                    Some(Details::Connection {
+                        host,
+                        port,
+                        statement: refusal.statement(),
+                        expected: refusal.is_expected,
+                    })
                 } else {
                     None
                 };
@@ -55,7 +60,7 @@ impl<'a> From<&'a Event> for JsonEvent<'a> {
                     Note::Suggestion(suggestion) => Some(Details::Suggestion { suggestion }),
                     _ => None,
                 };
-                Self::Note(fields(message(note), None, details))
+                Self::Note(fields(message(note), note.code(), details))
             }
             &Event::Started { target } => Self::Started { target },
             &Event::Exited { code, signal } => Self::Exited { code, signal },
@@ -68,6 +73,7 @@ pub(super) fn line(event: &Event, json: bool) -> String {
     match event {
         _ if json => format!("{}\n", serde_json::json!(JsonEvent::from(event))),
         Event::Note(Note::Traced(_)) | Event::Started { .. } | Event::Exited { .. } => String::new(),
+        Event::Warning(Warning::ConnectionRefused(refusal)) if refusal.is_expected => String::new(),
         Event::Warning(warning) => format!("sbxc: warning: {}\n", message(warning)),
         Event::Refused(refusal) => format!("sbxc: refused: {}\n", message(refusal)),
         Event::Note(note) => format!("sbxc: note: {}\n", message(note)),

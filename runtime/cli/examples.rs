@@ -17,6 +17,10 @@ pub(super) const SBXC: &str = concat!(
     ],
 );
 
+pub(super) const TRUST: &str = examples![
+    "Accept the profile of this project, or what it has gained" => "sbxc trust",
+];
+
 pub(super) const CHECK: &str = examples![
     "Report every error and warning" => "sbxc check sandbox.sbx",
     "Also report what macOS cannot hold, as data" => "sbxc check sandbox.sbx --target seatbelt --format json",
@@ -29,6 +33,7 @@ pub(super) const COMPILE: &str = examples![
 ];
 
 pub(super) const RUN: &str = examples![
+    "Use the project's sandbox.sbx, from any of its directories" => "sbxc run -- make test",
     "Build with no credentials and no network" => "sbxc run shell -- make test",
     "Install packages, with the home directory hidden from their scripts" => "sbxc run npm -- npm install",
     "Add a rule for this run alone" => "sbxc run shell --with 'read \"~/data\"' -- make test",

@@ -45,8 +45,9 @@ struct Explanation<'a> {
 pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -> u8 {
     let chosen = arguments.target.map(TargetName::target);
     let (explained, diagnostics) = reporting(|report| {
-        let context = or_report(Context::new(shared, chosen), report)?;
-        let (_, policy) = context.compile(&arguments.profile, report)?;
+        let mut context = or_report(Context::new(shared, chosen), report)?;
+        let profile = or_report(context.profile(arguments.profile.as_deref()), report)?;
+        let (_, policy) = context.compile(&profile, report)?;
         let target = chosen.unwrap_or(Target::preferred(policy.os));
         // Grades are shown, but do not refuse: a rule that cannot be held is what one comes here to see.
         let lowered = backend::lower(
@@ -84,12 +85,19 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
     u8::from(matches!(explained, Explained::Answer(Answer { allowed: false, .. })))
 }
 
+/// The lines that `sbxc explain` prints when it is asked no question.
+pub(super) fn overview(console: &Console, policy: &Policy, lowered: &Lowered) -> Vec<String> {
+    tree(console, &explain::overview(policy, &lowered.grades), &heading(policy, lowered.target), false)
+}
+
 fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Option<Result<Answer, Diagnostic>> {
     let spell = |path: &OsStr| {
         let path = bytes(path);
         match (path.strip_prefix(b"~").filter(|rest| rest.first().is_none_or(|byte| *byte == b'/')), &host.facts().home)
         {
             (Some(rest), Some(home)) => [home, rest].concat(),
+            // With a profile that was found, the user names a path from where they are.
+            _ if arguments.profile.is_none() => policy.workdir.spell(&path),
             _ => policy.project.spell(&path),
         }
     };

@@ -11,6 +11,7 @@ mod doctor;
 mod events;
 mod examples;
 mod explain;
+mod failure;
 mod fmt;
 mod init;
 mod learn;
@@ -23,6 +24,7 @@ mod schema;
 mod style;
 mod supervise;
 mod test;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -53,6 +55,7 @@ pub fn command_line() -> ExitCode {
         Command::Explain(explain) => explain::explain(&console, &shared, explain),
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target, .. } => test::test(&console, &shared, profile, *target),
+        Command::Trust { file } => trust::trust(&console, &shared, file.as_deref()),
         Command::Doctor => doctor::doctor(&console),
         Command::Fmt(fmt) => fmt::fmt(&console, fmt),
         Command::Learn(learn) => learn::learn(&console, &shared, learn),

@@ -2,20 +2,26 @@
 
 use std::fs::File;
 use std::io::Write as _;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::termios::{LocalModes, tcgetattr};
 use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::text::Bytes;
 
 use super::arguments::{Format, Run, Shared, TargetName};
 use super::console::to_stderr;
 use super::events::line;
 use super::supervise::{conclude, context, has_succeeded, job, supervise};
+use super::{failure, trust};
 use crate::event::{Event, Note, Warning};
 use crate::host::{Machine, cause};
-use crate::launch::REFUSED;
+use crate::launch::{LaunchError, REFUSED};
 use crate::request::CompileRequest;
 use crate::sys;
 use crate::trace::advisor::Advisor;
 use crate::trace::{Tracer, summary};
+
+const MAX_HELD_BYTES: usize = 1 << 20;
 
 pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     let mut status_file = match run.status_fd.map(sys::duplicate).transpose() {
@@ -25,39 +31,83 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
             return REFUSED;
         }
     };
-    let json = shared.format == Format::Json;
+    let (json, mut terminal) = (shared.format == Format::Json, Terminal::default());
+    let is_explained = AtomicBool::new(false);
     let mut sink = |event: Event| {
-        if let Some(Err(error)) = status_file.as_mut().map(|file| file.write_all(line(&event, true).as_bytes())) {
+        // That the command failed is no news to a program.
+        let is_for_people = matches!(event, Event::Note(Note::TryTrace));
+        let file = status_file.as_mut().filter(|_| !is_for_people);
+        if let Some(Err(error)) = file.map(|file| file.write_all(line(&event, true).as_bytes())) {
             status_file = None;
-            to_stderr(&line(&Warning::StatusNotWritten(error.into()).into(), json));
+            terminal.show(&Warning::StatusNotWritten(error.into()).into(), json);
         }
-        to_stderr(&line(&event, json));
+        is_explained.fetch_or(failure::explains(&event), Ordering::Relaxed);
+        if !(json && is_for_people) {
+            terminal.show(&event, json);
+        }
     };
     let tracer = run.trace.then(Tracer::default);
-    let prepare = || {
-        let context = context(shared)?;
-        Ok((context.request(&run.profile)?, job(&run.argv, tracer.as_ref())?, context))
+    let mut prepare = || {
+        let mut context = context(shared)?;
+        let request = match &run.profile {
+            Some(profile) => {
+                if let Some(warning) = trust::warn_if_widened(&context, profile) {
+                    sink(Warning::Diagnostic(warning).into());
+                }
+                context.request(profile)?
+            }
+            None => {
+                let (file, mut report) = (context.find_profile()?, Report::for_launch());
+                trust::admit(&context, &file, &mut report).ok_or_else(|| LaunchError::rejected(report))?
+            }
+        };
+        Ok((request, job(&run.argv, tracer.as_ref())?, context))
     };
     let (request, job, context) = match prepare() {
         Ok(prepared) => prepared,
         Err(error) => return conclude(Err(error), &mut sink),
     };
     let ending = supervise(&request, &context.machine, run.target.map(TargetName::target), &job, &mut sink);
-    if let Some(tracer) = &tracer {
-        summarise(tracer, &request, &context.machine, !has_succeeded(&ending))
-            .into_iter()
-            .map(Event::Note)
-            .for_each(&mut sink);
-    }
+    let notes = match &tracer {
+        Some(tracer) => summarise(tracer, &request, &context.machine, &job.argv, !has_succeeded(&ending)),
+        None if is_explained.load(Ordering::Relaxed) => Vec::new(),
+        None => Vec::from_iter(failure::note(&ending, &request, &context.machine, &job.argv)),
+    };
+    notes.into_iter().map(Event::Note).for_each(&mut sink);
     conclude(ending, &mut sink)
 }
 
-fn summarise(tracer: &Tracer, request: &CompileRequest, machine: &Machine, has_failed: bool) -> Vec<Note> {
+/// Standard error. Lines wait while a full-screen program has the terminal, since they would garble it.
+#[derive(Default)]
+struct Terminal {
+    is_running: bool,
+    held: String,
+}
+
+impl Terminal {
+    fn show(&mut self, event: &Event, json: bool) {
+        self.held += &line(event, json);
+        self.is_running =
+            matches!(event, Event::Started { .. }) || (self.is_running && !matches!(event, Event::Exited { .. }));
+        let is_raw = || tcgetattr(std::io::stderr()).is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON));
+        if !self.held.is_empty() && (!self.is_running || self.held.len() > MAX_HELD_BYTES || !is_raw()) {
+            to_stderr(&std::mem::take(&mut self.held));
+        }
+    }
+}
+
+fn summarise(
+    tracer: &Tracer,
+    request: &CompileRequest,
+    machine: &Machine,
+    argv: &[Bytes],
+    has_failed: bool,
+) -> Vec<Note> {
     let record = std::mem::take(&mut *tracer.record());
     let Some(policy) = &record.policy else { return Vec::new() };
     let compiles = |lines: &[&str]| {
         let entry = lines.iter().fold(request.entry.clone(), |entry, line| entry.with(line.as_bytes()));
         CompileRequest { entry, ..request.clone() }.compile(machine, machine, &mut Report::for_launch()).is_some()
     };
-    summary::notes(&record, &Advisor::new(policy, machine), has_failed, compiles)
+    summary::notes(&record, &Advisor::new(policy, machine), machine, has_failed.then_some(argv), compiles)
 }

@@ -1,5 +1,6 @@
 //! What the user may want to know, though nothing is wrong.
 
+use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::ir::HostRule;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::Place;
@@ -14,6 +15,25 @@ pub(crate) enum Note {
     OutOfTime,
     #[error("the proxy that `{variable}` names resolves hosts itself, so `{}` ({}) holds for addresses only as far as this machine's resolver agrees with it", .rule.pattern, .rule.place)]
     UpstreamResolves { variable: String, rule: HostRule },
+
+    #[error("{}", .0.summary())]
+    Diagnostic(Diagnostic),
+    #[error(
+        "`{name}` is `{path}` outside, which no grant covers, so another would run in its place; add `read {directory}`"
+    )]
+    ProgramHidden { name: Bytes, path: String, directory: String },
+    #[error(
+        "`{0}` is a descriptor of your shell's, and only the standard streams get in; pipe the data in, or put the `<(…)` inside, as in `bash -c '…'`"
+    )]
+    DescriptorAsArgument(Bytes),
+    #[error(
+        "this profile hides your shell's start-up files, since they often set secrets; `sbxc run interactive` has them"
+    )]
+    ShellNotYours,
+    #[error("the command names `{path}`, which {advice}")]
+    ArgumentHidden { path: String, advice: String },
+    #[error("the command failed; if that may be the sandbox's doing, `--trace` shows what it refused")]
+    TryTrace,
 
     #[error(
         "on the landlock target the trace shows what the profile refuses, but not what the target refuses besides, such as scratch paths and kinds of socket; `sbxc explain --target landlock` lists those"
@@ -39,6 +59,12 @@ pub(crate) enum Note {
     HowToLearnMore,
     #[error("wrote `{0}`; read it before you rely on it")]
     ProfileSaved(Bytes),
+}
+
+impl Note {
+    pub fn code(&self) -> Option<Code> {
+        if let Self::Diagnostic(diagnostic) = self { Some(diagnostic.code) } else { None }
+    }
 }
 
 /// Something that a traced command tried and the policy refused.

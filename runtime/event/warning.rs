@@ -129,6 +129,8 @@ impl Warning {
 pub(crate) struct ConnectionRefusal {
     pub destination: Destination,
     pub reason: DenialReason,
+    /// Whether the profile says `expect cannot connect` of it, so that a person need not be told.
+    pub is_expected: bool,
 }
 
 #[derive(Debug, Error)]

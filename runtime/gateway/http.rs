@@ -33,6 +33,8 @@ pub(super) struct Plain {
     pub destination: Destination,
     pub method: String,
     pub body: Body,
+    /// Whether its URL is an `https://` one, for which the proxy is to speak TLS.
+    pub is_secure: bool,
     /// Whether a `Host` field names another destination.
     pub is_ambiguous: bool,
     /// As the client spelled it.
@@ -82,15 +84,17 @@ fn values<'a>(fields: &'a [Header<'a>], name: &'a str) -> impl Iterator<Item = &
 }
 
 fn plain(method: &str, target: &str, version: u8, fields: &[Header<'_>]) -> Result<Plain, MessageError> {
-    let rest = match target.split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
+    let (is_secure, rest) = match target.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
         _ if target.starts_with(['/', '*']) => {
             return Err(MessageError::Malformed("this is a proxy, so it needs a whole URL"));
         }
-        _ => return Err(MessageError::Unsupported("only `http://` goes without CONNECT")),
+        _ => return Err(MessageError::Unsupported("only `http://` and `https://` go without CONNECT")),
     };
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let destination = Destination::parse(authority, Some(80)).map_err(MessageError::Host)?;
+    let destination =
+        Destination::parse(authority, Some(if is_secure { 443 } else { 80 })).map_err(MessageError::Host)?;
     let names_it = |host: &[u8]| {
         let host = str::from_utf8(host).ok().and_then(|host| Destination::parse(host, Some(destination.port)).ok());
         host.as_ref() == Some(&destination)
@@ -105,6 +109,7 @@ fn plain(method: &str, target: &str, version: u8, fields: &[Header<'_>]) -> Resu
     Ok(Plain {
         method: method.into(),
         body: body(fields, version)?,
+        is_secure,
         is_ambiguous: !values(fields, "host").all(names_it),
         authority: authority.into(),
         path: if path.starts_with('/') { path.into() } else { format!("/{path}") },

@@ -21,6 +21,7 @@ mod route;
 mod socks;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod upstream;
 
 use std::io::{self, PipeReader, PipeWriter, Write as _};

@@ -34,7 +34,7 @@ pub(super) fn forward(
     // Both at once, since a server may answer before it has read the body.
     std::thread::scope(|scope| {
         relay::thread().spawn_scoped(scope, || respond(&server, client, has_login))?;
-        let sent = send_body(&mut reader, &server, request.body, connection);
+        let sent = send_body(&mut reader, &*server, request.body, connection);
         connection.set_unflushed(false);
         if sent.is_err() {
             // It must not wait for the rest of the body, and it may have gone already.
@@ -50,7 +50,7 @@ pub(super) fn forward(
     })
 }
 
-fn check_request<'a>(request: &Plain, route: ProxyRoute<'a>) -> Result<ProxyRoute<'a>, ProxyError> {
+pub(super) fn check_request<'a>(request: &Plain, route: ProxyRoute<'a>) -> Result<ProxyRoute<'a>, ProxyError> {
     // A proxy answers these with the request itself, and so with the launcher's password.
     let is_echo = ["TRACE", "TRACK"].iter().any(|method| method.eq_ignore_ascii_case(&request.method));
     if request.is_ambiguous {
@@ -62,13 +62,13 @@ fn check_request<'a>(request: &Plain, route: ProxyRoute<'a>) -> Result<ProxyRout
     }
 }
 
-fn send_body(
+pub(super) fn send_body<W: io::Write>(
     reader: &mut MessageReader<'_>,
-    mut server: &TcpStream,
+    mut server: W,
     body: Body,
     connection: &Connection,
 ) -> io::Result<()> {
-    let pass = |reader: &mut MessageReader<'_>, mut left: u64, mut server: &TcpStream| {
+    let pass = |reader: &mut MessageReader<'_>, mut left: u64, server: &mut W| {
         while left > 0 {
             let bytes = reader.take(left)?;
             connection.sending(|| server.write_all(bytes.as_slice()))?;
@@ -78,7 +78,7 @@ fn send_body(
     };
     match body {
         Body::None => Ok(()),
-        Body::Length(length) => pass(reader, length, server),
+        Body::Length(length) => pass(reader, length, &mut server),
         Body::Chunked => loop {
             let size = reader.parse(http::chunk_size)?;
             server.write_all(format!("{size:x}\r\n").as_bytes())?;
@@ -86,7 +86,7 @@ fn send_body(
                 // Trailer fields are left out, since one could be a second `Host`.
                 return server.write_all(b"\r\n");
             }
-            pass(reader, size, server)?;
+            pass(reader, size, &mut server)?;
             reader.parse(http::chunk_end)?;
             server.write_all(b"\r\n")?;
         },

@@ -13,7 +13,7 @@ use super::reply::{Protocol, reply_and_close, reply_with_error};
 use super::route::{ProxyError, ProxyRoute, Router};
 use super::socks::{self, Reply};
 use super::upstream::RequestKind;
-use super::{plain, relay};
+use super::{plain, relay, tls};
 
 /// How long a client has to say where it wants to go.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
@@ -32,6 +32,9 @@ pub(super) fn serve(mut client: &TcpStream, connection: &Connection, router: &Ro
     };
     match request {
         Ok(ProxyRequest::Tunnel(destination)) => tunnel(client, reader, protocol, &destination, connection, router),
+        Ok(ProxyRequest::Plain(request)) if request.is_secure => {
+            tls::forward(client, reader, &request, connection, router)
+        }
         Ok(ProxyRequest::Plain(request)) => plain::forward(client, reader, &request, connection, router),
         Err(error) => reply_with_error(client, protocol, &ProxyError::Request(error)),
     }

@@ -13,7 +13,7 @@ const MAX_HOSTS: usize = 100;
 
 pub(super) struct Reporter {
     events: EventSender,
-    reported_hosts: Mutex<HashSet<Hostname>>,
+    reported_hosts: Mutex<HashSet<(Hostname, bool)>>,
     has_warned: AtomicBool,
 }
 
@@ -25,7 +25,7 @@ impl Reporter {
     /// Warns of the first refusal for each host.
     pub fn refused(&self, refusal: ConnectionRefusal) {
         let mut hosts = self.reported_hosts.lock().unwrap_or_else(PoisonError::into_inner);
-        if hosts.len() <= MAX_HOSTS && hosts.insert(refusal.destination.host.clone()) {
+        if hosts.len() <= MAX_HOSTS && hosts.insert((refusal.destination.host.clone(), refusal.is_expected)) {
             self.events.send(match hosts.len() {
                 ..=MAX_HOSTS => Warning::ConnectionRefused(refusal),
                 _ => Warning::TooManyHostsRefused { limit: MAX_HOSTS },

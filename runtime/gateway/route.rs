@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use sbxc_compiler::host::Facts;
 use sbxc_compiler::ir::{HostRule, Network};
-use sbxc_compiler::network::{Destination, HostSet, Hostname, Scope};
+use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, Scope};
 
 use super::connections::Connection;
 use super::dial::{self, loopback, on_host};
@@ -31,6 +31,8 @@ pub(crate) struct Router {
     /// For `sbxc test`: the rules are asked, but nothing is resolved or dialled.
     is_dry_run: bool,
     pub on_allowed: Option<OnAllowed>,
+    /// From `expect cannot connect`.
+    pub expected_refusals: Vec<Pattern>,
 }
 
 #[derive(Debug)]
@@ -65,6 +67,7 @@ impl Router {
             reporter: Reporter::new(events),
             is_dry_run,
             on_allowed: None,
+            expected_refusals: Vec::new(),
         })
     }
 
@@ -93,7 +96,8 @@ impl Router {
 
     fn choose(&self, destination: &Destination, kind: RequestKind) -> Result<ProxyRoute<'_>, ProxyError> {
         let deny = |reason| {
-            let refusal = ConnectionRefusal { destination: destination.clone(), reason };
+            let is_expected = self.expected_refusals.iter().any(|pattern| pattern.covers(destination));
+            let refusal = ConnectionRefusal { destination: destination.clone(), reason, is_expected };
             let error = ProxyError::Denied(event::message(&refusal));
             self.reporter.refused(refusal);
             error

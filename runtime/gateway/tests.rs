@@ -40,7 +40,12 @@ impl DnsResolver for Names {
 
 fn router(profile: &str, variables: &[(&str, &str)], answers: &[&'static str]) -> (Router, Names) {
     let (machine, entry) = (Machine::new(OS).unwrap(), Entry::Text { name: "test".into(), bytes: profile.into() });
-    let request = crate::request::CompileRequest { entry, inputs: Default::default(), allow_unenforced: false };
+    let request = crate::request::CompileRequest {
+        entry,
+        inputs: Default::default(),
+        allow_unenforced: false,
+        trusted_links: None,
+    };
     let policy = request.compile(&machine, &machine, &mut Report::default()).unwrap();
     let variables = variables.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
     let facts = Facts { variables, ..machine.facts().clone() };

@@ -1,5 +1,6 @@
 //! This machine, as the compiler sees it.
 
+mod account;
 mod interpreter;
 mod open;
 pub(crate) mod placeholder;
@@ -189,6 +190,16 @@ impl Host for Machine {
 
     fn home_of(&self, user: &[u8]) -> Option<Bytes> {
         nix::unistd::User::from_name(std::str::from_utf8(user).ok()?).ok().flatten().map(|user| bytes(user.dir))
+    }
+
+    fn is_public(&self, path: &AbsPath) -> bool {
+        let needed = |found: &fs::Metadata| if found.is_dir() { 0o005 } else { 0o004 };
+        fs::symlink_metadata(os_path(path)).is_ok_and(|found| found.mode() & needed(&found) == needed(&found))
+    }
+
+    /// On macOS the command may ask the directory service itself.
+    fn unlisted_account(&self) -> Vec<(AbsPath, Bytes)> {
+        if self.facts.os == Os::Linux { account::unlisted() } else { Vec::new() }
     }
 
     fn mounts(&self) -> Result<&[Mount], HostError> {

@@ -2,7 +2,7 @@
 
 use std::thread::{Scope, ScopedJoinHandle};
 
-use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::FileKind;
 use sbxc_compiler::ir::{Cap, CapKind};
 use sbxc_compiler::resolve::has_hard_links;
@@ -11,7 +11,7 @@ use sbxc_compiler::verify::Verified;
 use super::error::LaunchError;
 use super::job::Job;
 use super::sidecar::Sidecars;
-use crate::event::{Event, EventSink, Refusal, Warning};
+use crate::event::{Event, EventSink, Note, Refusal, Warning};
 use crate::host::Machine;
 use crate::request::CompileRequest;
 use crate::sys::without_signals;
@@ -76,7 +76,12 @@ impl<'a> Attempt<'a> {
         }
         let warnings =
             std::mem::take(&mut self.report).finish().into_iter().filter(|warning| !warning.code.is_advice());
-        warnings.map(|warning| Warning::Diagnostic(warning).into()).chain(self.events.drain(..)).for_each(sink);
+        // The library has no notes, and nothing is wrong with the profile.
+        let event = |warning: Diagnostic| match warning.code {
+            Code::OutOfReach if self.job.wraps_command => Note::Diagnostic(warning).into(),
+            _ => Warning::Diagnostic(warning).into(),
+        };
+        warnings.map(event).chain(self.events.drain(..)).for_each(sink);
         Ok(())
     }
 }

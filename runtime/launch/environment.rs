@@ -2,12 +2,18 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::fs::OpenOptionsExt as _;
 
-use sbxc_compiler::backend::LaunchFacts;
+use sbxc_compiler::backend::{LaunchFacts, gateway};
 use sbxc_compiler::host::Host as _;
+use sbxc_compiler::ir::Policy;
 use sbxc_compiler::text::Bytes;
 
 use super::attempt::Attempt;
+use crate::host::read_regular;
 
 pub(super) type Variables = BTreeMap<Bytes, Bytes>;
 
@@ -21,12 +27,36 @@ pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables
     let mut variables = policy.environment.apply(&inherited);
     if let Some(scratch) = &facts.scratch {
         variables.insert("TMPDIR".into(), scratch.bytes().into());
+        // For zsh's here-documents.
+        variables.insert("TMPPREFIX".into(), scratch.join("zsh").bytes().into());
     }
     let has_moved = policy.workdir != host.cwd && !policy.environment.set.contains_key("PWD");
     if has_moved && let Some(pwd) = variables.get_mut(&"PWD".into()) {
         *pwd = policy.workdir.bytes().into();
     }
     variables
+}
+
+/// Points programs at the proxy.
+pub(super) fn add_proxy(variables: &mut Variables, policy: &Policy, port: u16, command: Option<String>) {
+    gateway::add_variables(variables, &policy.environment, port, command);
+    let name = Bytes::from("NODE_OPTIONS");
+    if policy.environment.dropped_by(&name).is_none() && node_warns_of_proxy(variables.get(&"PATH".into())) {
+        let own = variables.get(&name).map(|own| [own, b" ".as_slice()].concat()).unwrap_or_default();
+        variables.insert(name, Bytes([own.as_slice(), b"--disable-warning=UNDICI-EHPA"].concat()));
+    }
+}
+
+/// Node.js 22 calls its use of a proxy experimental, in every process. Versions before 20.11 die of
+/// the option that stops it, so the version is read from the header beside the program.
+fn node_warns_of_proxy(search_path: Option<&Bytes>) -> bool {
+    let found = candidates(b"node", search_path)
+        .into_iter()
+        .find_map(|path| std::fs::canonicalize(OsStr::from_bytes(&path)).ok());
+    let header = found.and_then(|node| Some(node.parent()?.parent()?.join("include/node/node_version.h")));
+    let header = header.and_then(|path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok());
+    let text = header.and_then(|file| read_regular(file, 1 << 16).ok());
+    text.is_some_and(|text| text.split(|byte| *byte == b'\n').any(|line| line == b"#define NODE_MAJOR_VERSION 22"))
 }
 
 /// The paths to try for a program, as a shell would.

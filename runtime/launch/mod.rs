@@ -14,6 +14,7 @@ mod ending;
 mod environment;
 mod error;
 mod exposure;
+mod hints;
 mod job;
 #[cfg(target_os = "linux")]
 mod linux;

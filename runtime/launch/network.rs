@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sbxc_compiler::host::Facts;
-use sbxc_compiler::ir::Network;
+use sbxc_compiler::ir::{Policy, Subject};
 
 use super::ending::Ending;
 use super::error::LaunchError;
@@ -14,15 +14,21 @@ use crate::gateway::{Gateway, Ports, Router};
 
 /// `None` if the profile needs no gateway.
 pub(super) fn router(
-    network: &Network,
+    policy: &Policy,
     facts: &Facts,
     job: &Job,
     sidecars: &mut Sidecars,
 ) -> Result<Option<Router>, LaunchError> {
+    let network = &policy.network;
     if network.served().next().is_none() {
         return Ok(None);
     }
     let mut router = Router::new(network, facts, sidecars.sender(), job.probes.is_some())?;
+    for expectation in policy.expectations.iter().filter(|expectation| !expectation.can) {
+        if let Subject::Connect(pattern) = &expectation.subject {
+            router.expected_refusals.push(pattern.clone());
+        }
+    }
     if let Some(observer) = job.observer.as_ref().map(Arc::clone) {
         router.on_allowed = Some(Box::new(move |destination| observer.connection_allowed(destination)));
     }

@@ -14,7 +14,6 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use sbxc_compiler::backend::LaunchFacts;
-use sbxc_compiler::backend::gateway::add_variables;
 use sbxc_compiler::backend::seatbelt::SeatbeltPlan;
 use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::ir::Access;
@@ -50,7 +49,7 @@ impl<'a> Invocation<'a> {
         let mut variables = environment::variables(attempt, facts);
         if let Some(port) = facts.proxy {
             let command = format!("/usr/bin/nc -X connect -x 127.0.0.1:{port} %h %p");
-            add_variables(&mut variables, &attempt.policy.environment, port, Some(command));
+            environment::add_proxy(&mut variables, attempt.policy, port, Some(command));
         }
         find_program(attempt, variables.get(&"PATH".into())).map_err(LaunchError::NotExecuted)?;
         if facts.observes_calls {

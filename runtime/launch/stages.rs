@@ -1,6 +1,7 @@
 //! The stages of a launch up to the command's start. Each is made only from the one before.
 
 use sbxc_compiler::backend::mounts::Preparation;
+use sbxc_compiler::backend::seccomp::Owner;
 use sbxc_compiler::backend::{Artifact, LaunchFacts, Lowered, Options, Target};
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::PathRule;
@@ -14,7 +15,7 @@ use super::running::{CommandProcess, Running};
 use super::sidecar::absent_caps::AbsentCaps;
 use super::sidecar::git::GitChecks;
 use super::sidecar::{placeholders, scratch};
-use super::{exposure, network, seatbelt, signals};
+use super::{exposure, hints, network, seatbelt, signals};
 use crate::event::EventSink;
 use crate::gateway::{Ports, connector};
 use crate::host::OS;
@@ -58,15 +59,20 @@ enum BuiltSandbox<'a> {
 impl<'s, 'a> Planned<'s, 'a> {
     pub fn new(attempt: &'s mut Attempt<'a>, target: Target) -> Result<Self, LaunchError> {
         let Attempt { request, machine, policy, job, .. } = *attempt;
-        let router = network::router(&policy.network, machine.facts(), job, &mut attempt.sidecars)?;
+        let router = network::router(policy, machine.facts(), job, &mut attempt.sidecars)?;
         attempt.events.extend(router.as_ref().and_then(|router| router.upstream_note()).map(Into::into));
+        attempt.events.extend(hints::before_start(policy, machine, job).into_iter().map(Into::into));
         let mut ports = router.map(Ports::new);
         let connector = || {
             let is_needed = policy.network.proxied().next().is_some() || job.probes.is_some();
             if is_needed { connector::program() } else { None }
         };
         let facts = match target {
-            Target::Native | Target::Bwrap => LaunchFacts { connector: connector(), ..LaunchFacts::default() },
+            Target::Native | Target::Bwrap => {
+                let owner =
+                    Owner { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() };
+                LaunchFacts { connector: connector(), owner: Some(owner), ..LaunchFacts::default() }
+            }
             Target::Landlock => LaunchFacts { connector: connector(), ..without_mounts(attempt, ports.as_mut())? },
             Target::Seatbelt => without_mounts(attempt, ports.as_mut())?,
         };

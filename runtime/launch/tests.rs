@@ -40,8 +40,10 @@ impl Fixture {
         let entry =
             Entry::Text { name: "test".into(), bytes: format!("use \"std/system\"\nwrite \".\"\n{rules}").into() };
         let inputs = Inputs { project: Some(bytes(self.project.path())), ..Inputs::default() };
-        let (request, machine) =
-            (CompileRequest { entry, inputs, allow_unenforced: false }, Machine::new(Os::Macos).unwrap());
+        let (request, machine) = (
+            CompileRequest { entry, inputs, allow_unenforced: false, trusted_links: None },
+            Machine::new(Os::Macos).unwrap(),
+        );
         let argv = argv.iter().map(|word| (*word).into()).collect();
         let job = Job { observer: self.observer.clone(), ..Job::new(argv, [None, None, None]) };
         let (mut report, stand_in) = (Report::default(), self.project.path().join("stand-in"));

@@ -9,11 +9,13 @@
 
 pub(crate) mod access;
 pub(crate) mod advisor;
+mod blocks;
 mod classifier;
 mod network;
 mod queue;
 pub(crate) mod record;
 pub(crate) mod summary;
+mod suspects;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sbxc_compiler::ir::Policy;
 use sbxc_compiler::network::Destination;
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::source::Place;
 use sbxc_compiler::text::Bytes;
 
 use super::access::PathUse;
-use super::advisor::Need;
+use super::advisor::{Need, PathKind};
 use crate::event::{ConnectionRefusal, TraceGap};
 use crate::notify::Operation;
 
@@ -17,6 +18,13 @@ use crate::notify::Operation;
 const MAX_FINDINGS: usize = 10_000;
 /// Distinct paths, programs or hosts that were allowed.
 pub(super) const MAX_REMEMBERED: usize = 500_000;
+
+const MAX_READ: usize = 200;
+
+/// Whether it is the library of a sanitizer that looks for leaks, by tracing its own threads.
+pub(super) fn is_sanitizer(path: &AbsPath) -> bool {
+    ["libasan.", "liblsan.", "libclang_rt.asan"].iter().any(|name| path.name().starts_with(name.as_bytes()))
+}
 
 /// Asks for a launch to be traced, and holds what was found.
 #[derive(Clone, Default)]
@@ -43,6 +51,8 @@ pub(crate) struct Record {
     pub findings: BTreeMap<Resource, (Finding, u64)>,
     /// The names of the programs that could be executed.
     pub executed: HashSet<Bytes>,
+    /// The first files that were read, in the project and among the sanitizers' libraries.
+    pub read: BTreeSet<AbsPath>,
     /// What was allowed, when learning.
     pub path_uses: HashSet<PathUse>,
     pub hosts: BTreeSet<Destination>,
@@ -105,6 +115,18 @@ impl Record {
             let links = path_use.links.iter().filter(|(_, rest)| rest.is_empty()).map(|(at, _)| at);
             self.executed.extend(links.chain([&path_use.need.path]).map(|path| path.name().into()));
         }
+        let Need { path, operation: Operation::Read | Operation::Execute, kind: PathKind::File } = &path_use.need
+        else {
+            return self.learn(path_use);
+        };
+        let is_own = self.policy.as_ref().is_some_and(|policy| path.is_within(&policy.project));
+        if (is_own && self.read.len() < MAX_READ) || (is_sanitizer(path) && self.read.len() < 2 * MAX_READ) {
+            self.read.insert(path.clone());
+        }
+        self.learn(path_use);
+    }
+
+    fn learn(&mut self, path_use: PathUse) {
         if self.is_learning && self.has_room() {
             self.path_uses.insert(path_use);
         }

@@ -1,15 +1,19 @@
 //! A trace in words: one event for each refusal, and a few lines when the command has ended.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sbxc_compiler::ir::{Access, Policy};
 use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::text::count;
+use sbxc_compiler::text::{Bytes, count};
 
 use super::advisor::{Advisor, Need, Objection};
+use super::blocks::Blocks;
 use super::record::{Finding, Record, Resource};
+use super::suspects;
 use crate::event::{Note, TracedRefusal};
+use crate::host::Machine;
 use crate::notify::Operation;
 
 /// How many groups a summary shows, and how many of the paths that are only mentioned.
@@ -158,17 +162,38 @@ pub(crate) fn groups<'a>(record: &'a Record, advisor: &Advisor<'_>) -> Vec<Findi
     all
 }
 
-/// `compiles` says whether the profile would still compile with these lines.
+/// Puts a block in place of a line for a path that the block covers.
+fn prefer_blocks(groups: &mut [FindingGroup<'_>], machine: &Machine) {
+    let blocks = LazyCell::new(|| Blocks::new(machine));
+    for group in groups.iter_mut().filter(|group| group.statement.is_some()) {
+        if let Resource::Path(need) = &group.first.resource
+            && need.operation.access() == Access::Read
+        {
+            group.statement = blocks.statement(&need.path).or(group.statement.take());
+        }
+    }
+}
+
+/// `failed` is the command line, if the command did not succeed. `compiles` says whether the profile
+/// would still compile with these lines.
 pub(crate) fn notes(
     record: &Record,
     advisor: &Advisor<'_>,
-    has_failed: bool,
+    machine: &Machine,
+    failed: Option<&[Bytes]>,
     compiles: impl Fn(&[&str]) -> bool,
 ) -> Vec<Note> {
-    let (policy, groups) = (advisor.policy, groups(record, advisor));
-    // When nothing else explains a failure, a probe may.
-    let is_explained = !has_failed || groups.iter().any(|group| !group.is_probe && group.statement.is_some());
-    let (causes, probes): (Vec<_>, Vec<_>) = groups.iter().partition(|group| !group.is_probe || !is_explained);
+    let (policy, mut groups) = (advisor.policy, groups(record, advisor));
+    prefer_blocks(&mut groups, machine);
+    let suspects = failed.map(|argv| suspects::find(record, policy, machine, argv)).unwrap_or_default();
+    // When nothing else explains a failure, a probe may, unless every process makes it.
+    let is_explained = failed.is_none()
+        || !suspects.is_empty()
+        || groups.iter().any(|group| !group.is_probe && group.statement.is_some());
+    let is_noise =
+        |group: &FindingGroup<'_>| matches!(&group.first.resource, Resource::Path(need) if is_routine(&need.path));
+    let (causes, probes): (Vec<_>, Vec<_>) =
+        groups.iter().partition(|group| !group.is_probe || !(is_explained || is_noise(group)));
     let listed = || causes.iter().take(MAX_GROUPS);
 
     let mut texts: Vec<_> = listed().map(|group| group.sentence(policy)).collect();
@@ -176,6 +201,7 @@ pub(crate) fn notes(
     if unlisted > 0 {
         texts.push(format!("and {} of the kind", count(unlisted, "more refusal")));
     }
+    texts.extend(suspects.iter().map(|(sentence, _)| sentence.clone()));
     if !probes.is_empty() {
         let paths: BTreeSet<_> =
             probes.iter().map(|group| format!("`{}`", shown(&group.first.resource, policy))).collect();
@@ -195,7 +221,10 @@ pub(crate) fn notes(
         notes.push(Note::TraceInterrupted);
     }
 
-    let mut lines: Vec<_> = listed().filter_map(|group| group.statement.as_deref()).collect();
+    let granted = listed().filter_map(|group| group.statement.as_deref());
+    let mut seen = BTreeSet::new();
+    let mut lines: Vec<_> =
+        granted.chain(suspects.iter().map(|(_, line)| line.as_str())).filter(|line| seen.insert(*line)).collect();
     if !lines.is_empty() && !compiles(&lines) {
         lines.retain(|line| compiles(&[line]));
     }

@@ -7,7 +7,7 @@ mod runs_later;
 
 use crate::support::{Fixture, GIT, fixture, have_all, under_run};
 
-const APPS: [&str; 14] = [
+const APPS: [&str; 19] = [
     "claude-code",
     "codex",
     "gemini-cli",
@@ -20,6 +20,11 @@ const APPS: [&str; 14] = [
     "uv",
     "cargo",
     "go",
+    "maven",
+    "gradle",
+    "bundler",
+    "make",
+    "pre-commit",
     "git",
     "gh",
 ];

@@ -4,6 +4,7 @@ mod index;
 mod nested;
 mod programs;
 mod settings;
+mod user_settings;
 mod worktrees;
 
 use crate::support::{Fixture, GIT, Ran, everywhere, have_all, under_run};

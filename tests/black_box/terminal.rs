@@ -230,3 +230,28 @@ fn colour_follows_the_terminal_and_no_color() {
     terminal.enter("$ROOT/sbxc check nope").expect("\x1b[1;31merror[E0001]").expect("outer> ");
     terminal.enter("echo; NO_COLOR=1 $ROOT/sbxc check nope").expect("\nerror[E0001]: there");
 }
+
+#[test]
+fn a_warning_waits_while_a_full_screen_program_has_the_terminal() {
+    under_run(|f| {
+        crate::support::require(&[crate::support::Requirement::Program("curl")]);
+        let mut terminal = Terminal::open(f.policy("connect \"a.test\""));
+        let fetch = "curl -so /dev/null http://b.test; sleep 0.3";
+        terminal
+            .enter(&format!("sandbox sh -c '{fetch}; echo drawn'"))
+            .expect("sbxc: warning")
+            .expect("drawn")
+            .expect("outer> ");
+        terminal.enter(&format!("sandbox sh -c 'stty -icanon; {fetch}; echo drawn; stty icanon'"));
+        terminal.expect("drawn").expect("sbxc: warning");
+    });
+}
+
+#[test]
+fn a_shell_without_its_start_up_files_names_the_profile_that_has_them() {
+    under_run(|f| {
+        f.host("echo 'PS1=mine\\>' > ~/.bashrc");
+        Terminal::open(f).enter("sandbox bash").expect("`sbxc run interactive`").enter("exit").expect("outer> ");
+        Terminal::open(f.profile("interactive")).enter("sandbox bash").expect("mine>").enter("exit").expect("outer> ");
+    });
+}

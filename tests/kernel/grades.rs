@@ -79,8 +79,10 @@ impl Judge<'_> {
         // A grant at or beneath a scratch directory decides there, but the directory still stops those above it.
         let is_stop =
             |grant: &ir::Grant| matches!(grant.kind, ir::GrantKind::Scratch) && path.is_within(&grant.route.path);
-        let scratch =
-            (0..policy.grants.len()).filter(|id| is_stop(&policy.grants[*id]) && grants.view.on_host() < access);
+        let without_stops = |rule| matches!(rule, PathRule::Grant(id) if !is_stop(&policy.grants[id]));
+        let unstopped = eval::Evaluator::with_rules(policy, Reading::Effective, without_stops).view(&path);
+        let is_stopped = grants.view.on_host() < access && unstopped.on_host() >= access;
+        let scratch = (0..policy.grants.len()).filter(|id| is_stopped && is_stop(&policy.grants[*id]));
         caps.chain(hole.into_iter().chain(scratch).map(PathRule::Grant)).collect()
     }
 

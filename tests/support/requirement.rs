@@ -69,9 +69,15 @@ impl Requirement<'_> {
 fn debian_package(program: &str) -> &str {
     match program {
         "bwrap" => "bubblewrap",
+        "bundle" => "ruby-bundler",
         "cc" => "gcc libc6-dev",
         "javac" => "default-jdk-headless",
         "lowntfs-3g" => "ntfs-3g",
+        "fc-list" => "fontconfig",
+        "man" => "man-db",
+        "mvn" => "maven libmaven-compiler-plugin-java libmaven-resources-plugin-java",
+        "ninja" => "ninja-build",
+        "xz" => "xz-utils",
         "nvim" => "neovim",
         "ssh" | "ssh-agent" => "openssh-client",
         "sshd" => "openssh-server",

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -102,9 +103,10 @@ impl Grades {
         self.shortfall(rule).map_or(Grade::Sealed, |shortfall| shortfall.grade)
     }
 
-    /// Refuses what is unenforced, and what was written `sealed` but is not.
+    /// Refuses what is unenforced, and what was written `sealed` but is not. Rules that are refused
+    /// for one reason share one error.
     pub fn check(&self, policy: &Policy, target: &str, allow_unenforced: bool, report: &mut Report) {
-        let mut previous = None;
+        let (mut previous, mut refused) = (None, IndexMap::<_, Vec<_>>::new());
         for (id, rule) in policy.rules() {
             let Some(Shortfall { grade, reason, remedy, noticeable, tolerated }) = self.shortfall(id) else { continue };
             // One string can stand for many hosts, which are reported once.
@@ -113,19 +115,26 @@ impl Grades {
                 continue;
             }
             let breaks_seal = matches!(rule, Rule::Cap(_, cap) if cap.sealed) && *grade >= Grade::Launch;
+            let is_editable = policy.files.get(rule.place().file()).is_some_and(|file| !file.is_built_in);
             let (code, verdict, alternative) = match grade {
-                _ if breaks_seal => (Code::NotSealed, "cannot seal", ", or remove `sealed`"),
+                _ if breaks_seal => {
+                    (Code::NotSealed, "cannot seal", if is_editable { "; or remove `sealed`" } else { "" })
+                }
                 _ if !noticeable => continue,
                 Grade::Unenforced if *tolerated => (Code::WeakCap, "gives more than", ""),
                 Grade::Unenforced if allow_unenforced => (Code::UnenforcedAllowed, "leaves unenforced", ""),
-                Grade::Unenforced => (Code::Unenforced, "cannot enforce", ", or pass `--allow-unenforced`"),
+                Grade::Unenforced => (Code::Unenforced, "cannot enforce", "; or pass `--allow-unenforced`"),
                 Grade::Narrower => (Code::Narrower, "gives less than", ""),
                 Grade::Launch | Grade::Sealed => (Code::WeakCap, "holds only for this launch", ""),
             };
-            let message = format!("the {target} target {verdict} `{}`: {reason}", rule.describe(policy));
-            let label = format!("graded `{}`", grade.name());
-            report.push(Diagnostic::new(code, message).at(rule.place(), label).help(format!("{remedy}{alternative}")));
+            let cause = Cause { code, verdict, grade: grade.name(), reason, remedy, alternative };
+            if code.is_error() {
+                refused.entry(cause).or_default().push(rule);
+            } else {
+                report.push(cause.diagnostic(policy, target, &[rule]));
+            }
         }
+        report.extend(refused.iter().map(|(cause, rules)| cause.diagnostic(policy, target, rules)));
     }
 
     /// The rules that reports list: all but the grants on absent paths, and the unwritten rule on
@@ -135,5 +144,33 @@ impl Grades {
             !matches!(rule, Rule::Grant(_, grant) if !grant.present)
                 && (*id != RuleId::OtherSockets || self.shortfall(*id).is_some())
         })
+    }
+}
+
+/// What a diagnostic says of the rules that fall short in one way.
+#[derive(PartialEq, Eq, Hash)]
+struct Cause<'a> {
+    code: Code,
+    verdict: &'static str,
+    grade: &'static str,
+    reason: &'a str,
+    remedy: &'static str,
+    alternative: &'static str,
+}
+
+impl Cause<'_> {
+    /// How many rules it names. `explain` shows them all.
+    const MAX_NAMED: usize = 4;
+
+    fn diagnostic(&self, policy: &Policy, target: &str, rules: &[Rule<'_>]) -> Diagnostic {
+        let Self { code, verdict, grade, reason, remedy, alternative } = self;
+        let (named, rest) = rules.split_at(rules.len().min(Self::MAX_NAMED));
+        let names: Vec<_> = named.iter().map(|rule| format!("`{}`", rule.describe(policy))).collect();
+        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        let message = format!("the {target} target {verdict} {}{more}: {reason}", names.join(", "));
+        let mut places: Vec<_> = named.iter().map(|rule| rule.place()).collect();
+        places.dedup();
+        let diagnostic = Diagnostic::new(*code, message).help(format!("{remedy}{alternative}"));
+        places.into_iter().fold(diagnostic, |diagnostic, place| diagnostic.at(place, format!("graded `{grade}`")))
     }
 }

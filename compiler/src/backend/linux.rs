@@ -81,7 +81,7 @@ pub(super) fn with_mounts(
         },
         workdir: policy.workdir.clone(),
         landlock: Ruleset::under_mounts(abilities.landlock, &mounts.steps, &policy.process),
-        seccomp: seccomp::lower(&policy.process, arch, None),
+        seccomp: seccomp::lower(&policy.process, arch, None, launch.owner),
         notify: launch.observes_calls.then(|| seccomp::notify::lower(arch)),
         limits: Limits::of(&policy.process),
         mounts,

@@ -88,6 +88,8 @@ pub struct LaunchFacts {
     pub proxy: Option<u16>,
     /// The launcher's own program, which the command may run to reach the proxy.
     pub connector: Option<AbsPath>,
+    /// Who launches, on the mount targets.
+    pub owner: Option<seccomp::Owner>,
     /// Whether the launcher listens to the command's system calls.
     pub observes_calls: bool,
 }

@@ -16,10 +16,8 @@ pub(super) fn lower(
     launch: &LaunchFacts,
     report: &mut Report,
 ) -> Result<(Artifact, Grades), Diagnostic> {
-    // A pinned symlink breaks a nested bubblewrap.
-    let pins_symlinks = policy.process.nesting.is_none();
     let abilities =
-        Abilities { pins_symlinks, mounts_cheaply: true, landlock: host.facts().landlock, has_supervisor: true };
+        Abilities { pins_symlinks: true, mounts_cheaply: true, landlock: host.facts().landlock, has_supervisor: true };
     let (plan, grades) = linux::with_mounts(policy, host, abilities, launch, report)?;
     Ok((Artifact::Native(plan), grades))
 }

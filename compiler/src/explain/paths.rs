@@ -259,6 +259,9 @@ pub(super) fn origin(policy: &Policy, rule: PathRule) -> Option<String> {
     match rule {
         PathRule::Grant(id) => match &policy.grants.get(id)?.origin {
             GrantOrigin::Written | GrantOrigin::BuiltIn => None,
+            GrantOrigin::Default => Some("no grant covers it".into()),
+            GrantOrigin::GitSetting { name } if name.is_empty() => Some("git's settings".into()),
+            GrantOrigin::GitSetting { name } => Some(format!("git's `{}` names it", visible(name))),
             GrantOrigin::CarveOut { .. } => Some("carve-out".into()),
             GrantOrigin::Override { because } => Some(format!("because {because}")),
             GrantOrigin::Git { .. } => Some("vouched for by git".into()),

@@ -37,6 +37,16 @@ pub trait Host {
         None
     }
 
+    /// Whether every user may read it, and if it is a directory, enter it.
+    fn is_public(&self, _path: &AbsPath) -> bool {
+        true
+    }
+
+    /// The lines that `/etc/passwd` and `/etc/group` lack for the user, who is known to a directory service.
+    fn unlisted_account(&self) -> Vec<(AbsPath, Bytes)> {
+        Vec::new()
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError>;
 
     /// The canonical paths of the Unix sockets that are bound now.

@@ -36,7 +36,7 @@ pub struct Policy {
     pub workdir: AbsPath,
     /// The first is the profile that was named.
     pub files: Vec<ProfileFile>,
-    /// Where users' profiles are looked up.
+    /// sbxc's own directories: the named profiles, and the records of `sbxc trust`.
     pub configuration: Vec<AbsPath>,
     pub grants: Vec<Grant>,
     pub caps: Vec<Cap>,
@@ -56,6 +56,8 @@ pub struct ProfileFile {
     pub name: String,
     /// `None` for a file that is not on this host.
     pub path: Option<AbsPath>,
+    /// Whether it is one of sbxc's own, which the user cannot edit.
+    pub is_built_in: bool,
     /// Directly or not, in ascending order.
     pub uses: Vec<FileId>,
 }

@@ -112,6 +112,8 @@ pub struct Exposure {
     pub from: Route,
     pub on_failure: OnFailure,
     pub because: Option<String>,
+    /// What the copy has after the file's own contents.
+    pub appended: Bytes,
 }
 
 /// What to do if an exposed file is there but cannot be read.
@@ -135,6 +137,12 @@ pub enum GrantOrigin {
     Git {
         vouch: Box<Vouch>,
     },
+    /// Named by this setting of the user's or the system's git configuration.
+    GitSetting {
+        name: String,
+    },
+    /// A `scratch default` that no grant covers.
+    Default,
     BuiltIn,
 }
 

@@ -1,5 +1,6 @@
 //! Rules that cannot mean what their author meant.
 
+mod out_of_reach;
 mod project;
 mod runs_later;
 
@@ -30,8 +31,12 @@ pub(crate) fn check(policy: &Policy, host: &dyn Host, inputs: &Inputs, report: &
     let lints = Lints { policy, evaluator, openings, unwritable: unwritable.collect() };
     report.extend(lints.denied_project());
     if inputs.project.is_none() {
-        report.extend(project::beneath_profile(policy, host));
+        report.extend(
+            project::beneath_profile(policy, host).or_else(|| out_of_reach::repository(&lints.evaluator, host)),
+        );
     }
+    report.extend(out_of_reach::borrowed_objects(&lints.evaluator, host));
+    report.extend(out_of_reach::linked_settings(&lints.evaluator));
     for grant in &policy.grants {
         if report.is_full() {
             return;
@@ -72,7 +77,12 @@ impl Lints<'_> {
     fn swallowed(&self, grant: &Grant) -> Option<Diagnostic> {
         let (policy, path) = (self.policy, &grant.route.path);
         let dropped = grant.is_override() && !grant.present && grant.opens.is_empty() && policy.exists(path);
-        if dropped || matches!(grant.origin, GrantOrigin::Git { .. } | GrantOrigin::BuiltIn) {
+        if dropped
+            || matches!(
+                grant.origin,
+                GrantOrigin::Git { .. } | GrantOrigin::GitSetting { .. } | GrantOrigin::Default | GrantOrigin::BuiltIn
+            )
+        {
             return None;
         }
         let own = |cap: &Cap| cap.place.file() == grant.place.file();

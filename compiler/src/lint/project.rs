@@ -25,7 +25,7 @@ pub(super) fn beneath_profile(policy: &Policy, host: &dyn Host) -> Option<Diagno
         .find(is_top)
         .filter(|top| policy.project.is_beneath(top))?;
     let message = format!("`{profile}` belongs to `{top}`, but its relative paths are taken from `{}`", policy.project);
-    let flag = crate::backend::bwrap::script::quote(top.bytes());
+    let flag = crate::text::shell_word(top.bytes());
     let help = format!("pass `--project {flag} --chdir .`, or `--project .` if this is what you want");
     Some(Diagnostic::new(Code::ProjectBeneathProfile, message).help(help))
 }

@@ -137,6 +137,13 @@ enum GrantKind<'a> {
 #[serde(tag = "origin", rename_all = "snake_case")]
 enum GrantOrigin<'a> {
     Written,
+    /// From `git settings`.
+    GitSetting {
+        /// The setting that names it. Empty for a file that git reads unasked.
+        setting: &'a str,
+    },
+    /// From `scratch default`.
+    Default,
     CarveOut {
         /// The position in `caps` of its `deny`.
         of: usize,
@@ -180,7 +187,7 @@ impl<'a> From<&'a ir::Grant> for Grant<'a> {
             ir::GrantKind::Scratch => GrantKind::Scratch,
             ir::GrantKind::Device => GrantKind::Device,
             ir::GrantKind::Socket => GrantKind::Socket,
-            ir::GrantKind::Expose(ir::Exposure { from, on_failure, because }) => {
+            ir::GrantKind::Expose(ir::Exposure { from, on_failure, because, appended: _ }) => {
                 GrantKind::Expose { from: from.into(), on_failure: *on_failure, reason: because.as_deref() }
             }
         };
@@ -189,6 +196,8 @@ impl<'a> From<&'a ir::Grant> for Grant<'a> {
             ir::GrantOrigin::CarveOut { of } => GrantOrigin::CarveOut { of: *of },
             ir::GrantOrigin::Override { because } => GrantOrigin::Override { because },
             ir::GrantOrigin::Git { vouch } => GrantOrigin::Git { vouch: (&**vouch).into() },
+            ir::GrantOrigin::GitSetting { name } => GrantOrigin::GitSetting { setting: name },
+            ir::GrantOrigin::Default => GrantOrigin::Default,
             ir::GrantOrigin::BuiltIn => GrantOrigin::BuiltIn,
         };
         let ir::Grant { route, holes, opens, place: source, .. } = grant;

@@ -55,6 +55,8 @@ struct Resolver<'a> {
     project: Vec<u8>,
     /// Grants that must turn out to exist.
     required: Vec<(AbsPath, Place)>,
+    /// Those of `scratch default`, until every other grant is known.
+    default_scratch: Vec<Grant>,
     assignments: Assignments,
     git: derive::git::State,
     globs: usize,
@@ -76,8 +78,12 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         None => None,
     };
     let home = facts.home.as_ref().and_then(|home| locator.locate(home).ok());
-    let file =
-        |unit: &crate::load::Unit| ProfileFile { name: unit.source.name.clone(), path: None, uses: unit.uses.clone() };
+    let file = |unit: &crate::load::Unit| ProfileFile {
+        name: unit.source.name.clone(),
+        path: None,
+        is_built_in: unit.is_built_in,
+        uses: unit.uses.clone(),
+    };
     let policy = Policy {
         os: facts.os,
         home: home.map(|home| home.route.path),
@@ -106,6 +112,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         policy,
         project,
         required: Vec::new(),
+        default_scratch: Vec::new(),
         assignments: Assignments::default(),
         git: derive::git::State::default(),
         globs: 0,
@@ -195,8 +202,12 @@ impl Resolver<'_> {
         }
         self.finish_environment();
         self.protect_own_files(inputs.foreign);
+        self.add_default_scratch();
         self.mark_present_grants();
+        self.except_private_settings();
+        self.name_the_account();
         self.finish_git();
+        self.grant_git_settings();
         self.mirror_globs();
         self.search_globs();
         self.report_dead_mounts();
@@ -212,6 +223,7 @@ impl Resolver<'_> {
         self.policy.nodes = std::mem::take(&mut self.locator.nodes);
         lint::check(&self.policy, self.host, inputs, self.report);
         derive::git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
+        self.warn_of_signing();
     }
 
     /// `--chdir`; else the launcher's directory if the sandbox has it; else the project.

@@ -140,7 +140,7 @@ pub(super) fn compare(
     };
     let sharing = Sharing { network, unix_sockets: host.facts().landlock >= 9 };
     let process = Process { nesting: None, ..policy.process.clone() };
-    seccomp::compare(&plan.seccomp.program, &host.facts().arch, &process, Some(sharing))?;
+    seccomp::compare(&plan.seccomp.program, &host.facts().arch, &process, Some(sharing), None)?;
 
     let evaluator = Evaluator::new(policy, Reading::Effective);
     Mismatch::unless(plan.landlock.abi == host.facts().landlock, "the Landlock ABI is not the host's")?;

@@ -30,7 +30,7 @@ pub(super) fn compare(
     if setup.workdir != policy.workdir {
         return Err(Mismatch::at("the working directory", &policy.workdir, &setup.workdir));
     }
-    seccomp::compare(&plan.seccomp.program, &host.facts().arch, &policy.process, None)?;
+    seccomp::compare(&plan.seccomp.program, &host.facts().arch, &policy.process, None, launch.owner)?;
     compare_process(policy, host, plan, launch)?;
 
     let effective = Evaluator::new(policy, Reading::Effective);

@@ -139,7 +139,7 @@ impl Comparison<'_> {
                 let faithful = both.is_some_and(|(input, exposure)| {
                     input.from.as_ref() == Some(&exposure.from.path)
                         && input.on_failure == exposure.on_failure
-                        && input.appended.is_empty()
+                        && input.appended == exposure.appended
                 });
                 faithful && !bare && lookup.reachable
             }

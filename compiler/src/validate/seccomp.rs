@@ -1,6 +1,6 @@
 //! Runs a seccomp program as the kernel would, and compares its answers with a table of its own.
 
-use crate::backend::seccomp::{Protocols, Sharing};
+use crate::backend::seccomp::{Owner, Protocols, Sharing};
 use crate::ir::Process;
 use crate::validate::Mismatch;
 
@@ -33,6 +33,9 @@ struct Abi {
     prlimit: u32,
     /// System V IPC and message queues.
     ipc: [u32; 13],
+    fchownat: u32,
+    /// The calls that take the user and the group as their second and third arguments.
+    chown: &'static [u32],
     /// `newfstatat` and `statx`.
     stat: [u32; 2],
     /// The other calls that name a path or an address, and are reported.
@@ -51,6 +54,8 @@ const X86_64: Abi = Abi {
     socketpair: 53,
     prlimit: 302,
     ipc: [29, 30, 31, 64, 65, 66, 68, 69, 70, 71, 220, 240, 241],
+    fchownat: 260,
+    chown: &[92, 93, 94],
     stat: [262, 332],
     reported: &[
         2, 4, 6, 21, 42, 49, 59, 76, 80, 82, 83, 84, 85, 86, 87, 88, 89, 90, 92, 94, 133, 257, 258, 259, 260, 263, 264,
@@ -69,6 +74,8 @@ const AARCH64: Abi = Abi {
     socketpair: 199,
     prlimit: 261,
     ipc: [180, 181, 186, 187, 188, 189, 190, 191, 192, 193, 194, 195, 196],
+    fchownat: 54,
+    chown: &[55],
     stat: [79, 291],
     reported: &[33, 34, 35, 36, 37, 38, 45, 48, 49, 53, 54, 56, 78, 88, 200, 203, 221, 276, 281, 437, 439, 452],
 };
@@ -99,7 +106,7 @@ struct SeccompData {
     number: u32,
     /// The low halves of the first two arguments.
     arguments: [u32; 2],
-    /// The next two, which matter only to `socket` and to the `stat` calls.
+    /// The next two, which matter only to `socket` and to the `stat` and `chown` calls.
     third: u32,
     fourth: u32,
     /// The high half of each, which the kernel ignores in these calls.
@@ -125,7 +132,22 @@ impl Abi {
             || (number == self.prlimit && first != 0)
     }
 
-    fn answer(&self, process: &Process, sharing: Option<Sharing>, data: SeccompData) -> FilterResult {
+    fn names_another_owner(&self, Owner { user, group }: Owner, data: SeccompData) -> bool {
+        let (to_user, to_group) = match data.number {
+            number if number == self.fchownat => (data.third, data.fourth),
+            number if self.chown.contains(&number) => (data.arguments[1], data.third),
+            _ => return false,
+        };
+        ![user, u32::MAX].contains(&to_user) || ![group, u32::MAX].contains(&to_group)
+    }
+
+    fn answer(
+        &self,
+        process: &Process,
+        sharing: Option<Sharing>,
+        owner: Option<Owner>,
+        data: SeccompData,
+    ) -> FilterResult {
         let SeccompData { audit, number, arguments: [first, second], .. } = data;
         let (no_nesting, no_debugging) = (process.nesting.is_none(), process.debugging.is_none());
         let forbidden = || {
@@ -143,6 +165,8 @@ impl Abi {
             UNIMPLEMENTED
         } else if forbidden() || sharing.is_some_and(|sharing| self.escapes(sharing, data)) {
             FORBIDDEN
+        } else if let Some(owner) = owner.filter(|owner| no_nesting && self.names_another_owner(*owner, data)) {
+            if owner.user == 0 { FilterResult::Fail(0) } else { FORBIDDEN }
         } else {
             FilterResult::Allow
         }
@@ -243,9 +267,15 @@ pub(super) fn compare_notify(program: &[u8], arch: &str) -> Result<(), Mismatch>
     Ok(())
 }
 
-pub(super) fn compare(program: &[u8], arch: &str, process: &Process, sharing: Option<Sharing>) -> Result<(), Mismatch> {
+pub(super) fn compare(
+    program: &[u8],
+    arch: &str,
+    process: &Process,
+    sharing: Option<Sharing>,
+    owner: Option<Owner>,
+) -> Result<(), Mismatch> {
     let (abi, program) = (abi(arch)?, instructions(program)?);
-    let ask = |data| expect(program, data, abi.answer(process, sharing, data));
+    let ask = |data| expect(program, data, abi.answer(process, sharing, owner, data));
     let call = |number, arguments, high| SeccompData { audit: abi.audit, number, arguments, third: 0, fourth: 0, high };
 
     let mut constants = constants(program);
@@ -274,6 +304,12 @@ pub(super) fn compare(program: &[u8], arch: &str, process: &Process, sharing: Op
     for value in 0..6 {
         ask(call(abi.socketpair, [1, value], u32::MAX))?;
         ask(call(abi.prlimit, [value, 0], u32::MAX))?;
+    }
+    for ids in owner.map(|Owner { user, group }| [user, group, u32::MAX, u32::MAX - 1]).iter() {
+        for (user, group) in ids.iter().flat_map(|user| ids.map(|group| (*user, group))) {
+            ask(SeccompData { third: user, fourth: group, ..call(abi.fchownat, [0, 0], 0) })?;
+            abi.chown.iter().try_for_each(|number| ask(SeccompData { third: group, ..call(*number, [0, user], 0) }))?;
+        }
     }
     for bit in 0..32 {
         ask(call(abi.clone, [1 << bit, 0], u32::MAX))?;

@@ -147,7 +147,8 @@ fn check_grant(evaluator: &Evaluator<'_>, id: GrantId, grant: &Grant) -> Result<
             ensure(is_vouched(grant, vouch), Code::Unvouched, "a grant from a git pointer lacks its handshake")?;
             grant.opens.is_empty()
         }
-        GrantOrigin::Written | GrantOrigin::BuiltIn => grant.opens.is_empty(),
+        GrantOrigin::GitSetting { .. } => grant.opens.is_empty() && matches!(grant.kind, GrantKind::Read),
+        GrantOrigin::Written | GrantOrigin::Default | GrantOrigin::BuiltIn => grant.opens.is_empty(),
     };
     ensure(may_open, Code::CapLoses, "a grant opens a cap that it has no right to open")?;
     if grant.present

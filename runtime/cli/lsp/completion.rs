@@ -118,7 +118,7 @@ fn keywords(snapshot: &Snapshot<'_>, cursor: &Cursor<'_>) -> Vec<&'static str> {
 fn profiles(snapshot: &Snapshot<'_>, document: &Document) -> BTreeMap<String, &'static str> {
     let library = snapshot.library();
     let built_in = library.built_in.iter().map(|(name, _)| (name.as_bytes().to_vec(), "built in"));
-    let users = library.user_names().into_iter().map(|name| (name.into_bytes(), "yours"));
+    let users = library.installed().into_keys().map(|name| (name.into_bytes(), "yours"));
     let files =
         sibling_profiles(snapshot, document).unwrap_or_default().into_iter().map(|name| (name, "beside this file"));
     let spell =

@@ -270,7 +270,8 @@ impl<'a> RootBuilder<'a> {
             Action::PinLink => {
                 let link = open(self.root.as_fd(), path, OFlags::NOFOLLOW)?;
                 expect(&link, FileType::is_symlink, None)?;
-                attach(&clone_tree(link.as_fd(), READ_ONLY)?, &link)
+                // A nested bubblewrap remounts whatever lacks one of these flags, and would follow the link.
+                attach(&clone_tree(link.as_fd(), READ_ONLY | INERT)?, &link)
             }
             Action::Proc => {
                 self.place(&new_mount(c"proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC)?, prepared, true)

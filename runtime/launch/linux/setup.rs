@@ -142,7 +142,7 @@ fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -
         if command.is_none() && (attempt.job.wraps_command || variables.values().any(mentions)) {
             attempt.events.push(Warning::NoProxyCommand.into());
         }
-        gateway::add_variables(&mut variables, &attempt.policy.environment, port, command);
+        environment::add_proxy(&mut variables, attempt.policy, port, command);
     }
     if attempt.job.probes.is_some()
         && let Some(program) = connector

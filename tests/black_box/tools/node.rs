@@ -88,3 +88,23 @@ fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
         assert_script_was_confined(f);
     });
 }
+
+#[test]
+fn a_whole_https_url_without_connect_is_fetched_over_tls_as_axios_needs() {
+    super::with_tools(&["node"], |f| {
+        let site = super::site::Site::start(f);
+        // What axios 1.13 sends when a proxy is set.
+        let script = "const proxy = new URL(process.env.https_proxy), [url] = process.argv.slice(1);
+            const options = {host: proxy.hostname, port: proxy.port, path: url, headers: {host: new URL(url).host}};
+            require('http').get(options, answer => { console.log(answer.statusCode); answer.pipe(process.stdout) })";
+        let node = format!("{}/node/bin/node", crate::support::TOOLS);
+        let get = |f: &crate::support::Fixture, url| f.run_through("", [node.as_str(), "-e", script, url]).succeeds();
+        f.policy("connect \"packages.test\"");
+        get(f, "https://packages.test/api/v3/user").shows("200\n").shows("tester");
+        get(f, "https://forge.test/").shows("403\n");
+        let requests = site.log();
+        f.env("SSL_CERT_FILE", "/dev/null").env("NODE_EXTRA_CA_CERTS", "/dev/null");
+        get(f, "https://packages.test/api/v3/user").shows("502\n").shows("certificate");
+        assert_eq!(site.log(), requests);
+    });
+}

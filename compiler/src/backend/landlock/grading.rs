@@ -10,8 +10,7 @@ use crate::host::Host;
 use crate::ir::{Absence, Access, Grant, GrantId, GrantKind, GrantOrigin, LimitKind, PathRule, Route, Rule, RuleId};
 use crate::path::{AbsPath, PathMap};
 
-const USE_MOUNTS: &str = "use the `native` or `bwrap` target";
-const MOVE_OR_USE_MOUNTS: &str = "move it out of the writable tree, or use the `native` or `bwrap` target";
+const USE_MOUNTS: &str = "the `native` target holds it, and `sbxc doctor` says what that needs on this host";
 
 struct Grader<'a> {
     evaluator: &'a Evaluator<'a>,
@@ -134,7 +133,9 @@ impl Grader<'_> {
     fn scratch(&mut self, index: GrantId, grant: &Grant) -> Option<Shortfall> {
         let reason = "there is no private directory to put in place of the host's, so the path is closed";
         let closed = Shortfall::new(Grade::Narrower, reason, "`sbxc run` gives the command a private `TMPDIR` instead")
-            .noticeable(self.launch.scratch.is_none() && !matches!(grant.origin, GrantOrigin::BuiltIn));
+            .noticeable(
+                self.launch.scratch.is_none() && !matches!(grant.origin, GrantOrigin::BuiltIn | GrantOrigin::Default),
+            );
         let (rule, path) = (PathRule::Grant(index), &grant.route.path);
         let (route, roots) = (&path.clone().into(), std::slice::from_ref(path));
         worst([
@@ -163,13 +164,13 @@ impl Grader<'_> {
             } else {
                 (Grade::Unenforced, "Landlock cannot take anything away inside a writable tree")
             };
-            shortfall = worst([shortfall, Some(Shortfall::new(grade, reason, MOVE_OR_USE_MOUNTS))]);
+            shortfall = worst([shortfall, Some(Shortfall::new(grade, reason, USE_MOUNTS))]);
         }
         let mut stops = route.links.iter().map(|link| &link.at).chain(&route.detours);
         let unpinned = stops.find(|stop| self.allowed(stop) == Access::Write).map(|stop| {
             let grade = if limit == Access::None { Grade::Launch } else { Grade::Unenforced };
             let reason = format!("the command could replace `{}`, which Landlock cannot pin", policy.show(stop));
-            Shortfall::new(grade, reason, MOVE_OR_USE_MOUNTS).noticeable(true)
+            Shortfall::new(grade, reason, USE_MOUNTS).noticeable(true)
         });
         worst([shortfall, unpinned])
     }

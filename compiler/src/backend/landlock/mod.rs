@@ -74,7 +74,7 @@ pub(super) fn lower(
         gateway,
         workdir: policy.workdir.clone(),
         landlock: ruleset,
-        seccomp: seccomp::lower(&process, arch, Some(sharing)),
+        seccomp: seccomp::lower(&process, arch, Some(sharing), None),
         notify: launch.observes_calls.then(|| seccomp::notify::lower(arch)),
         limits: Limits::of(&process),
     };

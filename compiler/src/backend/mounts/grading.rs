@@ -13,7 +13,7 @@ use crate::host::{FileKind, Host};
 use crate::ir::{Access, Cap, CapKind, Grant, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId};
 use crate::path::{AbsPath, PathMap};
 
-const MOVE_IT: &str = "move it out of the writable tree, or make the directories above it read-only";
+const MOVE_IT: &str = "work in a project that does not hold it, or make the directories above it read-only";
 const GRANT_PARTS: &str = "grant the parts of that directory that are needed";
 
 struct Grader<'a> {
@@ -93,7 +93,9 @@ impl Grader<'_> {
                     let reason = "it is absent from a directory in which no mount point can be made";
                     Some(Shortfall::new(Grade::Narrower, reason, "create the directory on the host"))
 }
-GrantKind::Scratch | GrantKind::Expose(_) => self.mount_point(&grant.route.path),
+// One that has no mount of its own is held by whatever is mounted at or above it.
+GrantKind::Scratch => grant.route.path.prefixes().find_map(|path| self.in_live_directory(&AbsPath::new(path))),
+GrantKind::Expose(_) => self.mount_point(&grant.route.path),
 GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.path).then(linux::single_file),
             },
             Rule::Cap(_, cap) => self.cap(cap),
@@ -155,9 +157,13 @@ GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.pa
         worst([self.route(route, left), self.moved_write(&route.path), self.writable_fifo(&route.path)])
     }
 
-    /// The kernel removes a mount when the host removes or replaces its mount point.
     fn mount_point(&self, path: &AbsPath) -> Option<Shortfall> {
-        (self.shown.contains_key(path) && self.parent_mount(path)?.widest_live > Access::None).then(|| {
+        if self.shown.contains_key(path) { self.in_live_directory(path) } else { SEALED }
+    }
+
+    /// The kernel removes a mount when the host removes or replaces its mount point.
+    fn in_live_directory(&self, path: &AbsPath) -> Option<Shortfall> {
+        (self.parent_mount(path)?.widest_live > Access::None).then(|| {
             let reason = "it is mounted in a directory of the host's, where a program outside can remove or replace it";
             Shortfall::new(Grade::Launch, reason, "grant the parts of the directory above it that are needed")
         })

@@ -266,7 +266,7 @@ impl<'a> Planner<'a> {
             self.push(point, above, if directory { Action::MaskDirectory } else { Action::MaskFile });
         }
         let (from, on_failure) = (Some(exposure.from.path.clone()), exposure.on_failure);
-        let input = Input { path: point.path.clone(), from, appended: Bytes::default(), on_failure, grant };
+        let input = Input { path: point.path.clone(), from, appended: exposure.appended.clone(), on_failure, grant };
         let step = self.copy(input, !above.backing.is_live(), grant.map(PathRule::Grant));
         self.plan.steps.push(step);
     }

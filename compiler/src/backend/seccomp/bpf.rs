@@ -12,6 +12,8 @@ pub(super) const ALLOW: u32 = 0x7fff_0000;
 /// The call waits for the listener.
 pub(super) const NOTIFY: u32 = 0x7fc0_0000;
 pub(super) const KILL: u32 = 0x8000_0000;
+/// The call succeeds without being made.
+pub(super) const SKIP: u32 = 0x0005_0000;
 pub(super) const EPERM: u32 = 0x0005_0001;
 /// For calls that programs probe for, and do without when the kernel lacks them.
 pub(super) const ENOSYS: u32 = 0x0005_0026;

@@ -7,7 +7,9 @@ mod bpf;
 pub mod notify;
 
 pub use self::bpf::Arch;
-use self::bpf::{ALLOW, ARCH, Assembler, ENOSYS, EPERM, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, KILL, NUMBER, argument};
+use self::bpf::{
+    ALLOW, ARCH, Assembler, ENOSYS, EPERM, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, KILL, NUMBER, SKIP, argument,
+};
 use crate::ir::Process;
 
 /// Marks a call of the x32 ABI, which shares x86-64's architecture number.
@@ -40,6 +42,9 @@ const UNSHARE: Syscall = ("unshare", 272, 97);
 const CLONE3: Syscall = ("clone3", 435, 435);
 const SOCKETPAIR: Syscall = ("socketpair", 53, 199);
 const PRLIMIT: Syscall = ("prlimit64", 302, 261);
+/// Each with the argument that holds the user, which the group's follows. Arm has only the first two.
+const CHOWN: [(Syscall, u32); 4] =
+    [(("fchownat", 260, 54), 2), (("fchown", 93, 55), 1), (("chown", 92, 55), 1), (("lchown", 94, 55), 1)];
 const IPC: &[Syscall] = &[
     ("shmget", 29, 194),
     ("shmat", 30, 196),
@@ -118,6 +123,13 @@ pub struct Seccomp {
     pub program: Vec<u8>,
 }
 
+/// The only user and group that a sandbox's namespace has.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    pub user: u32,
+    pub group: u32,
+}
+
 struct Filter {
     code: Assembler,
     arch: Arch,
@@ -158,6 +170,23 @@ impl Filter {
         self.refuses.push(format!("socket(all but TCP{})", if unix_sockets { " and AF_UNIX" } else { "" }));
     }
 
+    /// The kernel answers `EINVAL` for any other owner, which programs do not expect. An ordinary
+    /// user gets `EPERM`, as outside. For root the call does nothing, so that archives unpack.
+    fn answer_chown(&mut self, Owner { user, group }: Owner) {
+        for (call, index) in CHOWN.iter().take(if self.arch == Arch::X86_64 { 4 } else { 2 }) {
+            self.code.jump(IF_EQUAL, 0, 8, self.number(call));
+            self.code.load(argument(*index));
+            self.code.jump(IF_EQUAL, 1, 0, u32::MAX);
+            self.code.jump(IF_EQUAL, 0, 3, user);
+            self.code.load(argument(index + 1));
+            self.code.jump(IF_EQUAL, 2, 0, u32::MAX);
+            self.code.jump(IF_EQUAL, 1, 0, group);
+            self.code.exit(if user == 0 { SKIP } else { EPERM });
+            self.code.exit(ALLOW);
+        }
+        self.refuses.push("chown(another owner)".into());
+    }
+
     /// Compares only the low 32 bits of the argument, as the kernel ignores the rest.
     fn refuse_when(&mut self, call: &Syscall, index: u32, tests: &[(u16, u32)], what: &str) {
         self.code.jump(IF_EQUAL, 0, 2 * tests.len() as u8 + 2, self.number(call));
@@ -171,7 +200,7 @@ impl Filter {
     }
 }
 
-pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>) -> Seccomp {
+pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>, owner: Option<Owner>) -> Seccomp {
     let mut out = Filter { code: Assembler::default(), arch, refuses: vec!["foreign ABIs".into()] };
     out.code.load(ARCH);
     out.code.jump(IF_EQUAL, 1, 0, arch.audit());
@@ -211,6 +240,10 @@ pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>) -> 
         out.refuse_when(&UNSHARE, 0, &[(IF_ANY_BIT, NEW_NAMESPACES | NEW_TIME_NAMESPACE)], "CLONE_NEW*");
         out.refuse(&[CLONE3], ENOSYS);
         out.refuse(NESTING, EPERM);
+        // A nested namespace has other numbers for them.
+        if let Some(owner) = owner {
+            out.answer_chown(owner);
+        }
     }
     out.code.exit(ALLOW);
     Seccomp { arch, refuses: out.refuses, program: out.code.finish() }

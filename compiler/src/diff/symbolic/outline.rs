@@ -37,6 +37,8 @@ pub(super) enum Location {
     Beneath(Box<Location>, Term),
     /// What git obeys in a tree, which may lie anywhere.
     Guards(Box<Location>),
+    /// What the user's git configuration names.
+    GitSettings,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +73,8 @@ pub(super) enum GrantKind {
         required: bool,
     },
     Scratch,
+    /// It stops no grant, since it is there only where none is.
+    DefaultScratch,
     Device,
     Socket,
 }
@@ -82,14 +86,14 @@ impl GrantKind {
             Self::Live(access) | Self::Git { access, .. } => access,
             Self::Expose { .. } => Access::Read,
             Self::Device | Self::Socket => Access::Write,
-            Self::Scratch => Access::None,
+            Self::Scratch | Self::DefaultScratch => Access::None,
         }
     }
 
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Live(_) | Self::Git { .. } | Self::Expose { .. } => self.on_host().keyword(),
-            Self::Scratch => "scratch",
+            Self::Scratch | Self::DefaultScratch => "scratch",
             Self::Device => "device",
             Self::Socket => "socket",
         }

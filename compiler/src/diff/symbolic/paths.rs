@@ -101,7 +101,7 @@ impl<'a> Pairing<'a> {
         for grant in &self.after.outline.grants {
             let (cause, was) = match (scratch, opening) {
                 _ if grant.condition.is_some() => (grant, Side::new("no grant is known to cover it", None)),
-                _ if grant.kind == GrantKind::Scratch => continue,
+                _ if matches!(grant.kind, GrantKind::Scratch | GrantKind::DefaultScratch) => continue,
                 (Some(scratch), _) => (scratch, Side::new("a scratch directory may hide it", Some(&scratch.place))),
                 (None, Some(opening)) if !is_covered(&fixed, grant) => (opening, Side::new("not granted", None)),
                 (None, _) => continue,
@@ -111,9 +111,11 @@ impl<'a> Pairing<'a> {
                 let is = match grant.kind {
                     GrantKind::Git { .. } => "also the directories that its `.git` names",
                     GrantKind::Expose { .. } => "exposed as a copy",
-                    kind @ (GrantKind::Live(_) | GrantKind::Scratch | GrantKind::Device | GrantKind::Socket) => {
-                        kind.keyword()
-                    }
+                    kind @ (GrantKind::Live(_)
+                    | GrantKind::Scratch
+                    | GrantKind::DefaultScratch
+                    | GrantKind::Device
+                    | GrantKind::Socket) => kind.keyword(),
                 };
                 findings.add(grant.kind.keyword(), &grant.place, condition, was, Side::new(is, Some(&grant.place)));
             }

@@ -41,7 +41,7 @@ pub(super) fn split(
             statements.extend(splitter.statement(statement, None, &Place::new(&unit.source, statement.span))?);
         }
         let (source, uses) = (unit.source.clone(), unit.uses.clone());
-        list.push(Unit { source, spelled: None, statements, uses, broken: unit.broken });
+        list.push(Unit { source, spelled: None, is_built_in: unit.is_built_in, statements, uses, broken: unit.broken });
     }
     Ok((splitter.outline, Units { list, complete: units.complete }))
 }
@@ -127,6 +127,13 @@ impl Splitter<'_, '_> {
             }
             Kind::Scratch(paths) => {
                 self.grants(GrantKind::Scratch, paths, &[], statement, None, at)?.map(Kind::Scratch)
+            }
+            Kind::DefaultScratch(paths) => {
+                self.grants(GrantKind::DefaultScratch, paths, &[], statement, None, at)?.map(Kind::DefaultScratch)
+            }
+            Kind::GitSettings => {
+                self.git_settings(at);
+                None
             }
             Kind::Device(paths) => self.grants(GrantKind::Device, paths, &[], statement, None, at)?.map(Kind::Device),
             Kind::Socket(paths) => self.grants(GrantKind::Socket, paths, &[], statement, None, at)?.map(Kind::Socket),
@@ -216,6 +223,20 @@ impl Splitter<'_, '_> {
         let grant = Grant { kind, site, holes, opening: Opening::None, materialise: false, condition, place };
         self.outline.grants.push(grant);
         Ok(())
+    }
+
+    fn git_settings(&mut self, at: &Place) {
+        let (kind, site, place) = (GrantKind::Live(Access::Read), Location::GitSettings.into(), at.clone());
+        let (holes, condition) = (Rc::default(), Some(Rc::from("with some git configuration")));
+        self.outline.grants.push(Grant {
+            kind,
+            site,
+            holes,
+            opening: Opening::None,
+            materialise: false,
+            condition,
+            place,
+        });
     }
 
     /// Leaves the fixed part of the block in `body`.

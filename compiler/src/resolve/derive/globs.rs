@@ -79,7 +79,7 @@ impl<'a> Walk<'a> {
             policy,
             searches,
             shown: Roots::of(policy, |grant| !is_scratch(grant)),
-            scratch: Roots::of(policy, |grant| is_scratch(grant) && matches!(grant.origin, GrantOrigin::Written)),
+            scratch: Roots::of(policy, |grant| is_scratch(grant) && !matches!(grant.origin, GrantOrigin::BuiltIn)),
             created,
             openings: Roots::of(policy, |grant| matches!(grant.origin, GrantOrigin::Override { .. })),
             budget: limits::GLOB_ENTRIES,

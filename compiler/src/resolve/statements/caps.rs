@@ -236,6 +236,7 @@ impl Resolver<'_> {
         }
         let mut homes = self.host.facts().config_homes();
         homes.dedup();
+        homes.push(crate::load::SYSTEM_CONFIG_HOME.into());
         for home in homes {
             let path = protect(self, &[home.as_slice(), b"/sbxc"].concat(), Absence::Placeholder);
             self.policy.configuration.extend(path);

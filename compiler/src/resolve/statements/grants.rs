@@ -57,7 +57,12 @@ impl Resolver<'_> {
                     let from = named.found.route;
                     // An override's copy is placed once the caps are known.
                     let at = if block.is_some() { AbsPath::new(&named.spelled).into() } else { from.clone() };
-                    let kind = GrantKind::Expose(Exposure { from, on_failure, because: because.clone() });
+                    let kind = GrantKind::Expose(Exposure {
+                        from,
+                        on_failure,
+                        because: because.clone(),
+                        appended: Default::default(),
+                    });
                     Grant { present, ..Grant::new(kind, at, named.trust, named.place) }
                 };
                 named.map(exposure).collect()

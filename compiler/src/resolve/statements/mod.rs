@@ -18,6 +18,8 @@ impl Resolver<'_> {
         match &statement.kind {
             Kind::Grant { .. } | Kind::Expose { .. } => self.grant(statement, None, place),
             Kind::Scratch(paths) => self.scratch(paths, place),
+            Kind::DefaultScratch(paths) => self.default_scratch(paths, place),
+            Kind::GitSettings => self.git_settings(place),
             Kind::Device(paths) => self.nodes(GrantKind::Device, paths, statement, place),
             Kind::Socket(paths) => self.nodes(GrantKind::Socket, paths, statement, place),
             Kind::Git { mode, path, worktrees } => self.git(*mode, path, *worktrees, statement, place),

@@ -13,7 +13,9 @@ mod pointers;
 mod search;
 mod settings;
 mod shell;
+mod signing;
 mod spelling;
+mod user_files;
 mod variables;
 mod vouch;
 
@@ -46,6 +48,8 @@ pub(in crate::resolve) struct State {
     repository_settings: PathMap<Rc<Settings>>,
     /// Each with the position of its repository in the policy.
     guarded: Vec<(usize, Guarded)>,
+    /// The first `git settings`.
+    grants_settings: Option<Place>,
 }
 
 impl Resolver<'_> {
