@@ -360,3 +360,21 @@ fn a_value_that_doubles_without_end_is_undecided() {
     diff(&chain(4), &chain(4), &[]).prints("the profiles mean the same");
     diff(&chain(60), &chain(60), &[]).exits(1).shows("too large to compare");
 }
+
+#[test]
+fn an_old_profile_from_a_pipe_cannot_use_a_relative_file() {
+    let f = fixture();
+    let piped = |old: &str, code: i32| {
+        f.write("old.sbx", old);
+        f.host(&format!("cat old.sbx | $ROOT/sbxc diff - sandbox.sbx || test $? = {code}"))
+    };
+    f.write("sandbox.sbx", "use \"./team.sbx\"");
+    f.write("team.sbx", "read \".\"");
+    f.host("mkdir ../base; cp *.sbx ../base; echo 'write \".\"' > team.sbx");
+    for old in ["use \"./team.sbx\"", "use \"team.sbx\"", "when macos { use \"./team.sbx\" }"] {
+        piped(old, 2).says("comes from a pipe").lacks("mean the same");
+    }
+    piped("use \"std/system\"\nread \".\"", 1).shows("is wider");
+    piped("use \"~/base/team.sbx\"", 1).shows("is wider");
+    f.sbxc(["diff", "../base/sandbox.sbx", "sandbox.sbx"]).exits(1).shows("is wider");
+}
