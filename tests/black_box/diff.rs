@@ -378,3 +378,14 @@ fn an_old_profile_from_a_pipe_cannot_use_a_relative_file() {
     piped("use \"~/base/team.sbx\"", 1).shows("is wider");
     f.sbxc(["diff", "../base/sandbox.sbx", "sandbox.sbx"]).exits(1).shows("is wider");
 }
+
+#[test]
+fn a_lost_cap_that_may_lie_in_a_scratch_directory_has_widened() {
+    for (grant, cap) in [("read \"/usr\"", "protect"), ("", "deny")] {
+        let new = format!("let d = env D\n{grant}\nscratch \"/tmp\"");
+        let old = format!("{new}\n{cap} \"${{d}}\"");
+        wider_elsewhere(&old, &new, "when D is set").sbxc(["diff", "new.sbx", "old.sbx"]).exits(0);
+    }
+    diff("let d = env D\nread \"/usr\"\nprotect \"${d}\"", "read \"/usr\"", &[]).exits(0);
+    diff("scratch \"/tmp\"\ngit write \".\"", "scratch \"/tmp\"\ngit read \".\"", &[]).exits(0);
+}

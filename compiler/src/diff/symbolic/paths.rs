@@ -124,16 +124,26 @@ impl<'a> Pairing<'a> {
 
     fn lost_caps(&self, findings: &mut Findings) {
         let (old, grants) = (&self.before.outline, &self.after.outline.grants);
-        let above = |limit| Reach::of(grants.iter().filter(move |grant| grant.kind.on_host() > limit));
-        let (mut readers, mut writers) = (above(Access::None), above(Access::Read));
+        let above = |limit, with_scratch| {
+            let counts = move |kind: GrantKind| kind.on_host() > limit || (with_scratch && kind == GrantKind::Scratch);
+            Reach::of(grants.iter().filter(move |grant| counts(grant.kind)))
+        };
+        // A cap also holds in a scratch directory, but git obeys nothing that is written there.
+        let (mut readers, mut writers) = (above(Access::None, true), above(Access::Read, true));
+        let mut host_writers = above(Access::Read, false);
         // Whether an override through a symlink counts depends on every `deny`.
         if old.grants.iter().any(|grant| grant.opening == Opening::Override && !grant.site.links.is_empty()) {
             let open = old.caps.iter().filter(|cap| cap.limit == Access::None).find_map(|cap| cap.condition.clone());
             readers.open = readers.open.or(open.clone());
-            writers.open = writers.open.or(open);
+            writers.open = writers.open.or(open.clone());
+            host_writers.open = host_writers.open.or(open);
         }
         for (id, cap) in old.caps.iter().enumerate() {
-            let (reach, kind) = if cap.limit == Access::None { (&readers, "read") } else { (&writers, "write") };
+            let (reach, kind) = match (&cap.site.location, cap.limit) {
+                (_, Access::None) => (&readers, "read"),
+                (Location::Guards(_), _) => (&host_writers, "write"),
+                _ => (&writers, "write"),
+            };
             let above = cap.site.path().into_iter().flat_map(|path| path.ancestors().map(Location::Path));
             let locations: Vec<_> = std::iter::once(cap.site.location.clone()).chain(above).collect();
             let candidates = locations.iter().flat_map(|location| self.at(&self.new_caps, location));
