@@ -389,3 +389,29 @@ fn a_lost_cap_that_may_lie_in_a_scratch_directory_has_widened() {
     diff("let d = env D\nread \"/usr\"\nprotect \"${d}\"", "read \"/usr\"", &[]).exits(0);
     diff("scratch \"/tmp\"\ngit write \".\"", "scratch \"/tmp\"\ngit read \".\"", &[]).exits(0);
 }
+
+#[test]
+fn a_default_that_is_a_path_can_be_respelled() {
+    let variable = |default: &str, path: &str| format!("let d = env D or \"{default}\"\nread \"${{d}}{path}\"");
+    let parameter = |default: &str| format!("param d = \"{default}\"\nread \"${{d}}\"");
+    for (old, new) in [
+        (variable("~/.x", ""), variable("~/.x/", "")),
+        (variable("a", "/b"), variable("./a", "/b")),
+        (variable("a", "/a"), variable("a", "/\\x61")),
+        (parameter("/usr"), parameter("/usr/")),
+    ] {
+        diff(&old, &new, &[]).prints("the profiles mean the same");
+    }
+    for (old, new) in [
+        (variable("a", "b"), variable("a/", "b")),
+        (variable("a", ""), variable("/a", "")),
+        (variable("a", ""), variable("../a", "")),
+        (variable("./", ""), variable("/.", "")),
+    ] {
+        // With the variable set, the defaults do not show on this host.
+        let mut f = fixture();
+        f.write("old.sbx", old);
+        f.write("new.sbx", new);
+        f.env("D", "/usr").sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("value of D");
+    }
+}

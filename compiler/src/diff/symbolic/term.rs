@@ -61,6 +61,8 @@ impl Atom {
 /// The terms of both profiles.
 pub(super) struct Terms {
     table: IndexSet<Vec<Atom>>,
+    /// What [`Self::as_default`] has given.
+    defaults: HashMap<Term, Term>,
     home: Vec<u8>,
     project: Vec<u8>,
     spent: usize,
@@ -68,7 +70,7 @@ pub(super) struct Terms {
 
 impl Terms {
     pub fn new(home: &[u8], project: &[u8]) -> Self {
-        Self { table: IndexSet::new(), home: home.into(), project: project.into(), spent: 0 }
+        Self { table: IndexSet::new(), defaults: HashMap::new(), home: home.into(), project: project.into(), spent: 0 }
     }
 
     fn atoms(&self, term: Term) -> &[Atom] {
@@ -106,18 +108,35 @@ impl Terms {
             bytes.insert(0, b'/');
             atoms.insert(0, Atom::Project);
         }
-        let last = atoms.len().saturating_sub(1);
-        for (index, atom) in atoms.iter_mut().enumerate() {
-            let Atom::Text { bytes, .. } = atom else { continue };
-            // The first piece and the last may be parts of names that go on in the atom beside them.
-            let pieces: Vec<_> = bytes.split(|byte| *byte == b'/').collect();
-            let is_whole = |at: usize| at > 0 && (at + 1 < pieces.len() || (index == last && index > 0));
-            let kept =
-                pieces.iter().enumerate().filter(|(at, piece)| !(is_whole(*at) && matches!(**piece, b"" | b".")));
-            *bytes = kept.map(|(_, piece)| *piece).collect::<Vec<_>>().join(&b'/');
+        tidy(&mut atoms);
+        // A default that starts the path and ends at a slash is a path of its own.
+        let is_whole =
+            atoms.get(1).is_none_or(|next| matches!(next, Atom::Text { bytes, .. } if bytes.starts_with(b"/")));
+        match atoms.first_mut().filter(|_| is_whole) {
+            Some(Atom::Variable { defaults, .. }) => defaults.iter_mut().for_each(|it| *it = self.as_default(*it)),
+            Some(Atom::Parameter { defaults, .. }) => {
+                *defaults = defaults.iter().map(|it| self.as_default(*it)).collect();
+            }
+            _ => {}
         }
-        atoms.retain(|atom| !matches!(atom, Atom::Text { bytes, .. } if bytes.is_empty()));
         self.add(atoms)
+    }
+
+    /// A relative default stays relative, since the command may take it from another directory.
+    fn as_default(&mut self, term: Term) -> Term {
+        if let Some(known) = self.defaults.get(&term) {
+            return *known;
+        }
+        let mut atoms = self.atoms(term).to_vec();
+        tidy(&mut atoms);
+        if let Some(Atom::Text { bytes, .. }) = atoms.first_mut()
+            && matches!(bytes.as_slice(), [b'.', b'/', next, ..] if *next != b'~')
+        {
+            bytes.drain(..2);
+        }
+        let tidied = self.add(atoms);
+        self.defaults.insert(term, tidied);
+        tidied
     }
 
     pub fn starts_at_home(&self, term: Term) -> bool {
@@ -163,6 +182,22 @@ impl Terms {
             _ => Some(format!("for some value of {}", names.join(" or "))),
         }
     }
+}
+
+/// Drops the empty and `.` components of a path, but not its first.
+fn tidy(atoms: &mut Vec<Atom>) {
+    let last = atoms.len().saturating_sub(1);
+    for (index, atom) in atoms.iter_mut().enumerate() {
+        let Atom::Text { bytes, .. } = atom else { continue };
+        // The first piece and the last may be parts of names that go on in the atom beside them.
+        let pieces: Vec<_> = bytes.split(|byte| *byte == b'/').collect();
+        let is_whole = |at: usize| at > 0 && (at + 1 < pieces.len() || index == last);
+        let kept = pieces.iter().enumerate().filter(|(at, piece)| !(is_whole(*at) && matches!(**piece, b"" | b".")));
+        let text = kept.map(|(_, piece)| *piece).collect::<Vec<_>>().join(&b'/');
+        let is_root = last == 0 && text.is_empty() && !bytes.is_empty();
+        *bytes = if is_root { b"/".into() } else { text };
+    }
+    atoms.retain(|atom| !matches!(atom, Atom::Text { bytes, .. } if bytes.is_empty()));
 }
 
 /// A `let` belongs to a file; a `param` to none.
@@ -217,7 +252,8 @@ impl<'a> Scope<'a> {
                     }
                     _ => vec![Atom::text(text.as_bytes(), true)],
                 },
-                Part::Escaped(bytes) => vec![Atom::text(bytes, false)],
+                // A letter or a digit is never syntax, however it is written.
+                Part::Escaped(bytes) => vec![Atom::text(bytes, bytes.iter().all(u8::is_ascii_alphanumeric))],
                 Part::Variable(name) => self.lookup(&name.value, file, terms)?,
             };
             more.into_iter().try_for_each(|atom| terms.append(&mut atoms, atom))?;
