@@ -98,3 +98,58 @@ fn a_script_that_is_absent_is_reported_if_it_appears() {
         f.run("touch watch").succeeds().warns("/watch`");
     });
 }
+
+#[test]
+fn a_script_is_protected_however_the_command_comes_to_it() {
+    let cases = [
+        ("diff.#.command", "(cd a && ./y); @"),
+        ("diff.#.command", "sh -c 'cd a && ./y'; @"),
+        ("diff.#.command", "bash -eo pipefail -c '@ --flag'"),
+        ("diff.#.command", "eval \"@ -v\""),
+        ("diff.#.command", "p=@; $p"),
+        ("diff.#.command", "PATH=tools:$PATH #"),
+        ("diff.#.command", "timeout -s KILL 5 @"),
+        ("core.sshCommand", "ssh -o ProxyCommand=\"@ %h\""),
+        ("core.sshCommand", "ssh -F@"),
+        ("alias.#", "!(cd a && ./y); @"),
+        ("alias.#", "!bash -o pipefail @"),
+        ("alias.#", "!perl -Mstrict @"),
+        ("alias.#", "!timeout 5s @ tracked"),
+        ("alias.#", "!case $1 in a|*/*) @;; esac"),
+    ];
+    under_run(|f| {
+        f.repository().host("mkdir a tools; touch a/y");
+        let mut paths = vec!["a/y".to_owned()];
+        for (number, (name, value)) in cases.iter().enumerate() {
+            let fill = |text: &str| text.replace('@', "tools/#").replace('#', &format!("x{number}"));
+            f.write("../value", fill(value));
+            f.host(&fill(&format!("touch @; git config --add {name} \"$(cat ~/value)\"")));
+            paths.push(fill("@"));
+        }
+        let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+        assert_only_writes(f.policy(WRITE), "tracked", &paths).lacks("W0020");
+    });
+}
+
+#[test]
+fn a_program_that_is_not_known_gets_a_warning_but_an_ordinary_alias_gets_none() {
+    under_run(|f| {
+        f.repository().policy(WRITE).host("cp .git/config ~/plain");
+        let run_with = |name: &str, value: &str| {
+            f.write("../value", value);
+            f.host(&format!("cp ~/plain .git/config; git config {name} \"$(cat ~/value)\""));
+            f.run("true").succeeds()
+        };
+        for value in ["sh -c \"true; $UNSET/tools/x\"", "python3 -W ignore -m x", "timeout 5s npx x", "sh tools/[x]"] {
+            run_with("core.pager", value).warns("core.pager");
+        }
+        run_with("alias.x", "!sh tools/*.sh").warns("cannot work out");
+        for value in [
+            "!f() { case \"$1\" in -h) echo;; */*) echo r;; esac; }; f",
+            "!f() { n=$(($1/2)); echo $n; }; f",
+            "!f() { [ -d \"$1\" ] && cd \"$1\" && $TOOLS/x; }; f",
+        ] {
+            run_with("alias.x", value).lacks("warning");
+        }
+    });
+}

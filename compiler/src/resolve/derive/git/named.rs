@@ -45,7 +45,7 @@ pub(super) fn programs(host: &dyn Host, setting: &Setting, tree: &AbsPath) -> Ve
         // An alias is there to work on the project's files, and the user chooses when to run it.
         Some(Invocation::Alias(command)) => {
             let mut targets = shell::targets(&command, tree, host);
-            targets.retain(|target| matches!(target, Target::Program(_) | Target::Computed));
+            targets.retain(|target| matches!(target, Target::Program(_) | Target::Pattern));
             targets
         }
     };
@@ -87,7 +87,7 @@ impl Resolver<'_> {
             };
             let spelled = match target {
                 Target::Program(spelled) | Target::Argument(spelled) => spelled,
-                Target::Computed => {
+                Target::Computed | Target::Pattern => {
                     let help = "write the program's path in full in that setting";
                     warn("runs a program whose path sbxc cannot work out, so it is not protected".into(), help);
                     continue;
