@@ -153,3 +153,15 @@ fn a_program_that_is_not_known_gets_a_warning_but_an_ordinary_alias_gets_none() 
         }
     });
 }
+
+#[test]
+fn the_programs_that_git_falls_back_on_are_protected() {
+    under_run(|f| {
+        let names = ["EDITOR", "VISUAL", "PAGER", "SSH_ASKPASS"];
+        f.repository().host(&format!("touch {}", names.join(" ")));
+        for name in names {
+            f.env(name, format!("./{name}"));
+        }
+        assert_only_writes(f.policy(WRITE), "tracked", &names).lacks("W0020");
+    });
+}

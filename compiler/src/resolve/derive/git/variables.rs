@@ -5,6 +5,7 @@ use crate::host::Facts;
 
 /// Variables that stand in for a setting.
 const STAND_INS: &[(&str, &str)] = &[
+    ("EDITOR", "core.editor"),
     ("GIT_ASKPASS", "core.askpass"),
     ("GIT_EDITOR", "core.editor"),
     ("GIT_EXTERNAL_DIFF", "diff.external"),
@@ -14,6 +15,9 @@ const STAND_INS: &[(&str, &str)] = &[
     ("GIT_SSH", "core.sshcommand"),
     ("GIT_SSH_COMMAND", "core.sshcommand"),
     ("GIT_TEMPLATE_DIR", "init.templatedir"),
+    ("PAGER", "core.pager"),
+    ("SSH_ASKPASS", "core.askpass"),
+    ("VISUAL", "core.editor"),
 ];
 
 pub(super) fn settings(facts: &Facts) -> Vec<Setting> {
