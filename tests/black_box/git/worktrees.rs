@@ -1,6 +1,6 @@
 //! Worktrees that the user adds and removes while a command runs.
 
-use super::{WRITE, linked};
+use super::{WRITE, assert_only_writes, linked};
 use crate::support::{everywhere, under_run};
 
 const OTHER: &str = "git clone -q --bare . .git/other; git -C .git/other config core.bare false
@@ -89,5 +89,30 @@ fn a_worktree_that_is_removed_during_a_run_is_not_reported() {
         let paused = f.policy(WRITE).start("true");
         f.host("git worktree remove ~/linked");
         paused.finish().succeeds().lacks("warning");
+    });
+}
+
+const HOOKS: &str = "mkdir .githooks; touch .githooks/pre-commit; git add .; git commit -qm hooks
+                     git config core.hooksPath .githooks";
+
+#[test]
+fn a_worktree_in_the_tree_is_protected_however_many_registrations_there_are() {
+    under_run(|f| {
+        f.repository().policy(WRITE).host(&format!("{HOOKS}; git worktree add -q wt"));
+        f.run("cd .git/worktrees; mkdir $(seq 65)").succeeds();
+        assert_only_writes(f, "wt/tracked", &["wt/.githooks/pre-commit", "wt/.git"]);
+    });
+}
+
+#[test]
+fn a_worktree_that_another_rule_makes_writable_is_protected() {
+    everywhere(|f| {
+        f.repository().host(&format!("{HOOKS}; git worktree add -q ../linked"));
+        for (own, other) in [("project", "../linked"), ("linked", "../project")] {
+            f.cwd = f.home.join(own);
+            f.policy(&format!("{WRITE}\nwrite \"{other}\""));
+            assert_only_writes(f, &format!("{other}/tracked"), &[&format!("{other}/.githooks/pre-commit")])
+                .lacks("W0020");
+        }
     });
 }

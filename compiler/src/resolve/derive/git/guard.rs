@@ -31,6 +31,8 @@ pub(super) struct Guarded {
     /// Included files that are absent and get no placeholder.
     pub absent_includes: Vec<AbsPath>,
     pub named: Vec<Named>,
+    /// Worktrees that the statement does not grant, though another may.
+    pub other_trees: Vec<AbsPath>,
     /// Each tree and git directory whose settings have been gone through.
     pub configured: HashSet<(AbsPath, AbsPath)>,
     /// The git directory of the tree that the statement names.
@@ -50,6 +52,7 @@ impl Guarded {
             vacant: Vec::new(),
             absent_includes: Vec::new(),
             named: Vec::new(),
+            other_trees: Vec::new(),
             configured: HashSet::new(),
             own_git_dir,
             seen: HashSet::new(),
@@ -213,6 +216,9 @@ impl<'r, 'a> Guard<'r, 'a> {
         if git_dir != pointer && !self.is_git_directory(&common) {
             return;
         }
+        if git_dir != common && common.name() == b".git" {
+            self.guarded.other_trees.extend(common.parent());
+        }
         self.git_directory(&common);
         self.configuration(tree, &git_dir, &common);
         self.index(tree, &git_dir, &common);
@@ -295,7 +301,7 @@ impl<'r, 'a> Guard<'r, 'a> {
         }
         let (Some(pointer), Some(tree)) = (pointer, tree) else { return };
         // A worktree may be checked out inside a granted one.
-        if self.is_granted(&tree) && !many {
+        if self.is_granted(&tree) {
             return self.tree(&tree);
         }
         if self.resolver.kind_at(&pointer) == Some(FileKind::File) {
@@ -303,9 +309,10 @@ impl<'r, 'a> Guard<'r, 'a> {
             self.guarded.baseline.known.insert(pointer);
         }
         // Its own settings may name files in the trees that are granted.
-        if !many && self.resolver.format(common).has_worktree_config {
+        if self.resolver.format(common).has_worktree_config {
             self.configuration(&tree, registration, common);
         }
+        self.guarded.other_trees.push(tree);
     }
 
     fn worktree_config(&mut self, git_dir: &AbsPath, common: &AbsPath) {

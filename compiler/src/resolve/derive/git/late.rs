@@ -1,5 +1,6 @@
 //! The part of `git write` that depends on the whole profile: what else is writable, and what is overridden.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::guard::{Guard, Guarded};
@@ -22,6 +23,11 @@ impl Resolver<'_> {
         let known: Vec<_> = all.iter().flat_map(|(_, guarded)| guarded.baseline.known.iter().cloned()).collect();
         for (_, guarded) in &mut all {
             self.guard_found_repositories(guarded, &known);
+        }
+        let checkouts = all.iter().flat_map(|(_, guarded)| &guarded.baseline.checkouts);
+        let mut done = checkouts.map(|checkout| checkout.tree.clone()).collect();
+        for (_, guarded) in &mut all {
+            self.guard_other_trees(guarded, &mut done);
         }
         let configs = if all.is_empty() { Vec::new() } else { self.user_settings().files.clone() };
         for (position, mut guarded) in all {
@@ -74,6 +80,24 @@ impl Resolver<'_> {
             );
             guard.warn(message, "start in one of them, or name each of the others in a `git write` of its own");
         }
+    }
+
+    /// The worktrees that some other statement makes writable. `done` has the trees that are guarded.
+    fn guard_other_trees(&mut self, guarded: &mut Guarded, done: &mut HashSet<AbsPath>) {
+        let mut trees = std::mem::take(&mut guarded.other_trees);
+        trees.retain(|tree| done.insert(tree.clone()));
+        if trees.is_empty() {
+            return;
+        }
+        let evaluator = Evaluator::new(&self.policy, Reading::Effective);
+        trees.retain(|tree| evaluator.view(tree) == View::WRITE || is_overridden(&self.policy, tree));
+        if !trees.is_empty() {
+            guarded.baseline.automounts.extend(automounts(self.host, &trees));
+            guarded.baseline.trees.extend(trees.iter().cloned());
+        }
+        let mut guard = Guard::new(self, guarded);
+        guard.tolerate_failures();
+        trees.iter().for_each(|tree| guard.tree(tree));
     }
 
     fn warn_of_redirections(&mut self, guarded: &Guarded) {
