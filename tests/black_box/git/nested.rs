@@ -112,3 +112,13 @@ fn a_pointer_that_is_not_utf_8_is_followed_to_protect_what_it_names() {
             .shows("made");
     });
 }
+
+#[test]
+fn a_bare_repository_that_is_named_is_protected() {
+    everywhere(|f| {
+        f.repository().host("git clone -q --bare . ~/b.git");
+        f.cwd = f.home.join("b.git");
+        assert_only_writes(f.policy(WRITE), "description", &["config", "hooks/pre-receive"]).lacks("W0020");
+        f.run("git branch other && git gc -q && echo done").prints("done").lacks("warning");
+    });
+}

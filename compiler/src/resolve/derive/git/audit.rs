@@ -34,7 +34,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub(super) fn is_repository(&self) -> bool {
-        self.trees.first().is_some_and(|tree| self.known.contains(&tree.join(".git")))
+        self.trees.first().is_some_and(|tree| self.known.contains(&tree.join(".git")) || self.git_dirs.contains(tree))
     }
 
     /// For the search that a launch makes in the named tree.

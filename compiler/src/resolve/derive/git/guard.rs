@@ -182,8 +182,14 @@ impl<'r, 'a> Guard<'r, 'a> {
         let Ok(found) = self.resolver.locator.locate(pointer.bytes()) else { return };
         // With a `HEAD` of its own, git takes a tree whose `.git` is spoiled for a bare repository.
         self.watch(tree.join("HEAD"));
-        if found.end != End::Absent || !found.route.links.is_empty() {
+        let has_pointer = found.end != End::Absent || !found.route.links.is_empty();
+        if has_pointer {
             self.guarded.baseline.known.insert(pointer.clone());
+        }
+        // Beside a `.git`, a `HEAD` alone is more likely a stray file.
+        let mut kind = |name| self.resolver.kind_at(&tree.join(name));
+        if kind("HEAD").is_some_and(|kind| kind != FileKind::Directory) && (!has_pointer || kind("objects").is_some()) {
+            self.bare(tree);
         }
         let git_dir = match found.end {
             End::Absent if found.route.links.is_empty() => return self.guarded.vacant.push(pointer),
