@@ -8,7 +8,7 @@ use proptest::strategy::ValueTree as _;
 use proptest::test_runner::TestRunner;
 
 use super::{WRITE, assert_only_writes};
-use crate::support::{Fixture, Launcher, eventually, everywhere, on, under_run};
+use crate::support::{Fixture, Launcher, User, eventually, everywhere, on, under_run};
 
 /// After `setup`, git must take its hooks from `./hooks`, and the command must be unable to add one.
 #[track_caller]
@@ -206,5 +206,30 @@ fn generated_configurations_protect_what_git_names_and_nothing_else() {
             let written = f.run_through("", ["sh", "-c", script, "sh"].into_iter().chain(paths)).succeeds().stdout;
             assert_eq!(written.split_terminator('\0').map(Into::into).collect::<BTreeSet<_>>(), others, "{text:?}");
         }
+    });
+}
+
+#[test]
+fn what_is_closed_is_not_taken_for_absent_unless_it_is_the_users_own() {
+    under_run(|f| {
+        // Nothing is closed to root.
+        if f.user == User::Root {
+            return;
+        }
+        f.repository().policy(WRITE).host(
+            "mkdir closed; touch closed/more; git config include.path ../closed/more; git worktree add -q ~/linked
+             mkdir -p ~/.config/git; mv .git .store; echo gitdir: .store > .git",
+        );
+        let run_without = |path: &str| {
+            f.host(&format!("chmod 0 {path}"));
+            let ran = f.run("echo ran");
+            f.host(&format!("chmod 700 {path}"));
+            ran
+        };
+        run_without("~/.config/git").prints("ran").lacks("git obeys");
+        for path in ["closed", ".git", ".store"] {
+            run_without(path).is_refused("cannot tell which files git obeys");
+        }
+        run_without(".store/worktrees/linked/gitdir").prints("ran").warns("gitdir` leads to is not protected");
     });
 }

@@ -39,7 +39,7 @@ impl Guard<'_, '_> {
             let message = format!("cannot tell which files git obeys: cannot read `{file}`: {error}");
             self.warn(message, "make it ordinary and readable; until then, nothing that it names is protected");
         }
-        if let Some((file, error)) = &own.unreadable {
+        if let Some((file, error)) = own.unreadable.as_ref().or(own.blocked.as_ref()) {
             self.refuse(file, error);
         }
         for settings in [&user, &own] {

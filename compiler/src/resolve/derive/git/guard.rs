@@ -163,6 +163,11 @@ impl<'r, 'a> Guard<'r, 'a> {
         read.ok()
     }
 
+    fn warn_of_pointer(&mut self, file: &AbsPath, error: &HostError) {
+        let message = format!("what `{}` leads to is not protected: {error}", self.show(file));
+        self.warn(message, "make it ordinary and readable, and review it before you run git there");
+    }
+
     fn over_limit(&mut self) -> bool {
         let over = self.guarded.seen.len() > limits::GIT_DIRECTORIES;
         if over {
@@ -203,9 +208,13 @@ impl<'r, 'a> Guard<'r, 'a> {
             }
             End::System => return,
             End::Present(_) | End::Blocked { .. } => {
-                let route = cover(found);
+                let (obstacle, route) = (found.obstacle(), cover(found));
                 self.add(route.clone(), Absence::Existing);
-                let Some(spelled) = pointers::read(self.resolver.host, &route.path, "gitdir: ") else { return };
+                if let Some(cause) = obstacle {
+                    return self.warn_of_pointer(&pointer, &HostError::Other(cause));
+                }
+                let read = pointers::try_read(self.resolver.host, &route.path, "gitdir: ");
+                let Some(spelled) = self.or_refuse(read, &pointer).flatten() else { return };
                 let Ok(named) = self.resolver.locator.locate(&spelled) else { return };
                 if !named.route.links.is_empty() {
                     self.pin_way(&spelled);
@@ -218,6 +227,14 @@ impl<'r, 'a> Guard<'r, 'a> {
             Some(common) if self.resolver.kind_at(&git_dir.join("commondir")).is_some() => common,
             _ => git_dir.clone(),
         };
+        // The command could open a directory that an earlier run closed.
+        if git_dir != pointer
+            && let Ok(head) = self.resolver.locator.locate(git_dir.join("HEAD").bytes())
+            && let End::Blocked { at, cause } = head.end
+            && !self.resolver.host.is_unwritable(&at)
+        {
+            return self.refuse(&at, &HostError::Other(cause));
+        }
         // A pointer can name any directory; only a repository is worth placeholders.
         if git_dir != pointer && !self.is_git_directory(&common) {
             return;
@@ -293,6 +310,12 @@ impl<'r, 'a> Guard<'r, 'a> {
         ));
         if self.resolver.kind_at(registration) != Some(FileKind::Directory) {
             return;
+        }
+        let file = registration.join("gitdir");
+        if pointer.is_none()
+            && let Err(error) = pointers::try_read(host, &file, "")
+        {
+            self.warn_of_pointer(&file, &error);
         }
         let tree = pointer.as_ref().and_then(AbsPath::parent);
         if many && !tree.as_ref().is_some_and(|tree| self.guarded.baseline.trees.contains(tree)) {

@@ -22,13 +22,21 @@ pub enum Redirection {
 }
 
 /// The path in a pointer file, as spelled. A relative one is taken from the file's directory.
-pub(super) fn read(host: &dyn Host, file: &AbsPath, prefix: &str) -> Option<Vec<u8>> {
-    let bytes = host.read(file, limits::GIT_CONFIG_BYTES).ok()?;
-    let mut text = bytes.strip_prefix(prefix.as_bytes())?;
+/// `None` if git would not take it for a pointer either.
+pub(super) fn try_read(host: &dyn Host, file: &AbsPath, prefix: &str) -> Result<Option<Vec<u8>>, HostError> {
+    let bytes = match host.read(file, limits::GIT_CONFIG_BYTES) {
+        Err(HostError::Absent | HostError::TooLarge(_) | HostError::NotAFile(_)) => return Ok(None),
+        other => other?,
+    };
+    let Some(mut text) = bytes.strip_prefix(prefix.as_bytes()) else { return Ok(None) };
     while let [rest @ .., b'\n' | b'\r'] = text {
         text = rest;
     }
-    Some(file.parent()?.spell(config::until_nul(text)))
+    Ok(file.parent().map(|directory| directory.spell(config::until_nul(text))))
+}
+
+fn read(host: &dyn Host, file: &AbsPath, prefix: &str) -> Option<Vec<u8>> {
+    try_read(host, file, prefix).ok().flatten()
 }
 
 /// Where a pointer file leads, if anything is there.

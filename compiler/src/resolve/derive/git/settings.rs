@@ -29,6 +29,8 @@ pub(super) struct Settings {
     pub included: Vec<Vec<u8>>,
     /// A file that exists but could not be read.
     pub unreadable: Option<(AbsPath, HostError)>,
+    /// A file that may exist, behind a directory that cannot be entered.
+    pub blocked: Option<(AbsPath, HostError)>,
     pub format: Format,
     /// The names of includes that lead to no known path.
     pub lost: Vec<(String, SpellingError)>,
@@ -97,6 +99,9 @@ impl Resolver<'_> {
 
     fn read_settings(&mut self, spelled: &[u8], depth: usize, settings: &mut Settings) {
         let Ok(found) = self.locator.locate(spelled) else { return };
+        if let Some(cause) = found.obstacle() {
+            settings.blocked = Some((found.route.path.clone(), HostError::Other(cause)));
+        }
         if found.end != End::Present(FileKind::File) {
             return;
         }
