@@ -113,3 +113,35 @@ fn an_index_whose_table_of_offsets_disagrees_with_its_entries_is_refused() {
         f.run("echo ran").is_refused("damaged");
     });
 }
+
+/// An index of version 4 whose paths all start with `prefix`.
+fn packed_index(prefix: &str, count: u32) -> Vec<u8> {
+    let mut bytes = [b"DIRC".as_slice(), &4u32.to_be_bytes(), &count.to_be_bytes()].concat();
+    let length = u16::try_from((prefix.len() + 6).min(0xfff)).unwrap();
+    for number in 0..count {
+        bytes.extend(
+            [[0; 24].as_slice(), &0o100_644u32.to_be_bytes(), &[0; 12], &[1; 20], &length.to_be_bytes()].concat(),
+        );
+        let (dropped, start) = if number == 0 { (0, prefix) } else { (6, "") };
+        bytes.push(dropped);
+        bytes.extend(format!("{start}{number:06}\0").bytes());
+    }
+    [bytes, vec![0; 20]].concat()
+}
+
+#[test]
+fn an_index_that_packs_long_paths_is_reported_and_hides_no_other_report() {
+    for (rest, count, reason) in [
+        (String::new(), 10, "10 entries in all"),
+        ("a".repeat(60_000), 5000, "damaged"),
+        ("a/".repeat(300), 10, "damaged"),
+        ("a".repeat(4000), 10_000, "too many entries"),
+    ] {
+        on(&[Launcher::Native], |f| {
+            f.repository().policy(WRITE).host("mkdir .githooks; git config core.hooksPath .githooks");
+            f.write("packed", packed_index(&format!(".githooks/{rest}"), count));
+            let ran = f.run("cp packed .git/index; git init -q --bare .git/modules/new");
+            ran.succeeds().warns(reason).warns("modules/new` appeared");
+        });
+    }
+}

@@ -13,6 +13,9 @@ use crate::limits;
 use crate::locate::Locator;
 use crate::path::AbsPath;
 
+/// How much of one index, at or near the capped paths, is compared.
+const COMPARED_BYTES: usize = 32 << 20;
+
 /// What one `git write` found and protected at launch.
 #[derive(Debug, Default)]
 pub struct Baseline {
@@ -91,6 +94,8 @@ pub struct Audit {
     baselines: Vec<Arc<Baseline>>,
     /// The capped paths in the guarded trees.
     capped: BTreeSet<AbsPath>,
+    /// The length of the longest of them.
+    longest: usize,
     /// Paths beneath those that may be written all the same.
     opened: Vec<AbsPath>,
 }
@@ -107,8 +112,9 @@ impl Audit {
         });
         let opened =
             policy.grants.iter().filter(|grant| !grant.opens.is_empty() && grant.kind.access() == Access::Write);
-        let (capped, opened) = (capped.cloned().collect(), opened.map(|grant| grant.route.path.clone()).collect());
-        Self { baselines, capped, opened }
+        let capped: BTreeSet<_> = capped.cloned().collect();
+        let longest = capped.iter().map(|path| path.bytes().len()).max().unwrap_or_default();
+        Self { baselines, capped, longest, opened: opened.map(|grant| grant.route.path.clone()).collect() }
     }
 
     /// The files of each index. [`Run::has_changed`] must notice when one is removed or replaced.
@@ -145,8 +151,14 @@ impl Audit {
         check.findings
     }
 
+    /// The nearest capped directory above a path.
+    fn cap_above(&self, path: &AbsPath) -> Option<AbsPath> {
+        let above = path.prefixes().rev().skip(1).filter(|prefix| prefix.len() <= self.longest);
+        above.map(AbsPath::new).find(|above| self.capped.contains(above))
+    }
+
     fn is_capped(&self, path: &AbsPath) -> bool {
-        let covered = self.capped.contains(path) || path.ancestors().any(|above| self.capped.contains(&above));
+        let covered = self.capped.contains(path) || self.cap_above(path).is_some();
         covered && !self.opened.iter().any(|opened| path.is_within(opened))
     }
 
@@ -190,15 +202,25 @@ impl Check<'_> {
             let is_above = !entry.is_gitlink() && self.audit.is_above_a_cap(&path);
             (is_opaque || is_above || self.audit.is_capped(&path)).then_some(path)
         };
-        let [before, after] = [before, &after].map(|index| {
-            let mut entries = BTreeSet::new();
-            index.scan(|entry| entries.extend(relevant(&entry).map(|path| (path, entry.mode, entry.object.to_vec()))));
-            entries
-        });
+        let [Some(before), Some(after)] = [before, &after].map(|index| {
+            let (mut entries, mut bytes) = (BTreeSet::new(), 0);
+            index.scan(|entry| {
+                if bytes <= COMPARED_BYTES
+                    && let Some(path) = relevant(&entry)
+                {
+                    bytes += path.bytes().len() + entry.object.len();
+                    entries.insert((path, entry.mode, entry.object.to_vec()));
+                }
+            });
+            (bytes <= COMPARED_BYTES).then_some(entries)
+        }) else {
+            let cause = HostError::Other("it has too many entries under protected paths".into());
+            return self.findings.push(Finding::NotChecked { path: git_dir.join("index"), cause });
+        };
         let changed: BTreeSet<_> = before.symmetric_difference(&after).map(|(path, ..)| path.clone()).collect();
         let mut by_cap = BTreeMap::new();
         for path in changed {
-            let root = path.ancestors().find(|above| self.audit.capped.contains(above)).unwrap_or_else(|| path.clone());
+            let root = self.audit.cap_above(&path).unwrap_or_else(|| path.clone());
             by_cap.entry(root).or_insert((path, 0)).1 += 1;
         }
         self.findings.extend(by_cap.into_values().map(|(path, count)| Finding::IndexEntry { path, count }));

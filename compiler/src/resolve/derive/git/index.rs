@@ -211,7 +211,7 @@ fn entries(index: &[u8], hash: Hash, mut visit: impl FnMut(Entry<'_>, Option<usi
         let name = std::ffi::CStr::from_bytes_until_nul(rest.get(at..)?).ok()?.to_bytes();
         path.truncate(shared);
         path.extend_from_slice(name);
-        if usize::from(flags & 0xfff) != path.len().min(0xfff) || path.len() > 1 << 16 {
+        if usize::from(flags & 0xfff) != path.len().min(0xfff) || !is_possible(&path) {
             return None;
         }
         let entry = Entry { path: &path, mode: number(rest, 24)?, object: rest.get(STAT_BYTES..flags_at)? };
@@ -220,6 +220,12 @@ fn entries(index: &[u8], hash: Hash, mut visit: impl FnMut(Entry<'_>, Option<usi
         offset += if version == 4 { end } else { end.next_multiple_of(8) };
     }
     Some(offset)
+}
+
+/// Version 4 can repeat a path of any length for a few bytes.
+fn is_possible(path: &[u8]) -> bool {
+    let is_shallow = || path.len() <= limits::PATH_DEPTH || components(path).count() <= limits::PATH_DEPTH;
+    path.len() < limits::PATH_BYTES && is_shallow()
 }
 
 fn varint(bytes: &[u8]) -> Option<(usize, usize)> {
