@@ -116,3 +116,15 @@ fn a_worktree_that_another_rule_makes_writable_is_protected() {
         }
     });
 }
+
+#[test]
+fn a_repository_that_the_index_of_a_new_worktree_gains_is_reported() {
+    under_run(|f| {
+        f.repository().host("git clone -q . ~/library; git submodule -q add ~/library library; git commit -qm add");
+        f.policy(WRITE).run("git worktree add -q plain").succeeds().lacks("warning");
+        f.run("git worktree add -q wt; git clone -q . wt/inner; git -C wt add inner 2>/dev/null")
+            .succeeds()
+            .warns("the index gained")
+            .says("wt/inner`");
+    });
+}

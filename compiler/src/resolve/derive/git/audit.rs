@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::index::{Entry, Index};
 use super::pointers::{self, Redirection};
 use super::search::{self, Budget, Found};
+use super::settings::Format;
 use super::{config, keys};
 use crate::host::{DirEntry, FileKind, Host, HostError};
 use crate::ir::{Access, Policy};
@@ -30,6 +31,7 @@ pub struct Baseline {
     pub(super) git_dirs: Vec<AbsPath>,
     /// Each `.git` that was there, and each symlink among the submodules' git directories.
     pub(super) known: HashSet<AbsPath>,
+    pub(super) registrations: HashSet<AbsPath>,
     pub(super) redirections: Vec<Redirection>,
     /// The text of each `config.worktree`, which `git worktree add` may copy.
     pub(super) worktree_configs: Vec<Vec<u8>>,
@@ -284,6 +286,12 @@ impl Check<'_> {
                 &registration,
                 pointer.as_ref(),
             ));
+            if let Some(tree) = pointer.as_ref().and_then(AbsPath::parent)
+                && kind == FileKind::Directory
+                && !baseline.registrations.contains(&registration)
+            {
+                self.new_index(&tree, &registration, common);
+            }
             self.known.extend(pointer);
             if kind == FileKind::Directory {
                 self.worktree_config(&registration.join("config.worktree"), baseline);
@@ -292,6 +300,20 @@ impl Check<'_> {
         }
         redirections.retain(|redirection| !baseline.redirections.contains(redirection));
         self.findings.extend(redirections.into_iter().map(Finding::Redirection));
+    }
+
+    /// The index of a worktree that was added during the run. A checkout leaves each submodule empty.
+    fn new_index(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
+        let format = Format::of(&pointers::settings_in(self.host, &common.join("config")).unwrap_or_default());
+        let index = match Index::read(self.host, git_dir, format.hash) {
+            Ok(index) => index,
+            Err(cause) => return self.findings.push(Finding::IndexUnreadable { git_dir: git_dir.clone(), cause }),
+        };
+        for path in index.gitlinks.iter().map(|link| tree.join(link)) {
+            if !matches!(self.host.stat(&path.join(".git")), Ok(None)) && self.known.insert(path.join(".git")) {
+                self.findings.push(Finding::Gitlink(path));
+            }
+        }
     }
 
     fn worktree_config(&mut self, file: &AbsPath, baseline: &Baseline) {

@@ -311,6 +311,7 @@ impl<'r, 'a> Guard<'r, 'a> {
         if self.resolver.kind_at(registration) != Some(FileKind::Directory) {
             return;
         }
+        self.guarded.baseline.registrations.insert(registration.clone());
         let file = registration.join("gitdir");
         if pointer.is_none()
             && let Err(error) = pointers::try_read(host, &file, "")

@@ -44,7 +44,7 @@ pub(super) struct Format {
 }
 
 impl Format {
-    fn of(settings: &[Setting]) -> Self {
+    pub fn of(settings: &[Setting]) -> Self {
         let last = |name| settings.iter().rfind(|setting| setting.is(name));
         let is_sha256 = last("extensions.objectformat").is_some_and(|format| format.value == b"sha256");
         let has_worktree_config = last("extensions.worktreeconfig").is_some_and(Setting::is_true);
