@@ -63,6 +63,16 @@ impl Run for EndedRun<'_> {
         }
     }
 
+    fn was_renamed(&self, directory: &AbsPath) -> bool {
+        // If it changed during the run, whether a write to its entries came last.
+        let changed = |path: &AbsPath| {
+            let file = std::fs::symlink_metadata(os_path(path)).ok()?;
+            let by_write = (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec());
+            (change_time(&file) >= self.checks.since).then_some(by_write)
+        };
+        changed(directory) == Some(false) && directory.parent().and_then(|parent| changed(&parent)) == Some(true)
+    }
+
     fn search_entries(&self) -> usize {
         let milliseconds = usize::try_from((self.ended - self.checks.started).as_millis()).unwrap_or(usize::MAX);
         milliseconds.saturating_mul(SEARCH_ENTRIES_PER_MILLISECOND).min(SEARCH_ENTRIES)

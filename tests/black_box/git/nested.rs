@@ -122,3 +122,37 @@ fn a_bare_repository_that_is_named_is_protected() {
         f.run("git branch other && git gc -q && echo done").prints("done").lacks("warning");
     });
 }
+
+#[test]
+fn a_repository_that_is_renamed_into_place_is_reported() {
+    for (tree, staged, hide) in
+        [("sub", "sub/.git", "touch sub/.git/new"), ("a/b/sub", "a/b/sub/.git", "true"), ("a/b/sub", "a/b", "true")]
+    {
+        under_run(|f| {
+            f.repository().policy(WRITE).host(&format!(
+                "for it in {tree} x/y/old; do git clone -q . $it; git -C $it config core.pager less; done
+                 mv {staged} {staged}-stage; sleep .1"
+            ));
+            f.run("cd x/y/old; touch new ../new; git add new; git commit -qm two; sleep .3")
+                .succeeds()
+                .lacks("warning");
+            f.run(&format!("mv {staged}-stage {staged}; {hide}; sleep .3"))
+                .succeeds()
+                .warns("sub/.git/config` was written");
+        });
+    }
+}
+
+#[test]
+fn an_intact_worktree_of_a_new_clone_is_not_reported() {
+    under_run(|f| {
+        let add = |name| format!("git clone -q . {name}; git -C {name} worktree add -q ../{name}w");
+        f.repository().policy(WRITE).run(&add("c1")).succeeds().lacks("warning");
+        f.run(&format!("{}; git config -f c2/.git/worktrees/c2w/config.worktree core.pager less", add("c2")))
+            .succeeds()
+            .warns("c2w/config.worktree` was written");
+        f.run(&format!("{}; echo ../../../../c1/.git > c3/.git/worktrees/c3w/commondir", add("c3")))
+            .succeeds()
+            .warns("c3w/commondir` was written");
+    });
+}

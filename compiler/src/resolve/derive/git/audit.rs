@@ -1,6 +1,6 @@
 //! Compares the guarded repositories after a run with what they were at launch.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::index::{Entry, Index};
@@ -26,6 +26,8 @@ pub struct Baseline {
     pub(super) automounts: Vec<AbsPath>,
     /// Whether the search for other repositories ran out of its budget.
     pub(super) was_cut_short: bool,
+    /// The git directories that it came upon, guarded or not.
+    pub(super) searched: HashSet<AbsPath>,
     pub(super) checkouts: Vec<Checkout>,
     /// The main git directories.
     pub(super) git_dirs: Vec<AbsPath>,
@@ -86,6 +88,9 @@ pub trait Run {
     /// Whether a file was created or changed since the launch. In doubt, it was.
     fn has_changed(&self, path: &AbsPath) -> bool;
 
+    /// Whether a directory's times show that it was renamed since the launch. A later write in it hides that.
+    fn was_renamed(&self, directory: &AbsPath) -> bool;
+
     /// How many directory entries the search for repositories may read, if more than a launch does.
     fn search_entries(&self) -> usize;
 
@@ -130,7 +135,7 @@ impl Audit {
         }
         let known = self.baselines.iter().flat_map(|baseline| baseline.known.iter().chain(&baseline.git_dirs));
         let (known, locator) = (known.cloned().collect(), Locator::new(host));
-        let mut check = Check { audit: self, host, run, locator, known, findings: Vec::new() };
+        let mut check = Check { audit: self, host, run, locator, known, plain: HashMap::new(), findings: Vec::new() };
         let mut seen = HashSet::new();
         for baseline in &self.baselines {
             for checkout in &baseline.checkouts {
@@ -177,6 +182,8 @@ struct Check<'a> {
     locator: Locator<'a>,
     /// Each `.git` and git directory that was guarded, or that a finding is already about.
     known: HashSet<AbsPath>,
+    /// Whether a common directory that some pointer leads to has nothing for git to run.
+    plain: HashMap<AbsPath, bool>,
     findings: Vec<Finding>,
 }
 
@@ -347,50 +354,100 @@ impl Check<'_> {
             let cause = HostError::Other("it has grown too large to search for repositories".into());
             self.findings.push(Finding::NotChecked { path: named.clone(), cause });
         }
-        self.found(found);
+        self.found(named, found, |git_dir| !baseline.was_cut_short && !baseline.searched.contains(git_dir));
         let entries = run.search_entries();
         if entries > at_launch.entries {
             let mut budget = Budget { levels: limits::PATH_DEPTH, is_thorough: true, directories: entries, entries };
             for tree in &baseline.trees {
-                self.found(search::search(self.host, tree, &mut budget, |path| wanted(path) && !run.is_out_of_time()));
+                let found = search::search(self.host, tree, &mut budget, |path| wanted(path) && !run.is_out_of_time());
+                self.found(tree, found, |_| false);
             }
         }
     }
 
-    fn found(&mut self, found: Found) {
-        for git_dir in found.trees.iter().map(|tree| tree.join(".git")).chain(found.bare) {
-            if self.known.insert(git_dir.clone()) {
-                self.other_repository(&git_dir);
+    /// `is_new` tells a git directory that was not in its place at launch, however old its files are.
+    fn found(&mut self, tree: &AbsPath, found: Found, is_new: impl Fn(&AbsPath) -> bool) {
+        let run = self.run;
+        let has_changed = |path: &AbsPath| {
+            run.has_changed(path) || path.ancestors().any(|above| above.is_beneath(tree) && run.was_renamed(&above))
+        };
+        for git_dir in found.git_dirs() {
+            if !self.known.insert(git_dir.clone()) {
+                continue;
+            }
+            let suspects = match self.locator.look(&git_dir) {
+                Ok(Some(FileKind::Directory)) => self.suspects(&git_dir),
+                _ if self.is_plain_worktree(&git_dir) => continue,
+                _ => vec![git_dir.clone()],
+            };
+            for path in suspects.into_iter().filter(|path| is_new(&git_dir) || has_changed(path)) {
+                self.findings.push(Finding::Unprotected(path));
             }
         }
         for (path, cause) in found.closed {
-            if self.known.insert(path.join(".git")) && self.run.has_changed(&path) {
+            if self.known.insert(path.join(".git")) && has_changed(&path) {
                 self.findings.push(Finding::NotChecked { path, cause });
             }
         }
     }
 
-    /// What a plain `git init` or `git clone` leaves is not reported.
-    fn other_repository(&mut self, git_dir: &AbsPath) {
-        let mut suspects = Vec::new();
-        if self.locator.look(git_dir) == Ok(Some(FileKind::Directory)) {
-            let mut configs = vec![git_dir.join("config"), git_dir.join("config.worktree")];
-            configs.retain(|file| {
-                !pointers::settings_in(self.host, file).is_ok_and(|list| list.iter().all(keys::is_harmless))
-            });
-            suspects.extend(configs);
-            let hooks = git_dir.join("hooks");
-            if self.locator.look(&hooks) == Ok(Some(FileKind::Symlink)) {
-                suspects.push(hooks.clone());
-            }
-            suspects.extend(
-                self.list(&hooks).into_iter().map(|(hook, _)| hook).filter(|hook| !hook.name().ends_with(b".sample")),
-            );
-            let others = ["commondir", "modules", "worktrees"].map(|name| git_dir.join(name));
-            suspects.extend(others.into_iter().filter(|path| self.locator.look(path) != Ok(None)));
-        } else {
-            suspects.push(git_dir.clone());
+    /// Whether a `.git` belongs to an intact worktree of a repository with no suspects.
+    fn is_plain_worktree(&mut self, pointer: &AbsPath) -> bool {
+        let Some(registration) = pointers::follow(self.host, &mut self.locator, pointer, "gitdir: ") else {
+            return false;
+        };
+        let Some(common) = pointers::follow(self.host, &mut self.locator, &registration.join("commondir"), "") else {
+            return false;
+        };
+        if registration.parent() != Some(common.join("worktrees"))
+            || pointers::worktree_pointer(self.host, &mut self.locator, &registration).as_ref() != Some(pointer)
+        {
+            return false;
         }
-        self.findings.extend(suspects.into_iter().filter(|path| self.run.has_changed(path)).map(Finding::Unprotected));
+        if !self.plain.contains_key(&common) {
+            let is_plain = self.suspects(&common).is_empty();
+            self.plain.insert(common.clone(), is_plain);
+        }
+        self.plain.get(&common) == Some(&true)
+    }
+
+    /// What a git directory holds for git to run or obey, beyond what `init`, `clone` and `worktree add` leave.
+    fn suspects(&mut self, git_dir: &AbsPath) -> Vec<AbsPath> {
+        let mut suspects = Vec::new();
+        let mut configs = vec![git_dir.join("config"), git_dir.join("config.worktree")];
+        let mut others = vec![git_dir.join("commondir"), git_dir.join("modules")];
+        let hooks = self.children(git_dir.join("hooks"), &mut suspects);
+        suspects.extend(hooks.into_iter().filter(|hook| !hook.name().ends_with(b".sample")));
+        for registration in self.children(git_dir.join("worktrees"), &mut suspects) {
+            // The search comes to the worktree's `.git` on its own.
+            match pointers::redirection(self.host, &mut self.locator, git_dir, &registration, None) {
+                Some(Redirection::Commondir(file)) => suspects.push(file),
+                Some(_) => suspects.push(registration),
+                None => {
+                    configs.push(registration.join("config.worktree"));
+                    others.push(registration.join("modules"));
+                }
+            }
+        }
+        configs.retain(|file| {
+            !pointers::settings_in(self.host, file).is_ok_and(|list| list.iter().all(keys::is_harmless))
+        });
+        others.retain(|path| self.locator.look(path) != Ok(None));
+        [configs, suspects, others].concat()
+    }
+
+    /// Sorted. The directory is itself a suspect if it is a symlink, or cannot be listed.
+    fn children(&mut self, directory: AbsPath, suspects: &mut Vec<AbsPath>) -> Vec<AbsPath> {
+        let kind = self.locator.look(&directory);
+        if kind == Ok(None) {
+            return Vec::new();
+        }
+        let entries = self.host.list(&directory, limits::GIT_DIRECTORIES);
+        let mut children: Vec<_> = entries.iter().flatten().map(|entry| directory.join(&*entry.name)).collect();
+        children.sort();
+        if entries.is_err() || kind == Ok(Some(FileKind::Symlink)) {
+            suspects.push(directory);
+        }
+        children
     }
 }

@@ -49,6 +49,7 @@ impl Resolver<'_> {
         let automounts = automounts(self.host, &guarded.baseline.trees);
         let mut found = search::search(self.host, &tree, &mut budget, |path| !automounts.contains(path));
         (guarded.baseline.automounts, guarded.baseline.was_cut_short) = (automounts, found.cut_short);
+        guarded.baseline.searched = found.git_dirs().collect();
         found.trees.retain(|tree| !known.contains(&tree.join(".git")));
         keep_writable(&self.policy, &mut found);
         let mut guard = Guard::new(self, guarded);

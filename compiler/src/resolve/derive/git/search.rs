@@ -94,6 +94,11 @@ pub(super) fn search(host: &dyn Host, tree: &AbsPath, budget: &mut Budget, wante
 }
 
 impl Found {
+    /// Each `.git`, and each bare repository.
+    pub fn git_dirs(&self) -> impl Iterator<Item = AbsPath> {
+        self.trees.iter().map(|tree| tree.join(".git")).chain(self.bare.iter().cloned())
+    }
+
     fn note_failure(&mut self, host: &dyn Host, directory: AbsPath, error: HostError) {
         if !matches!(error, HostError::Absent | HostError::NotAFile(_)) && !host.is_unwritable(&directory) {
             self.closed.push((directory, error));
