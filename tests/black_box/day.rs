@@ -1,6 +1,7 @@
 //! A working day in a realistic home. Each job runs outside and then inside, from the same state,
 //! under a built-in profile or the one that `init` writes, and must give the same result.
 
+mod agent;
 mod git;
 mod languages;
 mod shells;
@@ -120,6 +121,14 @@ impl Job<'_> {
 
     /// `serve` runs after the setup.
     fn with(self, serve: impl Fn(&mut Fixture) + Sync, script: &str, output: &str) {
+        self.in_home(|f| {
+            serve(f);
+            self.compare(f, script, output);
+        });
+    }
+
+    /// Runs a test in the home, after the setup.
+    fn in_home(self, test: impl Fn(&mut Fixture) + Sync) {
         if !have_all(&[&[GIT, Program("ssh-agent")], self.needs].concat()) {
             return;
         }
@@ -129,8 +138,7 @@ impl Job<'_> {
                 let f = &mut Fixture::new(Launcher::Native, user);
                 let _login = Login::start(f);
                 self.prepare(f);
-                serve(f);
-                self.compare(f, script, output);
+                test(f);
             });
         }
     }

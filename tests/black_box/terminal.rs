@@ -12,14 +12,14 @@ use crate::support::Requirement::Landlock;
 use crate::support::{Fixture, Launcher, PYTHON3, eventually, have_all, on, under_run};
 
 /// An interactive bash on a pty, in which `sandbox COMMAND…` launches a command.
-struct Terminal {
+pub struct Terminal {
     master: File,
     shell: Child,
     unread: String,
 }
 
 impl Terminal {
-    fn open(f: &Fixture) -> Self {
+    pub fn open(f: &Fixture) -> Self {
         let master = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         rustix::pty::unlockpt(&master).unwrap();
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
@@ -35,17 +35,17 @@ impl Terminal {
         terminal
     }
 
-    fn press(&mut self, keys: &str) -> &mut Self {
+    pub fn press(&mut self, keys: &str) -> &mut Self {
         self.master.write_all(keys.as_bytes()).unwrap();
         self
     }
 
-    fn enter(&mut self, line: &str) -> &mut Self {
+    pub fn enter(&mut self, line: &str) -> &mut Self {
         self.press(&format!("{line}\n"))
     }
 
     #[track_caller]
-    fn expect(&mut self, text: &str) -> &mut Self {
+    pub fn expect(&mut self, text: &str) -> &mut Self {
         eventually(&format!("the terminal shows {text:?}"), || {
             let mut bytes = [0; 4096];
             let read = self.master.read(&mut bytes).unwrap_or(0);

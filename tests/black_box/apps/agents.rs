@@ -1,6 +1,6 @@
 //! What an agent may do to its own directory, with a shell standing in for it.
 
-use crate::support::{everywhere, under_run};
+use crate::support::{Fixture, everywhere, under_run};
 
 /// The profile, its directory, its login, and what it would run or obey in a later session.
 const AGENTS: [(&str, &str, &str, &[&str]); 3] = [
@@ -60,18 +60,19 @@ fn gemini_renews_its_login_in_place_and_nothing_else_reaches_its_home_but_conver
 }
 
 #[test]
-fn claude_code_s_list_of_servers_is_writable_only_where_it_is_the_sandbox_s_own() {
+fn claude_code_s_list_of_servers_is_read_only_wherever_it_lies() {
     everywhere(|f| {
-        f.host("mkdir ~/.claude ~/work; echo own | tee ~/.claude/.claude.json ~/work/.claude.json");
-        let save = "cd $CLAUDE_CONFIG_DIR; echo new > .claude.json.tmp && mv .claude.json.tmp .claude.json";
-        f.profile("claude-code").run(save).prints("");
-        f.host("cat ~/.claude/.claude.json").prints("new");
+        f.host("mkdir ~/.claude ~/work; echo own | tee ~/.claude.json ~/.claude/.claude.json ~/work/.claude.json");
+        let is_read_only = |f: &Fixture| {
+            let enter = "cd ${CLAUDE_CONFIG_DIR:-~}";
+            f.run(&format!("{enter}; cat .claude.json")).prints("own");
+            f.run(&format!("{enter}; echo new > .claude.json.tmp && mv .claude.json.tmp .claude.json")).is_denied();
+            f.run(&format!("{enter}; echo planted > .claude.json")).is_denied();
+        };
+        is_read_only(f.profile("claude-code"));
         for directory in ["work", ".claude"] {
-            f.env("CLAUDE_CONFIG_DIR", f.home.join(directory));
-            f.run(save).is_denied();
-            f.run("echo planted > $CLAUDE_CONFIG_DIR/.claude.json").is_denied();
+            is_read_only(f.env("CLAUDE_CONFIG_DIR", f.home.join(directory)));
         }
-        f.run("cat $CLAUDE_CONFIG_DIR/.claude.json").prints("new");
     });
 }
 
