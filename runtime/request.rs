@@ -26,13 +26,12 @@ pub(crate) struct CompileRequest {
 /// Each symlink, with the path that a grant reaches through it.
 pub(crate) type ProjectLinks = BTreeSet<(AbsPath, AbsPath)>;
 
-/// The symlinks in the project through which a grant leads out of it. A commit can change them, and
+/// The symlinks in the project through which a grant leads. A commit can change them, and
 /// so widen a profile without touching it.
 pub(crate) fn project_links(policy: &Policy) -> ProjectLinks {
     let grants = policy.grants.iter().filter(|grant| grant.present);
     let routes = grants.map(|grant| grant.exposure().map_or(&grant.route, |exposure| &exposure.from));
-    let outward = routes.filter(|route| !route.path.is_within(&policy.project));
-    let links = outward.flat_map(|route| route.links.iter().map(|link| (link.at.clone(), route.path.clone())));
+    let links = routes.flat_map(|route| route.links.iter().map(|link| (link.at.clone(), route.path.clone())));
     links.filter(|(link, _)| link.is_within(&policy.project)).collect()
 }
 

@@ -78,8 +78,7 @@ fn examine(machine: &Machine, target: Target) -> TargetStatus {
             details.extend(message(&warning).split("; `sbxc doctor`").next().map(String::from));
         }
     };
-    let probes =
-        ["/bin/sh", "/etc/hostname", "/etc/shells", "/etc/profile"].map(|path| Probe::Read(AbsPath::new(path)));
+    let probes = ["/bin/sh", "/etc/hostname", "/etc/fstab", "/etc/profile"].map(|path| Probe::Read(AbsPath::new(path)));
     let request = CompileRequest { entry, inputs, allow_unenforced: false, trusted_links: None };
     let works = match probe::run(&request, machine, Some(target), &probes, &mut sink) {
         Ok(results)

@@ -31,19 +31,32 @@ pub(super) fn forward(
     let upstream = route.upstream_fields();
     (&*server).write_all(&request.head(upstream.as_deref()))?;
     let has_login = upstream.is_some_and(|fields| !fields.is_empty());
-    // Both at once, since a server may answer before it has read the body.
+    exchange(client, reader, request.body, connection, &server, &*server, || respond(&server, client, has_login))
+}
+
+/// Sends the body through `writer`, which leads to `server`, while `respond` passes the answer back: a server may
+/// answer before it has read the body.
+pub(super) fn exchange(
+    client: &TcpStream,
+    mut reader: MessageReader<'_>,
+    body: Body,
+    connection: &Connection,
+    server: &TcpStream,
+    writer: impl io::Write,
+    respond: impl FnOnce() -> io::Result<()> + Send,
+) -> io::Result<()> {
     std::thread::scope(|scope| {
-        relay::thread().spawn_scoped(scope, || respond(&server, client, has_login))?;
-        let sent = send_body(&mut reader, &*server, request.body, connection);
+        relay::thread().spawn_scoped(scope, respond)?;
+        let sent = send_body(&mut reader, writer, body, connection);
         connection.set_unflushed(false);
         if sent.is_err() {
             // It must not wait for the rest of the body, and it may have gone already.
             let _ = server.shutdown(Shutdown::Write);
         }
         match std::iter::repeat_with(|| reader.take(HEAD_BYTES as u64).err()).flatten().next() {
-            Some(MessageError::Ended) => server.shutdown(Shutdown::Write).and(relay::wait_for_close(client, &server)),
+            Some(MessageError::Ended) => server.shutdown(Shutdown::Write).and(relay::wait_for_close(client, server)),
             _ => {
-                reset(&server);
+                reset(server);
                 Ok(())
             }
         }
@@ -62,7 +75,7 @@ pub(super) fn check_request<'a>(request: &Plain, route: ProxyRoute<'a>) -> Resul
     }
 }
 
-pub(super) fn send_body<W: io::Write>(
+fn send_body<W: io::Write>(
     reader: &mut MessageReader<'_>,
     mut server: W,
     body: Body,

@@ -2,18 +2,18 @@
 //!
 //! As in [`plain`](super::plain), a connection carries one request.
 
-use std::io::{self, Write as _};
+use std::io::{self, Read as _, Write as _};
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, Stream};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use super::connections::{Connection, reset};
 use super::dial::CONNECT_TIMEOUT;
 use super::http::Plain;
-use super::plain::{check_request, send_body};
+use super::plain::{check_request, exchange};
 use super::reader::MessageReader;
 use super::reply::{Protocol, reply_with_error};
 use super::route::{ProxyError, Router};
@@ -31,7 +31,7 @@ static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::ne
 });
 
 pub(super) fn forward(
-    mut client: &TcpStream,
+    client: &TcpStream,
     mut reader: MessageReader<'_>,
     request: &Plain,
     connection: &Connection,
@@ -44,27 +44,65 @@ pub(super) fn forward(
             |error: io::Error| ProxyError::Unreachable { destination: destination.clone(), cause: error.into() };
         Ok((handshake(&server, destination.host.bare()).map_err(unreachable)?, server))
     });
-    let (mut session, server) = match opened {
+    let (session, server) = match opened {
         Ok(opened) => opened,
         Err(error) => return reply_with_error(client, Protocol::Http, &error),
     };
     reader.clear_deadline()?;
-    let mut socket = &*server;
-    let mut stream = Stream::new(&mut session, &mut socket);
-    stream.write_all(&request.head(None))?;
-    // A server that refuses a body still has an answer.
-    let sent = send_body(&mut reader, &mut stream, request.body, connection).and_then(|()| stream.flush());
-    connection.set_unflushed(false);
-    if sent.is_err() {
-        server.shutdown(Shutdown::Write)?;
-    }
-    match io::copy(&mut stream, &mut client) {
-        // Many servers close without TLS's own notice. The client has the answer's length to go by.
-        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-            reset(client);
-            Ok(())
+    let stream = Duplex { session: session.into(), socket: &server };
+    (&stream).write_all(&request.head(None))?;
+    exchange(client, reader, request.body, connection, &server, &stream, || stream.respond(client))
+}
+
+/// A session that one thread writes while another reads. Neither holds the lock while it waits for the socket.
+struct Duplex<'a> {
+    session: Mutex<ClientConnection>,
+    socket: &'a TcpStream,
+}
+
+impl io::Write for &Duplex<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (mut session, mut records) = (self.session.lock().unwrap_or_else(PoisonError::into_inner), Vec::new());
+        let taken = session.writer().write(bytes)?;
+        while session.wants_write() {
+            session.write_tls(&mut records)?;
         }
-        _ => client.shutdown(Shutdown::Write),
+        drop(session);
+        { self.socket }.write_all(&records).map(|()| taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Duplex<'_> {
+    fn respond(&self, client: &TcpStream) -> io::Result<()> {
+        self.pass_answer(client).and_then(|()| client.shutdown(Shutdown::Write)).inspect_err(|_| reset(client))
+    }
+
+    /// Many servers close without TLS's own notice. The client has the answer's length to go by.
+    fn pass_answer(&self, mut client: &TcpStream) -> io::Result<()> {
+        let (mut buffer, mut length) = (vec![0; 16 << 10], 0);
+        loop {
+            let (mut records, mut plain) = (buffer.get(..length).unwrap_or_default(), Vec::new());
+            let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_closed = loop {
+                let state = session.process_new_packets().map_err(io::Error::other)?;
+                session.reader().take(state.plaintext_bytes_to_read() as u64).read_to_end(&mut plain)?;
+                if records.is_empty() || state.peer_has_closed() {
+                    break state.peer_has_closed();
+                }
+                session.read_tls(&mut records)?;
+            };
+            drop(session);
+            client.write_all(&plain)?;
+            length =
+                if is_closed { 0 } else { rustix::io::retry_on_intr(|| rustix::io::read(self.socket, &mut *buffer))? };
+            if length == 0 {
+                return Ok(());
+            }
+        }
     }
 }
 

@@ -103,7 +103,9 @@ impl<'a> Inference<'a> {
                 self.compiler.compile(&larger).ok().filter(|policy| self.adds_only_what_is_used(&present, policy))?;
             Some((weight(&self.refused_by(&policy)), policy.grants.len(), name))
         };
-        let blocks = BUILT_IN.iter().map(|(name, _)| *name).filter(|name| name.starts_with("std/"));
+        // Two blocks only gather others, so they would win with much that was not used.
+        let is_block = |name: &&str| name.starts_with("std/") && !["std/tool", "std/toolchains"].contains(name);
+        let blocks = BUILT_IN.iter().map(|(name, _)| *name).filter(is_block);
         let best = blocks.filter_map(score).min().filter(|(left, ..)| *left < weight(&self.wanted));
         self.draft.blocks.extend(best.map(|(.., name)| name));
         Ok(best.is_some())

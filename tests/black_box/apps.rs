@@ -106,14 +106,15 @@ fn each_profile_leaves_room_for_a_user_to_widen_it_and_to_tighten_it() {
 }
 
 #[test]
-fn std_project_gives_just_what_shell_gives() {
+fn shell_is_std_project_with_the_toolchains() {
     if !have_all(&[GIT]) {
         return;
     }
     let mut f = fixture();
     home(&mut f);
-    f.sbxc(["diff", "shell", "std/project"]).succeeds();
-    f.sbxc(["diff", "std/project", "shell"]).succeeds();
+    f.write("both.sbx", "use \"std/project\"\nuse \"std/toolchains\"");
+    f.sbxc(["diff", "shell", "both.sbx"]).succeeds();
+    f.sbxc(["diff", "both.sbx", "shell"]).succeeds();
     f.sbxc(["diff", "shell", "std/tool"]).exits(1);
 }
 
@@ -154,5 +155,14 @@ fn an_agent_a_toolchain_and_ssh_compose_and_so_does_everything() {
                 .prints(".claude/.credentials.json");
             f.run("cat ~/.ssh/id_ed25519 ~/.cargo/credentials.toml").is_denied();
         }
+    });
+}
+
+#[test]
+fn an_interactive_shell_has_its_start_up_files_but_no_history() {
+    crate::support::under_run(|f| {
+        f.host("mkdir -p ~/.config/zsh; cd ~/.config/zsh; echo own | tee .zshrc > history.zsh; echo SECRET | tee .zsh_history > history");
+        f.profile("interactive").run("cd ~/.config/zsh; cat .zshrc history.zsh").prints("own\nown");
+        f.run("cd ~/.config/zsh; cat .zsh_history || cat history").is_denied();
     });
 }

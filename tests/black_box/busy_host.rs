@@ -160,7 +160,7 @@ fn masks_are_put_back_while_the_launcher_is_stopped() {
         f.host("echo SECRET > new; mv new .env; touch replaced");
         eventually("the mask is back", || f.project.join("masked").exists());
         rustix::process::kill_process(Pid::from_child(&run.0), Signal::CONT).unwrap();
-        run.finish().succeeds().warns("the mask is back");
+        crate::support::Ran::from(run.0.wait_with_output().unwrap()).succeeds().warns("the mask is back");
     });
 }
 

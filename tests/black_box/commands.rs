@@ -26,8 +26,8 @@ fn every_profile_in_the_repository_is_built_in_described_and_has_expectations() 
     for profile in listed {
         let name = profile["name"].as_str().unwrap();
         assert_ne!(profile["description"], "");
-        // On Linux, `existing` caps alone can promise nothing about a path that is absent.
-        if !["std/autorun", "std/logins"].contains(&name) {
+        // On Linux, `existing` caps alone can promise nothing about a path that is absent, and no path of `std/etc` is on every host.
+        if !["std/autorun", "std/logins", "std/etc"].contains(&name) {
             f.sbxc(["show", name]).shows("\nexpect ");
         }
         for target in ["native", "bwrap", "seatbelt"] {

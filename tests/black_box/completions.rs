@@ -71,6 +71,7 @@ fn a_closed_pipe_changes_no_command_s_exit_status() {
         ("run --help", 0),
         ("nonsense", 2),
         ("init -o -", 0),
+        ("trust untidy.sbx", 0),
         ("check shell --with oops", 1),
         ("compile shell", 0),
         ("run shell -- true", 0),

@@ -41,6 +41,10 @@ fn a_clone_that_borrows_objects_gives_the_line() {
 fn a_commit_that_cannot_be_signed_names_the_block() {
     under_run(|f| {
         require(&[Program("ssh")]);
+        // ssh-keygen refuses an account without a name, which the tests' ordinary user is.
+        if f.user == crate::support::User::Ordinary && crate::support::is_root() {
+            return;
+        }
         f.repository().host(
             "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/work; git config --global commit.gpgsign true
              git config --global gpg.format ssh; git config --global user.signingKey '~/.ssh/work.pub'",
@@ -171,7 +175,9 @@ fn rules_that_a_target_refuses_for_one_reason_get_one_message_with_a_step_that_c
     on(&[Launcher::Landlock], |f| {
         f.repository();
         says_only(f.run("true"), "`sbxc doctor`").is_refused(".git/hooks").lacks("move it").lacks("use the `native`");
+        let tokens = f.home.join("tokens");
         let ran = f
+            .env("ZERO_OAUTH_TOKENS_PATH", tokens)
             .profile("zero")
             .flags(["--allow-unenforced"])
             .run("true")

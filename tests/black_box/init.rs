@@ -8,7 +8,7 @@ use crate::support::{Fixture, GIT, Ran, fixture, have, have_all};
 /// The profiles that `init` chooses, after checking that the result is clean and formatted.
 #[track_caller]
 fn chosen(f: &Fixture) -> Vec<String> {
-    assert_eq!(f.sbxc(["init"]).succeeds().shows("sbxc run sandbox.sbx -- ").stderr, "");
+    assert_eq!(f.sbxc(["init"]).succeeds().shows("sbxc run -- ").stderr, "");
     assert_eq!(f.sbxc(["check", "sandbox.sbx", "--target", "native"]).prints("").stderr, "");
     f.sbxc(["check", "sandbox.sbx", "--target", "seatbelt"]).succeeds();
     f.sbxc(["fmt", "--check", "sandbox.sbx"]).prints("");
@@ -29,6 +29,11 @@ fn the_project_s_files_choose_the_profiles() {
         ("requirements.txt", &["pip"]),
         ("pyproject.toml uv.lock", &["uv"]),
         ("go.mod", &["go"]),
+        ("pom.xml", &["maven"]),
+        ("settings.gradle.kts", &["gradle"]),
+        ("Gemfile", &["bundler"]),
+        ("CMakeLists.txt Makefile .pre-commit-config.yaml", &["make", "pre-commit"]),
+        ("playwright.config.ts", &["shell", "std/browser"]),
         ("go.mod uv.lock yarn.lock Cargo.toml", &["cargo", "yarn", "uv", "go"]),
     ] {
         let f = fixture();

@@ -31,8 +31,10 @@ fn a_cargo_build() {
     let mut f = Fixture::new(Launcher::Native, User::Ordinary);
     if rust_project(&mut f) {
         let learned = round_trip(&mut f, &[], "cargo build --offline", "rm -r target Cargo.lock");
-        assert_eq!(learned[..2], [r#"use "std/project""#, r#"use "std/autorun""#]);
-        assert!(learned.contains(&r#"read "~/.cargo", "~/greeter""#.into()));
+        assert_eq!(
+            learned,
+            [r#"use "std/project""#, r#"use "std/rust""#, r#"use "std/autorun""#, r#"read "~/greeter""#]
+        );
         f.run("target/debug/app").prints("hello");
         f.run("cat ~/.cargo/credentials.toml").is_denied();
     }

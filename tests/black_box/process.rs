@@ -18,7 +18,10 @@ fn arguments_streams_and_exit_codes_pass_unchanged() {
             ["sh", "-c", "cat; printf '[%s]' \"$@\"; echo err >&2; exit 42", "sh"].iter().chain(&arguments),
         );
         assert_eq!(ran.stdout, "input\n[][two words][--target][*][a=b][new\nline]");
-        assert_eq!(ran.exits(42).stderr, "err\n");
+        let ran = ran.exits(42);
+        let own: Vec<_> =
+            ran.stderr.lines().filter(|line| !line.starts_with("sbxc: note: the command failed")).collect();
+        assert_eq!(own, ["err"]);
     });
 }
 

@@ -24,6 +24,8 @@ const EVERY_STATEMENT: &str = r#"
 let user = env USER
 git write "." with worktrees
 git read "../main/module"
+git settings
+scratch default "/var/empty/a"
 read "/usr/bin", "~/notes/../link", "~/\xff", "~/absent" except "/usr/bin/env"
 write "~/cache" materialise
 deny "~/cache/warned-of"

@@ -12,8 +12,9 @@ use crate::support::{Fixture, Launcher, PYTHON3, Ran, User, everywhere, have_all
 fn no_link_under_usr_that_leads_to_a_public_file_dangles() {
     on(&[Launcher::Native], |f| {
         // What an ordinary user can read outside is public.
-        let links =
-            Fixture::new(Launcher::Native, User::Ordinary).host("find /usr -type l -readable 2>/dev/null; true").stdout;
+        let links = Fixture::new(Launcher::Native, User::Ordinary)
+            .host("find /usr -type l -readable 2>/dev/null || true")
+            .stdout;
         assert!(links.lines().count() > 100);
         f.write("links", links);
         f.run(r#"while IFS= read -r link; do test -r "$link" || echo "$link"; done < links"#).prints("");

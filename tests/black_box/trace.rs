@@ -57,7 +57,7 @@ fn a_failing_cargo_build_is_fixed_by_pasting_the_lines() {
             return;
         }
         let added = apply_suggestions(&mut f, "read \".\"\nscratch \"/tmp\"", "cargo build --offline");
-        assert_eq!(added, [r#"git write ".""#, r#"read "~/.cargo/bin""#, r#"read "~/greeter""#]);
+        assert_eq!(added, [r#"git write ".""#, r#"read "~/greeter""#, r#"use "std/rust""#]);
         f.run("target/debug/app").prints("hello");
         f.run("cat ~/.cargo/credentials.toml").is_denied();
     }
@@ -73,7 +73,7 @@ fn a_hidden_file_is_reported_once_and_an_absent_one_not_at_all() {
         assert_eq!(notes, [cause, "to allow what the command needs, add to the profile:", r#"  read "~/data""#]);
         assert_eq!(ran.is_denied().stdout, "mine\n");
         f.run("cat own ~/absent; exit 7").exits(7).says("the trace saw nothing that the profile refused");
-        f.flags::<&str>([]).run("cat ~/data/a").is_denied().lacks("sbxc:");
+        f.flags::<&str>([]).run("cat ~/data/a").is_denied().says("`--trace` shows").lacks("could not read");
     });
 }
 
@@ -91,7 +91,7 @@ fn each_kind_of_denial_gets_the_line_that_allows_it() {
             ("echo > ~/out/new", &[r#"write "~/out""#]),
             ("test -d ~/.cache/tool || mkdir ~/.cache/tool", &[r#"write "~/.cache/tool" materialise"#]),
             ("mktemp", &[r#"scratch "/tmp""#]),
-            ("hi", &[r#"read "~/.local/bin""#, r#"read "~/tools""#]),
+            ("hi", &[r#"read "~/tools""#, r#"use "std/programs""#]),
             ("cat ~/link/file", &[r#"read "~/link""#]),
             ("cat ~/.toolrc", &[r#"read "~/.toolrc""#, r#"read "~/dotfiles""#]),
         ];

@@ -135,3 +135,50 @@ fn the_machine_s_profiles_come_between_the_user_s_and_the_built_in_ones() {
         f.policy("write \"/\"").ask("explain", &["--write", "/etc/sbxc/profiles/new.sbx"]).exits(1).shows("governs");
     });
 }
+
+#[test]
+fn a_symlink_that_comes_with_a_change_does_not_change_what_was_trusted() {
+    const READ_ONLY: &str = "use \"std/system\"\nread \".\"\n";
+    let (caps, out) = ("use \"./base.sbx\"\nuse \"./caps.sbx\"", "write \"out\"");
+    under_run(|f| {
+        f.host("mkdir ~/docs hooks; echo SECRET > ~/docs/tax");
+        for (trusted, changed, link) in [
+            (caps, "use \"./base.sbx\"", "ln -sf base.sbx caps.sbx"),
+            (out, "write \"~/docs\"", "ln -s ../docs out"),
+            (out, out, "ln -s hooks out"),
+        ] {
+            f.host("rm -f caps.sbx out; echo 'read \"~\"' > base.sbx; echo 'deny \"~/docs\"' > caps.sbx");
+            f.write("sandbox.sbx", format!("{READ_ONLY}{trusted}"));
+            f.sbxc(["trust"]).succeeds();
+            run(f, "cat ~/docs/tax").is_denied();
+            f.write("sandbox.sbx", format!("{READ_ONLY}{changed}"));
+            f.host(link);
+            run(f, "cat ~/docs/tax").is_refused("sbxc trust");
+            f.sbxc(["trust"]).succeeds().lacks("no more than");
+        }
+    });
+}
+
+#[test]
+fn a_file_may_be_used_by_two_spellings_and_with_uses_what_is_on_disk() {
+    under_run(|f| {
+        f.host("mkdir -p ~/.config/sbxc/profiles; echo 'deny \"secret\"' > ~/.config/sbxc/profiles/make.sbx; echo one > secret");
+        f.write("sandbox.sbx", "use \"./base.sbx\"\nuse \"./more.sbx\"");
+        f.write("base.sbx", BASE);
+        f.write("more.sbx", "use \"./base.sbx\"");
+        f.sbxc(["trust"]).succeeds();
+        run(f, "cat secret").prints("one");
+        f.sbxc(["run", "--target", f.target(), "--with", "use \"make\"", "--", "cat", "secret"]).is_denied();
+    });
+}
+
+#[test]
+fn trust_shows_the_profile_s_own_statements_and_defaults() {
+    let f = fixture();
+    f.write(
+        "sandbox.sbx",
+        "use \"shell\"\nparam data = \"~/docs\"\nparam mode\nread \"${data}\"\nenv set BASH_ENV = \"${mode}.sh\"",
+    );
+    f.sbxc(["trust", "--set", "mode=a", "--set", "data=."]).exits(1).says("would hide the default");
+    f.sbxc(["trust", "--set", "mode=a"]).succeeds().shows("param data = \"~/docs\"").shows("BASH_ENV = \"${mode}.sh\"");
+}

@@ -99,7 +99,18 @@ impl Judge<'_> {
             Some((found, _)) if found == device && (observed.read.is_some() || observed.list.is_some()) => Access::Read,
             _ => Access::None,
         };
-        if got > allowed {
+        // An absent hole is not held, so another cap's placeholder shows there. It is sbxc's own, and empty.
+        let is_placeholder = got == Access::Read
+            && observed.list.as_ref().is_some_and(|names| names.is_empty())
+            && !self.compiled.policy.exists(&absolute(path))
+            && self
+                .compiled
+                .policy
+                .caps
+                .iter()
+                .any(|cap| cap.absence == ir::Absence::Placeholder && cap.route.path == absolute(path))
+            && !path.ancestors().any(|above| self.changes.touched.contains(above));
+        if got > allowed && !is_placeholder {
             tally.wider += 1;
             return self.judge_excess(path, got);
         }
@@ -117,7 +128,9 @@ impl Judge<'_> {
             return Err(format!("got {got:?}, though `{}` is sealed", self.compiled.policy.describe(rule)));
         }
         // That was said before the start.
-        let is_announced = forbidding.iter().any(|rule| self.grade(*rule) == Grade::Unenforced);
+        let (grants, path_in) = (&self.compiled.policy.grants, |hole: &ir::Route| absolute(path).is_within(&hole.path));
+        let excepting = (0..grants.len()).filter(|id| grants[*id].holes.iter().any(path_in)).map(PathRule::Grant);
+        let is_announced = excepting.chain(forbidding).any(|rule| self.grade(rule) == Grade::Unenforced);
         if is_announced || self.is_reported(path) { Ok(()) } else { Err(format!("got {got:?}, with no warning")) }
     }
 

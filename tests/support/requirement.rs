@@ -75,7 +75,7 @@ fn debian_package(program: &str) -> &str {
         "lowntfs-3g" => "ntfs-3g",
         "fc-list" => "fontconfig",
         "man" => "man-db",
-        "mvn" => "maven libmaven-compiler-plugin-java libmaven-resources-plugin-java",
+        "mvn" => "maven junit5 libmaven-compiler-plugin-java libmaven-resources-plugin-java",
         "ninja" => "ninja-build",
         "xz" => "xz-utils",
         "nvim" => "neovim",

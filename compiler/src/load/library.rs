@@ -25,8 +25,28 @@ pub enum Entry {
     Pinned { file: AbsPath, files: Arc<Snapshot> },
 }
 
-/// The contents of profile files, by their paths as spelled.
-pub type Snapshot = BTreeMap<Vec<u8>, Vec<u8>>;
+/// Profile files as they were at one moment. A symlink that changes later changes nothing in it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    /// Where each path that was spelled really led.
+    pub spellings: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// By real path.
+    pub contents: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl Snapshot {
+    pub(super) fn add(&mut self, found: &ProfileText) {
+        if let Some(spelled) = &found.spelled {
+            self.spellings.insert(spelled.clone(), found.key.clone());
+            self.contents.entry(found.key.clone()).or_insert_with(|| found.bytes.clone());
+        }
+    }
+
+    fn get(&self, spelled: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+        let real = self.spellings.get(spelled)?;
+        Some((real.clone(), self.contents.get(real)?.clone()))
+    }
+}
 
 /// What `XDG_CONFIG_HOME` is to a user, for the machine.
 pub const SYSTEM_CONFIG_HOME: &[u8] = b"/etc";
@@ -189,16 +209,24 @@ impl Library<'_> {
     }
 
     fn read(&self, name: String, spelled: Vec<u8>, pinned: Option<&Snapshot>) -> Result<ProfileText, HostError> {
-        let located =
-            Locator::new(self.machine).locate(&spelled).map_err(|error| HostError::Other(error.to_string()))?;
-        let bytes = match (pinned, located.obstacle(), &located.end) {
-            (Some(files), ..) => files.get(&spelled).cloned().ok_or(HostError::Absent)?,
-            (None, Some(cause), _) => return Err(HostError::Other(cause)),
-            (None, None, End::Absent) => return Err(HostError::Absent),
-            (None, None, End::System) => return Err(HostError::NotAFile(FileKind::Device)),
-            (None, None, _) => self.machine.read(&located.route.path, limits::SOURCE_BYTES)?,
+        let (key, bytes) = match pinned {
+            Some(files) => files.get(&spelled).ok_or(HostError::Absent)?,
+            None => self.read_from_disk(&spelled)?,
         };
-        Ok(ProfileText { name, bytes, key: located.route.path.bytes().into(), spelled: Some(spelled), base: None })
+        Ok(ProfileText { name, bytes, key, spelled: Some(spelled), base: None })
+    }
+
+    /// The real path and the contents.
+    fn read_from_disk(&self, spelled: &[u8]) -> Result<(Vec<u8>, Vec<u8>), HostError> {
+        let located =
+            Locator::new(self.machine).locate(spelled).map_err(|error| HostError::Other(error.to_string()))?;
+        let path = &located.route.path;
+        match (located.obstacle(), &located.end) {
+            (Some(cause), _) => Err(HostError::Other(cause)),
+            (None, End::Absent) => Err(HostError::Absent),
+            (None, End::System) => Err(HostError::NotAFile(FileKind::Device)),
+            (None, _) => Ok((path.bytes().into(), self.machine.read(path, limits::SOURCE_BYTES)?)),
+        }
     }
 
     fn unknown(&self, name: &str) -> Diagnostic {

@@ -33,17 +33,14 @@ pub struct Units {
     pub list: Vec<Unit>,
     /// False when some file could not be read, so that a missing name proves nothing.
     pub complete: bool,
+    /// The files that are not built in.
+    pub files: Snapshot,
 }
 
 impl Units {
     /// Whether `file` uses `other`, directly or not.
     pub fn uses(&self, file: FileId, other: FileId) -> bool {
         self.list.get(file).is_some_and(|unit| unit.uses.binary_search(&other).is_ok())
-    }
-
-    /// The files that were read from disk, as they were decoded.
-    pub fn snapshot(&self) -> Snapshot {
-        self.list.iter().filter_map(|unit| Some((unit.spelled.clone()?, unit.source.text.clone().into()))).collect()
     }
 
     /// The name in each `param` statement.
@@ -54,7 +51,7 @@ impl Units {
 }
 
 pub fn load(entry: &Entry, library: Library<'_>, os: Os, report: &mut Report) -> Units {
-    let units = Units { list: Vec::new(), complete: true };
+    let units = Units { list: Vec::new(), complete: true, files: Snapshot::default() };
     let mut loader =
         Loader { library, pinned: entry.snapshot(), os, report, units, keys: Vec::new(), open: Vec::new(), bytes: 0 };
     if let Err(error) = library.open(entry).and_then(|found| loader.add(found)) {
@@ -82,6 +79,7 @@ impl Loader<'_> {
     }
 
     fn add(&mut self, found: ProfileText) -> Result<FileId, Diagnostic> {
+        self.units.files.add(&found);
         self.bytes += found.bytes.len();
         let id = self.units.list.len();
         let excess = [
@@ -132,6 +130,8 @@ impl Loader<'_> {
         if let Some(base) = found.base {
             let used = self.add(*base)?;
             uses.extend(self.with_all_it_uses(used));
+            // What `--with` uses is the user's own choice, and is read from disk.
+            self.pinned = None;
         }
         let mut seen = std::collections::HashSet::new();
         for name in imports {
@@ -178,6 +178,7 @@ impl Loader<'_> {
         let Some(known) = self.keys.iter().position(|key| *key == found.key) else {
             return self.add(found);
         };
+        self.units.files.add(&found);
         let Some(start) = self.open.iter().position(|(file, _)| *file == known) else {
             return Ok(known);
         };

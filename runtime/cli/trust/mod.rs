@@ -4,6 +4,7 @@
 
 mod record;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
@@ -15,8 +16,10 @@ use sbxc_compiler::load::{self, Entry, Snapshot, is_file};
 use sbxc_compiler::locate::Locator;
 use sbxc_compiler::output::Document;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::text::shell_word;
+use sbxc_compiler::source::Place;
+use sbxc_compiler::text::{shell_word, visible};
 use sbxc_compiler::verify::Verified;
+use sbxc_grammar::ast::Kind;
 use serde::Serialize;
 
 use self::record::Record;
@@ -32,6 +35,10 @@ struct Reading<'a> {
     context: &'a Context<'a>,
     file: AbsPath,
     files: Arc<Snapshot>,
+    /// Their statements as written, file by file.
+    statements: Vec<Place>,
+    /// The parameters that have a default.
+    defaulted: BTreeSet<String>,
 }
 
 /// What a profile has gained since its record.
@@ -70,7 +77,15 @@ impl<'a> Reading<'a> {
             report.extend(own.finish());
             return None;
         }
-        Some(Self { context, file, files: units.snapshot().into() })
+        let own = units.list.iter().filter(|unit| !unit.is_built_in);
+        let statements =
+            own.flat_map(|unit| unit.statements.iter().map(|it| Place::new(&unit.source, it.span))).collect();
+        let defaulted =
+            units.list.iter().flat_map(|unit| &unit.statements).filter_map(|statement| match &statement.kind {
+                Kind::Param { name, default: Some(_) } => Some(name.value.clone()),
+                _ => None,
+            });
+        Some(Self { context, file, statements, defaulted: defaulted.collect(), files: units.files.into() })
     }
 
     /// Without `--with`, which is the user's own.
@@ -83,7 +98,9 @@ impl<'a> Reading<'a> {
         if record.files == self.files {
             return Gain::Changes(Vec::new());
         }
-        let [old, new] = [&record.files, &self.files].map(|files| self.request(files));
+        // A symlink that came with the change must not widen the old side too.
+        let old = CompileRequest { trusted_links: Some(record.links.clone()), ..self.request(&record.files) };
+        let new = self.request(&self.files);
         diff::compare(self.context, old, new, true, &mut Report::default()).map_or(Gain::Unknown, |difference| {
             Gain::Changes(difference.changes.into_iter().filter(|it| it.direction == Direction::Widened).collect())
         })
@@ -97,6 +114,27 @@ impl<'a> Reading<'a> {
         let (first, rest) = changes.split_first()?;
         let more = if rest.is_empty() { String::new() } else { format!(", and {} more", rest.len()) };
         Some(format!("has widened since it was trusted ({} {}{more})", first.kind, first.witness))
+    }
+
+    /// What is trusted must be what was shown, and a later run may have no `--set`.
+    fn check_shows_defaults(&self) -> Result<(), Diagnostic> {
+        let given = self.request(&self.files).inputs.set;
+        given.keys().find(|name| self.defaulted.contains(*name)).map_or(Ok(()), |name| {
+            Err(Diagnostic::new(
+                Code::Untrusted,
+                format!("`--set {name}` would hide the default that you are to trust"),
+            )
+            .help("leave it out here, and give it to `run`"))
+        })
+    }
+
+    /// They come last, since the built-in profiles' rules are many.
+    fn own_lines(&self) -> impl Iterator<Item = String> {
+        let line = |place: &Place| {
+            let words: Vec<_> = place.text().lines().map(|line| visible(line.trim())).collect();
+            format!("  {}  ({place})", words.join(" "))
+        };
+        [String::new(), "Its own statements:".into()].into_iter().chain(self.statements.iter().map(line))
     }
 
     fn compile(&self, report: &mut Report) -> Option<Verified> {
@@ -181,6 +219,7 @@ pub(super) fn trust(console: &Console, shared: &Shared, named: Option<&OsStr>) -
         // One that cannot be read is replaced.
         let record = find_record(&context, &file).ok().flatten();
         let reading = Reading::new(&context, file, report)?;
+        or_report(reading.check_shows_defaults(), report)?;
         let policy = reading.compile(report)?;
         let known = record.filter(|record| project_links(&policy).is_subset(&record.links));
         let gain = known.map_or(Gain::Unknown, |record| reading.gain(&record));
@@ -192,7 +231,8 @@ pub(super) fn trust(console: &Console, shared: &Shared, named: Option<&OsStr>) -
             Gain::Unknown => {
                 let target = Target::preferred(policy.os);
                 let options = Options { target, standalone: false, launch: Default::default() };
-                explain::overview(console, &policy, &backend::lower(&policy, context.host(), &options, report)?)
+                let lowered = backend::lower(&policy, context.host(), &options, report)?;
+                explain::overview(console, &policy, &lowered).into_iter().chain(reading.own_lines()).collect()
             }
         };
         or_report(reading.save(&policy), report)?;

@@ -34,6 +34,8 @@ struct Stored {
     #[serde(default)]
     files: Vec<[String; 2]>,
     #[serde(default)]
+    spellings: Vec<[String; 2]>,
+    #[serde(default)]
     links: Vec<[String; 2]>,
 }
 
@@ -60,14 +62,17 @@ impl Record {
             list.iter().map(|[a, b]| Ok((decode(a)?, decode(b)?))).collect()
         };
         let links = pairs(&stored.links)?.into_iter().map(|(link, target)| (AbsPath::new(link), AbsPath::new(target)));
-        Ok(Some(Self { files: Arc::new(pairs(&stored.files)?.into_iter().collect()), links: links.collect() }))
+        let spellings = pairs(&stored.spellings)?.into_iter().collect();
+        let files = Snapshot { spellings, contents: pairs(&stored.files)?.into_iter().collect() };
+        Ok(Some(Self { files: files.into(), links: links.collect() }))
     }
 
     pub fn write(&self, path: &AbsPath) -> io::Result<()> {
         let pair = |a: &[u8], b: &[u8]| [a, b].map(|bytes| BASE64_STANDARD.encode(bytes));
-        let files = self.files.iter().map(|(path, text)| pair(path, text)).collect();
+        let [files, spellings] =
+            [&self.files.contents, &self.files.spellings].map(|map| map.iter().map(|(a, b)| pair(a, b)).collect());
         let links = self.links.iter().map(|(link, target)| pair(link.bytes(), target.bytes())).collect();
-        let text = serde_json::to_string(&Stored { version: VERSION, files, links })? + "\n";
+        let text = serde_json::to_string(&Stored { version: VERSION, files, spellings, links })? + "\n";
         std::fs::create_dir_all(os_path(&path.parent().unwrap_or_else(AbsPath::root)))?;
         stage(os_path(path), &text, false)?.persist(os_path(path)).map(drop).map_err(|error| error.error)
     }

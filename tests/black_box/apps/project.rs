@@ -59,7 +59,7 @@ fn git_switches_between_branches_that_share_those_files() {
 
 #[test]
 fn codex_starts_where_the_agents_share_their_skills_through_a_symlink() {
-    under_run(|f| {
+    crate::support::on(&[crate::support::Launcher::Native], |f| {
         f.host("mkdir -p .agents/skills .claude .cursor; echo {} > .mcp.json");
         f.host("ln -s ../.agents/skills .claude/skills; ln -s ../.mcp.json .cursor/mcp.json");
         f.profile("codex").run("cat .cursor/mcp.json").prints("{}");

@@ -30,7 +30,7 @@ const AGENT: Job = Job {
     setup: r#"
         mkdir -p ~/.claude ~/dotfiles/claude; ln -s $TOOLS/claude/bin/claude ~/bin; ln -s ../dotfiles/claude/settings.json ~/.claude
         echo '{"env": {"GREETING": "from-dotfiles"},
-               "permissions": {"allow": ["Bash", "mcp__notes"], "deny": ["Bash(rm:*)"]}}' > ~/dotfiles/claude/settings.json
+               "permissions": {"defaultMode": "default", "allow": ["Bash", "mcp__notes"], "deny": ["Bash(rm:*)"]}}' > ~/dotfiles/claude/settings.json
         echo "{\"hasCompletedOnboarding\": true, \"projects\": {\"$PWD\": {\"hasTrustDialogAccepted\": true}}}" > ~/.claude.json
         claude mcp add --scope user notes ~/bin/notes"#,
     variables: &[

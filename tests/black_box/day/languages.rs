@@ -130,7 +130,7 @@ jobs! {
     rustc_is_rustup_s_in_a_plain_shell: Job { profile: Some("shell"), ..RUST }, "rustc src/main.rs; ./main" => "built";
     go_builds_from_a_subdirectory: Job { directory: "apps", ..GO }, "go run .. 2>&1" => "built";
     javac_compiles_and_the_jvm_finds_its_security_settings: JAVA, "javac App.java; jar cfe app.jar App App.class; java -jar app.jar" => "SHA-256";
-    maven_compiles: MAVEN, "mvn -q compile > log; java -cp target/classes App" => "built";
+    maven_compiles: MAVEN, "mvn -q compile > log 2>&1; java -cp target/classes App" => "built";
     gradle_builds: GRADLE, "gradle -q --offline build; java -cp build/libs/project.jar App" => "built";
     bundler_installs_and_runs_a_gem: RUBY, "bundle install --local --quiet; bundle exec ruby -e 'require \"greeter\"'" => "hello from a gem";
     make_builds_with_ccache: C, "make -s check CC='ccache cc'; rm app.o; make -s CC='ccache cc'; ccache --print-stats | grep direct_cache_hit" => "built\ndirect_cache_hit\t1";

@@ -25,7 +25,7 @@ fn it_grants_no_private_key_no_login_helper_no_whole_home_and_nothing_that_a_cap
         secrets(f);
         f.host(
             "git config --global user.signingKey '~/keys/key'; git config --global credential.helper \"!$HOME/helper\"
-             git config --global core.hooksPath '~'; git config --global core.excludesFile '~/.ssh/ignore'",
+             git config --global alias.pr '!. ~/document && true'; git config --global core.hooksPath '~'; git config --global core.excludesFile '~/.ssh/ignore'",
         );
         f.policy("use \"std/credentials\"\ngit settings");
         f.run("cd ~; cat keys/key.pub keys/key helper document .ssh/ignore").is_denied().shows("one");
@@ -42,6 +42,10 @@ fn neither_a_repository_nor_a_run_can_add_to_it() {
         // A relative path, and a link in the project, are the repository's to choose.
         f.host("ln -s ~/document link; git config --global core.attributesFile link; git config --global commit.template $PWD/link");
         f.run("cat tracked ~/document").is_denied().shows("one");
+
+        f.host("mkdir hooks; ln -s ~/document hooks/post-merge; git config --global core.hooksPath $PWD/hooks");
+        f.run("cat tracked ~/document").is_denied().shows("one");
+        f.host("git config --global --unset core.hooksPath");
 
         f.host("git config --global include.path $PWD/local; touch local");
         f.run("echo >> local").is_denied();

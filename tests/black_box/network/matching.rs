@@ -150,7 +150,7 @@ fn a_plain_request_reaches_only_the_host_of_its_url_and_only_one_does() {
             (format!("PUT http://{at}/ HTTP/1.1\r\nContent-Length: 0\r\nTransfer-Encoding: chunked"), "400"),
             (format!("PUT http://{at}/ HTTP/1.1\r\nContent-Length: +0"), "400"),
             (format!("PUT http://{at}/ HTTP/1.1\r\nTransfer-Encoding: gzip, chunked"), "501"),
-            (format!("GET https://{at}/ HTTP/1.1"), "501"),
+            (format!("GET ftp://{at}/ HTTP/1.1"), "501"),
         ] {
             send(&format!("{request}\r\n\r\n")).shows(&format!("HTTP/1.1 {status}"));
             assert_eq!(web.requests(), [""; 0], "{request}");

@@ -108,3 +108,22 @@ fn a_whole_https_url_without_connect_is_fetched_over_tls_as_axios_needs() {
         assert_eq!(site.log(), requests);
     });
 }
+
+#[test]
+fn such_a_request_can_wait_for_a_100_and_be_answered_while_it_is_sent() {
+    super::with_tools(&["node"], |f| {
+        let node = format!("{}/node/bin/node", crate::support::TOOLS);
+        f.host("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -keyout key.pem -out cert.pem \\
+                -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false");
+        let echo = "const [key, cert] = ['key.pem', 'cert.pem'].map(name => require('fs').readFileSync(name));
+            require('https').createServer({key, cert}, (asked, answer) => asked.pipe(answer)).listen(8443, () => console.log('listening'))";
+        let _server = crate::servers::Daemon::start(f.program(&node).args(["-e", echo]));
+        let script = "const proxy = new URL(process.env.https_proxy), headers = {host: 'localhost:8443', expect: '100-continue'};
+            const options = {host: proxy.hostname, port: proxy.port, method: 'POST', path: 'https://localhost:8443/', headers};
+            let size = 0; setTimeout(process.exit, 30000, 1).unref();
+            const request = require('http').request(options, answer => answer.on('data', it => size += it.length).on('end', () => console.log(size)));
+            request.on('continue', () => request.end(Buffer.alloc(40e6)))";
+        f.env("NODE_EXTRA_CA_CERTS", f.project.join("cert.pem")).policy("connect \"localhost:8443\", \"a.test\"");
+        f.run_through("", [node.as_str(), "-e", script]).prints("40000000");
+    });
+}

@@ -249,8 +249,7 @@ GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.pa
         let grade = if left == Access::None { Grade::Launch } else { Grade::Unenforced };
         let link = self.policy.show(link);
         let reason = format!("the command could replace the symlink `{link}`, which this target cannot pin");
-        let remedy =
-            "use `sbxc run --target native` without `allow nesting`, or put the file itself in place of the link";
+        let remedy = "use `sbxc run --target native`, or put the file itself in place of the link";
         Shortfall::new(grade, reason, remedy).noticeable(true)
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn split(
         let (source, uses) = (unit.source.clone(), unit.uses.clone());
         list.push(Unit { source, spelled: None, is_built_in: unit.is_built_in, statements, uses, broken: unit.broken });
     }
-    Ok((splitter.outline, Units { list, complete: units.complete }))
+    Ok((splitter.outline, Units { list, complete: units.complete, files: Default::default() }))
 }
 
 struct Splitter<'a, 'b> {

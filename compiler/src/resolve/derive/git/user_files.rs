@@ -50,6 +50,12 @@ pub(super) fn public_key(path: Vec<u8>) -> Vec<u8> {
     if path.ends_with(b".pub") { path } else { [path.as_slice(), b".pub"].concat() }
 }
 
+/// Such a file often sets tokens.
+fn sources_a_file(command: &[u8]) -> bool {
+    let commands = command.split(|byte| b";&|({'\"\n".contains(byte)).map(<[u8]>::trim_ascii_start);
+    commands.into_iter().any(|command| command.starts_with(b". ") || command.starts_with(b"source "))
+}
+
 fn named_by(host: &dyn Host, setting: &Setting) -> Vec<NamedPath> {
     let is_any = |names: &[&str]| names.iter().any(|name| setting.is(name));
     let paths = || absolute_paths(host, &setting.value);
@@ -59,6 +65,9 @@ fn named_by(host: &dyn Host, setting: &Setting) -> Vec<NamedPath> {
         _ if setting.is("user.signingkey") => (paths().into_iter().map(public_key).collect(), FileKind::File),
         _ if is_any(LOGINS) => return Vec::new(),
         Some(Invocation::Program(_)) => (paths(), FileKind::File),
+        Some(Invocation::Command(command) | Invocation::Alias(command)) if sources_a_file(&command) => {
+            return Vec::new();
+        }
         Some(Invocation::Command(command) | Invocation::Alias(command)) => {
             // Nothing is beneath a device, so a relative path comes to nothing.
             let targets = shell::targets(&command, &AbsPath::new("/dev/null"), host).into_iter();
@@ -111,7 +120,11 @@ impl Resolver<'_> {
                     .verdict(&route.path)
                     .grant
                     .is_some_and(|id| policy.grants.get(id).is_some_and(Grant::is_live));
+            // A commit can change a link in the project, even one that a cap holds.
+            let leaves_project = !route.path.is_within(&policy.project)
+                && route.links.iter().any(|link| link.at.is_within(&policy.project));
             !is_shown
+                && !leaves_project
                 && !is_steered(route)
                 && !is_broad(&route.path)
                 && seen.insert((route.path.clone(), route.links.first().map(|link| link.at.clone())))
