@@ -225,8 +225,9 @@ impl<'a> Advisor<'a> {
             _ => {}
         }
         let is_directory = *kind == PathKind::Directory || *operation == Operation::MakeDirectory;
-        let by_parent =
-            *kind == PathKind::Unfollowed || (need.changes_parent() && *operation != Operation::MakeDirectory);
+        // A lock that `materialise` made would stay taken, also for the program outside.
+        let is_kept = *operation == Operation::MakeDirectory && !path.name().ends_with(b".lock");
+        let by_parent = *kind == PathKind::Unfollowed || (need.changes_parent() && !is_kept);
         // `git write` keeps the hooks safe, and it names the tree.
         let tree = path.ancestors().find(|up| up.name() == b".git").and_then(|git| git.parent());
         let least = tree.as_ref().unwrap_or(if by_parent { &parent } else { path });

@@ -308,3 +308,12 @@ fn a_call_that_a_signal_interrupted_is_noted_although_the_command_succeeds() {
         f.run("test -f a").succeeds().lacks("interrupted");
     });
 }
+
+#[test]
+fn a_lock_directory_is_never_suggested_as_one_to_make() {
+    under_run(|f| {
+        f.policy(r#"read ".""#).flags(["--trace"]);
+        f.run("mkdir ~/.tool").is_denied().says("materialise");
+        f.run("mkdir ~/.tool.lock").is_denied().says("no line is suggested").lacks("materialise");
+    });
+}
