@@ -120,7 +120,7 @@ fn nothing_else_that_widens_is_untrusted() {
         (r#"env set A = "b""#, |policy| &mut policy.environment.set.get_mut("A").unwrap().trust),
         (r#"env default A = "b""#, |policy| &mut policy.environment.default.get_mut("A").unwrap().trust),
         (r#"connect "a.test""#, |policy| &mut policy.network.connect[0].trust),
-        (r#"allow mach "com.example""#, |policy| &mut policy.process.mach[0].trust),
+        (r#"allow mach "com.example""#, |policy| &mut policy.process.services[0].trust),
         (r#"deny glob "**/x" except "src""#, |policy| &mut policy.caps[0].search.as_mut().unwrap().except_trust),
     ];
     for (profile, trust) in damages {

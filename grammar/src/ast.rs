@@ -59,7 +59,7 @@ pub enum Kind {
     Glob { kind: CapKind, patterns: Vec<Str>, except: Vec<Str> },
     EnvKeep(Vec<Str>),
     EnvDrop(Vec<Str>),
-    EnvSet { name: Name, value: Str, only_default: bool },
+    EnvSet { name: Name, value: Str, only_default: bool, in_scratch: bool },
     ConnectAny,
     Connect(Vec<Str>),
     DenyConnect(Vec<Str>),
@@ -67,7 +67,8 @@ pub enum Kind {
     AllowNesting,
     AllowDebugging,
     AllowKeychain,
-    AllowMach(Vec<Str>),
+    AllowLoopback,
+    AllowService(ServiceKind, Vec<Str>),
     LimitTime(Str),
     LimitFiles(Number),
     LimitProcesses(Number),
@@ -123,5 +124,26 @@ impl Statement {
 impl From<std::ops::Range<usize>> for Span {
     fn from(range: std::ops::Range<usize>) -> Self {
         Self { start: range.start, end: range.end }
+    }
+}
+
+/// What an `allow` of named things opens on macOS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ServiceKind {
+    Mach,
+    MachRegister,
+    Shm,
+    ShmRead,
+}
+
+impl ServiceKind {
+    /// The words after `allow`.
+    pub fn keywords(self) -> &'static str {
+        match self {
+            Self::Mach => "mach",
+            Self::MachRegister => "mach register",
+            Self::Shm => "shm",
+            Self::ShmRead => "shm read",
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use pest::iterators::{FlatPairs, Pair};
 
 use crate::ast::{
-    Binding, CapKind, Kind, Mode, Modifier, Name, Number, Span, Spanned, Statement, Str, Subject, System,
+    Binding, CapKind, Kind, Mode, Modifier, Name, Number, ServiceKind, Span, Spanned, Statement, Str, Subject, System,
 };
 use crate::error::{ErrorKind, SyntaxError};
 use crate::parse::Rule;
@@ -85,11 +85,13 @@ impl<'a> Tokens<'a> {
             Rule::cap => Kind::Cap { kind: cap, paths: self.list() },
             Rule::env_keep => Kind::EnvKeep(self.second_list()),
             Rule::env_drop => Kind::EnvDrop(self.second_list()),
-            Rule::env_set => Kind::EnvSet {
-                only_default: self.pairs.next()?.as_rule() == Rule::kw_default,
-                name: self.name()?,
-                value: self.string_after(Rule::equals)?,
-            },
+            Rule::env_set => {
+                let (only_default, name) = (self.pairs.next()?.as_rule() == Rule::kw_default, self.name()?);
+                self.take(Rule::equals)?;
+                let scratch =
+                    self.take(Rule::kw_scratch).map(|word| Spanned { value: Vec::new(), span: self.span(&word) });
+                Kind::EnvSet { only_default, name, in_scratch: scratch.is_some(), value: self.string().or(scratch)? }
+            }
             Rule::connect if self.has(Rule::kw_any) => Kind::ConnectAny,
             Rule::connect => Kind::Connect(self.list()),
             Rule::deny_connect => Kind::DenyConnect(self.second_list()),
@@ -98,7 +100,13 @@ impl<'a> Tokens<'a> {
                 Rule::kw_nesting => Kind::AllowNesting,
                 Rule::kw_debugging => Kind::AllowDebugging,
                 Rule::kw_keychain => Kind::AllowKeychain,
-                Rule::kw_mach => Kind::AllowMach(self.list()),
+                Rule::kw_loopback => Kind::AllowLoopback,
+                Rule::kw_mach if self.has(Rule::kw_register) => {
+                    Kind::AllowService(ServiceKind::MachRegister, self.list())
+                }
+                Rule::kw_mach => Kind::AllowService(ServiceKind::Mach, self.list()),
+                Rule::kw_shm if self.has(Rule::kw_read) => Kind::AllowService(ServiceKind::ShmRead, self.list()),
+                Rule::kw_shm => Kind::AllowService(ServiceKind::Shm, self.list()),
                 Rule::kw_time => Kind::LimitTime(self.string()?),
                 Rule::kw_files => Kind::LimitFiles(self.number()?),
                 Rule::kw_processes => Kind::LimitProcesses(self.number()?),

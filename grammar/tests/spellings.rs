@@ -47,7 +47,13 @@ const SPELLINGS: &[(&str, &str)] = &[
     (r#"deny connect "a""#, "DenyConnect [a]"),
     ("listen 3000, 4000", "Listen [3000, 4000]"),
     ("allow debugging", "AllowDebugging"),
-    (r#"allow mach "a", "b""#, "AllowMach [a, b]"),
+    (r#"allow mach "a", "b""#, "Allow Mach [a, b]"),
+    (r#"allow mach register "a.*""#, "Allow MachRegister [a.*]"),
+    (r#"allow shm "a""#, "Allow Shm [a]"),
+    (r#"allow shm read "a""#, "Allow ShmRead [a]"),
+    ("allow loopback", "AllowLoopback"),
+    ("env set A = scratch", "EnvSet A scratch []"),
+    (r#"env default A = scratch "a""#, "EnvSet A scratch [a]"),
     (r#"limit time "30s""#, "LimitTime [30s]"),
     ("limit files 1024", "LimitFiles 1024"),
     ("limit processes 512", "LimitProcesses 512"),
@@ -95,18 +101,23 @@ fn head(kind: &Kind) -> String {
         Kind::Glob { kind, patterns, except } => format!("{kind:?} glob {} except {}", list(patterns), list(except)),
         Kind::EnvKeep(names) => format!("EnvKeep {}", list(names)),
         Kind::EnvDrop(names) => format!("EnvDrop {}", list(names)),
-        Kind::EnvSet { name, value, only_default } => {
+        Kind::EnvSet { name, value, in_scratch: true, .. } => {
+            format!("EnvSet {} scratch {}", name.value, list([value]))
+        }
+        Kind::EnvSet { name, value, only_default, .. } => {
             format!("EnvSet {} {} default {only_default}", name.value, list([value]))
         }
         Kind::Connect(hosts) => format!("Connect {}", list(hosts)),
         Kind::DenyConnect(hosts) => format!("DenyConnect {}", list(hosts)),
         Kind::Listen(ports) => format!("Listen {:?}", ports.iter().map(|port| port.value).collect::<Vec<_>>()),
-        Kind::AllowMach(names) => format!("AllowMach {}", list(names)),
+        Kind::AllowService(kind, names) => format!("Allow {kind:?} {}", list(names)),
         Kind::LimitTime(duration) => format!("LimitTime {}", list([duration])),
         Kind::LimitFiles(number) => format!("LimitFiles {}", number.value),
         Kind::LimitProcesses(number) => format!("LimitProcesses {}", number.value),
         Kind::Expect { can, subject, items } => format!("Expect {can} {subject:?} {}", list(items)),
-        Kind::ConnectAny | Kind::AllowNesting | Kind::AllowDebugging | Kind::AllowKeychain => format!("{kind:?}"),
+        Kind::ConnectAny | Kind::AllowNesting | Kind::AllowDebugging | Kind::AllowKeychain | Kind::AllowLoopback => {
+            format!("{kind:?}")
+        }
     }
 }
 

@@ -132,7 +132,11 @@ pub(super) enum Command {
     },
     /// Try each target on this host, and say what stops it
     #[command(after_help = examples::DOCTOR)]
-    Doctor,
+    Doctor {
+        /// Also try each kind of rule, as it always does on macOS
+        #[arg(long)]
+        rules: bool,
+    },
     /// List the user's and the built-in profiles
     #[command(after_help = examples::LIST)]
     List,

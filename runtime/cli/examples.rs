@@ -56,7 +56,10 @@ pub(super) const TEST: &str = examples![
     "Try one more" => "sbxc test shell --with 'expect cannot read \"~/.ssh\"'",
 ];
 
-pub(super) const DOCTOR: &str = examples!["Find out which targets work here" => "sbxc doctor"];
+pub(super) const DOCTOR: &str = examples![
+    "Find out which targets work here" => "sbxc doctor",
+    "Also try each kind of rule, for a bug report" => "sbxc doctor --rules",
+];
 
 pub(super) const LIST: &str = examples!["List the names that can stand for PROFILE" => "sbxc list"];
 

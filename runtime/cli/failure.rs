@@ -2,7 +2,7 @@
 
 use sbxc_compiler::diagnostic::{Code, Report};
 use sbxc_compiler::eval::{Backing, Evaluator, Reading};
-use sbxc_compiler::host::FileKind;
+use sbxc_compiler::host::{FileKind, Os};
 use sbxc_compiler::ir::{Access, PathRule, Policy};
 use sbxc_compiler::locate::{End, Locator};
 use sbxc_compiler::text::Bytes;
@@ -22,7 +22,12 @@ pub(super) fn explains(event: &Event) -> bool {
     match event {
         Event::Warning(Warning::ConnectionRefused(refusal)) => !refusal.is_expected,
         Event::Warning(Warning::ForeignProgram) => true,
-        Event::Note(Note::Diagnostic(_) | Note::ProgramHidden { .. } | Note::DescriptorAsArgument(_)) => true,
+        Event::Note(
+            Note::Diagnostic(_)
+            | Note::ProgramHidden { .. }
+            | Note::DescriptorAsArgument(_)
+            | Note::IncludeHidden { .. },
+        ) => true,
         _ => false,
     }
 }
@@ -43,7 +48,12 @@ pub(super) fn note(
     let commits = ["commit", "merge", "rebase", "cherry-pick", "revert", "pull"].map(str::as_bytes);
     let signs = words().any(|word| word == b"git") && words().any(|word| commits.contains(&word));
     let signing = report.finish().into_iter().find(|warning| signs && warning.code == Code::CannotSign);
-    Some(signing.map(Note::Diagnostic).or_else(|| hidden_argument(&policy, &machine, argv)).unwrap_or(Note::TryTrace))
+    Some(signing.map(Note::Diagnostic).or_else(|| hidden_argument(&policy, &machine, argv)).unwrap_or(general(&policy)))
+}
+
+fn general(policy: &Policy) -> Note {
+    let has_loopback = policy.os == Os::Linux || policy.process.loopback.is_some() || policy.network.any.is_some();
+    if has_loopback { Note::TryTrace } else { Note::TryLoopback }
 }
 
 /// The first argument that names a file which the host has, and the command does not.

@@ -41,6 +41,9 @@ const TROUBLE: u8 = 2;
 
 /// The whole of the `sbxc` binary. Not part of the library's API.
 pub fn command_line() -> ExitCode {
+    if let Some(status) = doctor::attempt::if_asked() {
+        return status.into();
+    }
     let Arguments { command, shared } = match Arguments::read() {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error).into(),
@@ -56,7 +59,7 @@ pub fn command_line() -> ExitCode {
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target, .. } => test::test(&console, &shared, profile, *target),
         Command::Trust { file } => trust::trust(&console, &shared, file.as_deref()),
-        Command::Doctor => doctor::doctor(&console),
+        Command::Doctor { rules } => doctor::doctor(&console, *rules),
         Command::Fmt(fmt) => fmt::fmt(&console, fmt),
         Command::Learn(learn) => learn::learn(&console, &shared, learn),
         Command::Lsp(lsp) => lsp::lsp(&console, &shared, lsp),

@@ -35,7 +35,7 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     let is_explained = AtomicBool::new(false);
     let mut sink = |event: Event| {
         // That the command failed is no news to a program.
-        let is_for_people = matches!(event, Event::Note(Note::TryTrace));
+        let is_for_people = matches!(event, Event::Note(Note::TryTrace | Note::TryLoopback));
         let file = status_file.as_mut().filter(|_| !is_for_people);
         if let Some(Err(error)) = file.map(|file| file.write_all(line(&event, true).as_bytes())) {
             status_file = None;

@@ -34,6 +34,16 @@ pub(crate) enum Note {
     ArgumentHidden { path: String, advice: String },
     #[error("the command failed; if that may be the sandbox's doing, `--trace` shows what it refused")]
     TryTrace,
+    #[error(
+        "the command failed; if it starts a server of its own, add `allow loopback`, and `--trace` says how to see what else was refused"
+    )]
+    TryLoopback,
+    #[error("git will stop at `{path}`, which its settings include and the profile hides; add `read {quoted}`")]
+    IncludeHidden { path: String, quoted: String },
+    #[error(
+        "macOS cannot run Codex's sandbox inside this one; pass `-c sandbox_mode=danger-full-access`, which leaves this one in force"
+    )]
+    CodexCannotNest,
 
     #[error(
         "on the landlock target the trace shows what the profile refuses, but not what the target refuses besides, such as scratch paths and kinds of socket; `sbxc explain --target landlock` lists those"

@@ -46,7 +46,8 @@ pub(super) fn exchange(
     respond: impl FnOnce() -> io::Result<()> + Send,
 ) -> io::Result<()> {
     std::thread::scope(|scope| {
-        relay::thread().spawn_scoped(scope, respond)?;
+        // A client that cannot be written to is gone, and has no use for the error.
+        let inward = relay::Inward::spawn(scope, || drop(respond()))?;
         let sent = send_body(&mut reader, writer, body, connection);
         connection.set_unflushed(false);
         if sent.is_err() {
@@ -54,7 +55,7 @@ pub(super) fn exchange(
             let _ = server.shutdown(Shutdown::Write);
         }
         match std::iter::repeat_with(|| reader.take(HEAD_BYTES as u64).err()).flatten().next() {
-            Some(MessageError::Ended) => server.shutdown(Shutdown::Write).and(relay::wait_for_close(client, server)),
+            Some(MessageError::Ended) => server.shutdown(Shutdown::Write).and(inward.wait(client, server)),
             _ => {
                 reset(server);
                 Ok(())

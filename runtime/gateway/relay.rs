@@ -3,15 +3,20 @@
 
 use std::io::{self, Write as _};
 use std::net::{Shutdown, TcpStream};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::Scope;
+use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
-use rustix::event::{PollFd, PollFlags};
 
 use super::connections::{Connection, reset};
 
 const BUFFER_BYTES: usize = if cfg!(target_os = "linux") { 16 << 10 } else { 64 << 10 };
 /// Enough for the C library's resolver. Only what is touched takes memory.
 const STACK_BYTES: usize = 512 << 10;
+
+/// How often a half-closed client is checked for being gone.
+const CLIENT_CHECK: Duration = Duration::from_millis(250);
 
 /// The side of a copy that failed.
 enum FailedSide {
@@ -26,23 +31,40 @@ pub(super) fn thread() -> std::thread::Builder {
 /// Relays both ways, until both have ended. `inner` leads to the sandbox.
 pub(super) fn join(inner: &TcpStream, outer: &TcpStream, connection: &Connection) -> io::Result<()> {
     std::thread::scope(|scope| {
-        let inward = thread().spawn_scoped(scope, || pump(outer, inner, None));
-        inward.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
+        let inward = Inward::spawn(scope, || pump(outer, inner, None));
+        let inward = inward.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
         pump(inner, outer, Some(connection));
         connection.set_unflushed(false);
-        wait_for_close(inner, outer)
+        inward.wait(inner, outer)
     })
 }
 
-/// A client that has closed its sending side may still be reading, or may be gone, which only a keep-alive probe
-/// tells. Waits until either side is over, so that a silent server cannot hold the connection for ever.
-pub(super) fn wait_for_close(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
-    let mut fds = [client, server].map(|socket| PollFd::new(socket, PollFlags::HUP));
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
-    if client.take_error()?.is_some() {
-        reset(server);
+/// The thread that passes the server's bytes to the client.
+pub(super) struct Inward(Receiver<()>);
+
+impl Inward {
+    pub fn spawn<'a>(scope: &'a Scope<'a, '_>, pass: impl FnOnce() + Send + 'a) -> io::Result<Self> {
+        let (running, ended) = mpsc::channel();
+        thread().spawn_scoped(scope, move || {
+            pass();
+            drop(running);
+        })?;
+        Ok(Self(ended))
     }
-    Ok(())
+
+    /// A client that has closed its sending side may still be reading, or may be gone, which only a keep-alive probe
+    /// tells. Waits until either side is over, so that a silent server cannot hold the connection for ever.
+    ///
+    /// It does not `poll`, which on macOS takes a half-close for a hang-up.
+    pub fn wait(self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+        while client.take_error()?.is_none() {
+            if self.0.recv_timeout(CLIENT_CHECK) != Err(RecvTimeoutError::Timeout) {
+                return Ok(());
+            }
+        }
+        reset(server);
+        Ok(())
+    }
 }
 
 /// Relays one way, and passes on how it ended. `connection` is given for the command's bytes.

@@ -210,3 +210,13 @@ impl Host for Machine {
         sockets::find(self.mounts()?)
     }
 }
+
+/// The path of the regular file that a descriptor is open on.
+pub(crate) fn file_behind(fd: std::os::fd::BorrowedFd<'_>) -> Option<AbsPath> {
+    rustix::fs::fstat(fd).ok().filter(|found| rustix::fs::FileType::from_raw_mode(found.st_mode).is_file())?;
+    #[cfg(target_os = "linux")]
+    let path = rustix::fs::readlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&fd)), Vec::new());
+    #[cfg(not(target_os = "linux"))]
+    let path = rustix::fs::getpath(fd);
+    path.ok().map(|path| AbsPath::new(path.as_bytes()))
+}

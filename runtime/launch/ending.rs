@@ -9,7 +9,6 @@ pub(crate) const OUT_OF_TIME: u8 = 124;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Ending {
     Status(ExitStatus),
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux keeps time"))]
     OutOfTime,
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt as _;
 
 use sbxc_compiler::backend::{LaunchFacts, gateway};
 use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::Policy;
+use sbxc_compiler::ir::{Policy, TMP};
 use sbxc_compiler::text::Bytes;
 
 use super::attempt::Attempt;
@@ -24,7 +24,12 @@ pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables
     for name in attempt.job.probes.iter().flat_map(|probes| &probes.variables) {
         inherited.to_mut().entry(name.clone()).or_insert_with(|| "planted".into());
     }
-    let mut variables = policy.environment.apply(&inherited);
+    let scratch = facts.scratch.as_ref().map_or(TMP.as_bytes(), |scratch| scratch.bytes());
+    let mut variables = policy.environment.apply_with_scratch(&inherited, scratch);
+    // Only the mount targets have an owner.
+    if facts.owner.is_none() {
+        super::hidden_settings::skip(&mut variables, policy, attempt.machine);
+    }
     if let Some(scratch) = &facts.scratch {
         variables.insert("TMPDIR".into(), scratch.bytes().into());
         // For zsh's here-documents.
@@ -40,10 +45,15 @@ pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables
 /// Points programs at the proxy.
 pub(super) fn add_proxy(variables: &mut Variables, policy: &Policy, port: u16, command: Option<String>) {
     gateway::add_variables(variables, &policy.environment, port, command);
-    let name = Bytes::from("NODE_OPTIONS");
-    if policy.environment.dropped_by(&name).is_none() && node_warns_of_proxy(variables.get(&"PATH".into())) {
-        let own = variables.get(&name).map(|own| [own, b" ".as_slice()].concat()).unwrap_or_default();
-        variables.insert(name, Bytes([own.as_slice(), b"--disable-warning=UNDICI-EHPA"].concat()));
+    if node_warns_of_proxy(variables.get(&"PATH".into())) {
+        append(variables, policy, "NODE_OPTIONS", b"--disable-warning=UNDICI-EHPA");
+    }
+}
+
+/// Adds a word to a variable that holds options, unless the profile drops it.
+pub(super) fn append(variables: &mut Variables, policy: &Policy, name: &str, word: &[u8]) {
+    if policy.environment.dropped_by(name.as_bytes()).is_none() {
+        variables.entry(name.into()).and_modify(|own| own.0.push(b' ')).or_default().0.extend(word);
     }
 }
 

@@ -14,6 +14,7 @@ mod ending;
 mod environment;
 mod error;
 mod exposure;
+mod hidden_settings;
 mod hints;
 mod job;
 #[cfg(target_os = "linux")]
@@ -25,8 +26,6 @@ mod seatbelt;
 mod sidecar;
 mod signals;
 mod stages;
-#[cfg(test)]
-mod tests;
 
 use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::Report;

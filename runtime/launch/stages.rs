@@ -15,7 +15,7 @@ use super::running::{CommandProcess, Running};
 use super::sidecar::absent_caps::AbsentCaps;
 use super::sidecar::git::GitChecks;
 use super::sidecar::{placeholders, scratch};
-use super::{exposure, hints, network, seatbelt, signals};
+use super::{exposure, hidden_settings, hints, network, seatbelt, signals};
 use crate::event::EventSink;
 use crate::gateway::{Ports, connector};
 use crate::host::OS;
@@ -117,7 +117,12 @@ impl<'s, 'a> Planned<'s, 'a> {
 fn without_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> Result<LaunchFacts, LaunchError> {
     let streams = attempt.job.streams();
     let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
+    let stream_files = streams.into_iter().filter_map(crate::host::file_behind).collect();
+    if attempt.job.wraps_command {
+        attempt.events.extend(hidden_settings::note(attempt.policy).map(Into::into));
+    }
     Ok(LaunchFacts {
+        stream_files,
         scratch: scratch::create(attempt.policy, &mut attempt.sidecars)?,
         terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
         withheld: exposure::find_unreadable(attempt)?,

@@ -10,6 +10,8 @@ mod fork;
 mod linux;
 #[cfg(target_os = "linux")]
 mod notify;
+#[cfg(feature = "cli")]
+pub(crate) mod trial;
 
 use std::io;
 use std::os::fd::{FromRawFd as _, OwnedFd, RawFd};
@@ -100,6 +102,18 @@ pub(crate) fn isolate(command: &mut std::process::Command, passed: Vec<RawFd>, m
     // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(hook) };
     Ok(())
+}
+
+/// Makes `command` start with at most this limit on open files, which it cannot raise. Allocates.
+pub(crate) fn limit_files(command: &mut std::process::Command, files: u64) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let hook = move || {
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let [current, maximum] = [current, maximum].map(|old| Some(old.map_or(files, |old| old.min(files))));
+        Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+    };
+    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(hook) };
 }
 
 /// Sends this process a signal by number, real-time ones included.

@@ -58,6 +58,8 @@ fn every_kind_of_widening_is_found_with_a_witness_and_its_reverse_is_not_one() {
         ("", "listen 3000", "listen 3000"),
         ("write \"~\"", "write \"~\"\nsocket \"~/agent\"", "socket ~/agent"),
         ("", "allow keychain", "allow keychain"),
+        ("", "allow loopback", "allow loopback"),
+        ("allow shm read \"a\"", "allow shm read \"a\"\nallow shm \"a\"", "shm a"),
         ("allow mach \"a.b\"", "allow mach \"a.b\", \"a.c\"", "mach a.c"),
         ("", "allow nesting", "allow nesting"),
         ("", "allow debugging", "allow debugging"),
@@ -413,5 +415,16 @@ fn a_default_that_is_a_path_can_be_respelled() {
         f.write("old.sbx", old);
         f.write("new.sbx", new);
         f.env("D", "/usr").sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("value of D");
+    }
+}
+
+#[test]
+fn a_value_that_moves_into_the_private_directory_is_a_new_value() {
+    let f = fixture();
+    for value in ["\"a\"", "\"${v}\""] {
+        f.write("old.sbx", format!("let v = env DATA\nenv set A = {value}"));
+        f.write("new.sbx", format!("let v = env DATA\nenv set A = scratch {value}"));
+        f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(1).shows("env A");
+        f.sbxc(["diff", "new.sbx", "new.sbx"]).succeeds();
     }
 }

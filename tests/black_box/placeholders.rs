@@ -179,3 +179,14 @@ fn the_script_takes_over_a_placeholder_so_that_a_run_does_not_remove_it() {
         script.finish().is_denied().shows("alive");
     });
 }
+
+#[test]
+fn an_existing_cap_or_a_hole_at_another_cap_s_placeholder_is_reported_like_any_absent_one() {
+    under_run(|f| {
+        f.policy("write \".\" except \"hole\"\nprotect \"hole\", \"way/inner\"\nprotect \"way\" existing");
+        f.run("true").succeeds().lacks("sbxc:");
+        let run = f.start("touch way/planted");
+        f.host("touch hole/file");
+        run.finish().succeeds().warns("way` appeared").warns("hole` appeared");
+    });
+}

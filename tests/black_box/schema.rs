@@ -51,6 +51,11 @@ allow nesting
 allow debugging
 allow mach "com.example.service"
 allow keychain
+allow loopback
+allow mach register "com.example.*"
+allow shm "/own"
+allow shm read "shared.*"
+env set OWN = scratch "own"
 limit time "30s"
 limit files 1024
 limit processes 512

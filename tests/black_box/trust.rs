@@ -1,7 +1,6 @@
 //! Finding a project's profile, trusting it, and extending a named one.
 
-use crate::support::Requirement::{Root, UserNamespaces};
-use crate::support::{Fixture, Launcher, Ran, fixture, have_all, lab, on_each_target, under_run};
+use crate::support::{Fixture, Ran, fixture, on_each_target, under_run};
 
 const BASE: &str = "use \"std/system\"\nwrite \".\"\n";
 
@@ -117,7 +116,10 @@ fn a_user_s_profile_that_uses_its_own_name_extends_the_built_in_one() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn the_machine_s_profiles_come_between_the_user_s_and_the_built_in_ones() {
+    use crate::support::Requirement::{Root, UserNamespaces};
+    use crate::support::{Launcher, have_all, lab};
     if !have_all(&[Root, UserNamespaces]) {
         return;
     }

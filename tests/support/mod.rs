@@ -19,7 +19,6 @@ use nix::sys::signal::{SigHandler, Signal};
 pub use ran::Ran;
 #[allow(unused_imports, reason = "each test crate uses a part of it")]
 pub use requirement::{BWRAP, GIT, PYTHON3, Requirement, TOOLS, cannot_run, have, have_all, require, skip};
-use rustix::thread::{CapabilitySet, CapabilitySets};
 
 /// An ordinary user, for when the tests run as root.
 const ORDINARY: u32 = 61234;
@@ -30,6 +29,7 @@ pub enum Launcher {
     Native,
     Bwrap,
     Landlock,
+    Seatbelt,
     /// `sbxc compile`, and then `sh`.
     Script,
 }
@@ -40,6 +40,7 @@ impl Launcher {
             Self::Native => &[Requirement::UserNamespaces],
             Self::Bwrap | Self::Script => &[Requirement::UserNamespaces, BWRAP],
             Self::Landlock => &[Requirement::Landlock(3)],
+            Self::Seatbelt => &[],
         }
     }
 }
@@ -55,7 +56,9 @@ pub fn is_root() -> bool {
 }
 
 /// Runs a test once for each launcher, as root and as an ordinary user, as far as this machine allows.
+/// On macOS, the one launcher that there is takes their place.
 pub fn on(launchers: &[Launcher], test: impl Fn(&mut Fixture)) {
+    let launchers = if cfg!(target_os = "macos") { &[Launcher::Seatbelt] } else { launchers };
     let users: &[User] = if have_all(&[Requirement::Root]) { &[User::Ordinary, User::Root] } else { &[User::Ordinary] };
     for &launcher in launchers.iter().filter(|launcher| have_all(launcher.requirements())) {
         for &user in users {
@@ -82,7 +85,7 @@ pub fn on_each_target(test: impl Fn(&mut Fixture)) {
 
 /// For what does not depend on the launcher or the user.
 pub fn fixture() -> Fixture {
-    Fixture::new(Launcher::Native, User::Ordinary)
+    Fixture::new(if cfg!(target_os = "macos") { Launcher::Seatbelt } else { Launcher::Native }, User::Ordinary)
 }
 
 /// `ROOT/home/project` is the working directory, and the profile is `ROOT/profile.sbx`.
@@ -217,6 +220,7 @@ impl Fixture {
         match self.launcher {
             Launcher::Native => "native",
             Launcher::Landlock => "landlock",
+            Launcher::Seatbelt => "seatbelt",
             Launcher::Bwrap | Launcher::Script => "bwrap",
         }
     }
@@ -280,8 +284,12 @@ fn reset_inherited_state() -> std::io::Result<()> {
         unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
     }
     // This empties the ambient set too.
-    let sets = rustix::thread::capabilities(None)?;
-    Ok(rustix::thread::set_capabilities(None, CapabilitySets { inheritable: CapabilitySet::empty(), ..sets })?)
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+        set_capabilities(None, CapabilitySets { inheritable: CapabilitySet::empty(), ..capabilities(None)? })?;
+    }
+    Ok(())
 }
 
 impl Drop for Fixture {

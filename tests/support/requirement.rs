@@ -114,7 +114,13 @@ fn user_namespace_fix() -> &'static str {
     }
 }
 
+#[cfg(not(target_os = "linux"))]
+fn landlock_abi() -> u32 {
+    0
+}
+
 /// Zero without Landlock.
+#[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "no dependency wraps it")]
 fn landlock_abi() -> u32 {
     const VERSION: libc::c_uint = 1;

@@ -5,7 +5,7 @@ use super::reach::Reach;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::Backing;
 use crate::ir::{Access, Expectation, Policy, Subject};
-use crate::network::{Destination, Pattern};
+use crate::network::{Destination, HostSet, Hostname, Pattern};
 use crate::path::AbsPath;
 
 const USE_MOUNTS: &str = "use `sbxc run` with the `native` or `bwrap` target";
@@ -62,6 +62,9 @@ fn connection(reach: &Reach<'_>, can: bool, pattern: &Pattern) -> Option<Gap> {
         let is_granted = reach.effective.policy().network.verdict(&witness).passes().is_some();
         return (is_granted && !reach.connects(&witness))
             .then(|| (format!("cannot connect to `{pattern}`"), USE_MOUNTS));
+    }
+    if reach.shares_loopback() && pattern.hosts == HostSet::One(Hostname::Local) {
+        return Some((format!("can connect to `{pattern}`"), "remove `allow loopback`"));
     }
     let port = reach.open_ports().find(|port| pattern.port.is_none_or(|wanted| wanted == *port))?;
     Some((format!("can connect to `{}`", Destination { port, ..witness }), USE_MOUNTS))

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
-use crate::ir::{Policy, Rule, RuleId};
+use crate::ir::{Assignment, Policy, Rule, RuleId};
 use crate::limits;
 
 /// From best to worst.
@@ -81,6 +81,14 @@ fn incomplete_search(rule: Rule<'_>) -> Option<Shortfall> {
     })
 }
 
+/// For a value that names the private temporary directory, where the launch has none.
+pub(super) fn scratch_value(assignment: &Assignment, has_scratch: impl FnOnce() -> bool) -> Option<Shortfall> {
+    (assignment.names_scratch() && !has_scratch()).then(|| {
+        let reason = "there is no private temporary directory, so the value names `/tmp`";
+        Shortfall::new(Grade::Narrower, reason, "add `scratch \"/tmp\"`, and launch with `sbxc run`")
+    })
+}
+
 /// One target's answer for every rule of one policy.
 #[derive(Clone, Debug)]
 pub struct Grades {
@@ -142,7 +150,7 @@ impl Grades {
     pub fn reported<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = (RuleId, Rule<'a>)> {
         policy.rules().filter(|(id, rule)| {
             !matches!(rule, Rule::Grant(_, grant) if !grant.present)
-                && (*id != RuleId::OtherSockets || self.shortfall(*id).is_some())
+                && (!matches!(rule, Rule::OtherSockets | Rule::Loopback(None)) || self.shortfall(*id).is_some())
         })
     }
 }

@@ -75,13 +75,15 @@ pub struct Options {
     pub launch: LaunchFacts,
 }
 
-/// What only a launcher knows. The first four are for the targets that have no mounts.
+/// What only a launcher knows. The first five are for the targets that have no mounts.
 #[derive(Clone, Debug, Default)]
 pub struct LaunchFacts {
     /// A private directory that stands in for every `scratch`, as `TMPDIR`.
     pub scratch: Option<AbsPath>,
     /// The launcher's own terminal.
     pub terminal: Option<AbsPath>,
+    /// The files that the standard streams are open on.
+    pub stream_files: Vec<AbsPath>,
     /// `or warn` exposures that turned out to be unreadable.
     pub withheld: Vec<AbsPath>,
     /// The proxy's port on the host's loopback.

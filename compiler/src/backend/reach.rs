@@ -8,7 +8,7 @@ use super::{Artifact, Lowered};
 use crate::eval::{Backing, Evaluator, Reading, View};
 use crate::host::FileKind;
 use crate::ir::{Access, PathRule, Policy, Rule, RuleId};
-use crate::network::Destination;
+use crate::network::{Destination, Hostname};
 use crate::path::{AbsPath, PathMap};
 
 pub struct Reach<'a> {
@@ -76,6 +76,11 @@ impl<'a> Reach<'a> {
         ports.iter().filter(|(_, rights)| rights & CONNECT_TCP != 0).map(|(port, _)| *port)
     }
 
+    /// Whether every port of the host's loopback is open, though the policy means only the command's own.
+    pub fn shares_loopback(&self) -> bool {
+        self.lowered.grades.of(RuleId::Loopback) == Grade::Unenforced
+    }
+
     pub fn connects(&self, destination: &Destination) -> bool {
         let policy = self.effective.policy();
         let is_served = |(id, rule): (RuleId, Rule<'_>)| {
@@ -84,6 +89,7 @@ impl<'a> Reach<'a> {
         };
         let mut hosts = (0..).map(RuleId::Connect).zip(policy.network.connect.iter().map(Rule::Connect));
         self.open_ports().any(|port| port == destination.port)
+            || (self.shares_loopback() && destination.host == Hostname::Local)
             || (policy.network.verdict(destination).passes().is_some()
                 && (policy.network.any.is_some() || hosts.any(is_served)))
     }

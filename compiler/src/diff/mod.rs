@@ -17,7 +17,7 @@ mod variables;
 use serde::Serialize;
 
 pub use self::symbolic::Settings;
-use crate::ir::{Limit, LimitKind, Policy, Process};
+use crate::ir::{Limit, LimitKind, Policy, Process, Service};
 use crate::load::Entry;
 use crate::source::Place;
 
@@ -109,6 +109,7 @@ fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
         configuration: _,
         expectations: _,
         notes: _,
+        hidden_includes: _,
         nodes: _,
     } = after;
     let mut changes = paths::gains(before, after);
@@ -119,20 +120,23 @@ fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
 }
 
 fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
-    let Process { nesting, debugging, keychain, mach, limits } = after;
+    let Process { nesting, debugging, keychain, loopback, services, limits } = after;
     let mut changes = Vec::new();
     for (what, had, has) in [
         ("nesting", &before.nesting, nesting),
         ("debugging", &before.debugging, debugging),
         ("keychain", &before.keychain, keychain),
+        ("loopback", &before.loopback, loopback),
     ] {
         if let (None, Some(place)) = (had, has) {
             changes.push(gain("allow", what, Side::new("refused", None), Side::new("allowed", Some(place))));
         }
     }
-    for service in mach.iter().filter(|service| before.mach.iter().all(|had| had.name != service.name)) {
+    let is_new =
+        |service: &&Service| before.services.iter().all(|had| (had.kind, &had.name) != (service.kind, &service.name));
+    for service in services.iter().filter(is_new) {
         changes.push(gain(
-            "mach",
+            service.kind.keywords(),
             &service.name,
             Side::new("refused", None),
             Side::new("allowed", Some(&service.place)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::ir::{Assignment, DropRule, Environment, KeepRule};
+use crate::ir::{Assignment, DropRule, Environment, KeepRule, TMP};
 use crate::text::Bytes;
 
 /// What becomes of one name.
@@ -57,9 +57,14 @@ impl Environment {
 
     /// The command's environment, given the launcher's.
     pub fn apply(&self, inherited: &BTreeMap<Bytes, Bytes>) -> BTreeMap<Bytes, Bytes> {
+        self.apply_with_scratch(inherited, TMP.as_bytes())
+    }
+
+    /// `scratch` is the private temporary directory.
+    pub fn apply_with_scratch(&self, inherited: &BTreeMap<Bytes, Bytes>, scratch: &[u8]) -> BTreeMap<Bytes, Bytes> {
         let value = |name: Bytes| {
             let value = match self.verdict(&name, inherited.contains_key(&name)).passes()? {
-                Supply::Set(assigned) | Supply::Default(assigned) => assigned.expand(inherited),
+                Supply::Set(assigned) | Supply::Default(assigned) => assigned.expand(inherited, scratch),
                 Supply::Given(value) => value.clone(),
                 Supply::Kept(_) => inherited.get(&name)?.clone(),
             };

@@ -123,6 +123,10 @@ impl Builder<'_> {
                 Some(cap) => (Standing::Beaten, Some(format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place))),
                 None => (Standing::InForce, None),
             },
+            Rule::Service(service) if self.policy.os == crate::host::Os::Macos => match service.risk() {
+                Some(risk) => (Standing::Override, Some(risk.into())),
+                None => (Standing::InForce, None),
+            },
             _ => (Standing::InForce, None),
         };
         let text = rule.describe(self.policy);

@@ -45,7 +45,11 @@ pub struct Assignment {
 pub enum ValuePart {
     Text(Bytes),
     Variable(String),
+    /// The private temporary directory. It is [`TMP`] unless the launcher makes one elsewhere.
+    Scratch,
 }
+
+pub const TMP: &str = "/tmp";
 
 /// A variable's name, in which `*` stands for any run of characters.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,9 +86,14 @@ impl NamePattern {
 }
 
 impl Assignment {
-    pub fn expand(&self, inherited: &BTreeMap<Bytes, Bytes>) -> Bytes {
+    pub fn names_scratch(&self) -> bool {
+        self.value.contains(&ValuePart::Scratch)
+    }
+
+    pub fn expand(&self, inherited: &BTreeMap<Bytes, Bytes>, scratch: &[u8]) -> Bytes {
         let text = |part: &ValuePart| match part {
             ValuePart::Text(text) => text.to_vec(),
+            ValuePart::Scratch => scratch.to_vec(),
             ValuePart::Variable(name) => {
                 inherited.get(&name.as_str().into()).map(|value| value.to_vec()).unwrap_or_default()
             }

@@ -11,13 +11,13 @@ mod process;
 mod repository;
 mod rules;
 
-pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, ValuePart};
+pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, TMP, ValuePart};
 pub use network::{HostRule, Listen, Network};
 pub use paths::{
     Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Link, OnFailure,
     PathRule, Route, Search, Trust, Vouch,
 };
-pub use process::{Limit, LimitKind, MachService, Process};
+pub use process::{Limit, LimitKind, Process, Service, ServiceKind};
 pub use repository::Repository;
 pub use rules::{Rule, RuleId};
 
@@ -46,6 +46,8 @@ pub struct Policy {
     pub repositories: Vec<Repository>,
     pub expectations: Vec<Expectation>,
     /// Why something that was written is not among the rules.
+    /// Files that git's settings include, and that the policy hides.
+    pub hidden_includes: Vec<AbsPath>,
     pub notes: Vec<Note>,
     /// What the host had at each path that a rule leads through.
     pub nodes: PathMap<Node>,
@@ -119,6 +121,13 @@ impl Policy {
 
     pub fn exists(&self, path: &AbsPath) -> bool {
         self.nodes.contains_key(path)
+    }
+
+    /// Whether it asks for a private temporary directory, on a target that has no mounts.
+    pub fn has_scratch(&self) -> bool {
+        self.grants
+            .iter()
+            .any(|grant| matches!((&grant.kind, &grant.origin), (GrantKind::Scratch, GrantOrigin::Written)))
     }
 
     /// Whether `file` uses `other`, directly or not.

@@ -5,7 +5,7 @@
 
 use super::{
     Assignment, Cap, CapId, DropRule, Environment, Grant, GrantId, HostRule, KeepRule, Limit, LimitKind, Listen,
-    MachService, Network, PathRule, Policy, Process,
+    Network, PathRule, Policy, Process, Service,
 };
 use crate::source::Place;
 use crate::text::{quoted, visible};
@@ -22,7 +22,8 @@ pub enum RuleId {
     Connect(usize),
     DenyConnect(usize),
     Listen(usize),
-    Mach(usize),
+    Loopback,
+    Service(usize),
     Nesting,
     Debugging,
     Keychain,
@@ -42,7 +43,9 @@ pub enum Rule<'a> {
     Connect(&'a HostRule),
     DenyConnect(&'a HostRule),
     Listen(&'a Listen),
-    Mach(&'a MachService),
+    /// Servers that the command starts and connects to. Linux's mount targets give them unasked.
+    Loopback(Option<&'a Place>),
+    Service(&'a Service),
     Nesting(&'a Place),
     Debugging(&'a Place),
     Keychain(&'a Place),
@@ -72,12 +75,13 @@ impl<'a> Rule<'a> {
             | Self::Connect(HostRule { place, .. })
             | Self::DenyConnect(HostRule { place, .. })
             | Self::Listen(Listen { place, .. })
-            | Self::Mach(MachService { place, .. })
+            | Self::Loopback(Some(place))
+            | Self::Service(Service { place, .. })
             | Self::Nesting(place)
             | Self::Debugging(place)
             | Self::Keychain(place)
             | Self::Limit(_, Limit { place, .. }) => place,
-            Self::OtherSockets => Place::built_in(),
+            Self::Loopback(None) | Self::OtherSockets => Place::built_in(),
         }
     }
 
@@ -105,7 +109,8 @@ impl<'a> Rule<'a> {
             Self::Connect(rule) => format!("connect \"{}\"", rule.pattern),
             Self::DenyConnect(rule) => format!("deny connect \"{}\"", rule.pattern),
             Self::Listen(rule) => format!("listen {}", rule.port),
-            Self::Mach(service) => format!("allow mach \"{}\"", service.name),
+            Self::Loopback(_) => "allow loopback".into(),
+            Self::Service(service) => format!("allow {} \"{}\"", service.kind.keywords(), service.name),
             Self::Nesting(_) | Self::Debugging(_) | Self::Keychain(_) | Self::Limit(..) => visible(self.place().text()),
             Self::OtherSockets => "deny socket *".into(),
         }
@@ -121,7 +126,7 @@ impl Policy {
             caps,
             environment: Environment { keep, drop, set, default, given: _ },
             network: Network { any, connect, deny, listen },
-            process: Process { nesting, debugging, keychain, mach, limits },
+            process: Process { nesting, debugging, keychain, loopback, services, limits },
             os: _,
             home: _,
             project: _,
@@ -131,6 +136,7 @@ impl Policy {
             repositories: _,
             expectations: _,
             notes: _,
+            hidden_includes: _,
             nodes: _,
         } = self;
         let grants = grants.iter().enumerate().map(|(id, grant)| (PathRule::Grant(id).into(), Rule::Grant(id, grant)));
@@ -144,7 +150,8 @@ impl Policy {
             .chain((0..).map(RuleId::Connect).zip(connect.iter().map(Rule::Connect)))
             .chain((0..).map(RuleId::DenyConnect).zip(deny.iter().map(Rule::DenyConnect)))
             .chain((0..).map(RuleId::Listen).zip(listen.iter().map(Rule::Listen)))
-            .chain((0..).map(RuleId::Mach).zip(mach.iter().map(Rule::Mach)))
+            .chain([(RuleId::Loopback, Rule::Loopback(loopback.as_ref()))])
+            .chain((0..).map(RuleId::Service).zip(services.iter().map(Rule::Service)))
             .chain(nesting.iter().map(|place| (RuleId::Nesting, Rule::Nesting(place))))
             .chain(debugging.iter().map(|place| (RuleId::Debugging, Rule::Debugging(place))))
             .chain(keychain.iter().map(|place| (RuleId::Keychain, Rule::Keychain(place))))

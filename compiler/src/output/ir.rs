@@ -337,8 +337,10 @@ enum ValuePart<'a> {
 
 impl<'a> From<&'a ir::Environment> for Environment<'a> {
     fn from(ir::Environment { keep, drop, set, default, given }: &'a ir::Environment) -> Self {
+        static TMP: std::sync::LazyLock<Bytes> = std::sync::LazyLock::new(|| ir::TMP.into());
         let part = |part: &'a ir::ValuePart| match part {
             ir::ValuePart::Text(text) => ValuePart::Text(text),
+            ir::ValuePart::Scratch => ValuePart::Text(&TMP),
             ir::ValuePart::Variable(name) => ValuePart::Variable(name),
         };
         let assignment = |(name, ir::Assignment { value, place, .. }): (&'a String, &'a ir::Assignment)| {
@@ -440,6 +442,16 @@ struct Process<'a> {
     keychain: Option<&'a Place>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     mach: Vec<Named<'a>>,
+    /// A name here and in the next two may end in `*`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mach_register: Vec<Named<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shm: Vec<Named<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shm_read: Vec<Named<'a>>,
+    /// Absent unless it is allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    loopback: Option<&'a Place>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -449,14 +461,23 @@ struct Limit<'a> {
 }
 
 impl<'a> From<&'a ir::Process> for Process<'a> {
-    fn from(ir::Process { nesting, debugging, keychain, mach, limits }: &'a ir::Process) -> Self {
+    fn from(ir::Process { nesting, debugging, keychain, loopback, services, limits }: &'a ir::Process) -> Self {
         let mut process = Self {
             nesting: nesting.as_ref(),
             debugging: debugging.as_ref(),
             keychain: keychain.as_ref(),
-            mach: mach.iter().map(|service| Named { name: &service.name, source: &service.place }).collect(),
+            loopback: loopback.as_ref(),
             ..Self::default()
         };
+        for service in services {
+            let list = match service.kind {
+                ir::ServiceKind::Mach => &mut process.mach,
+                ir::ServiceKind::MachRegister => &mut process.mach_register,
+                ir::ServiceKind::Shm => &mut process.shm,
+                ir::ServiceKind::ShmRead => &mut process.shm_read,
+            };
+            list.push(Named { name: &service.name, source: &service.place });
+        }
         for (kind, limit) in limits {
             let field = match kind {
                 LimitKind::Time => &mut process.milliseconds,

@@ -99,6 +99,7 @@ pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Rep
         repositories: Vec::new(),
         expectations: Vec::new(),
         notes: Vec::new(),
+        hidden_includes: Vec::new(),
         nodes: PathMap::default(),
     };
     let starts = vec![chdir.clone().unwrap_or(root)];
@@ -169,7 +170,7 @@ impl Resolver<'_> {
 
     fn is_too_large(&mut self) -> bool {
         let Policy { grants, caps, environment, expectations, network, process, .. } = &self.policy;
-        let hosts = network.connect.len() + network.deny.len() + network.listen.len() + process.mach.len();
+        let hosts = network.connect.len() + network.deny.len() + network.listen.len() + process.services.len();
         let variables = environment.keep.len() + environment.drop.len() + self.assignments.len();
         let counts = [
             (grants.len() + caps.len() + expectations.len() + self.policy.notes.len(), limits::RULES, "rules"),
@@ -224,6 +225,7 @@ impl Resolver<'_> {
         lint::check(&self.policy, self.host, inputs, self.report);
         derive::git::warn_of_tracked_secrets(&self.policy, self.host, self.report);
         self.warn_of_signing();
+        self.find_hidden_includes();
     }
 
     /// `--chdir`; else the launcher's directory if the sandbox has it; else the project.

@@ -66,6 +66,21 @@ pub(super) fn compare(
     landlock::compare_second_layer(&effective, host, &plan.landlock, &table, &lookups, grades)
 }
 
+pub(super) fn compare_limits(policy: &Policy, limits: &crate::backend::linux::Limits) -> Result<(), Mismatch> {
+    for (kind, limit) in &policy.process.limits {
+        let planned = match kind {
+            LimitKind::Time => limits.milliseconds,
+            LimitKind::Files => limits.files,
+            LimitKind::Processes => limits.processes,
+        };
+        if planned != Some(limit.value) {
+            let found = planned.map_or("no limit".into(), |value| value.to_string());
+            return Err(Mismatch::at(format!("`{}`", limit.place.text()), limit.value, found));
+        }
+    }
+    Ok(())
+}
+
 /// The limits, and the filter that reports calls.
 pub(super) fn compare_process(
     policy: &Policy,
@@ -73,17 +88,7 @@ pub(super) fn compare_process(
     plan: &LinuxPlan,
     launch: &LaunchFacts,
 ) -> Result<(), Mismatch> {
-    for (kind, limit) in &policy.process.limits {
-        let planned = match kind {
-            LimitKind::Time => plan.limits.milliseconds,
-            LimitKind::Files => plan.limits.files,
-            LimitKind::Processes => plan.limits.processes,
-        };
-        if planned != Some(limit.value) {
-            let found = planned.map_or("no limit".into(), |value| value.to_string());
-            return Err(Mismatch::at(format!("`{}`", limit.place.text()), limit.value, found));
-        }
-    }
+    compare_limits(policy, &plan.limits)?;
     match &plan.notify {
         Some(program) if launch.observes_calls => seccomp::compare_notify(program, &host.facts().arch),
         Some(_) => Err(Mismatch("calls are reported, but nothing listens".into())),

@@ -18,6 +18,7 @@ mod witness;
 
 use std::fmt::Display;
 
+pub use self::seatbelt::allows as sbpl_allows;
 use crate::backend::{self, Artifact, LaunchFacts, Lowered};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::host::Host;
@@ -57,6 +58,9 @@ fn compare(policy: &Verified, host: &dyn Host, lowered: &Lowered, launch: &Launc
             linux::compare_process(policy, host, plan, launch)?;
             landlock::compare(policy, host, plan, launch, grades)
         }
-        Artifact::Seatbelt(plan) => seatbelt::compare(policy, launch, &plan.profile, grades),
+        Artifact::Seatbelt(plan) => {
+            linux::compare_limits(policy, &plan.limits)?;
+            seatbelt::compare(policy, launch, &plan.profile, grades)
+        }
     }
 }

@@ -65,11 +65,16 @@ fn check_rule(evaluator: &Evaluator<'_>, rule: Rule<'_>) -> Result<(), Diagnosti
         Rule::EnvKeep(keep) => trusted(keep.trust).and_then(|()| check_keep(policy, keep)),
         Rule::EnvSet(_, assignment) | Rule::EnvDefault(_, assignment) => trusted(assignment.trust),
         Rule::Connect(host) => trusted(host.trust),
-        Rule::Mach(service) => trusted(service.trust),
+        Rule::Service(service) => trusted(service.trust),
         // These only take away.
         Rule::EnvDrop(_) | Rule::DenyConnect(_) | Rule::Limit(..) | Rule::OtherSockets => Ok(()),
         // These hold no value from outside the profile.
-        Rule::ConnectAny(_) | Rule::Listen(_) | Rule::Nesting(_) | Rule::Debugging(_) | Rule::Keychain(_) => Ok(()),
+        Rule::ConnectAny(_)
+        | Rule::Listen(_)
+        | Rule::Loopback(_)
+        | Rule::Nesting(_)
+        | Rule::Debugging(_)
+        | Rule::Keychain(_) => Ok(()),
     }
 }
 

@@ -90,6 +90,10 @@ fn statement() -> impl Strategy<Value = String> {
         "deny connect 'localhost'",
         "listen 31329",
         "allow keychain",
+        "allow loopback",
+        r#"allow shm "/a*", "/b""#,
+        r#"allow shm read "/c*""#,
+        r#"allow mach register "a.*""#,
         "git write '/p'",
         "git read '/p'",
     ];

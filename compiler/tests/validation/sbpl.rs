@@ -27,6 +27,15 @@ fn an_allow_that_a_later_deny_beats_changes_nothing() {
 }
 
 #[test]
+fn the_deny_of_typing_into_a_terminal_must_follow_every_allow() {
+    let deny = "(deny file-ioctl (ioctl-command 2147578994))";
+    for damaged in [format!("{deny} (allow file-ioctl (literal \"/dev/null\"))"), deny.replace("2147578994", "TIOCSTI")]
+    {
+        assert!(replacing(deny, &damaged).unwrap().contains("type into a terminal"));
+    }
+}
+
+#[test]
 fn each_added_allow_is_named() {
     for (rule, named) in [
         (r#"(allow file-read-data (subpath "/h/.ssh"))"#, "`file-read-data` on `/h/.ssh` the policy says deny"),
@@ -36,6 +45,11 @@ fn each_added_allow_is_named() {
         (r#"(allow network-outbound (remote ip "*:443"))"#, "`network-outbound`"),
         (r#"(allow mach-lookup (global-name "com.apple.SecurityServer"))"#, "SecurityServer"),
         (r#"(allow mach-lookup (global-name "com.apple.trustd.agent"))"#, "trustd"),
+        (r#"(allow mach-lookup (global-name-prefix "com.apple.bsd.dirhelper"))"#, "mach-lookup"),
+        (r#"(allow mach-register (global-name "com.apple.bsd.dirhelper"))"#, "mach-register"),
+        (r#"(allow ipc-posix-shm-read* (ipc-posix-name-prefix "apple."))"#, "ipc-posix-shm-read*"),
+        (r#"(allow sysctl-write (sysctl-name "kern.hostname"))"#, "sysctl-write"),
+        (r#"(allow network-outbound (remote ip "localhost:*"))"#, "localhost:*"),
         (r#"(allow sysctl-read (sysctl-name-prefix "kern."))"#, "`sysctl-read`"),
         (r#"(allow network-outbound (remote tcp "localhost:22"))"#, "localhost:22"),
         (r#"(allow network-inbound (local tcp "localhost:3000"))"#, "localhost:3000"),
@@ -86,6 +100,7 @@ fn every_rule_matters_unless_listed() {
     // These are baseline allows that no rule of a policy asks for; without them a profile is only narrower.
     let baseline = [
         "(allow ipc-posix-sem)",
+        r#"(allow sysctl-write (sysctl-name "kern.grade_cputype"))"#,
         r#"(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))"#,
         "(allow mach-lookup",
         "(allow sysctl-read",

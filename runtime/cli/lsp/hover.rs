@@ -60,6 +60,7 @@ fn value(workspace: &Workspace<'_>, document: &Document, name: &str) -> Option<S
     let assignment = snapshot.resolve().and_then(|(mut policy, _)| policy.environment.set.remove(PROBE));
     let part = |part: &ValuePart| match part {
         ValuePart::Text(text) => text.to_string(),
+        ValuePart::Scratch => "scratch".into(),
         ValuePart::Variable(variable) => format!("${variable}"),
     };
     let value = assignment.map(|set| format!("{name} = {}", set.value.iter().map(part).collect::<String>()));

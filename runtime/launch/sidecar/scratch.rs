@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 
-use sbxc_compiler::ir::{Grant, GrantKind, GrantOrigin, Policy};
+use sbxc_compiler::ir::Policy;
 use sbxc_compiler::path::AbsPath;
 
 use super::{Sidecar, Sidecars};
@@ -27,8 +27,7 @@ struct Scratch {
 
 /// Makes it if the profile asks for one, and gives its path.
 pub(in crate::launch) fn create(policy: &Policy, sidecars: &mut Sidecars) -> Result<Option<AbsPath>, LaunchError> {
-    let is_scratch = |grant: &Grant| matches!((&grant.kind, &grant.origin), (GrantKind::Scratch, GrantOrigin::Written));
-    if !policy.grants.iter().any(is_scratch) {
+    if !policy.has_scratch() {
         return Ok(None);
     }
     let scratch = Scratch::new().map_err(LaunchError::cannot("make a scratch directory"))?;

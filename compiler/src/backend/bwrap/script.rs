@@ -242,6 +242,7 @@ impl Script<'_> {
 fn value(parts: &[ValuePart]) -> String {
     let part = |part: &ValuePart| match part {
         ValuePart::Text(text) => quote(text),
+        ValuePart::Scratch => crate::ir::TMP.into(),
         ValuePart::Variable(name) if name == "PATH" => "\"$sbxc_PATH\"".into(),
         ValuePart::Variable(name) => format!("\"${{{name}-}}\""),
     };

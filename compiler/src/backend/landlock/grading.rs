@@ -1,7 +1,7 @@
 //! How well Landlock alone holds each rule.
 
 use super::{Allowance, SCOPES_ABI, SOCKETS_ABI, SplitTrees};
-use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, worst};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value, worst};
 use crate::backend::letter_case::Spellings;
 use crate::backend::{LaunchFacts, gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
@@ -93,7 +93,10 @@ impl Grader<'_> {
                     follows_files(),
                 ])
             }
-            Rule::EnvKeep(_) | Rule::EnvDrop(_) | Rule::EnvSet(..) | Rule::EnvDefault(..) => SEALED,
+            Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
+            Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => {
+                scratch_value(value, || self.evaluator.policy().has_scratch())
+            }
             Rule::Connect(_) | Rule::Listen(_) if self.filters_ports => {
                 self.served.binary_search(&id).is_ok().then(by_port_only)
             }
@@ -105,8 +108,12 @@ impl Grader<'_> {
             Rule::DenyConnect(_) => self.filters_ports.then(by_port_only),
             // Seccomp closes the Unix sockets that Landlock cannot tell apart.
             Rule::ConnectAny(_) | Rule::OtherSockets => SEALED,
+            // Its warning W0016 says so to every profile.
+            Rule::Loopback(None) => SEALED,
+            Rule::Loopback(Some(_)) if self.evaluator.policy().network.any.is_some() => SEALED,
+            Rule::Loopback(Some(_)) => narrower("there is no loopback of its own, and the host's stays closed"),
             // Linux has neither.
-            Rule::Mach(_) | Rule::Keychain(_) => SEALED,
+            Rule::Service(_) | Rule::Keychain(_) => SEALED,
             Rule::Nesting(_) => narrower("Landlock forbids mounting"),
             Rule::Debugging(_) | Rule::Limit(LimitKind::Files, _) => SEALED,
             Rule::Limit(LimitKind::Time, _) => (self.host.facts().landlock < SCOPES_ABI).then(|| {

@@ -3,14 +3,14 @@
 use super::planner::{DirectoryBacking, ParentMount, Placement};
 use super::points::Points;
 use super::{Abilities, Action, Role, Step, fifos};
-use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, worst};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value, worst};
 use crate::backend::landlock::SCOPES_ABI;
 use crate::backend::letter_case::Spellings;
 use crate::backend::{gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host};
-use crate::ir::{Access, Cap, CapKind, Grant, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId};
+use crate::ir::{Access, Cap, CapKind, Grant, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId, TMP};
 use crate::path::{AbsPath, PathMap};
 
 const MOVE_IT: &str = "work in a project that does not hold it, or make the directories above it read-only";
@@ -99,7 +99,8 @@ GrantKind::Expose(_) => self.mount_point(&grant.route.path),
 GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.path).then(linux::single_file),
             },
             Rule::Cap(_, cap) => self.cap(cap),
-            Rule::EnvKeep(_) | Rule::EnvDrop(_) | Rule::EnvSet(..) | Rule::EnvDefault(..) => SEALED,
+            Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
+Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || Evaluator::new(self.policy, Reading::Effective).view(&AbsPath::new(TMP)) == View::SCRATCH),
             Rule::ConnectAny(_) => (self.abilities.landlock < SCOPES_ABI).then(|| {
                 let reason =
                     "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
@@ -109,9 +110,9 @@ GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.pa
             Rule::Connect(_) | Rule::Listen(_) => {
                 gateway::grade_if_closed(id, &self.unserved, "bubblewrap alone has no proxy, so no host or port is open")
             }
-            Rule::DenyConnect(_) | Rule::Debugging(_) => SEALED,
+            Rule::DenyConnect(_) | Rule::Debugging(_) | Rule::Loopback(_) => SEALED,
             // Linux has neither.
-            Rule::Mach(_) | Rule::Keychain(_) => SEALED,
+            Rule::Service(_) | Rule::Keychain(_) => SEALED,
             Rule::Nesting(_) => linux::nesting_as_root(self.host),
             Rule::Limit(LimitKind::Time | LimitKind::Files, _) => self.limit(),
             Rule::Limit(LimitKind::Processes, _) => worst([self.limit(), linux::process_limit_as_root(self.host)]),

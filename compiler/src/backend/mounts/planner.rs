@@ -203,6 +203,9 @@ impl<'a> Planner<'a> {
             if kind == FileKind::File {
                 self.masked.push(point.path.clone());
             }
+            // A rule that covers only what exists does not hold the placeholder of another.
+            let unheld = point.needs.vacant.filter(|(left, _)| point.verdict.view.on_host() > *left);
+            self.plan.vacant.extend(unheld.map(|(_, rule)| (point.path.clone(), rule)));
             return Some(placeholder);
         }
         let fact = match (point.kind(), &point.needs.link) {

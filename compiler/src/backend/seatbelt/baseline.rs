@@ -4,7 +4,7 @@
 //! the preferences daemon: each of those would be a way out.
 
 use super::LaunchFacts;
-use super::writer::Writer;
+use super::writer::{Writer, can_spell};
 
 const SYSCTLS: &[&str] = &[
     "hw.activecpu",
@@ -37,22 +37,25 @@ const SYSCTLS: &[&str] = &[
     "hw.vectorunit",
     "kern.argmax",
     "kern.hostname",
+    "kern.hv_vmm_present",
+    "kern.maxfiles",
     "kern.maxfilesperproc",
     "kern.maxproc",
+    "kern.ngroups",
     "kern.osproductversion",
     "kern.osrelease",
     "kern.ostype",
     "kern.osvariant_status",
     "kern.osversion",
     "kern.secure_kernel",
+    "kern.sysv.semmns",
     "kern.usrstack64",
     "kern.version",
-    "machdep.cpu.brand_string",
     "sysctl.proc_cputype",
     "vm.loadavg",
 ];
 const SYSCTL_PREFIXES: &[&str] =
-    &["hw.optional.", "hw.perflevel", "kern.proc.pid.", "kern.proc.pgrp.", "net.routetable."];
+    &["hw.optional.", "hw.perflevel", "kern.proc.pid.", "kern.proc.pgrp.", "machdep.cpu.", "net.routetable."];
 
 pub(super) fn process(writer: &mut Writer<'_>) {
     writer.fixed(
@@ -65,6 +68,8 @@ pub(super) fn process(writer: &mut Writer<'_>) {
 (allow process-fork)
 (allow signal process-info* (target self) (target same-sandbox))
 (allow ipc-posix-sem)
+; A query, which counts as a write since it passes a buffer.
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
 (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
 (allow mach-lookup
   (global-name "com.apple.system.opendirectoryd.libinfo")
@@ -95,10 +100,21 @@ pub(super) fn devices(launch: &LaunchFacts, writer: &mut Writer<'_>) {
   (literal "/dev/stderr")
   (subpath "/dev/fd")
 )
+; `ttyname` lists it.
+(allow file-read-data (literal "/dev"))
 (allow pseudo-tty)
 (allow file-read* file-write* (require-all (regex "^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow file-ioctl (regex "^/dev/ttys[0-9]+$"))"#,
     );
     let terminal: Vec<_> = launch.terminal.iter().map(|path| writer.filter("literal", path.bytes(), None)).collect();
     writer.rule("allow", "file-read* file-write-data", &terminal);
+    // Node.js aborts if it cannot `fstat` a stream.
+    let files = launch.stream_files.iter().filter(|path| can_spell(path.bytes()));
+    let files: Vec<_> = files.map(|path| writer.filter("literal", path.bytes(), None)).collect();
+    writer.rule("allow", "file-read-metadata", &files);
+}
+
+/// It must follow every allow of `file-ioctl`. macOS 13 and 14 reject the request's name.
+pub(super) fn terminal_input(writer: &mut Writer<'_>) {
+    writer.fixed("\n; TIOCSTI, which types into a terminal.\n(deny file-ioctl (ioctl-command 2147578994))");
 }

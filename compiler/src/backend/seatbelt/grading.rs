@@ -1,6 +1,6 @@
 //! How well Seatbelt holds each rule.
 
-use crate::backend::grade::{Grade, Grades, SEALED, Shortfall};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value};
 use crate::backend::{Options, gateway};
 use crate::ir::{GrantKind, LimitKind, Policy, Rule, RuleId};
 use crate::network::{HostSet, Hostname};
@@ -28,18 +28,45 @@ pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
             let reason = "inside a matching directory that appears during the run, the exceptions are open";
             Shortfall::new(Grade::Launch, reason, "write the glob without `except`")
         }),
-        Rule::EnvKeep(_) | Rule::EnvDrop(_) | Rule::EnvSet(..) | Rule::EnvDefault(..) => SEALED,
+        Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
+        Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || policy.has_scratch()),
         Rule::Connect(_) => gateway::grade_if_closed(id, &unserved, "SBPL alone has no proxy, so no host is open"),
         Rule::Listen(_) => network.any.is_none().then(|| {
             let reason = "Seatbelt cannot keep a server to the loopback, so the local network may reach it too";
             Shortfall::new(Grade::Unenforced, reason, LINUX_ONLY)
         }),
-        Rule::ConnectAny(_) | Rule::DenyConnect(_) | Rule::Mach(_) | Rule::Keychain(_) | Rule::OtherSockets => SEALED,
+        Rule::Loopback(_) if network.any.is_some() => SEALED,
+        Rule::Loopback(None) => {
+            let reason = "macOS has no private loopback, so a server that the command starts is refused";
+            Some(Shortfall::new(Grade::Narrower, reason, "add `allow loopback`").noticeable(false))
+        }
+        // The statement has no other use, so whoever wrote it has chosen this.
+        Rule::Loopback(Some(_)) => {
+            let reason = "macOS has no private loopback, so the command reaches every port of this machine, and the local network may reach its servers";
+            let remedy = "remove it if the command starts no server";
+            Some(Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, remedy) })
+        }
+        Rule::DenyConnect(cap) => {
+            let may_be_local = !matches!(cap.pattern.hosts, HostSet::Beneath(_) | HostSet::One(Hostname::Name(_)));
+            (policy.process.loopback.is_some() && may_be_local).then(|| {
+                let reason = "`allow loopback` opens every port on this machine's own addresses";
+                Shortfall::new(Grade::Unenforced, reason, "remove one of the two")
+            })
+        }
+        Rule::ConnectAny(_) | Rule::Service(_) | Rule::Keychain(_) | Rule::OtherSockets => SEALED,
         Rule::Nesting(_) | Rule::Debugging(_) => {
             Some(Shortfall::new(Grade::Narrower, "sbxc does not offer this under Seatbelt", LINUX_ONLY))
         }
-        Rule::Limit(LimitKind::Time | LimitKind::Files | LimitKind::Processes, _) => {
-            Some(Shortfall::new(Grade::Unenforced, "Seatbelt has no limits", LINUX_ONLY))
+        Rule::Limit(LimitKind::Time | LimitKind::Files, _) if options.standalone => {
+            Some(Shortfall::new(Grade::Unenforced, "only sbxc's own launcher sets limits", "use `sbxc run`"))
+        }
+        Rule::Limit(LimitKind::Files, _) => SEALED,
+        Rule::Limit(LimitKind::Time, _) => {
+            let reason = "a process that leaves the command's process group is not ended with it";
+            Some(Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, LINUX_ONLY) })
+        }
+        Rule::Limit(LimitKind::Processes, _) => {
+            Some(Shortfall::new(Grade::Unenforced, "macOS counts only all of a user's processes together", LINUX_ONLY))
         }
     })
 }

@@ -13,6 +13,7 @@ mod writer;
 
 use self::writer::Writer;
 use super::grade::Grades;
+use super::linux::Limits;
 use super::mounts::{self, Preparation};
 use super::{Artifact, LaunchFacts, Options};
 use crate::diagnostic::Diagnostic;
@@ -25,6 +26,8 @@ pub struct SeatbeltPlan {
     pub profile: String,
     pub preparation: Vec<Preparation>,
     pub workdir: AbsPath,
+    /// For the launcher to keep.
+    pub limits: Limits,
     /// The lines of the profile that each rule gave rise to.
     pub lines: Vec<(PathRule, String)>,
 }
@@ -36,8 +39,14 @@ pub(super) fn lower(policy: &Verified, options: &Options) -> Result<(Artifact, G
     files::rules(policy, launch, &mut writer);
     baseline::devices(launch, &mut writer);
     services::rules(policy, launch, &mut writer);
+    baseline::terminal_input(&mut writer);
     let (profile, lines) = writer.finish()?;
-    let plan =
-        SeatbeltPlan { profile, preparation: mounts::materialised(policy), workdir: policy.workdir.clone(), lines };
+    let plan = SeatbeltPlan {
+        profile,
+        preparation: mounts::materialised(policy),
+        workdir: policy.workdir.clone(),
+        limits: Limits::of(&policy.process),
+        lines,
+    };
     Ok((Artifact::Seatbelt(plan), grading::grade(policy, options)))
 }

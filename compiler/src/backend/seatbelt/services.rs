@@ -1,4 +1,4 @@
-//! The network, Unix sockets and Mach services.
+//! The network, Unix sockets, Mach services and shared memory.
 //!
 //! SBPL can only tell `localhost` from every other host, so a host list is the proxy's to hold.
 
@@ -6,7 +6,7 @@ use super::LaunchFacts;
 use super::writer::Writer;
 use crate::backend::gateway::GatewayPlan;
 use crate::eval::{Evaluator, Reading};
-use crate::ir::{PathRule, Policy};
+use crate::ir::{PathRule, Policy, ServiceKind};
 
 const KEYCHAIN: [&str; 6] = [
     "com.apple.SecurityServer",
@@ -40,10 +40,37 @@ pub(super) fn rules(policy: &Policy, launch: &LaunchFacts, writer: &mut Writer<'
     let inbound: Vec<_> = published.iter().map(|port| at("local", port)).collect();
     writer.rule("allow", "network-bind network-inbound", &inbound);
 
+    if policy.process.loopback.is_some() {
+        writer.fixed(
+            r#"
+; allow loopback. A `local` filter on the way out would open every host.
+(allow network-bind network-inbound (local ip "localhost:*"))
+(allow network-outbound (remote ip "localhost:*"))"#,
+        );
+    }
+    named(policy, writer);
+}
+
+fn named(policy: &Policy, writer: &mut Writer<'_>) {
     let keychain = if policy.process.keychain.is_some() { KEYCHAIN.as_slice() } else { &[] };
-    let names = policy.process.mach.iter().map(|service| service.name.as_str()).chain(keychain.iter().copied());
-    let services: Vec<_> = names.map(|name| writer.filter("global-name", name.as_bytes(), None)).collect();
-    writer.rule("allow", "mach-lookup", &services);
+    for (kind, operations, filter) in [
+        (ServiceKind::Mach, "mach-lookup", "global-name"),
+        (ServiceKind::MachRegister, "mach-register mach-lookup", "global-name"),
+        (ServiceKind::Shm, "ipc-posix-shm*", "ipc-posix-name"),
+        (ServiceKind::ShmRead, "ipc-posix-shm-read*", "ipc-posix-name"),
+    ] {
+        let services = policy.process.services.iter().filter(|service| service.kind == kind);
+        let mut names: Vec<_> = services.map(|service| service.name.as_str()).collect();
+        if kind == ServiceKind::Mach {
+            names.extend(keychain);
+        }
+        let spell = |name: &str| match name.strip_suffix('*') {
+            Some(prefix) => writer.filter(&format!("{filter}-prefix"), prefix.as_bytes(), None),
+            None => writer.filter(filter, name.as_bytes(), None),
+        };
+        let filters: Vec<_> = names.into_iter().map(spell).collect();
+        writer.rule("allow", operations, &filters);
+    }
 }
 
 fn sockets(policy: &Policy, launch: &LaunchFacts, writer: &mut Writer<'_>) {

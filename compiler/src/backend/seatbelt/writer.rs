@@ -19,6 +19,11 @@ pub(super) type SbplFilter = (String, Option<PathRule>);
 /// What each rule gave rise to.
 type Lines = Vec<(PathRule, String)>;
 
+/// Whether [`Writer::string`] takes it, however many of its characters need an escape.
+pub(super) fn can_spell(bytes: &[u8]) -> bool {
+    2 * bytes.len() + 2 <= STRING_BYTES && str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control))
+}
+
 pub(super) struct Writer<'a> {
     policy: &'a Policy,
     text: String,

@@ -14,7 +14,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
     for item in new.items.iter().filter(|item| !in_old.contains(&(item.kind, &item.location))) {
         let kind = match item.kind {
             ItemKind::Connect { .. } if !had_any_host => "connect",
-            ItemKind::Mach => "mach",
+            ItemKind::Service(kind) => kind.keywords(),
             ItemKind::Connect { .. } | ItemKind::DenyConnect { .. } | ItemKind::LimitTime | ItemKind::Cannot(_) => {
                 continue;
             }
@@ -35,7 +35,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
             ItemKind::Cannot("write") if in_new.contains(&(ItemKind::Cannot("read"), &item.location)) => continue,
             // The old profile refused to run with a value that breaks the expectation.
             ItemKind::Cannot(kind) => (kind, "`expect cannot`", "not checked", open.about(kind)),
-            ItemKind::Connect { .. } | ItemKind::DenyConnect { .. } | ItemKind::Mach => continue,
+            ItemKind::Connect { .. } | ItemKind::DenyConnect { .. } | ItemKind::Service(_) => continue,
         };
         if let Some(condition) = item.condition.as_ref().or(condition) {
             findings.add(kind, &item.place, condition, Side::new(was, Some(&item.place)), Side::new(is, None));

@@ -148,7 +148,8 @@ pub(super) struct Name {
 /// All the `env set`, or all the `env default`, of one name.
 pub(super) struct Assignment {
     /// Each value that can win, with the values that beat it unless they drop out.
-    pub values: BTreeSet<(Term, BTreeSet<Term>)>,
+    /// The flag says that it lies in the private temporary directory.
+    pub values: BTreeSet<(Term, bool, BTreeSet<Term>)>,
     pub condition: Condition,
     pub place: Place,
 }
@@ -170,7 +171,7 @@ pub(super) enum ItemKind {
     DenyConnect {
         is_list: bool,
     },
-    Mach,
+    Service(crate::ir::ServiceKind),
     LimitTime,
     /// An `expect cannot`, with the kind of change that it rules out.
     Cannot(&'static str),

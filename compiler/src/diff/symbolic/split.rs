@@ -150,7 +150,7 @@ impl Splitter<'_, '_> {
                 .map(|patterns| Kind::Glob { kind: *kind, patterns, except: except.clone() }),
             Kind::EnvKeep(names) => self.names(names, |all| &mut all.keeps, statement, at)?.map(Kind::EnvKeep),
             Kind::EnvDrop(names) => self.names(names, |all| &mut all.drops, statement, at)?.map(Kind::EnvDrop),
-            Kind::EnvSet { name, value, only_default } => {
+            Kind::EnvSet { name, value, only_default, .. } => {
                 let all = self.outline.assignments.get(&(name.value.clone(), *only_default));
                 let is_fixed = all.is_some_and(|all| all.condition.is_none());
                 (is_fixed && self.read(value, at)?.condition.is_none()).then(|| statement.kind.clone())
@@ -159,7 +159,9 @@ impl Splitter<'_, '_> {
             Kind::DenyConnect(hosts) => {
                 self.items(hosts, |is_list| ItemKind::DenyConnect { is_list }, at)?.map(Kind::DenyConnect)
             }
-            Kind::AllowMach(names) => self.items(names, |_| ItemKind::Mach, at)?.map(Kind::AllowMach),
+            Kind::AllowService(kind, names) => {
+                self.items(names, |_| ItemKind::Service(*kind), at)?.map(|names| Kind::AllowService(*kind, names))
+            }
             Kind::LimitTime(time) => {
                 self.items(one(time), |_| ItemKind::LimitTime, at)?.map(|_| statement.kind.clone())
             }
@@ -175,6 +177,7 @@ impl Splitter<'_, '_> {
             | Kind::AllowNesting
             | Kind::AllowDebugging
             | Kind::AllowKeychain
+            | Kind::AllowLoopback
             | Kind::LimitFiles(_)
             | Kind::LimitProcesses(_) => Some(statement.kind.clone()),
         };
@@ -328,23 +331,28 @@ impl Splitter<'_, '_> {
 
     /// A file's value beats that of the files it uses, unless it names an unset variable.
     fn assignments(&mut self, units: &Units) -> Result<()> {
-        let mut offers = BTreeMap::<_, Vec<Written>>::new();
+        let mut offers = BTreeMap::<_, Vec<(Written, bool)>>::new();
         for unit in &units.list {
             for statement in &unit.statements {
-                let Kind::EnvSet { name, value, only_default } = &statement.kind else { continue };
+                let Kind::EnvSet { name, value, only_default, in_scratch } = &statement.kind else { continue };
                 let written = self.read(value, &Place::new(&unit.source, statement.span))?;
-                offers.entry((name.value.clone(), *only_default)).or_default().push(written);
+                offers.entry((name.value.clone(), *only_default)).or_default().push((written, *in_scratch));
             }
         }
         for (key, offers) in offers {
             self.terms.spend(offers.len().saturating_mul(offers.len()))?;
             let mut assignment = None;
-            for offer in &offers {
-                let stronger = || offers.iter().filter(|other| units.uses(other.place.file(), offer.place.file()));
+            for (offer, in_scratch) in &offers {
+                let stronger = || {
+                    offers
+                        .iter()
+                        .map(|(other, _)| other)
+                        .filter(|other| units.uses(other.place.file(), offer.place.file()))
+                };
                 if stronger().all(|other| other.condition.is_some()) {
                     let place = offer.place.clone();
                     let all = assignment.get_or_insert(Assignment { values: BTreeSet::new(), condition: None, place });
-                    all.values.insert((offer.term, stronger().map(|other| other.term).collect()));
+                    all.values.insert((offer.term, *in_scratch, stronger().map(|other| other.term).collect()));
                     all.condition = all.condition.take().or_else(|| offer.condition.clone());
                 }
             }

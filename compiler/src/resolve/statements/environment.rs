@@ -64,14 +64,24 @@ impl Resolver<'_> {
         }
     }
 
-    pub(in crate::resolve) fn assign(&mut self, name: &Name, value: &Str, only_default: bool, place: &Place) {
+    pub(in crate::resolve) fn assign(
+        &mut self,
+        name: &Name,
+        value: &Str,
+        only_default: bool,
+        in_scratch: bool,
+        place: &Place,
+    ) {
         let Some(mut texts) = self.values.expand(value, place, self.report) else { return };
         texts.retain(Text::is_trusted);
         match texts.as_slice() {
             [] => self.note(place, format!("`{}` is not set: its value names an unset variable", name.value)),
             [text] => {
                 let candidates = self.assignments.entry((name.value.clone(), only_default)).or_default();
-                candidates.push(((parts(text), text.trust), place.clone()));
+                let mut value = Vec::from_iter(in_scratch.then_some(ValuePart::Scratch));
+                value.extend((in_scratch && !text.bytes().is_empty()).then(|| ValuePart::Text("/".into())));
+                value.extend(parts(text));
+                candidates.push(((value, text.trust), place.clone()));
             }
             _ => self.report.push(
                 Diagnostic::new(Code::BadValue, "a variable has one value, but this is a list")

@@ -27,12 +27,15 @@ impl Resolver<'_> {
             Kind::Glob { kind, patterns, except } => self.globs(*kind, patterns, except, statement, place),
             Kind::EnvKeep(names) => self.keep(names, statement, place),
             Kind::EnvDrop(names) => self.drop_variables(names, place),
-            Kind::EnvSet { name, value, only_default } => self.assign(name, value, *only_default, place),
+            Kind::EnvSet { name, value, only_default, in_scratch } => {
+                self.assign(name, value, *only_default, *in_scratch, place)
+            }
             Kind::ConnectAny => self.policy.network.any = Some(place.clone()),
             Kind::Connect(hosts) => self.connect(hosts, place),
             Kind::DenyConnect(hosts) => self.deny_connect(hosts, place),
             Kind::Listen(ports) => self.listen(ports, place),
-            Kind::AllowMach(names) => self.allow_mach(names, place),
+            Kind::AllowService(kind, names) => self.allow_services(*kind, names, place),
+            Kind::AllowLoopback => self.policy.process.loopback = Some(place.clone()),
             Kind::AllowKeychain => self.policy.process.keychain = Some(place.clone()),
             Kind::AllowNesting => self.policy.process.nesting = Some(place.clone()),
             Kind::AllowDebugging => self.policy.process.debugging = Some(place.clone()),

@@ -1,9 +1,9 @@
-//! `connect`, `deny connect`, `listen` and `allow mach`.
+//! `connect`, `deny connect` and `listen`.
 
 use sbxc_grammar::ast::{Number, Part, Str};
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::ir::{Expectation, HostRule, Listen, MachService, Subject};
+use crate::ir::{Expectation, HostRule, Listen, Subject};
 use crate::limits;
 use crate::network::{HostSet, Hostname, HostnameError, Pattern, Scope, USUAL_PORT};
 use crate::resolve::Resolver;
@@ -81,24 +81,6 @@ impl Resolver<'_> {
                         .at(&place, "here")
                         .help("write a number from 1 to 65535"),
                 ),
-            }
-        }
-    }
-
-    pub(in crate::resolve) fn allow_mach(&mut self, names: &[Str], statement: &Place) {
-        for string in names {
-            let place = statement.at(string.span);
-            let texts = self.values.expand(string, &place, self.report).unwrap_or_default();
-            for text in texts.iter().filter(|text| text.is_trusted()) {
-                let name = text.bytes();
-                let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-                if (1..128).contains(&name.len()) && name.iter().all(plain) {
-                    let name = String::from_utf8_lossy(&name).into_owned();
-                    self.policy.process.mach.push(MachService { name, trust: text.trust, place: place.clone() });
-                } else {
-                    let error = Diagnostic::new(Code::BadValue, "this is not the name of a Mach service");
-                    self.report.push(error.at(&place, "here").help("write it in full, like `\"com.apple.FSEvents\"`"));
-                }
             }
         }
     }

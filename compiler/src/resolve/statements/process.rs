@@ -1,16 +1,43 @@
-//! The `limit` statements. The tightest wins.
+//! `allow` of named services, and the `limit` statements, of which the tightest wins.
 
 use sbxc_grammar::ast::{Number, Str};
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::ir::{Limit, LimitKind};
+use crate::ir::{Limit, LimitKind, Service, ServiceKind};
 use crate::resolve::Resolver;
+use crate::resolve::values::{Piece, Provenance};
 use crate::source::Place;
 
 const UNITS: &[(&str, u64)] = &[("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
 const MAX: u64 = u32::MAX as u64;
 
 impl Resolver<'_> {
+    pub(in crate::resolve) fn allow_services(&mut self, kind: ServiceKind, names: &[Str], statement: &Place) {
+        let (what, help, more): (_, _, &[u8]) = match kind {
+            ServiceKind::Mach => ("a Mach service", "write it in full, like `\"com.apple.FSEvents\"`", b""),
+            ServiceKind::MachRegister => ("a Mach service", "write it like `\"org.example.Server.*\"`", b""),
+            ServiceKind::Shm | ServiceKind::ShmRead => ("shared memory", "write it like `\"/psm_*\"`", b"/"),
+        };
+        for string in names {
+            let place = statement.at(string.span);
+            let texts = self.values.expand(string, &place, self.report).unwrap_or_default();
+            for text in texts.iter().filter(|text| text.is_trusted()) {
+                let name = text.bytes();
+                let is_written_star = |piece: &Piece| piece.from == Provenance::Written && piece.bytes.ends_with(b"*");
+                let is_prefix = kind != ServiceKind::Mach && text.pieces.last().is_some_and(is_written_star);
+                let stem = name.strip_suffix(b"*").filter(|_| is_prefix).unwrap_or(&name);
+                let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte) || more.contains(byte);
+                if (1..128).contains(&stem.len()) && stem.iter().all(plain) {
+                    let name = String::from_utf8_lossy(&name).into_owned();
+                    self.policy.process.services.push(Service { kind, name, trust: text.trust, place: place.clone() });
+                } else {
+                    let error = Diagnostic::new(Code::BadValue, format!("this is not the name of {what}"));
+                    self.report.push(error.at(&place, "here").help(help));
+                }
+            }
+        }
+    }
+
     pub(in crate::resolve) fn limit_time(&mut self, duration: &Str, place: &Place) {
         let Some(texts) = self.values.expand(duration, place, self.report) else { return };
         let Some(text) = texts.iter().find(|text| text.is_trusted()) else {

@@ -21,6 +21,8 @@ struct Marks {
     pinned: bool,
     /// As a directory it must not be moved, since a glob names it.
     named: bool,
+    /// A standard stream is open on it, so its metadata is no secret.
+    stream: bool,
     /// Git would obey it.
     redirect: bool,
 }
@@ -137,6 +139,9 @@ pub(super) fn compare(
     if let Some(scratch) = &launch.scratch {
         marker.mark(scratch, |marks| marks.pinned = true);
     }
+    for file in &launch.stream_files {
+        marker.mark(file, |marks| marks.stream = true);
+    }
     let mut mention = |path: &AbsPath| _ = marker.mark(path, |_| {});
     // Another terminal of the user's, which a regex must leave closed.
     launch.terminal.iter().chain(&["/dev/null", "/dev/ttys999"].map(AbsPath::new)).for_each(&mut mention);
@@ -185,8 +190,8 @@ impl Comparison<'_> {
         let cloned = Kinds::all_if(read).without(Kinds::DIRECTORY);
         let matches = self.profile.at(path);
         for (operation, (least, most)) in [
-            (SbplOperation::ReadData, exactly(opened || path.is_root())),
-            (SbplOperation::ReadMetadata, exactly(opened || marks.way)),
+            (SbplOperation::ReadData, exactly(opened || path.is_root() || path.bytes() == b"/dev")),
+            (SbplOperation::ReadMetadata, between(opened || marks.way, opened || marks.way || marks.stream)),
             (SbplOperation::ReadXattr, exactly(opened)),
             (SbplOperation::Exec, between(read, read || device)),
             (SbplOperation::Map, between(read, read || device)),

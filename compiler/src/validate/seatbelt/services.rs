@@ -3,7 +3,7 @@
 use super::model::{Kinds, ModelFilter, SbplModel, SbplOperation};
 use crate::backend::LaunchFacts;
 use crate::eval::{Evaluator, Reading};
-use crate::ir::Policy;
+use crate::ir::{Policy, Service, ServiceKind};
 use crate::network::{Destination, Hostname};
 use crate::validate::Mismatch;
 
@@ -16,6 +16,8 @@ const SERVICES: [&str; 3] = [
 /// These reach the network for their caller.
 const NETWORK_SERVICES: [&str; 3] =
     ["com.apple.SystemConfiguration.configd", "com.apple.dnssd.service", "com.apple.trustd.agent"];
+const LOOPBACK: &str = "ip localhost:*";
+const TIOCSTI: &str = "2147578994";
 const RESOLVER: &[u8] = b"/private/var/run/mDNSResponder";
 
 pub(super) fn compare(policy: &Policy, launch: &LaunchFacts, profile: &SbplModel<'_>) -> Result<(), Mismatch> {
@@ -24,6 +26,7 @@ pub(super) fn compare(policy: &Policy, launch: &LaunchFacts, profile: &SbplModel
     let fallbacks = profile.rules.iter().filter(|rule| !rule.allows && rule.filters.is_empty());
     let closed = fallbacks.flat_map(|rule| rule.operations()).any(|operation| operation == SbplOperation::Default);
     Mismatch::unless(closed, "`(deny default)` is missing")?;
+    Mismatch::unless(profile.refuses_ioctl(TIOCSTI), "the command can type into a terminal")?;
     for rule in profile.rules.iter().filter(|rule| rule.allows) {
         for operation in rule.operations() {
             let mut filters = rule.filters.iter().map(Some).chain(rule.filters.is_empty().then_some(None));
@@ -49,7 +52,10 @@ pub(super) fn compare(policy: &Policy, launch: &LaunchFacts, profile: &SbplModel
     let outbound = network.local_ports().map(|(port, _)| port).chain(launch.proxy);
     let granted: Vec<_> = (outbound.map(|port| (SbplOperation::Outbound, "remote", at(port))))
         .chain(network.published().map(|rule| (SbplOperation::Bind, "local", at(rule.port))))
-        .chain(policy.process.mach.iter().map(|service| (SbplOperation::Mach, "global-name", service.name.clone())))
+        .chain(policy.process.services.iter().map(|service| {
+            let (operation, name) = request(service.kind);
+            (operation, name, service.name.clone())
+        }))
         .chain(
             policy
                 .process
@@ -70,6 +76,8 @@ pub(super) fn compare(policy: &Policy, launch: &LaunchFacts, profile: &SbplModel
         (SbplOperation::Signal, "target", "same-sandbox", true),
         (SbplOperation::Outbound, "remote", "ip *:*", online),
         (SbplOperation::Bind, "local", "ip *:*", online),
+        (SbplOperation::Outbound, "remote", LOOPBACK, policy.process.loopback.is_some()),
+        (SbplOperation::Bind, "local", LOOPBACK, policy.process.loopback.is_some()),
     ]) {
         if profile.allows(operation, name, argument) != wanted {
             let words = |allowed| if allowed { "allow" } else { "deny" };
@@ -78,6 +86,16 @@ pub(super) fn compare(policy: &Policy, launch: &LaunchFacts, profile: &SbplModel
         }
     }
     Ok(())
+}
+
+/// The operation that a statement is for, and the filter on its name.
+fn request(kind: ServiceKind) -> (SbplOperation, &'static str) {
+    match kind {
+        ServiceKind::Mach => (SbplOperation::Mach, "global-name"),
+        ServiceKind::MachRegister => (SbplOperation::Register, "global-name"),
+        ServiceKind::Shm => (SbplOperation::Shm, "ipc-posix-name"),
+        ServiceKind::ShmRead => (SbplOperation::ShmRead, "ipc-posix-name"),
+    }
 }
 
 /// Whether a statement of the profile asks for this allow.
@@ -90,6 +108,12 @@ fn is_granted(
     let Policy { network, process, .. } = evaluator.policy();
     let port = |argument: &str| argument.strip_prefix("tcp localhost:")?.parse::<u16>().ok();
     match (operation, filter) {
+        (SbplOperation::Outbound, ModelFilter::Other("remote", address))
+        | (SbplOperation::Bind | SbplOperation::Inbound, ModelFilter::Other("local", address))
+            if address == LOOPBACK =>
+        {
+            process.loopback.is_some()
+        }
         (SbplOperation::Outbound, ModelFilter::Literal(path)) => evaluator.verdict(path).socket.is_some(),
         (SbplOperation::Outbound, ModelFilter::Other("remote", address)) => port(address).is_some_and(|port| {
             (launch.proxy == Some(port) && !network.connect.is_empty())
@@ -98,10 +122,19 @@ fn is_granted(
         (SbplOperation::Bind | SbplOperation::Inbound, ModelFilter::Other("local", address)) => {
             network.listen.iter().any(|rule| Some(rule.port) == port(address))
         }
-        (SbplOperation::Mach, ModelFilter::Other("global-name", name)) => {
-            let keychain = ["com.apple.SecurityServer", "com.apple.secd"].contains(&&**name)
+        (_, ModelFilter::Other(filter, name)) => {
+            let is_keychain = ["com.apple.SecurityServer", "com.apple.secd"].contains(&&**name)
                 || name.starts_with("com.apple.security");
-            process.mach.iter().any(|service| service.name == *name) || (keychain && process.keychain.is_some())
+            let asks = |service: &Service| {
+                let (own, by_name) = request(service.kind);
+                let is_same = match service.prefix() {
+                    Some(prefix) => filter.strip_suffix("-prefix") == Some(by_name) && prefix == name,
+                    None => *filter == by_name && service.name == *name,
+                };
+                is_same && (operation == own || (own, operation) == (SbplOperation::Register, SbplOperation::Mach))
+            };
+            let is_lookup = (operation, *filter) == (SbplOperation::Mach, "global-name");
+            process.services.iter().any(asks) || (is_lookup && is_keychain && process.keychain.is_some())
         }
         _ => false,
     }
@@ -122,6 +155,8 @@ fn is_harmless(operation: SbplOperation, filter: Option<&ModelFilter<'_>>, onlin
         Op::Write | Op::WriteData | Op::WriteMode | Op::Create | Op::Unlink | Op::Link | Op::Ioctl => {
             other.0.is_empty()
         }
+        Op::Register | Op::Shm | Op::ShmRead => false,
+        Op::SysctlWrite => other == ("sysctl-name", "kern.grade_cputype"),
         Op::Default | Op::File | Op::Process | Op::Network | Op::Fcntl | Op::Snapshot | Op::Nvram => false,
         Op::Fork | Op::Semaphore | Op::Terminal => true,
         Op::Signal | Op::ProcessInfo => matches!(other, ("target", "self" | "same-sandbox")),

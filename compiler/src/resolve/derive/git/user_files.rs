@@ -1,6 +1,6 @@
 //! `git settings`: the user's and the system's configuration, and the files that it names.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::config::Setting;
 use super::keys::{self, Invocation};
@@ -11,7 +11,7 @@ use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host};
 use crate::ir::{Grant, GrantKind, GrantOrigin, Route, Trust};
 use crate::limits;
-use crate::locate::{End, Located};
+use crate::locate::{End, Located, Locator};
 use crate::path::AbsPath;
 use crate::resolve::Resolver;
 use crate::source::Place;
@@ -137,6 +137,31 @@ impl Resolver<'_> {
             origin: GrantOrigin::GitSetting { name },
             ..Grant::new(GrantKind::Read, route, Trust::Trusted, place.clone())
         }));
+    }
+
+    /// Git reads no include of a file that it cannot read itself.
+    pub(in crate::resolve) fn find_hidden_includes(&mut self) {
+        let all = self.git.user_settings.iter().chain(self.git.repository_settings.values());
+        let all: Vec<_> = all.filter(|settings| !settings.included.is_empty()).collect();
+        if all.is_empty() {
+            return;
+        }
+        let (evaluator, mut locator) = (Evaluator::new(&self.policy, Reading::Effective), Locator::new(self.host));
+        let mut real = |spelled: &Vec<u8>| {
+            locator
+                .locate(spelled)
+                .ok()
+                .filter(|found| found.end == End::Present(FileKind::File))
+                .map(|it| it.route.path)
+        };
+        let is_hidden = |path: &AbsPath| evaluator.view(path) == View::HIDDEN;
+        let mut hidden = BTreeSet::new();
+        for settings in all {
+            if settings.files.iter().rev().find_map(&mut real).is_some_and(|last| !is_hidden(&last)) {
+                hidden.extend(settings.included.iter().filter_map(&mut real).filter(is_hidden));
+            }
+        }
+        self.policy.hidden_includes = hidden.into_iter().collect();
     }
 
     /// Those that exist, and in a directory of hooks also the scripts that its links lead to.

@@ -89,7 +89,12 @@ impl ModelFilter<'_> {
             (Self::Subpath(own), Query::Path(path, _)) => Kinds::all_if(path.is_within(own)),
             (Self::Regex(pattern), Query::Path(_, text)) => Kinds::all_if(pattern.matches(text)),
             (Self::Kind(kinds), Query::Path(..)) => *kinds,
-            (Self::Other(own, argument), Query::Other(name, value)) => Kinds::all_if(*own == name && argument == value),
+            (Self::Other(own, argument), Query::Other(name, value)) => {
+                Kinds::all_if(match own.strip_suffix("-prefix") {
+                    Some(own) => own == name && value.starts_with(&**argument),
+                    None => *own == name && argument == value,
+                })
+            }
             (Self::All(parts), _) => {
                 let narrow = |kinds, part: &Self| Some(kinds & part.matches(query).0).filter(|kinds| *kinds != 0);
                 Kinds(parts.iter().try_fold(Kinds::ALL.0, narrow).unwrap_or(0))
@@ -161,6 +166,13 @@ impl<'a> SbplModel<'a> {
         let rules = self.rules.iter().enumerate().filter(|(_, rule)| rule.operations & bits != 0);
         let filters = rules.flat_map(|(index, rule)| (0..rule.filters.len()).map(move |place| (index, place)));
         self.matches(filters, Query::Other(name, argument)).allowed(operation) != Kinds::NONE
+    }
+
+    /// Whether an `ioctl` with this command is refused on every file: no later rule allows any.
+    pub fn refuses_ioctl(&self, command: &str) -> bool {
+        let names_it = |filter: &ModelFilter<'_>| filter.matches(Query::Other("ioctl-command", command)) == Kinds::ALL;
+        let mut rules = self.rules.iter().rev().filter(|rule| rule.operations & SbplOperation::Ioctl.bit() != 0);
+        rules.find(|rule| rule.allows || rule.filters.iter().any(names_it)).is_some_and(|rule| !rule.allows)
     }
 
     fn matches(&self, filters: impl Iterator<Item = Position>, query: Query<'_>) -> Matches<'_> {

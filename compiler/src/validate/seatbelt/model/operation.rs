@@ -20,7 +20,7 @@ macro_rules! operations {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            pub(super) fn named(name: &str) -> Option<Self> {
+            pub fn named(name: &str) -> Option<Self> {
                 match name {
                     $($name => Some(Self::$variant),)*
                     "process-exec" => Some(Self::Exec),
@@ -71,7 +71,11 @@ operations! {
     Semaphore "ipc-posix-sem" < Default Parent,
     Iokit "iokit-open" < Default Parent,
     Mach "mach-lookup" < Default Parent,
+    Register "mach-register" < Default Parent,
+    Shm "ipc-posix-shm*" < Default Parent,
+    ShmRead "ipc-posix-shm-read*" < Shm Parent,
     Sysctl "sysctl-read" < Default Parent,
+    SysctlWrite "sysctl-write" < Default Parent,
     Terminal "pseudo-tty" < Default Parent,
 }
 

@@ -127,9 +127,18 @@ impl<'a> Reader<'a> {
                 Token::Text(address) => ModelFilter::Other(name, format!("{protocol} {address}").into()),
                 _ => return Err("a network filter lacks its address"),
             },
-            ("target" | "fcntl-command" | "socket-domain", Token::Word(word)) => ModelFilter::Other(name, word.into()),
+            ("target" | "fcntl-command" | "ioctl-command" | "socket-domain", Token::Word(word)) => {
+                ModelFilter::Other(name, word.into())
+            }
             (
-                "global-name" | "sysctl-name" | "sysctl-name-prefix" | "iokit-registry-entry-class" | "extension",
+                "global-name"
+                | "global-name-prefix"
+                | "ipc-posix-name"
+                | "ipc-posix-name-prefix"
+                | "sysctl-name"
+                | "sysctl-name-prefix"
+                | "iokit-registry-entry-class"
+                | "extension",
                 Token::Text(text),
             ) => ModelFilter::Other(name, text),
             _ => return Err("an unknown filter"),

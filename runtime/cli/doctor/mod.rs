@@ -1,13 +1,19 @@
-//! `sbxc doctor`: tries each target for real, mounting included.
+//! `sbxc doctor`: tries each target for real, mounting included, and then each kind of rule.
+
+pub(super) mod attempt;
+mod checks;
+mod needs;
+mod trial;
 
 use sbxc_compiler::backend::Target;
-use sbxc_compiler::host::Host as _;
+use sbxc_compiler::host::{Host as _, Os};
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::output::Document;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
 use serde::Serialize;
 
+use self::trial::{Bench, Finding, Outcome};
 use super::REJECTED;
 use super::console::Console;
 use super::probe::{self, Probe};
@@ -24,6 +30,8 @@ struct Checkup {
     default: Option<Target>,
     landlock: u32,
     targets: Vec<TargetStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    checks: Vec<Finding>,
 }
 
 #[derive(Serialize)]
@@ -34,7 +42,7 @@ struct TargetStatus {
     details: Vec<String>,
 }
 
-pub(super) fn doctor(console: &Console) -> u8 {
+pub(super) fn doctor(console: &Console, tries_rules: bool) -> u8 {
     let machine = match Machine::new(OS) {
         Ok(machine) => machine,
         Err(error) => {
@@ -46,8 +54,16 @@ pub(super) fn doctor(console: &Console) -> u8 {
         Target::ALL.into_iter().filter(|target| target.os() == OS).map(|target| examine(&machine, target)).collect();
     let default = targets.iter().find(|status| status.works).map(|status| status.target);
     let landlock = machine.facts().landlock;
+    let checks: Vec<_> = match default.filter(|_| tries_rules || OS == Os::Macos).map(Bench::new).transpose() {
+        Ok(bench) => bench.iter().flat_map(|bench| checks::all(OS).into_iter().map(|it| bench.try_check(it))).collect(),
+        Err(error) => {
+            console.error(&format!("cannot try the rules: {}", crate::host::cause(error)));
+            return REJECTED;
+        }
+    };
+    let has_failed = default.is_none() || count(&checks, Outcome::Failed) > 0;
     if console.json {
-        console.print_json(&Document::new(Checkup { default, landlock, targets }));
+        console.print_json(&Document::new(Checkup { default, landlock, targets, checks }));
     } else {
         let mut lines = Vec::new();
         for TargetStatus { target, works, details } in &targets {
@@ -63,9 +79,38 @@ pub(super) fn doctor(console: &Console) -> u8 {
         }
         lines
             .push(default.map_or("no target works here".into(), |target| format!("`sbxc run` uses {}", target.name())));
+        if !checks.is_empty() {
+            lines.extend(report(console, &checks));
+        }
         console.print_lines(&lines);
     }
-    u8::from(default.is_none())
+    u8::from(has_failed)
+}
+
+fn count(checks: &[Finding], outcome: Outcome) -> usize {
+    checks.iter().filter(|finding| finding.outcome == outcome).count()
+}
+
+/// Made to be pasted into a bug report.
+fn report(console: &Console, checks: &[Finding]) -> Vec<String> {
+    let line = |Finding { check, outcome, detail }: &Finding| {
+        let (style, word) = match outcome {
+            Outcome::Passed => (Style::Good, "ok       "),
+            Outcome::NotTried => (Style::Notice, "not tried"),
+            Outcome::Failed => (Style::Bad, "FAILED   "),
+        };
+        format!(
+            "{} {check}{}",
+            console.paint(style, word),
+            detail.iter().map(|it| format!(": {it}")).collect::<String>()
+        )
+    };
+    let system = rustix::system::uname();
+    let system = [system.sysname(), system.release(), system.machine()].map(|word| word.to_string_lossy()).join(" ");
+    let [passed, untried, failed] = [Outcome::Passed, Outcome::NotTried, Outcome::Failed].map(|it| count(checks, it));
+    let total =
+        format!("sbxc {} on {system}: {passed} held, {failed} failed, {untried} not tried", env!("CARGO_PKG_VERSION"));
+    [String::new()].into_iter().chain(checks.iter().map(line)).chain([total]).collect()
 }
 
 fn examine(machine: &Machine, target: Target) -> TargetStatus {

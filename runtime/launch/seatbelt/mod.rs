@@ -2,17 +2,17 @@
 //!
 //! It uses nothing that only macOS has, so that its tests run on Linux with a stand-in program.
 
-use std::ffi::OsStr;
-use std::io;
-use std::os::unix::ffi::OsStrExt as _;
-use std::os::unix::process::ExitStatusExt as _;
-use std::path::Path;
-use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError};
+mod process;
+mod stand_ins;
+#[cfg(test)]
+mod tests;
 
-use nix::sys::signal::Signal;
-use nix::unistd::Pid;
-use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::process::CommandExt as _;
+use std::path::Path;
+use std::time::Duration;
+
 use sbxc_compiler::backend::LaunchFacts;
 use sbxc_compiler::backend::seatbelt::SeatbeltPlan;
 use sbxc_compiler::eval::{Evaluator, Reading};
@@ -20,12 +20,11 @@ use sbxc_compiler::ir::Access;
 use sbxc_compiler::locate::{End, Locator};
 use sbxc_compiler::text::Bytes;
 
+pub(super) use self::process::SandboxExec;
 use super::attempt::Attempt;
-use super::ending::{Ending, SignalSender};
 use super::environment::{self, Variables};
 use super::error::LaunchError;
 use super::job::Job;
-use super::signals;
 use crate::event::{ExecError, Note};
 use crate::host::os_path;
 
@@ -37,21 +36,17 @@ pub(super) struct Invocation<'a> {
     variables: Variables,
 }
 
-/// `sandbox-exec`, which has become the command.
-pub(super) struct SandboxExec {
-    /// `None` once the process has been reaped, and its id may be another's.
-    pid: Arc<Mutex<Option<Pid>>>,
-    wraps_command: bool,
-}
-
 impl<'a> Invocation<'a> {
     pub fn new(attempt: &mut Attempt<'a>, facts: &LaunchFacts, plan: SeatbeltPlan) -> Result<Self, LaunchError> {
         let mut variables = environment::variables(attempt, facts);
         if let Some(port) = facts.proxy {
-            let command = format!("/usr/bin/nc -X connect -x 127.0.0.1:{port} %h %p");
+            // With `-X connect`, Apple's `nc` accepts only an HTTP/1.0 answer.
+            let command = format!("/usr/bin/nc -X 5 -x 127.0.0.1:{port} %h %p");
             environment::add_proxy(&mut variables, attempt.policy, port, Some(command));
         }
         find_program(attempt, variables.get(&"PATH".into())).map_err(LaunchError::NotExecuted)?;
+        stand_ins::add(attempt, facts, &mut variables).map_err(LaunchError::cannot("fill the scratch directory"))?;
+        attempt.events.extend(own_sandbox(attempt.job).map(Into::into));
         if facts.observes_calls {
             attempt.events.push(Note::TraceOnSeatbelt.into());
         }
@@ -68,12 +63,27 @@ impl<'a> Invocation<'a> {
         let [input, output, error] =
             job.streams().map(|stream| stream.try_clone_to_owned().map_err(LaunchError::cannot("pass a stream on")));
         command.current_dir(os_path(&plan.workdir)).stdin(input?).stdout(output?).stderr(error?);
+        if let Some(files) = plan.limits.files {
+            crate::sys::limit_files(&mut command, files);
+        }
+        let time_limit = plan.limits.milliseconds.map(Duration::from_millis);
+        if time_limit.is_some() {
+            command.process_group(0);
+        }
         let child = crate::sys::isolate(&mut command, Vec::new(), job.mask).and_then(|()| command.spawn());
         let child =
             child.map_err(|error| LaunchError::unavailable(format!("start `{}`", program.display()), error, None))?;
-        let pid = Arc::new(Mutex::new(Some(Pid::from_raw(child.id() as i32))));
-        Ok(SandboxExec { pid, wraps_command: job.wraps_command })
+        Ok(SandboxExec::new(&child, job.wraps_command, time_limit))
     }
+}
+
+/// Seatbelt does not nest, and Codex would go on with every command failing.
+fn own_sandbox(job: &Job) -> Option<Note> {
+    let is_codex = job.argv.first()?.rsplit(|byte| *byte == b'/').next()? == b"codex";
+    let turns_it_off = |word: &Bytes| {
+        word.ends_with(b"danger-full-access") || word.starts_with(b"--dangerously-bypass") || **word == *b"--yolo"
+    };
+    (is_codex && !job.argv.iter().any(turns_it_off)).then_some(Note::CodexCannotNest)
 }
 
 /// `sandbox-exec` exits with 71 for a missing program, which the program itself might too.
@@ -90,50 +100,4 @@ fn find_program(attempt: &Attempt<'_>, search_path: Option<&Bytes>) -> Result<()
         Some(hidden) => Err(ExecError::NotGranted(hidden.route.path.clone())),
         None => Err(ExecError::NotFound(program)),
     }
-}
-
-impl SandboxExec {
-    pub fn signal_sender(&self) -> SignalSender {
-        let pid = Arc::clone(&self.pid);
-        Box::new(move |signal| match *pid.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(pid) => Ok(nix::sys::signal::kill(pid, Signal::try_from(signal)?)?),
-            None => Ok(()),
-        })
-    }
-
-    pub fn wait(&self) -> io::Result<Ending> {
-        let known = *self.pid.lock().unwrap_or_else(PoisonError::into_inner);
-        let pid = known.and_then(|pid| rustix::process::Pid::from_raw(pid.as_raw())).ok_or(io::ErrorKind::NotFound)?;
-        if self.wraps_command {
-            relay_signals(self.signal_sender())?;
-        }
-        // Only look: the id must stay ours until no signal can be sent to it any more.
-        let flags = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), flags))?;
-        self.pid.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (_, status) = rustix::process::waitpid(Some(pid), WaitOptions::empty())?.ok_or(io::ErrorKind::NotFound)?;
-
-        Ok(Ending::Status(ExitStatus::from_raw(status.as_raw())))
-    }
-}
-
-/// The command shares this process's group, so what a terminal sends reaches it by itself.
-fn relay_signals(send: SignalSender) -> io::Result<()> {
-    let terminal = std::fs::File::open("/dev/tty").ok();
-    let in_foreground =
-        move || terminal.as_ref().is_some_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(rustix::process::getpgrp()));
-    let relay = move || -> io::Result<()> {
-        loop {
-            let signal = signals::relayed().wait()?;
-            let stops = matches!(signal, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU);
-            let typed = stops || matches!(signal, Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH);
-            if !(typed && in_foreground()) {
-                send(signal as i32)?;
-            }
-            if stops {
-                signals::stop_with(signal)?;
-            }
-        }
-    };
-    std::thread::Builder::new().spawn(relay).map(drop)
 }

@@ -1,0 +1,54 @@
+//! The list of what each built-in tool needs on macOS.
+
+use super::checks::{Check, Expected};
+
+const LIST: &str = include_str!("needs.txt");
+
+pub(super) struct Need {
+    pub profile: &'static str,
+    pub operation: &'static str,
+    pub target: &'static str,
+    pub is_allowed: bool,
+}
+
+pub(super) fn all() -> impl Iterator<Item = Need> {
+    LIST.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| {
+        let mut fields = line.split(" | ");
+        let [profiles, operation, target] = [(); 3].map(|()| fields.next().unwrap_or_default());
+        let (is_allowed, operation) = (!operation.starts_with('!'), operation.trim_start_matches(['!', ' ']));
+        profiles.split(' ').map(move |profile| Need { profile, operation, target, is_allowed })
+    })
+}
+
+impl Need {
+    /// A block needs a profile around it.
+    pub fn rules(&self) -> String {
+        let base = if self.profile.starts_with("std/") { "use \"shell\"\n" } else { "" };
+        format!("{base}use \"{}\"", self.profile)
+    }
+
+    /// What must be in the home beforehand. It ends in a slash if it is a directory.
+    pub fn in_home(&self) -> Option<&'static str> {
+        let path = self.target.strip_prefix("~/")?;
+        if matches!(self.operation, "create" | "mkdir") { path.get(..=path.rfind('/')?) } else { Some(path) }
+    }
+
+    pub fn check(&self) -> Check {
+        let Self { profile, operation, target, is_allowed } = *self;
+        let is_inside_only = target.starts_with('$') && !target.starts_with("$USER_TEMP");
+        Check {
+            name: format!("{profile} {} {operation} {target}", if is_allowed { "can" } else { "cannot" }),
+            rules: self.rules(),
+            script: format!("try {operation} \"{}\"", target.replacen('~', "$HOME", 1)),
+            expected: match (is_allowed, is_inside_only) {
+                (true, true) => Expected::Works,
+                (true, false) => Expected::WorksAsOutside,
+                (false, _) => Expected::IsRefused,
+            },
+            in_home: self.in_home(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
