@@ -46,15 +46,21 @@ pub(super) fn add(attempt: &Attempt<'_>, facts: &LaunchFacts, variables: &mut Va
     let Some(scratch) = &facts.scratch else { return Ok(()) };
     append(variables, policy, "JAVA_TOOL_OPTIONS", &[b"\"-Djava.io.tmpdir=", scratch.bytes(), b"\""].concat());
 
-    // The host's cache names the programs that later run outside, and an empty one costs seconds.
-    let (host_cache, cache) = (scratch.parent().map(|up| up.join("xcrun_db")), scratch.join("xcrun_db"));
-    if let Some(Ok(contents)) = host_cache.map(|path| machine.read(&path, XCRUN_CACHE_BYTES)) {
-        fs::write(os_path(&cache), contents)?;
-    }
+    let cache = xcrun_cache(scratch, machine)?;
     if policy.environment.dropped_by(b"xcrun_db").is_none() {
         variables.entry("xcrun_db".into()).or_insert_with(|| cache.bytes().into());
     }
     variables.get_mut(&"PATH".into()).map_or(Ok(()), |search_path| wrap_mktemp(search_path, scratch, machine))
+}
+
+/// A copy of the host's, which lies beside `scratch`. That one names the programs that later run
+/// outside, and an empty one costs seconds.
+pub(super) fn xcrun_cache(scratch: &AbsPath, machine: &Machine) -> io::Result<AbsPath> {
+    let cache = scratch.join("xcrun_db");
+    if let Some(Ok(contents)) = scratch.parent().map(|up| machine.read(&up.join("xcrun_db"), XCRUN_CACHE_BYTES)) {
+        fs::write(os_path(&cache), contents)?;
+    }
+    Ok(cache)
 }
 
 /// A closed directory answers `EPERM`, at which `execvp` and Node.js give up the search.

@@ -246,3 +246,13 @@ fn the_launcher_keeps_the_limits_on_files_and_time() {
     assert!(matches!(running.wait(&mut |_| {}), Ending::OutOfTime));
     assert_eq!(reader.join().unwrap(), "up\n");
 }
+
+#[test]
+fn xcrun_gets_a_copy_of_the_host_s_cache() {
+    let fixture = Fixture::new();
+    std::fs::write(fixture.project.path().join("xcrun_db"), "known").unwrap();
+    let scratch =
+        sbxc_compiler::path::AbsPath::new(&*bytes(fixture.project.path().canonicalize().unwrap().join("aws")));
+    super::stand_ins::xcrun_cache(&scratch, &Machine::new(Os::Macos).unwrap()).unwrap();
+    assert_eq!(fixture.read("aws/xcrun_db"), "known");
+}
