@@ -1,18 +1,19 @@
 //! Git's settings on a target without mounts. A hidden file there gives an error and not "no such
 //! file", and git dies of that.
 
+use std::collections::BTreeMap;
+
 use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::FileKind;
 use sbxc_compiler::ir::Policy;
 use sbxc_compiler::locate::{End, Locator};
 use sbxc_compiler::text::Bytes;
 
-use super::environment::Variables;
 use crate::event::Note;
 use crate::host::Machine;
 
 /// Tells git to pass over the system's and the user's files that the policy hides.
-pub(super) fn skip(variables: &mut Variables, policy: &Policy, machine: &Machine) {
+pub(super) fn skip(variables: &mut BTreeMap<Bytes, Bytes>, policy: &Policy, machine: &Machine) {
     let (evaluator, mut locator) = (Evaluator::new(policy, Reading::Effective), Locator::new(machine));
     // `None` for one that is absent.
     let mut is_hidden = |spelled: &[u8]| {

@@ -302,8 +302,9 @@ fn a_call_that_a_signal_interrupted_is_noted_although_the_command_succeeds() {
     under_run(|f| {
         require(&[Program("dash")]);
         f.policy("read \".\"").flags(["--trace"]).host("touch a");
-        let jobs = "n=0; while test -f a && [ $n -lt 20000 ]; do true & true & n=$((n+1)); done; wait; echo $n";
-        // The loop ends early only when a call fails that would not have.
+        let jobs =
+            "n=0; while test -f a && [ $n -lt 20000 ]; do true & true & n=$((n+1)); done; wait; test -f a; echo $n";
+        // The loop ends early only when a call fails that would not have. The next call shows the gap.
         f.run_through("", ["dash", "-c", jobs]).succeeds().lacks("20000").says("signals interrupted calls");
         f.run("test -f a").succeeds().lacks("interrupted");
     });

@@ -3,7 +3,7 @@
 use sbxc_compiler::host::Os;
 
 use self::Expected::{IsRefused, Works, WorksAsOutside};
-use super::needs;
+use super::needs::{self, Need};
 
 pub(super) struct Check {
     pub name: String,
@@ -91,7 +91,25 @@ pub(super) fn all(os: Os) -> Vec<Check> {
     };
     let mut checks: Vec<_> = RULES.iter().map(check).collect();
     if os == Os::Macos {
-        checks.extend(PROGRAMS.iter().map(check).chain(needs::all().map(|need| need.check())));
+        checks.extend(PROGRAMS.iter().map(check).chain(needs::all().map(Check::from)));
     }
     checks
+}
+
+impl From<Need> for Check {
+    fn from(need: Need) -> Self {
+        let Need { operation, target, is_allowed, .. } = need;
+        let is_inside_only = target.starts_with('$') && !target.starts_with("$USER_TEMP");
+        Self {
+            name: need.name(),
+            rules: need.rules(),
+            script: format!("try {operation} \"{}\"", target.replacen('~', "$HOME", 1)),
+            expected: match (is_allowed, is_inside_only) {
+                (true, true) => Works,
+                (true, false) => WorksAsOutside,
+                (false, _) => IsRefused,
+            },
+            in_home: need.in_home(),
+        }
+    }
 }

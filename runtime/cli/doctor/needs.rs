@@ -1,7 +1,5 @@
 //! The list of what each built-in tool needs on macOS.
 
-use super::checks::{Check, Expected};
-
 const LIST: &str = include_str!("needs.txt");
 
 pub(super) struct Need {
@@ -33,20 +31,9 @@ impl Need {
         if matches!(self.operation, "create" | "mkdir") { path.get(..=path.rfind('/')?) } else { Some(path) }
     }
 
-    pub fn check(&self) -> Check {
-        let Self { profile, operation, target, is_allowed } = *self;
-        let is_inside_only = target.starts_with('$') && !target.starts_with("$USER_TEMP");
-        Check {
-            name: format!("{profile} {} {operation} {target}", if is_allowed { "can" } else { "cannot" }),
-            rules: self.rules(),
-            script: format!("try {operation} \"{}\"", target.replacen('~', "$HOME", 1)),
-            expected: match (is_allowed, is_inside_only) {
-                (true, true) => Expected::Works,
-                (true, false) => Expected::WorksAsOutside,
-                (false, _) => Expected::IsRefused,
-            },
-            in_home: self.in_home(),
-        }
+    pub fn name(&self) -> String {
+        let Self { profile, operation, target, is_allowed } = self;
+        format!("{profile} {} {operation} {target}", if *is_allowed { "can" } else { "cannot" })
     }
 }
 

@@ -85,8 +85,7 @@ fn is_allowed(need: &Need) -> bool {
 
 #[test]
 fn the_sbpl_of_each_profile_gives_what_its_tool_needs_and_refuses_the_rest() {
-    let wrong: Vec<_> =
-        all().filter(|need| is_allowed(need) != need.is_allowed).map(|need| need.check().name).collect();
+    let wrong: Vec<_> = all().filter(|need| is_allowed(need) != need.is_allowed).map(|need| need.name()).collect();
     assert_eq!(wrong, [""; 0]);
 }
 
