@@ -44,6 +44,8 @@ mod request;
 mod launch;
 
 mod api;
+#[cfg(target_os = "linux")]
+mod broker;
 #[cfg(feature = "cli")]
 mod trace;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sbxc_compiler::backend::{self, Lowered, Options};
+use sbxc_compiler::backend::{self, LaunchFacts, Lowered, Options};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::Host;
 use sbxc_compiler::ir::Policy;
@@ -19,6 +19,8 @@ pub(crate) struct CompileRequest {
     pub entry: Entry,
     pub inputs: Inputs,
     pub allow_unenforced: bool,
+    /// Whether a run may have the broker, if its policy needs one.
+    pub offers_broker: bool,
     /// For a profile that came with its project: the [`project_links`] that the user has seen.
     pub trusted_links: Option<ProjectLinks>,
 }
@@ -40,6 +42,21 @@ pub(crate) fn library(machine: &Machine) -> Library<'_> {
 }
 
 impl CompileRequest {
+    pub fn new(entry: Entry, inputs: Inputs) -> Self {
+        Self { entry, inputs, allow_unenforced: false, offers_broker: true, trusted_links: None }
+    }
+
+    /// What is known of a launch before it begins.
+    pub fn launch_facts(&self) -> LaunchFacts {
+        LaunchFacts { offers_broker: self.offers_broker, ..LaunchFacts::default() }
+    }
+
+    /// For saying what `run` would do on a target.
+    #[cfg(feature = "cli")]
+    pub fn as_run(&self, target: backend::Target) -> Options {
+        Options { target, standalone: false, launch: self.launch_facts() }
+    }
+
     /// Profiles are read from `machine`, and compiled for `host`.
     pub fn compile(&self, machine: &Machine, host: &dyn Host, report: &mut Report) -> Option<Verified> {
         let policy = sbxc_compiler::compile(&self.entry, library(machine), host, &self.inputs, report)?;

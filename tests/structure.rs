@@ -10,6 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["profiles", "sys"],
     &["event", "host"],
     &["gateway", "notify", "request"],
+    &["broker"],
     &["launch"],
     &["api", "trace"],
     &["learn"],

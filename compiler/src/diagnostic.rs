@@ -90,6 +90,7 @@ codes! {
     WidenedSinceTrusted = "W0023",
     OutOfReach = "W0024",
     CannotSign = "W0025",
+    NoBroker = "W0026",
 }
 
 impl Code {

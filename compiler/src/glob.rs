@@ -297,6 +297,16 @@ impl Glob {
         }
     }
 
+    /// Whether the pattern spells out at least a part of the name of `directory`, on the way to a match.
+    pub fn names_directory(&self, directory: &AbsPath) -> bool {
+        let Some(state) = directory.parent().and_then(|parent| self.enter(&parent)) else { return false };
+        let leading = self.segments.iter().enumerate().rev().skip(1);
+        leading.filter(|(index, _)| state.0 & (1 << index) != 0).any(|(_, segment)| match segment {
+            Segment::Name(name) => name.tokens.iter().any(|it| *it != Token::Star) && name.matches(directory.name()),
+            Segment::Deep => false,
+        })
+    }
+
     /// The last component, with every wildcard loosened to `*`.
     pub fn loose_last_name(&self) -> Option<ComponentPattern> {
         let Segment::Name(last) = self.segments.last()? else { return None };

@@ -23,7 +23,7 @@ pub struct Profile(CompileRequest);
 
 impl Profile {
     fn new(entry: Entry) -> Self {
-        Self(CompileRequest { entry, inputs: Inputs::default(), allow_unenforced: false, trusted_links: None })
+        Self(CompileRequest::new(entry, Inputs::default()))
     }
 
     /// A user's or built-in profile, or a file: whatever `name` would mean on the command line.
@@ -78,6 +78,13 @@ impl Profile {
     /// Turns the refusal of a rule that a target cannot enforce into a warning.
     pub fn allow_unenforced(mut self, allow: bool) -> Self {
         self.0.allow_unenforced = allow;
+        self
+    }
+
+    /// Whether a run may have the broker, which holds caps in writable trees on Linux. It may unless this is false,
+    /// as with `--broker never`. Its threads run in this process.
+    pub fn broker(mut self, allow: bool) -> Self {
+        self.0.offers_broker = allow;
         self
     }
 

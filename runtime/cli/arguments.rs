@@ -38,6 +38,9 @@ pub(super) struct Shared {
     /// List the rules that the target cannot enforce, instead of refusing
     #[arg(long, global = true)]
     pub allow_unenforced: bool,
+    /// Whether to start the broker, which holds caps in writable trees on Linux
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    pub broker: BrokerChoice,
     /// Compile for the machine that this file describes
     #[arg(long, global = true, value_name = "FILE.toml")]
     pub host: Option<PathBuf>,
@@ -364,4 +367,12 @@ fn statement() -> impl TypedValueParser<Value = Bytes> {
         [] => Err("it is empty"),
         _ => Ok(Bytes::from(text.as_bytes())),
     })
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum BrokerChoice {
+    /// Where the profile needs it
+    Auto,
+    /// Mounts alone, which cover what is there at launch
+    Never,
 }

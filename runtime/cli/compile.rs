@@ -34,8 +34,7 @@ pub(super) fn check<'a>(console: &Console, shared: &'a Shared, profiles: &[OsStr
                 let (_, diagnostics) = reporting(|report| {
                     let (request, policy) = context.compile(profile, report)?;
                     let usual = Target::preferred(policy.os);
-                    let options =
-                        Options { target: target.unwrap_or(usual), standalone: false, launch: Default::default() };
+                    let options = request.as_run(target.unwrap_or(usual));
                     if target.is_some() {
                         request.lower(&policy, context.host(), &options, report)?;
                     } else if !policy.expectations.is_empty() {

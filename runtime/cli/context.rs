@@ -13,7 +13,7 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
-use super::arguments::Shared;
+use super::arguments::{BrokerChoice, Shared};
 use crate::host::{Machine, OS, bytes, cause, os_path, read_bounded};
 use crate::request::CompileRequest;
 
@@ -110,7 +110,12 @@ impl<'a> Context<'a> {
             foreign: self.described.is_some(),
             assume_no_hard_links: false,
         };
-        CompileRequest { entry, inputs, allow_unenforced: shared.allow_unenforced, trusted_links: None }
+        let offers_broker = shared.broker == BrokerChoice::Auto;
+        CompileRequest {
+            allow_unenforced: shared.allow_unenforced,
+            offers_broker,
+            ..CompileRequest::new(entry, inputs)
+        }
     }
 
     pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(CompileRequest, Verified)> {

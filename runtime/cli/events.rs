@@ -2,6 +2,9 @@
 
 use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::Code;
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::source::Place;
+use sbxc_compiler::text::Bytes;
 use serde::Serialize;
 
 use crate::event::{Event, Note, TracedRefusal, Warning, message};
@@ -30,9 +33,26 @@ struct Message<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Details<'a> {
-    Connection { host: String, port: u16, statement: Option<String>, expected: bool },
-    Traced { refusal: &'a TracedRefusal },
-    Suggestion { suggestion: &'a str },
+    Connection {
+        host: String,
+        port: u16,
+        statement: Option<String>,
+        expected: bool,
+    },
+    Change {
+        program: &'a Bytes,
+        operation: &'static str,
+        path: &'a AbsPath,
+        source: Option<&'a Place>,
+        setting: Option<&'a str>,
+        expected: bool,
+    },
+    Traced {
+        refusal: &'a TracedRefusal,
+    },
+    Suggestion {
+        suggestion: &'a str,
+    },
 }
 
 impl<'a> From<&'a Event> for JsonEvent<'a> {
@@ -46,6 +66,15 @@ impl<'a> From<&'a Event> for JsonEvent<'a> {
                         host,
                         port,
                         statement: refusal.statement(),
+                        expected: refusal.is_expected,
+                    })
+                } else if let Warning::ChangeRefused(refusal) = warning {
+                    Some(Details::Change {
+                        program: &refusal.program,
+                        operation: refusal.verb,
+                        path: &refusal.path,
+                        source: refusal.barrier.place(),
+                        setting: refusal.barrier.setting(),
                         expected: refusal.is_expected,
                     })
                 } else {
@@ -74,6 +103,7 @@ pub(super) fn line(event: &Event, json: bool) -> String {
         _ if json => format!("{}\n", serde_json::json!(JsonEvent::from(event))),
         Event::Note(Note::Traced(_)) | Event::Started { .. } | Event::Exited { .. } => String::new(),
         Event::Warning(Warning::ConnectionRefused(refusal)) if refusal.is_expected => String::new(),
+        Event::Warning(Warning::ChangeRefused(refusal)) if refusal.is_expected => String::new(),
         Event::Warning(warning) => format!("sbxc: warning: {}\n", message(warning)),
         Event::Refused(refusal) => format!("sbxc: refused: {}\n", message(refusal)),
         Event::Note(note) => format!("sbxc: note: {}\n", message(note)),

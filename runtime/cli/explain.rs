@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use sbxc_compiler::backend::grade::Grade;
-use sbxc_compiler::backend::{self, Lowered, Options, Target};
+use sbxc_compiler::backend::{self, Lowered, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::explain::{self, Answer, Overview, Row, Standing};
 use sbxc_compiler::host::Host;
@@ -47,19 +47,14 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
     let (explained, diagnostics) = reporting(|report| {
         let mut context = or_report(Context::new(shared, chosen), report)?;
         let profile = or_report(context.profile(arguments.profile.as_deref()), report)?;
-        let (_, policy) = context.compile(&profile, report)?;
+        let (request, policy) = context.compile(&profile, report)?;
         let target = chosen.unwrap_or(Target::preferred(policy.os));
         // Grades are shown, but do not refuse: a rule that cannot be held is what one comes here to see.
-        let lowered = backend::lower(
-            &policy,
-            context.host(),
-            &Options { target, standalone: false, launch: Default::default() },
-            report,
-        )?;
+        let lowered = backend::lower(&policy, context.host(), &request.as_run(target), report)?;
         let explained = match ask(arguments, &policy, &lowered, context.host()) {
             Some(answer) => Explained::Answer(or_report(answer, report)?),
             None => Explained::Overview {
-                overview: explain::overview(&policy, &lowered.grades),
+                overview: explain::overview(&policy, &lowered),
                 heading: heading(&policy, target),
             },
         };
@@ -87,7 +82,7 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
 
 /// The lines that `sbxc explain` prints when it is asked no question.
 pub(super) fn overview(console: &Console, policy: &Policy, lowered: &Lowered) -> Vec<String> {
-    tree(console, &explain::overview(policy, &lowered.grades), &heading(policy, lowered.target), false)
+    tree(console, &explain::overview(policy, lowered), &heading(policy, lowered.target), false)
 }
 
 fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Option<Result<Answer, Diagnostic>> {

@@ -85,7 +85,7 @@ impl fmt::Display for MaskLapse {
 #[error("`{text}`{}", optional(" (", .place, ")"))]
 pub(crate) struct CitedRule {
     text: String,
-    place: Option<Place>,
+    pub place: Option<Place>,
 }
 
 impl CitedRule {

@@ -3,6 +3,7 @@
 //! The code that notices something sends a value, and never a sentence. `Display` is the one place
 //! where each is worded, since the library's warnings need the words as well as the command line.
 
+mod change;
 mod git;
 mod lapse;
 mod note;
@@ -12,6 +13,8 @@ mod warning;
 
 use sbxc_compiler::backend::Target;
 
+#[cfg(target_os = "linux")]
+pub(crate) use self::change::{Barrier, ChangeRefusal};
 pub(crate) use self::git::GitWarning;
 pub(crate) use self::lapse::CitedRule;
 #[cfg(target_os = "linux")]

@@ -8,6 +8,7 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 use thiserror::Error;
 
+use super::change::ChangeRefusal;
 use super::git::GitWarning;
 use super::lapse::{CitedRule, MaskLapse};
 use super::optional;
@@ -63,6 +64,18 @@ pub(crate) enum Warning {
 
     #[error(transparent)]
     Git(GitWarning),
+
+    /// Sent once for each path.
+    #[error(transparent)]
+    ChangeRefused(ChangeRefusal),
+    #[error("changes to over {limit} paths were refused; no more are reported")]
+    TooManyChangesRefused { limit: usize },
+    #[error(
+        "the broker cannot read the memory of a program that you may execute but not read, so that program can change no file of the host's; make it readable, or pass `--broker never`"
+    )]
+    CallerUnreadable,
+    #[error("the broker has stopped ({0}), so the command can change no more files")]
+    BrokerStopped(OsError),
 
     /// Sent once for each host.
     #[error(transparent)]

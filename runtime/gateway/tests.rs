@@ -44,6 +44,7 @@ fn router(profile: &str, variables: &[(&str, &str)], answers: &[&'static str]) -
         entry,
         inputs: Default::default(),
         allow_unenforced: false,
+        offers_broker: false,
         trusted_links: None,
     };
     let policy = request.compile(&machine, &machine, &mut Report::default()).unwrap();

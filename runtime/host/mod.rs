@@ -2,6 +2,8 @@
 
 mod account;
 mod interpreter;
+#[cfg(target_os = "linux")]
+mod listening;
 mod open;
 pub(crate) mod placeholder;
 mod remote;
@@ -200,6 +202,11 @@ impl Host for Machine {
     /// On macOS the command may ask the directory service itself.
     fn unlisted_account(&self) -> Vec<(AbsPath, Bytes)> {
         if self.facts.os == Os::Linux { account::unlisted() } else { Vec::new() }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn broker_obstacle(&self) -> Option<sbxc_compiler::host::Obstacle> {
+        listening::obstacle()
     }
 
     fn mounts(&self) -> Result<&[Mount], HostError> {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use sbxc_compiler::backend::broker::BrokerPlan;
 use sbxc_compiler::ir::Policy;
 use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
@@ -32,6 +33,7 @@ pub(crate) struct ObservedSandbox {
     /// The paths that were tried for the command itself, before its calls could be read.
     pub candidates: Vec<Vec<u8>>,
     pub proxy: Option<u16>,
+    pub broker: Option<BrokerPlan>,
     /// False on `landlock`, where every path can be looked up.
     pub has_mounts: bool,
     /// What stands in for `scratch` there.

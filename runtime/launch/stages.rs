@@ -71,7 +71,7 @@ impl<'s, 'a> Planned<'s, 'a> {
             Target::Native | Target::Bwrap => {
                 let owner =
                     Owner { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() };
-                LaunchFacts { connector: connector(), owner: Some(owner), ..LaunchFacts::default() }
+                LaunchFacts { connector: connector(), owner: Some(owner), ..request.launch_facts() }
             }
             Target::Landlock => LaunchFacts { connector: connector(), ..without_mounts(attempt, ports.as_mut())? },
             Target::Seatbelt => without_mounts(attempt, ports.as_mut())?,
@@ -104,10 +104,11 @@ impl<'s, 'a> Planned<'s, 'a> {
         match &launcher {
             #[cfg(target_os = "linux")]
             Launcher::Linux(setup) => {
-                prepare_host(attempt, &setup.plan.mounts.preparation, &setup.plan.mounts.vacant, sink)?;
+                let (mounts, broker) = (&setup.plan.mounts, &setup.plan.broker);
+                prepare_host(attempt, &mounts.preparation, &mounts.vacant, broker.is_some(), sink)?;
                 linux::watch_host(attempt, &setup.plan, &lowered.grades);
             }
-            Launcher::Seatbelt(invocation) => prepare_host(attempt, &invocation.plan.preparation, &[], sink)?,
+            Launcher::Seatbelt(invocation) => prepare_host(attempt, &invocation.plan.preparation, &[], false, sink)?,
         }
         Ok(Staged { attempt, target: lowered.target, launcher, ports })
     }
@@ -140,6 +141,7 @@ fn prepare_host(
     attempt: &mut Attempt<'_>,
     preparation: &[Preparation],
     absent_caps: &[(AbsPath, PathRule)],
+    is_brokered: bool,
     sink: EventSink<'_>,
 ) -> Result<(), LaunchError> {
     // From here on there is something to clear up, so signals wait to be passed on. Until now they
@@ -150,6 +152,7 @@ fn prepare_host(
     let placeholders = placeholders::prepare(preparation)?;
     let git = GitChecks::new(attempt.policy, attempt.machine.refreshed(OS));
     git.rename_redirects(sink);
+    let git = if is_brokered { git.beside_broker(attempt.policy) } else { git };
     // The placeholders are added last, so that they are gone when the other two look at the host.
     attempt.sidecars.add(Box::new(git));
     attempt.sidecars.add(Box::new(AbsentCaps::new(attempt.policy, absent_caps)));

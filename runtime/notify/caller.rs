@@ -6,6 +6,7 @@ use std::io::IoSliceMut;
 use std::sync::Arc;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustix::io::Errno;
 use sbxc_compiler::limits::PATH_BYTES;
 use sbxc_compiler::text::Bytes;
 
@@ -13,7 +14,7 @@ use sbxc_compiler::text::Bytes;
 const CHUNK: u64 = 512;
 
 /// A thread that waits in a reported call.
-pub(super) struct Caller {
+pub(crate) struct Caller {
     pub id: u32,
     is_unreadable: Cell<bool>,
 }
@@ -28,27 +29,32 @@ impl Caller {
         self.is_unreadable.get()
     }
 
-    pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Result<(), Errno> {
         let (id, len) = (nix::unistd::Pid::from_raw(self.id as i32), into.len());
         let read = process_vm_readv(id, &mut [IoSliceMut::new(into)], &[RemoteIoVec { base: address as usize, len }]);
         self.is_unreadable.set(matches!(read, Err(nix::Error::EPERM | nix::Error::ENOSYS)));
-        (read == Ok(len)).then_some(())
+        if read == Ok(len) { Ok(()) } else { Err(Errno::FAULT) }
     }
 
-    /// `None` for one that the kernel would refuse as well.
-    pub fn string(&self, mut address: u64) -> Option<Vec<u8>> {
+    /// A string that must be shorter than `limit`. The errors are those that the kernel would give.
+    pub fn text(&self, mut address: u64, limit: usize) -> Result<Vec<u8>, Errno> {
         let (mut string, mut buffer) = (Vec::new(), [0; CHUNK as usize]);
-        while address != 0 && string.len() < PATH_BYTES {
-            let chunk = buffer.get_mut((address % CHUNK) as usize..)?;
+        while string.len() < limit {
+            let chunk = buffer.get_mut((address % CHUNK) as usize..).unwrap_or_default();
             self.read(address, chunk)?;
             if let Ok(end) = CStr::from_bytes_until_nul(chunk) {
                 string.extend_from_slice(end.to_bytes());
-                return Some(string).filter(|string| !string.is_empty());
+                return if string.len() < limit { Ok(string) } else { Err(Errno::NAMETOOLONG) };
             }
             string.extend_from_slice(chunk);
-            address = address.checked_add(chunk.len() as u64)?;
+            address = address.checked_add(chunk.len() as u64).ok_or(Errno::FAULT)?;
         }
-        None
+        Err(Errno::NAMETOOLONG)
+    }
+
+    /// `None` for a path that the kernel would refuse as well.
+    pub fn string(&self, address: u64) -> Option<Vec<u8>> {
+        self.text(address, PATH_BYTES).ok().filter(|string| !string.is_empty())
     }
 
     /// `name` taken from a directory of the caller's, in the sandbox's own spelling.
@@ -64,12 +70,20 @@ impl Caller {
         rustix::fs::readlink(format!("/proc/{}/{name}", self.id), Vec::new()).ok().map(|link| link.into_bytes())
     }
 
+    /// The name of its executable, if that can be read.
+    fn executable(&self) -> Option<Bytes> {
+        self.link("exe")?.rsplit(|byte| *byte == b'/').next().map(Bytes::from)
+    }
+
+    /// What a warning calls it.
+    pub fn name(&self) -> Bytes {
+        self.executable().unwrap_or_else(|| "a program".into())
+    }
+
     /// The name of its executable; `None` while its thread is still called `launcher`.
     pub fn program(&self, launcher: &CStr) -> Option<Arc<Bytes>> {
         let title = std::fs::read(format!("/proc/{}/comm", self.id)).ok()?;
         let title = Some(title.trim_ascii_end()).filter(|title| *title != launcher.to_bytes())?;
-        let executable = self.link("exe");
-        let name = executable.as_ref().and_then(|path| path.rsplit(|byte| *byte == b'/').next());
-        Some(Arc::new(name.unwrap_or(title).into()))
+        Some(Arc::new(self.executable().unwrap_or_else(|| title.into())))
     }
 }

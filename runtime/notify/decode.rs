@@ -9,7 +9,7 @@ use sbxc_compiler::backend::seccomp::notify::PathCall;
 use super::call::{Intent, Operation};
 use super::caller::Caller;
 
-pub(super) const ARCH: Arch = if cfg!(target_arch = "x86_64") { Arch::X86_64 } else { Arch::Aarch64 };
+pub(crate) const ARCH: Arch = if cfg!(target_arch = "x86_64") { Arch::X86_64 } else { Arch::Aarch64 };
 
 /// Which arguments hold a path: a directory's descriptor if there is one, and the name.
 #[derive(Clone, Copy)]
@@ -37,10 +37,11 @@ enum Signature {
     Bind,
 }
 
-fn signature(call: PathCall) -> Signature {
+/// `None` for a call that only the broker asks for.
+fn signature(call: PathCall) -> Option<Signature> {
     use Operation::{Create, Execute, MakeDirectory, Remove, Save, Stat, Write};
     use Signature::*;
-    match call {
+    Some(match call {
         PathCall::Open => Open(PLAIN),
         PathCall::Openat => Open(RELATIVE),
         PathCall::Openat2 => OpenHow,
@@ -73,13 +74,15 @@ fn signature(call: PathCall) -> Signature {
         PathCall::Fchownat => Flagged(Write, RELATIVE, 4),
         PathCall::Connect => Connect,
         PathCall::Bind => Bind,
-    }
+        PathCall::Fchmod | PathCall::Fchown | PathCall::Utime | PathCall::Utimes | PathCall::Futimesat => return None,
+        PathCall::Setxattr | PathCall::Lsetxattr | PathCall::Fsetxattr => return None,
+        PathCall::Removexattr | PathCall::Lremovexattr | PathCall::Fremovexattr => return None,
+    })
 }
 
 /// What a call is meant to do; nothing, where an argument cannot be read.
 pub(super) fn decode(call: &libc::seccomp_data, caller: &Caller) -> [Option<Intent>; 2] {
-    let is_reported = |known: &&PathCall| known.number(ARCH) == Some(call.nr as u32);
-    let Some(known) = PathCall::ALL.iter().find(is_reported) else { return [None, None] };
+    let Some(signature) = PathCall::numbered(call.nr as u32, ARCH).and_then(signature) else { return [None, None] };
     let word = |index: usize| call.args.get(index).copied().unwrap_or_default();
     let spell = |At(directory, name)| {
         caller.absolute(directory.map_or(libc::AT_FDCWD, |index| word(index) as c_int), caller.string(word(name))?)
@@ -89,7 +92,7 @@ pub(super) fn decode(call: &libc::seccomp_data, caller: &Caller) -> [Option<Inte
         let is_new = flags & libc::O_CREAT != 0 && flags & libc::O_EXCL != 0;
         path(opening(flags), at, flags & libc::O_NOFOLLOW == 0 && !is_new)
     };
-    let only = match signature(*known) {
+    let only = match signature {
         Signature::Follow(operation, at) => path(operation, at, true),
         Signature::NoFollow(operation, at) => path(operation, at, false),
         Signature::Flagged(operation, at, flags) => {
@@ -98,7 +101,7 @@ pub(super) fn decode(call: &libc::seccomp_data, caller: &Caller) -> [Option<Inte
         Signature::Open(at) => open(at, word(at.1 + 1) as c_int),
         Signature::OpenHow => {
             let mut flags = [0; 8];
-            caller.read(word(2), &mut flags).and_then(|()| open(RELATIVE, u64::from_ne_bytes(flags) as c_int))
+            caller.read(word(2), &mut flags).ok().and_then(|()| open(RELATIVE, u64::from_ne_bytes(flags) as c_int))
         }
         Signature::Access(at) if word(at.1 + 1) as c_int & libc::W_OK != 0 => path(Operation::TestWrite, at, true),
         Signature::Access(at) => path(Operation::Stat, at, true),
@@ -146,7 +149,7 @@ fn opening(flags: c_int) -> Operation {
 fn address(caller: &Caller, pointer: u64, length: u64, binds: bool) -> Option<Intent> {
     let mut buffer = [0; size_of::<libc::sockaddr_storage>()];
     let bytes = buffer.get_mut(..length as libc::socklen_t as usize)?;
-    caller.read(pointer, bytes)?;
+    caller.read(pointer, bytes).ok()?;
     let (family, rest) = bytes.split_first_chunk()?;
     let ip = match c_int::from(u16::from_ne_bytes(*family)) {
         libc::AF_UNIX => {

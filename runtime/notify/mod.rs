@@ -11,13 +11,15 @@ mod caller;
 mod decode;
 #[cfg(target_os = "linux")]
 mod listener;
+#[cfg(target_os = "linux")]
+mod tap;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 pub(crate) mod tests;
 
 pub(crate) use self::call::{Intent, ObservedCall, Operation};
 #[cfg(target_os = "linux")]
-pub(crate) use self::listener::listen;
+pub(crate) use self::{caller::Caller, decode::ARCH, listener::listen, tap::Tap};
 
 /// Receives the command's calls, on the listener's thread. The next call waits until it returns.
 pub(crate) trait Subscriber: Send {

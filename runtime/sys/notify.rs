@@ -1,4 +1,4 @@
-//! Seccomp user notification, used only to watch: the one answer that can be given here is "continue".
+//! Seccomp user notification.
 
 use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
 
@@ -34,10 +34,56 @@ pub(crate) fn receive_notification(listener: BorrowedFd<'_>) -> Result<libc::sec
     Ok(call)
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Answer {
+    /// The kernel makes the call, with whatever its pointers lead to by then.
+    Continue,
+    Succeed(i32),
+    Fail(Errno),
+}
+
 /// Fails with `ENOENT` if the caller is no longer waiting.
-pub(crate) fn continue_call(listener: BorrowedFd<'_>, id: u64) -> Result<(), Errno> {
-    let answer =
-        libc::seccomp_notif_resp { id, val: 0, error: 0, flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+pub(crate) fn answer_call(listener: BorrowedFd<'_>, id: u64, answer: Answer) -> Result<(), Errno> {
+    let (val, error, flags) = match answer {
+        Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Answer::Succeed(result) => (result.into(), 0, 0),
+        Answer::Fail(errno) => (0, -errno.raw_os_error(), 0),
+    };
+    let answer = libc::seccomp_notif_resp { id, val, error, flags };
     // SAFETY: this request reads one `seccomp_notif_resp`, which outlives the call.
-    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) }).map(drop)
+    let send = || check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) });
+    rustix::io::retry_on_intr(send).map(drop)
+}
+
+/// Fails with `ENOENT` if the caller is no longer waiting.
+pub(crate) fn is_waiting(listener: BorrowedFd<'_>, id: u64) -> Result<(), Errno> {
+    // SAFETY: this request reads one `u64`, which outlives the call.
+    let ask = || check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) });
+    rustix::io::retry_on_intr(ask).map(drop)
+}
+
+/// Gives a waiting caller a duplicate of `file`, and says which number it has there. With `answers`, the call
+/// then returns that number.
+pub(crate) fn give_descriptor(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    file: BorrowedFd<'_>,
+    closes_on_exec: bool,
+    answers: bool,
+) -> Result<i32, Errno> {
+    let request = libc::seccomp_notif_addfd {
+        id,
+        flags: if answers { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
+        srcfd: file.as_raw_fd() as u32,
+        newfd: 0,
+        newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+    };
+    // SAFETY: this request reads one `seccomp_notif_addfd`, which outlives the call.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
+}
+
+/// Gives this thread a umask and a working directory of its own.
+pub(crate) fn own_umask() -> Result<(), Errno> {
+    // SAFETY: this flag leaves the thread's descriptors and memory shared.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }
 }

@@ -1,5 +1,6 @@
 //! Whether a policy lets a command do something at a path, symlinks on the way included.
 
+use sbxc_compiler::backend::broker::{BrokerPlan, Judge, Level};
 use sbxc_compiler::eval::{Backing, Evaluator, Reading, View};
 use sbxc_compiler::ir::{Access, Grant, GrantKind, PathRule, Policy};
 use sbxc_compiler::path::{AbsPath, PathMap, components};
@@ -35,10 +36,17 @@ pub(crate) struct AccessCheck<'a> {
     meant: Evaluator<'a>,
     /// Directories that are in the sandbox only because a grant lies beneath them.
     ancestors: PathMap<()>,
+    /// It also holds the caps that no mount does.
+    broker: Option<(Level, Judge<'a>)>,
 }
 
 impl<'a> AccessCheck<'a> {
     pub fn new(policy: &'a Policy) -> Self {
+        Self::under(policy, None)
+    }
+
+    /// For a run that has this broker.
+    pub fn under(policy: &'a Policy, broker: Option<&'a BrokerPlan>) -> Self {
         let held = Evaluator::new(policy, Reading::Launch);
         let is_shown = |grant: &&Grant| {
             grant.present && (matches!(grant.kind, GrantKind::Scratch) || held.shows(&grant.route.path))
@@ -47,7 +55,12 @@ impl<'a> AccessCheck<'a> {
             route.links.iter().map(|link| &link.at).chain(&route.detours).chain([&route.path])
         });
         let ancestors = ends.flat_map(AbsPath::prefixes).map(|way| (AbsPath::new(way), ())).collect();
-        Self { held, meant: Evaluator::new(policy, Reading::Written), ancestors }
+        Self {
+            held,
+            meant: Evaluator::new(policy, Reading::Written),
+            ancestors,
+            broker: broker.map(|plan| (plan.level, Judge::new(policy, plan))),
+        }
     }
 
     fn is_ancestor(&self, path: &AbsPath) -> bool {
@@ -116,6 +129,25 @@ impl<'a> AccessCheck<'a> {
                     && (!need.changes_parent() || path.parent().is_some_and(is_writable))
             }
         };
+        if let Some((level, judge)) = &self.broker
+            && verdict.view.backing == Backing::Host
+        {
+            // The broker says so itself if it refuses git's change to its configuration.
+            let is_saved = *operation == Operation::Create
+                && path.name().starts_with(b"config")
+                && judge.is_capped_only_by_git(path);
+            let is_judged = match operation {
+                Operation::Stat | Operation::Execute | Operation::TestWrite | Operation::Connect => false,
+                Operation::MakeDirectory if *kind != PathKind::Absent => false,
+                Operation::List | Operation::Read => *level == Level::Opens,
+                _ => true,
+            };
+            if is_saved {
+                return None;
+            } else if is_judged && judge.view(path, access).access < access {
+                return Some(self.cause(path, access));
+            }
+        }
         (!is_allowed).then(|| self.cause(path, access))
     }
 

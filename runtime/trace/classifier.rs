@@ -34,8 +34,11 @@ struct Classifier<'a> {
 
 pub(super) fn run(sandbox: &ObservedSandbox, tracer: &Tracer, mut batches: Batches) {
     let ObservedSandbox { policy, machine, .. } = sandbox;
-    let (access, advisor, network) =
-        (AccessCheck::new(policy), Advisor::new(policy, machine), NetworkCheck::new(sandbox));
+    let (access, advisor, network) = (
+        AccessCheck::under(policy, sandbox.broker.as_ref()),
+        Advisor::new(policy, machine),
+        NetworkCheck::new(sandbox),
+    );
     let mut classifier =
         Classifier { sandbox, tracer, access, advisor, network, made: PathMap::default(), opened: PathMap::default() };
     classifier.start(&mut Locator::new(machine));

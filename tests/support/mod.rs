@@ -78,6 +78,11 @@ pub fn under_run(test: impl Fn(&mut Fixture)) {
     on(&[Launcher::Native, Launcher::Bwrap], test);
 }
 
+/// The same, without the broker.
+pub fn under_mounts_alone(test: impl Fn(&mut Fixture)) {
+    under_run(|f| test(f.without_broker()));
+}
+
 /// Under `sbxc run`, on every Linux target.
 pub fn on_each_target(test: impl Fn(&mut Fixture)) {
     on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock], test);
@@ -101,6 +106,8 @@ pub struct Fixture {
     profile: OsString,
     variables: BTreeMap<OsString, OsString>,
     flags: Vec<OsString>,
+    /// False for `--broker never`.
+    pub offers_broker: bool,
 }
 
 impl Fixture {
@@ -129,6 +136,7 @@ impl Fixture {
             variables: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             profile: "shell".into(),
             flags: Vec::new(),
+            offers_broker: true,
             cwd: project.clone(),
             root,
             home,
@@ -174,6 +182,16 @@ impl Fixture {
         self
     }
 
+    /// Leaves the caps to the mounts alone, as on a host that can have no broker.
+    pub fn without_broker(&mut self) -> &mut Self {
+        self.offers_broker = false;
+        self
+    }
+
+    fn all_flags(&self) -> impl Iterator<Item = OsString> {
+        self.flags.iter().cloned().chain((!self.offers_broker).then(|| "--broker=never".into()))
+    }
+
     /// Any program, outside the sandbox, as this fixture's user.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
@@ -212,7 +230,7 @@ impl Fixture {
 
     /// `sbxc VERB PROFILE FLAGS… MORE…`.
     pub fn ask(&self, verb: &str, more: &[&str]) -> Ran {
-        Ran::of(self.program(&self.binary).arg(verb).arg(&self.profile).args(&self.flags).args(more))
+        Ran::of(self.program(&self.binary).arg(verb).arg(&self.profile).args(self.all_flags()).args(more))
     }
 
     /// The name of the target that the launcher uses.
@@ -229,7 +247,7 @@ impl Fixture {
     pub fn launch_words(&self) -> Result<(Vec<OsString>, String), Ran> {
         if self.launcher != Launcher::Script {
             let mut words = vec![self.binary.clone().into(), "run".into(), self.profile.clone()];
-            words.extend(self.flags.iter().cloned().chain(["--target", self.target(), "--"].map(Into::into)));
+            words.extend(self.all_flags().chain(["--target", self.target(), "--"].map(Into::into)));
             return Ok((words, String::new()));
         }
         let compiled = self.ask("compile", &[]);

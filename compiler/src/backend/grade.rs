@@ -35,7 +35,7 @@ impl Grade {
     }
 }
 
-/// Why a rule is not sealed.
+/// Why a rule is not sealed, or what a sealed one leaves open.
 #[derive(Clone, Debug)]
 pub struct Shortfall {
     pub grade: Grade,

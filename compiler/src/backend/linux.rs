@@ -1,6 +1,7 @@
 //! The plan that the three Linux targets share, and the grades that they have in common.
 
 use super::LaunchFacts;
+use super::broker::{self, BrokerPlan};
 use super::gateway::GatewayPlan;
 use super::grade::{Grade, Grades, Shortfall};
 use super::landlock::Ruleset;
@@ -28,6 +29,7 @@ pub struct LinuxPlan {
     pub seccomp: Seccomp,
     /// A second seccomp program, which reports the command's calls to the launcher.
     pub notify: Option<Vec<u8>>,
+    pub broker: Option<BrokerPlan>,
     pub limits: Limits,
 }
 
@@ -68,6 +70,9 @@ pub(super) fn with_mounts(
     launch: &LaunchFacts,
     report: &mut Report,
 ) -> Result<(LinuxPlan, Grades), Diagnostic> {
+    let level =
+        (launch.offers_broker && abilities.has_supervisor).then(|| broker::choose(policy, host, report)).flatten();
+    let abilities = Abilities { broker: level, ..abilities };
     let (mounts, grades) = mounts::lower(policy, host, abilities, report)?;
     let mounts = mounts.with_connector(launch.connector.as_ref());
     let arch = seccomp::Arch::named(&host.facts().arch)?;
@@ -80,9 +85,10 @@ pub(super) fn with_mounts(
             GatewayPlan::default()
         },
         workdir: policy.workdir.clone(),
-        landlock: Ruleset::under_mounts(abilities.landlock, &mounts.steps, &policy.process),
+        landlock: Ruleset::under_mounts(abilities, &mounts.steps, &policy.process),
         seccomp: seccomp::lower(&policy.process, arch, None, launch.owner),
-        notify: launch.observes_calls.then(|| seccomp::notify::lower(arch)),
+        notify: seccomp::notify::lower(arch, launch.observes_calls, level, abilities.landlock),
+        broker: level.map(|level| BrokerPlan::new(policy, level, &mounts.steps)),
         limits: Limits::of(&policy.process),
         mounts,
     };

@@ -4,6 +4,7 @@
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
+pub mod broker;
 pub mod bwrap;
 pub mod expectations;
 pub mod gateway;
@@ -94,6 +95,8 @@ pub struct LaunchFacts {
     pub owner: Option<seccomp::Owner>,
     /// Whether the launcher listens to the command's system calls.
     pub observes_calls: bool,
+    /// Whether the launcher would start the broker, if the policy needs one.
+    pub offers_broker: bool,
 }
 
 /// All that the kernel, or the program in between, is given.
@@ -103,6 +106,15 @@ pub enum Artifact {
     Bwrap(LinuxPlan, Vec<bwrap::Group>),
     Landlock(LinuxPlan),
     Seatbelt(SeatbeltPlan),
+}
+
+impl Artifact {
+    pub fn broker(&self) -> Option<&broker::BrokerPlan> {
+        match self {
+            Self::Native(plan) | Self::Bwrap(plan, _) | Self::Landlock(plan) => plan.broker.as_ref(),
+            Self::Seatbelt(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -16,8 +16,13 @@ pub(super) fn lower(
     launch: &LaunchFacts,
     report: &mut Report,
 ) -> Result<(Artifact, Grades), Diagnostic> {
-    let abilities =
-        Abilities { pins_symlinks: true, mounts_cheaply: true, landlock: host.facts().landlock, has_supervisor: true };
+    let abilities = Abilities {
+        pins_symlinks: true,
+        mounts_cheaply: true,
+        landlock: host.facts().landlock,
+        has_supervisor: true,
+        broker: None,
+    };
     let (plan, grades) = linux::with_mounts(policy, host, abilities, launch, report)?;
     Ok((Artifact::Native(plan), grades))
 }

@@ -2,6 +2,7 @@
 //!
 //! It speaks of a host that stays as it is. What a program outside can change is a matter for the grades.
 
+use super::broker::Judge;
 use super::grade::Grade;
 use super::landlock::rights::CONNECT_TCP;
 use super::{Artifact, Lowered};
@@ -15,6 +16,7 @@ pub struct Reach<'a> {
     pub effective: Evaluator<'a>,
     launch: Evaluator<'a>,
     lowered: &'a Lowered,
+    broker: Option<Judge<'a>>,
     /// The rules of the `landlock` target.
     allowed: PathMap<Access>,
 }
@@ -29,7 +31,8 @@ impl<'a> Reach<'a> {
             }
         }
         let [effective, launch] = [Reading::Effective, Reading::Launch].map(|reading| Evaluator::new(policy, reading));
-        Self { effective, launch, lowered, allowed }
+        let broker = lowered.artifact.broker().map(|plan| Judge::new(policy, plan));
+        Self { effective, launch, lowered, broker, allowed }
     }
 
     fn is_graded(&self, rule: Option<impl Into<RuleId>>, grade: Grade) -> bool {
@@ -45,6 +48,9 @@ impl<'a> Reach<'a> {
                 let is_unplaced = self.is_graded(mounted.grant.map(PathRule::Grant), Grade::Narrower);
                 match mounted.view {
                     View { backing: Backing::Scratch, .. } if is_unplaced => View::HIDDEN,
+                    View { backing: Backing::Host, .. } if self.broker.is_some() => {
+                        self.broker.as_ref().map_or(verdict.view, |judge| judge.view(path, Access::Write))
+                    }
                     // Nothing is there, and the command cannot put anything there.
                     View::READ if kind.is_none() => verdict.view,
                     View::READ if kind == Some(FileKind::Fifo) && self.is_graded(verdict.rule(), Grade::Unenforced) => {

@@ -9,5 +9,5 @@ mod variables;
 pub use answer::{Answer, Reason};
 pub use connections::{connect_query, socket_query};
 pub use overview::{Overview, Row, Standing, overview};
-pub use paths::path_query;
+pub use paths::{path_query, to_allow_writing};
 pub use variables::variable_query;

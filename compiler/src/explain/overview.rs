@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::paths::origin;
+use crate::backend::Lowered;
 use crate::backend::grade::{Grade, Grades};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;
@@ -53,13 +54,16 @@ pub enum Standing {
 struct Builder<'a> {
     policy: &'a Policy,
     grades: &'a Grades,
+    is_brokered: bool,
     evaluator: Evaluator<'a>,
     granted: BTreeSet<&'a AbsPath>,
 }
 
-pub fn overview(policy: &Policy, grades: &Grades) -> Overview {
+pub fn overview(policy: &Policy, lowered: &Lowered) -> Overview {
+    let (grades, is_brokered) = (&lowered.grades, lowered.artifact.broker().is_some());
     let granted = policy.grants.iter().filter(|grant| grant.present).map(|grant| &grant.route.path).collect();
-    let builder = Builder { policy, grades, evaluator: Evaluator::new(policy, Reading::Effective), granted };
+    let builder =
+        Builder { policy, grades, is_brokered, evaluator: Evaluator::new(policy, Reading::Effective), granted };
     let grants = policy
         .grants
         .iter()
@@ -200,6 +204,7 @@ impl Builder<'_> {
         let absence = match cap.absence {
             Absence::Materialise => Some("materialised"),
             _ if policy.exists(path) || cap.search.is_some() => None,
+            _ if self.is_brokered => Some("absent"),
             Absence::Placeholder | Absence::PlaceholderFile if verdict.granted == Access::Write => {
                 Some("absent: placeholder")
             }

@@ -1,6 +1,7 @@
 //! Whether the command can read or write a path.
 
 use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, line_of};
+use crate::backend::broker::{Judge, Level};
 use crate::backend::landlock::Allowance;
 use crate::backend::reach::Reach;
 use crate::backend::{Artifact, Lowered, bwrap, native};
@@ -110,6 +111,13 @@ pub fn path_query(
     })
 }
 
+/// What to change in the profile so that the command may write `path`, if anything would do.
+pub fn to_allow_writing(policy: &Policy, path: &AbsPath) -> Option<String> {
+    let verdict = Evaluator::new(policy, Reading::Effective).verdict(path);
+    let is_own = verdict.cap.and_then(|id| policy.caps.get(id)).is_some_and(|cap| cap.origin == CapOrigin::Own);
+    PathQuestion { policy, lowered: None, access: Access::Write, path, verdict }.change(false).filter(|_| !is_own)
+}
+
 /// Where a lookup ends inside the sandbox: at a copy, at a link that is denied or that a scratch
 /// directory hides, or as on the host.
 fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
@@ -131,7 +139,7 @@ fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
 /// Whether a grant lies at or beneath `path`, or leads through there.
 fn leads_to_grant(policy: &Policy, path: &AbsPath) -> bool {
     let evaluator = Evaluator::new(policy, Reading::Effective);
-    let passes = |route: &Route| stops(route).chain([&route.path]).any(|stop| stop.is_within(path));
+    let passes = |route: &Route| route.stops().chain([&route.path]).any(|stop| stop.is_within(path));
     let is_shown = |grant: &Grant| {
         let verdict = evaluator.verdict(&grant.route.path);
         verdict.view != View::HIDDEN || verdict.socket.is_some()
@@ -140,12 +148,7 @@ fn leads_to_grant(policy: &Policy, path: &AbsPath) -> bool {
         || policy.grants.iter().any(|grant| grant.present && passes(&grant.route) && is_shown(grant))
 }
 
-/// The symlinks that a route follows, and the directories that it leaves by `..`.
-fn stops(route: &Route) -> impl Iterator<Item = &AbsPath> {
-    route.links.iter().map(|link| &link.at).chain(&route.detours)
-}
-
-/// The first of those that the sandbox lacks. A lookup that ends at `end` early needs none.
+/// The first stop of a route that the sandbox lacks. A lookup that ends at `end` early needs none.
 fn missing_stop<'a>(policy: &Policy, route: &'a Route, end: &AbsPath) -> Option<&'a AbsPath> {
     if *end != route.path {
         return None;
@@ -213,6 +216,18 @@ impl PathQuestion<'_> {
                 steps.map(describe).collect()
             }
         };
+        if let Some(broker) = lowered.artifact.broker()
+            && Judge::new(self.policy, broker).restriction(self.path) == Some(rule)
+        {
+            lines.push(format!(
+                "the broker refuses {}",
+                if self.verdict.view == View::HIDDEN && broker.level == Level::Opens {
+                    "opens and changes"
+                } else {
+                    "changes"
+                }
+            ));
+        }
         lines.dedup();
         lines.truncate(8);
         lines

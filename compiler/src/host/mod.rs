@@ -47,10 +47,32 @@ pub trait Host {
         Vec::new()
     }
 
+    /// What keeps a launcher here from reading and answering the command's system calls.
+    fn broker_obstacle(&self) -> Option<Obstacle> {
+        None
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError>;
 
     /// The canonical paths of the Unix sockets that are bound now.
     fn sockets(&self) -> Result<Vec<AbsPath>, HostError>;
+}
+
+/// Why a run cannot have the broker that its policy needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("it needs Landlock, which Linux 5.19 and later have unless it is switched off")]
+    NoLandlock,
+    #[error("`allow nesting` rules out the Landlock rights that it relies on")]
+    Nesting,
+    #[error("a writable directory of the host's lies in `/dev`")]
+    WritableDev,
+    #[error("a sandbox or tracer around sbxc already listens to its system calls")]
+    ListenerTaken,
+    #[error("this host lets no process read the memory of another")]
+    NoMemoryAccess,
+    #[error("`/proc` does not show sbxc's own processes")]
+    ForeignProc,
 }
 
 #[derive(Clone, Debug)]

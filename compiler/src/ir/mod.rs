@@ -45,9 +45,9 @@ pub struct Policy {
     pub process: Process,
     pub repositories: Vec<Repository>,
     pub expectations: Vec<Expectation>,
-    /// Why something that was written is not among the rules.
     /// Files that git's settings include, and that the policy hides.
     pub hidden_includes: Vec<AbsPath>,
+    /// Why something that was written is not among the rules.
     pub notes: Vec<Note>,
     /// What the host had at each path that a rule leads through.
     pub nodes: PathMap<Node>,

@@ -64,6 +64,13 @@ pub struct Route {
     pub detours: Vec<AbsPath>,
 }
 
+impl Route {
+    /// The symlinks that it follows, and the directories that it leaves by `..`.
+    pub fn stops(&self) -> impl Iterator<Item = &AbsPath> {
+        self.links.iter().map(|link| &link.at).chain(&self.detours)
+    }
+}
+
 impl From<AbsPath> for Route {
     fn from(path: AbsPath) -> Self {
         Self { path, links: Vec::new(), detours: Vec::new() }

@@ -151,8 +151,10 @@ impl Lints<'_> {
         }
         let holder = path.ancestors().find(|above| policy.exists(above))?;
         (self.evaluator.view(&holder) == View::WRITE).then(|| {
-            let message =
-                format!("`{}` is absent, so an empty directory stands there during each run", policy.show(path));
+            let message = format!(
+                "`{}` is absent, so an empty directory stands there during each run that has no broker",
+                policy.show(path)
+            );
             Diagnostic::new(Code::FarPlaceholder, message)
                 .at(&cap.place, "a placeholder outside the project")
                 .help("add `existing` if programs expect a file there, or `materialise` if the profile owns it")

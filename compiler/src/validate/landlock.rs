@@ -79,16 +79,17 @@ fn compare_ports(plan: &LinuxPlan, network: Protocols) -> Result<(), Mismatch> {
 }
 
 /// Under mounts, Landlock must give what the grades rely on it for, must allow writing only on
-/// mounts that are for writing, and must not refuse a write that the mounts allow.
+/// mounts that are for writing, and must not refuse a write that the mounts allow. With the broker it
+/// must refuse every write to the host, so that the kernel alone stays within the policy.
 pub(super) fn compare_second_layer(
     evaluator: &Evaluator<'_>,
     host: &dyn Host,
-    ruleset: &Ruleset,
+    plan: &LinuxPlan,
     table: &Table<'_>,
     lookups: &[Lookup<'_>],
     grades: &Grades,
 ) -> Result<(), Mismatch> {
-    let policy = evaluator.policy();
+    let (policy, ruleset) = (evaluator.policy(), &plan.landlock);
     compare_handled(ruleset, host, policy.process.nesting.is_none())?;
     compare_sockets(evaluator, ruleset)?;
     let is_sealed = |id| grades.of(id) == Grade::Sealed;
@@ -110,7 +111,22 @@ pub(super) fn compare_second_layer(
             return Err(Mismatch::at(format!("`{path}`"), "no write", "a Landlock rule that allows it"));
         }
     }
-    for ((_, path), lookup) in table.witnesses.iter().zip(lookups).filter(|(_, lookup)| lookup.is_mount_point) {
+    let mounts = || table.witnesses.iter().zip(lookups).filter(|(_, lookup)| lookup.is_mount_point);
+    if plan.broker.is_some() {
+        Mismatch::unless(ruleset.handled_files & WRITE_FILE != 0, "Landlock leaves writing to the mounts alone")?;
+        let is_open = |path: &AbsPath| writable.iter().any(|rule| path.is_within(&rule.path));
+        if let Some(((_, path), _)) =
+            mounts().find(|((_, path), at)| at.found == Found::Host(Access::Write) && is_open(path))
+        {
+            return Err(Mismatch::at(
+                format!("`{path}`"),
+                "no write but the broker's",
+                "a Landlock rule that allows it",
+            ));
+        }
+    }
+    // The broker makes the calls that Landlock refuses, except on devices.
+    for ((_, path), lookup) in mounts().filter(|(_, at)| plan.broker.is_none() || at.found == Found::Device) {
         let is_writable = matches!(
             lookup.found,
             Found::Host(Access::Write) | Found::Device | Found::Directory { writable: true, .. }

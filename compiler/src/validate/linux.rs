@@ -1,5 +1,6 @@
 //! What the Linux targets must hold, however their plans were read.
 
+use super::seccomp::notify::Listeners;
 use super::table::{MountSetup, OnHost, Table};
 use super::witness::Witnesses;
 use super::{Mismatch, gateway, landlock, mounts, pins, seccomp};
@@ -60,10 +61,11 @@ pub(super) fn compare(
         sockets: &sockets,
         grades,
         connector: launch.connector.as_ref(),
+        is_brokered: plan.broker.is_some(),
     }
     .run()?;
-    pins::check(&effective, &table, &lookups, grades)?;
-    landlock::compare_second_layer(&effective, host, &plan.landlock, &table, &lookups, grades)
+    pins::check(&effective, &table, &lookups, grades, plan.broker.as_ref())?;
+    landlock::compare_second_layer(&effective, host, plan, &table, &lookups, grades)
 }
 
 pub(super) fn compare_limits(policy: &Policy, limits: &crate::backend::linux::Limits) -> Result<(), Mismatch> {
@@ -89,10 +91,13 @@ pub(super) fn compare_process(
     launch: &LaunchFacts,
 ) -> Result<(), Mismatch> {
     compare_limits(policy, &plan.limits)?;
-    match &plan.notify {
-        Some(program) if launch.observes_calls => seccomp::compare_notify(program, &host.facts().arch),
-        Some(_) => Err(Mismatch("calls are reported, but nothing listens".into())),
-        None => Mismatch::unless(!launch.observes_calls, "no calls are reported"),
+    let broker = plan.broker.as_ref().map(|broker| broker.level);
+    Mismatch::unless(broker.is_none() || launch.offers_broker, "the plan relies on a broker that is not there")?;
+    let listeners = Listeners { tracer: launch.observes_calls, broker, governs_truncation: plan.landlock.abi >= 3 };
+    match (&plan.notify, launch.observes_calls || broker.is_some()) {
+        (Some(program), true) => seccomp::notify::compare(program, &host.facts().arch, listeners),
+        (Some(_), false) => Err(Mismatch("calls are reported, but nothing listens".into())),
+        (None, is_heard) => Mismatch::unless(!is_heard, "no calls are reported"),
     }
 }
 

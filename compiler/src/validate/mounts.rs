@@ -20,6 +20,8 @@ pub(super) struct Comparison<'a> {
     pub sockets: &'a [AbsPath],
     pub grades: &'a Grades,
     pub connector: Option<&'a AbsPath>,
+    /// Whether Landlock refuses every write to the host, so that a writable mount gives only reading.
+    pub is_brokered: bool,
 }
 
 fn words(view: View) -> &'static str {
@@ -153,6 +155,10 @@ impl Comparison<'_> {
             (_, Found::Host(_)) if is_link => true,
             (Backing::None | Backing::Scratch, Found::Absent(CreateTarget::Private)) if is_link => true,
 
+            (Backing::Host, Found::Host(Access::Write)) if self.is_brokered => lookup.reachable,
+            (Backing::None | Backing::Host, Found::Absent(CreateTarget::Host)) if self.is_brokered => true,
+            (Backing::Scratch, Found::Absent(CreateTarget::Host)) if self.is_brokered => self.is_narrower(verdict),
+
             (Backing::None, Found::Null | Found::Absent(CreateTarget::Nowhere)) => true,
             (Backing::None, Found::Directory { mode, writable: false }) => {
                 // An empty listing would pass for the truth, where the policy promises an error.
@@ -196,6 +202,7 @@ impl Comparison<'_> {
         let child = self.table.witnesses.fresh_child(path);
         let (view, found) = (launch.view(&child), lookup.other_child());
         let agrees = match (view.backing, found) {
+            (Backing::Host, Found::Host(Access::Write)) if self.is_brokered => true,
             (Backing::Host, Found::Host(access)) => access == view.access,
             (Backing::Scratch, Found::Absent(CreateTarget::Private)) => view.access == Access::Write,
             // For `read` this is a shadow, which shows no new names.

@@ -1,8 +1,9 @@
 //! Whether caps and holes stay where they are: against the command, and as far as graded, the host.
 
 use super::Mismatch;
-use super::table::{Found, Lookup, OnHost, Table};
+use super::table::{CreateTarget, Found, Lookup, OnHost, Table};
 use super::witness::stops;
+use crate::backend::broker::{BrokerPlan, Level};
 use crate::backend::grade::{Grade, Grades};
 use crate::eval::Evaluator;
 use crate::host::FileKind;
@@ -55,6 +56,7 @@ pub(super) fn check(
     table: &Table<'_>,
     lookups: &[Lookup<'_>],
     grades: &Grades,
+    broker: Option<&BrokerPlan>,
 ) -> Result<(), Mismatch> {
     let (policy, witnesses) = (effective.policy(), table.witnesses);
     let found = |id: Option<usize>| Some(lookups.get(id?)?.found);
@@ -79,16 +81,36 @@ pub(super) fn check(
             grades.shortfall(restriction.rule).is_some_and(|told| told.noticeable && told.grade >= least_grade);
         let way = stops(restriction.route).map(|stop| witnesses.id(stop));
         let above = restriction.roots.iter().map(|root| witnesses.parent(witnesses.id(root)?));
-        for id in way.chain(above).flat_map(|id| witnesses.lineage(id)).filter(is_movable) {
-            if !(excused && table.on_host(id) == OnHost::Is(FileKind::Symlink)) {
-                return Err(mismatch(id, "pinned", "a name that can be moved"));
+        if let Some(broker) = broker {
+            // It judges the matches of a glob as they come, so their ways need not be listed.
+            let ends = stops(restriction.route).map(|stop| (stop, true)).chain([(&restriction.route.path, false)]);
+            for (end, must_stay) in ends {
+                let is_open = |id: &usize| {
+                    let parent = found(witnesses.parent(*id));
+                    matches!(parent, Some(Found::Host(Access::Write) | Found::Absent(CreateTarget::Host)))
+                };
+                let is_held =
+                    |path| broker.ways.get(path).is_some_and(|way| way.is_pinned || !must_stay || path != end);
+                let mut open = witnesses.lineage(witnesses.id(end)).filter(is_open);
+                if let Some(id) = open.find(|id| !witnesses.path(*id).is_some_and(is_held)) {
+                    return Err(mismatch(id, "pinned", "a name that the broker does not watch"));
+                }
+            }
+        } else {
+            for id in way.chain(above).flat_map(|id| witnesses.lineage(id)).filter(is_movable) {
+                if !(excused && table.on_host(id) == OnHost::Is(FileKind::Symlink)) {
+                    return Err(mismatch(id, "pinned", "a name that can be moved"));
+                }
             }
         }
         if grades.of(restriction.rule) < Grade::Launch {
             let links = restriction.route.links.iter().map(|link| &link.at);
-            let mut ids = links.chain([&restriction.route.path]).filter_map(|path| witnesses.id(path));
+            let is_live = broker.is_some_and(|it| restriction.left == Access::Read || it.level == Level::Opens);
+            let end = Some(&restriction.route.path).filter(|_| !is_live);
+            let mut ids = links.chain(end).filter_map(|path| witnesses.id(path));
+            let is_search = restriction.is_glob && !is_live;
             if let Some(id) =
-                ids.find(|id| restriction.is_glob || lookups.get(*id).is_some_and(|at| at.beneath > restriction.left))
+                ids.find(|id| is_search || lookups.get(*id).is_some_and(|at| at.beneath > restriction.left))
             {
                 return Err(mismatch(id, "sealed", "a path that the host can replace"));
             }

@@ -16,8 +16,8 @@ use crate::ir::{
 use crate::source::Place;
 
 /// A policy that passed every check. Only [`verify`] constructs one, and only it can be lowered.
-#[derive(Debug)]
-pub struct Verified(Policy);
+#[derive(Clone, Debug)]
+pub struct Verified(std::sync::Arc<Policy>);
 
 impl std::ops::Deref for Verified {
     type Target = Policy;
@@ -38,7 +38,7 @@ pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
     errors.extend(expectations::check(&policy));
     let sound = !errors.iter().any(Diagnostic::is_error);
     report.extend(errors);
-    sound.then_some(Verified(policy))
+    sound.then(|| Verified(policy.into()))
 }
 
 /// No profile can break these invariants, so a failure is the resolver's.

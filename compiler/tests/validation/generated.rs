@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::Code;
 
-use crate::support::try_compile;
+use crate::support::try_compile_for;
 
 /// Few names, so that rules meet.
 fn relative(depth: usize) -> impl Strategy<Value = String> {
@@ -68,6 +68,7 @@ fn statement() -> impl Strategy<Value = String> {
         "deny 'P/R'",
         "deny 'P'",
         "deny 'P' existing",
+        "deny 'P' sealed",
         "deny 'P' materialise",
         "protect 'P'",
         "protect 'P' existing",
@@ -103,14 +104,14 @@ fn statement() -> impl Strategy<Value = String> {
     })
 }
 
-fn never_mismatches(target: Target) {
+fn never_mismatches(target: Target, offers_broker: bool) {
     let statements = |most| prop::collection::vec(statement(), 0..most).prop_map(|lines| lines.join("\n"));
     // `PROPTEST_CASES` asks for a longer search.
     let cases = Config::default().cases.max(2000);
     let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let accepted = std::cell::Cell::new(0);
     let outcome = TestRunner::new(config).run(&(host(), statements(4), statements(6)), |(host, base, profile)| {
-        match try_compile(target, &host, &base, &format!("use \"std/base\"\n{profile}")) {
+        match try_compile_for(target, offers_broker, &host, &base, &format!("use \"std/base\"\n{profile}")) {
             Ok(_) => accepted.set(accepted.get() + 1),
             Err(errors) => {
                 let mismatch = errors.iter().find(|error| error.code == Code::Mismatch);
@@ -125,20 +126,26 @@ fn never_mismatches(target: Target) {
 
 #[test]
 fn native_plans_agree_with_the_evaluator() {
-    never_mismatches(Target::Native);
+    never_mismatches(Target::Native, false);
 }
 
 #[test]
 fn bubblewrap_arguments_agree_with_the_evaluator() {
-    never_mismatches(Target::Bwrap);
+    never_mismatches(Target::Bwrap, false);
 }
 
 #[test]
 fn sbpl_agrees_with_the_evaluator() {
-    never_mismatches(Target::Seatbelt);
+    never_mismatches(Target::Seatbelt, false);
 }
 
 #[test]
 fn landlock_rules_agree_with_the_evaluator() {
-    never_mismatches(Target::Landlock);
+    never_mismatches(Target::Landlock, false);
+}
+
+#[test]
+fn plans_with_the_broker_agree_with_the_evaluator() {
+    never_mismatches(Target::Native, true);
+    never_mismatches(Target::Bwrap, true);
 }

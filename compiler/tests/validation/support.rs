@@ -19,13 +19,24 @@ pub struct Compiled {
 
 /// `host` is a host file without its `os`. The profile may `use "std/base"`, whose text is `base`.
 pub fn try_compile(target: Target, host: &str, base: &str, profile: &str) -> Result<Compiled, Vec<Diagnostic>> {
+    try_compile_for(target, false, host, base, profile)
+}
+
+/// The same, for a launcher that may offer the broker.
+pub fn try_compile_for(
+    target: Target,
+    offers_broker: bool,
+    host: &str,
+    base: &str,
+    profile: &str,
+) -> Result<Compiled, Vec<Diagnostic>> {
     let os = if target == Target::Seatbelt { "macos" } else { "linux" };
     let abi = if target == Target::Landlock && !host.contains("landlock") { "landlock = 6" } else { "" };
     let host = DescribedHost::parse("host.toml", format!("os = '{os}'\n{abi}\n{host}").as_bytes()).unwrap();
     let entry = Entry::Text { name: "test.sbx".into(), bytes: profile.into() };
     let library = Library { machine: &host, built_in: &[("std/base", base)] };
-    let launch =
-        LaunchFacts { scratch: Some(sbxc_compiler::path::AbsPath::new("/private/run")), ..LaunchFacts::default() };
+    let scratch = Some(sbxc_compiler::path::AbsPath::new("/private/run"));
+    let launch = LaunchFacts { scratch, offers_broker, ..LaunchFacts::default() };
     let options = Options { target, standalone: false, launch: launch.clone() };
     let mut report = Report::default();
     let compiled = sbxc_compiler::compile(&entry, library, &host, &Inputs::default(), &mut report)

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use sbxc_compiler::backend::{self, Options, Target};
+use sbxc_compiler::backend::{self, Target};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::diff::{Change, Direction};
 use sbxc_compiler::host::Host as _;
@@ -230,7 +230,7 @@ pub(super) fn trust(console: &Console, shared: &Shared, named: Option<&OsStr>) -
             Gain::Changes(changes) => changes.iter().flat_map(|change| diff::describe(console, change)).collect(),
             Gain::Unknown => {
                 let target = Target::preferred(policy.os);
-                let options = Options { target, standalone: false, launch: Default::default() };
+                let options = reading.request(&reading.files).as_run(target);
                 let lowered = backend::lower(&policy, context.host(), &options, report)?;
                 explain::overview(console, &policy, &lowered).into_iter().chain(reading.own_lines()).collect()
             }

@@ -32,7 +32,7 @@ pub(crate) struct CommandSpec {
     /// Whether the command leaves the launcher's process group, and whether it takes the terminal.
     pub own_group: bool,
     pub foreground: bool,
-    /// The seccomp program that reports the command's calls, if they are traced.
+    /// The seccomp program that reports the command's calls, for the broker or a trace.
     pub notify: Option<Vec<u8>>,
 }
 

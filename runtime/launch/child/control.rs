@@ -55,6 +55,8 @@ pub(crate) enum ControlMessage {
     },
     /// Comes with the listener of the command's calls, which wait for an answer from here on.
     CallListener,
+    /// Comes with a socket that holds the request, and takes the answer: `Ready` or `Failed`.
+    Bind,
 }
 
 /// A system call that failed in a child.
@@ -134,6 +136,7 @@ impl ControlMessage {
             Self::MakeSocket { ipv6 } => [8, ipv6.into(), 0, 0, 0],
             Self::CallListener => [9, 0, 0, 0, 0],
             Self::Listen { port } => [10, port.into(), 0, 0, 0],
+            Self::Bind => [12, 0, 0, 0, 0],
             Self::LeftRunning { name } => {
                 let part = |index: u32| (u128::from_le_bytes(name) >> (32 * index)) as i32;
                 [11, part(0), part(1), part(2), part(3)]
@@ -162,6 +165,7 @@ impl ControlMessage {
             [9, ..] => Self::CallListener,
             [10, port, ..] => Self::Listen { port: port.try_into().ok()? },
             [11, ..] => Self::LeftRunning { name: *words.as_flattened().last_chunk()? },
+            [12, ..] => Self::Bind,
             _ => return None,
         })
     }
@@ -180,16 +184,20 @@ pub(crate) fn send_with(
     message: ControlMessage,
     rights: &[BorrowedFd<'_>],
 ) -> Result<(), Errno> {
-    let words = message.encode();
+    send_packet(socket, &[IoSlice::new(message.encode().as_flattened())], rights)
+}
+
+pub(super) fn send_packet(
+    socket: BorrowedFd<'_>,
+    parts: &[IoSlice<'_>],
+    rights: &[BorrowedFd<'_>],
+) -> Result<(), Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !rights.is_empty() && !control.push(SendAncillaryMessage::ScmRights(rights)) {
         return Err(Errno::NOBUFS);
     }
-    retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(words.as_flattened())], &mut control, SendFlags::NOSIGNAL)
-    })
-    .map(drop)
+    retry_on_intr(|| rustix::net::sendmsg(socket, parts, &mut control, SendFlags::NOSIGNAL)).map(drop)
 }
 
 /// `None` once the other side is gone.
@@ -202,26 +210,26 @@ pub(crate) type Rights = [Option<OwnedFd>; 2];
 
 pub(crate) fn receive_all(socket: BorrowedFd<'_>) -> Result<Option<(ControlMessage, Rights)>, Errno> {
     let mut words = Words::default();
+    match receive_packet(socket, &mut [IoSliceMut::new(words.as_flattened_mut())])? {
+        (0, _) => Ok(None),
+        (_, rights) => Ok(Some((ControlMessage::decode(words).ok_or(Errno::PROTO)?, rights))),
+    }
+}
+
+/// Gives its length too, which is 0 once the other side is gone.
+pub(super) fn receive_packet(socket: BorrowedFd<'_>, parts: &mut [IoSliceMut<'_>]) -> Result<(usize, Rights), Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let length = loop {
-        match rustix::net::recvmsg(
-            socket,
-            &mut [IoSliceMut::new(words.as_flattened_mut())],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        ) {
+        match rustix::net::recvmsg(socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
             // A peer that leaves messages unread is reported once, ahead of what it sent last.
             Err(Errno::INTR | Errno::CONNRESET) => {}
             other => break other?.bytes,
         }
     };
-    if length == 0 {
-        return Ok(None);
-    }
     let rights = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut rights) => Some([rights.next(), rights.next()]),
         _ => None,
     });
-    Ok(Some((ControlMessage::decode(words).ok_or(Errno::PROTO)?, rights.unwrap_or_default())))
+    Ok((length, rights.unwrap_or_default()))
 }

@@ -175,6 +175,7 @@ impl Init<'_> {
                         }
                     }
                     Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
+                    Some((ControlMessage::Bind, request)) => super::bind::answer(request),
                     _ => return Ok(()),
                 }
             }

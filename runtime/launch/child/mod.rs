@@ -13,6 +13,7 @@
 //! | `command::Exec` | confines the command's process, and executes the program |
 //! | [`remask::Remask`] | puts lost masks back in a running sandbox |
 
+pub(crate) mod bind;
 pub(crate) mod bwrap;
 pub(super) mod command;
 pub(super) mod control;

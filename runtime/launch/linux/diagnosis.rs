@@ -100,7 +100,7 @@ pub(super) fn setup_error(SetupError { step, index, errno }: SetupError, setup: 
         SetupStep::Seccomp => "install the seccomp filter",
         SetupStep::Landlock => "apply Landlock",
         SetupStep::Trace if errno == Errno::BUSY => return Refusal::AlreadyTraced.into(),
-        SetupStep::Trace => "trace the command",
+        SetupStep::Trace => "listen to the command's system calls",
         SetupStep::Limits => "set the limits",
         SetupStep::Process => "start the command's process",
     };

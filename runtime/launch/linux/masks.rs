@@ -8,6 +8,8 @@ use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::process::Pid;
+use sbxc_compiler::backend::broker::Level;
+use sbxc_compiler::backend::linux::LinuxPlan;
 use sbxc_compiler::backend::mounts::{Action, Role, Step};
 
 use crate::event::{EventSink, Lapse, MaskKind, MaskLapse, Warning};
@@ -30,9 +32,12 @@ pub(super) struct Masks {
 
 impl Masks {
     /// `rights` came with the init's [`ControlMessage::Ready`].
-    pub fn new(steps: &[Step], rights: Rights) -> Result<Self, Errno> {
+    pub fn new(plan: &LinuxPlan, rights: Rights) -> Result<Self, Errno> {
+        let is_backed = plan.broker.as_ref().is_some_and(|broker| broker.level == Level::Opens);
         let mask = |step: &Step| {
             let kind = match step.action {
+                // The broker refuses to open what is there, whether or not it has a mask.
+                Action::MaskFile | Action::MaskDirectory | Action::Tmpfs { mode: 0o111 } if is_backed => return None,
                 Action::MaskFile | Action::MaskDirectory | Action::Tmpfs { mode: 0o111 } => MaskKind::Hidden,
                 Action::Tmpfs { .. } => MaskKind::Scratch,
                 Action::Bind { writable: false, role: Role::Rule, .. } if !step.path.is_root() => MaskKind::ReadOnly,
@@ -41,7 +46,7 @@ impl Masks {
             (!step.create).then(|| Mask::new(&step.path, kind))
         };
         let mut this = Self::default();
-        this.masks = steps.iter().filter_map(mask).collect();
+        this.masks = plan.mounts.steps.iter().filter_map(mask).collect();
         if !this.masks.is_empty() {
             let [Some(namespace), Some(root)] = rights else { return Err(Errno::MFILE) };
             this.sandbox = Some((namespace, root));

@@ -12,6 +12,7 @@ use sbxc_compiler::backend::grade::Grades;
 use sbxc_compiler::backend::linux::LinuxPlan;
 use sbxc_compiler::backend::mounts::Input;
 use sbxc_compiler::backend::{LaunchFacts, gateway};
+use sbxc_compiler::ir::CapId;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
@@ -78,8 +79,14 @@ pub(in crate::launch) fn watch_host(attempt: &mut Attempt<'_>, plan: &LinuxPlan,
     let Attempt { machine, policy, .. } = *attempt;
     attempt.sidecars.add(Box::new(StaleGrants::new(plan)));
     attempt.sidecars.add(Box::new(CappedLinks::new(policy, grades)));
-    if policy.caps.iter().any(|cap| cap.search.is_some()) {
-        attempt.sidecars.add(Box::new(NewMatches { policy: (**policy).clone(), machine: machine.refreshed(OS) }));
+    let is_unheld = |id: &CapId| {
+        policy.caps.get(*id).is_some_and(|cap| {
+            cap.search.is_some() && !plan.broker.as_ref().is_some_and(|broker| broker.level.holds(cap.kind.limit()))
+        })
+    };
+    let globs: Vec<_> = (0..policy.caps.len()).filter(is_unheld).collect();
+    if !globs.is_empty() {
+        attempt.sidecars.add(Box::new(NewMatches { policy: policy.clone(), globs, machine: machine.refreshed(OS) }));
     }
 }
 

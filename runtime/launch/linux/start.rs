@@ -11,24 +11,27 @@ use super::masks::Masks;
 use super::setup::{SandboxBuilder, Setup};
 use super::supervisor::{InitProcess, Supervisor};
 use super::{bwrap, diagnosis, network};
+use crate::broker::{self, Broker};
 use crate::event::{Refusal, Warning};
 use crate::gateway::Ports;
 use crate::host::OS;
 use crate::launch::attempt::Attempt;
 use crate::launch::child::control::{self, ControlMessage, Rights};
-use crate::launch::child::init;
 use crate::launch::child::native::NativeInit;
+use crate::launch::child::{bind, init};
 use crate::launch::error::LaunchError;
 use crate::launch::network::serve;
 use crate::launch::observer::{ObservedSandbox, Observer};
-
-use crate::{notify, sys};
+use crate::notify::{self, Tap};
+use crate::sys;
 
 /// A sandbox whose init has reported [`ControlMessage::Ready`].
 pub(crate) struct Built<'a> {
     init: InitProcess,
     setup: Box<Setup<'a>>,
     masks: Masks,
+    /// The sandbox's mount namespace and its root, for the broker.
+    mounts: Rights,
     /// Whether [`ControlMessage::Go`] has been sent already.
     has_go: bool,
 }
@@ -66,7 +69,9 @@ impl<'a> Built<'a> {
             return Err(early_end(&mut init));
         };
         // The command may have started, so this is too late to refuse.
-        let masks = Masks::new(&plan.mounts.steps, rights).unwrap_or_else(|error| {
+        let for_broker = |right: &Option<OwnedFd>| right.as_ref().filter(|_| plan.broker.is_some())?.try_clone().ok();
+        let mounts = rights.each_ref().map(for_broker);
+        let masks = Masks::new(plan, rights).unwrap_or_else(|error| {
             attempt.events.push(Warning::MasksNotChecked(error.into()).into());
             Masks::default()
         });
@@ -74,7 +79,7 @@ impl<'a> Built<'a> {
             network::bind(&mut ports, &plan.gateway, setup.policy, &init.control)?;
             serve(ports, job, &mut attempt.sidecars)?;
         }
-        Ok(Self { init, setup, masks, has_go })
+        Ok(Self { init, setup, masks, mounts, has_go })
     }
 
     pub(in crate::launch) fn start(mut self, attempt: &mut Attempt<'_>) -> Result<Supervisor, LaunchError> {
@@ -105,31 +110,53 @@ impl<'a> Built<'a> {
     }
 
     fn await_command(&mut self, attempt: &mut Attempt<'_>) -> Result<(), LaunchError> {
-        if let Some(observer) = &attempt.job.observer {
+        if self.setup.plan.notify.is_some() {
             let Some([listener, _]) = await_message(&self.init, ControlMessage::CallListener, &self.setup)? else {
                 return Err(early_end(&mut self.init));
             };
-            self.attach(&**observer, listener, attempt).map_err(LaunchError::cannot("trace the command"))?;
+            self.listen(listener, attempt).map_err(LaunchError::cannot("listen to the command's system calls"))?;
         }
         // An init that is gone may have started the command first. The supervisor reports that as its end.
         await_message(&self.init, ControlMessage::Started, &self.setup).map(drop)
     }
 
-    fn attach(&self, observer: &dyn Observer, listener: Option<OwnedFd>, attempt: &mut Attempt<'_>) -> io::Result<()> {
-        let Setup { plan, machine, policy, facts, spec, .. } = &*self.setup;
+    fn listen(&mut self, listener: Option<OwnedFd>, attempt: &mut Attempt<'_>) -> io::Result<()> {
         // The kernel drops a descriptor that the receiver has no room for.
         let listener = listener.ok_or(Errno::MFILE)?;
+        let tap = attempt.job.observer.as_deref().map(|observer| self.attach(observer, attempt)).transpose()?;
+        let Setup { plan, policy, streams, .. } = &*self.setup;
+        let Some(broker) = plan.broker.clone() else { return tap.map_or(Ok(()), |tap| notify::listen(listener, tap)) };
+        let [Some(namespace), Some(root)] = std::mem::take(&mut self.mounts) else { return Err(Errno::MFILE.into()) };
+        let control = Arc::clone(&self.init.control);
+        let sandbox = broker::Sandbox {
+            policy: (*policy).clone(),
+            plan: broker,
+            landlock: plan.landlock.clone(),
+            listener,
+            namespace,
+            root,
+            binder: Box::new(move |request| bind::ask(control.as_fd(), request)),
+            tap,
+            events: attempt.sidecars.sender(),
+        };
+        attempt.sidecars.add(Box::new(Broker::start(sandbox, *streams)?));
+        Ok(())
+    }
+
+    fn attach(&self, observer: &dyn Observer, attempt: &mut Attempt<'_>) -> io::Result<Tap> {
+        let Setup { plan, machine, policy, facts, spec, .. } = &*self.setup;
         let (subscriber, sidecar) = observer.attach(ObservedSandbox {
             policy: (***policy).clone(),
             machine: machine.refreshed(OS),
             events: attempt.sidecars.sender(),
             candidates: spec.candidates.iter().map(|path| path.as_bytes().into()).collect(),
             proxy: plan.gateway.proxy,
+            broker: plan.broker.clone(),
             has_mounts: plan.has_namespaces(),
             scratch: facts.scratch.clone(),
         })?;
         attempt.sidecars.add(sidecar);
-        notify::listen(listener, init::TITLE, subscriber)
+        Ok(Tap::new(init::TITLE, subscriber))
     }
 }
 

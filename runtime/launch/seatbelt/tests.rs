@@ -58,10 +58,7 @@ impl Fixture {
         let entry =
             Entry::Text { name: "test".into(), bytes: format!("use \"std/system\"\nwrite \".\"\n{rules}").into() };
         let inputs = Inputs { project: Some(bytes(self.project.path())), ..Inputs::default() };
-        let (request, machine) = (
-            CompileRequest { entry, inputs, allow_unenforced: false, trusted_links: None },
-            Machine::new(Os::Macos).unwrap(),
-        );
+        let (request, machine) = (CompileRequest::new(entry, inputs), Machine::new(Os::Macos).unwrap());
         let argv = argv.iter().map(|word| (*word).into()).collect();
         let job = Job {
             observer: self.observer.clone(),

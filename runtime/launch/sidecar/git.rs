@@ -8,8 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
-use sbxc_compiler::ir::Policy;
-use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::ir::{CapOrigin, Policy};
+use sbxc_compiler::path::{AbsPath, components};
 use sbxc_compiler::resolve::{Audit, Finding, Run};
 
 use super::Sidecar;
@@ -98,6 +98,19 @@ impl GitChecks {
             started: Instant::now(),
             since: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(CLOCK_TICK),
         }
+    }
+
+    /// Leaves out what the broker prevents. A new repository is safe then, unless a setting names a file by a
+    /// relative path, which in a new work tree is one that nothing protects.
+    pub fn beside_broker(self, policy: &Policy) -> Self {
+        let is_in_work_tree = |path: &AbsPath| {
+            let mut inner = policy.repositories.iter().filter_map(|repository| path.strip(&repository.tree));
+            inner.any(|inner| components(inner).all(|name| name != b".git"))
+        };
+        let names_files =
+            policy.caps.iter().any(|cap| cap.origin == CapOrigin::Git && is_in_work_tree(&cap.route.path));
+        let audit = if names_files { self.audit } else { self.audit.without_new_repositories() };
+        Self { audit, redirects: Vec::new(), vacant: Vec::new(), ..self }
     }
 
     /// Git would obey these files, and a placeholder would break it or be committed. So one that

@@ -42,6 +42,12 @@ pub(crate) trait Sidecar {
     fn finish(self: Box<Self>, ending: Option<Ending>, sink: EventSink<'_>);
 }
 
+#[cfg(target_os = "linux")]
+impl Sidecar for crate::broker::Broker {
+    /// Dropping it waits for its last calls.
+    fn finish(self: Box<Self>, _: Option<Ending>, _: EventSink<'_>) {}
+}
+
 #[derive(Default)]
 pub(super) struct Sidecars {
     list: Vec<Box<dyn Sidecar>>,

@@ -1,7 +1,8 @@
 //! Reports what matches a glob after the run, and did not at launch.
 
-use sbxc_compiler::ir::{CapKind, PathRule, Policy};
+use sbxc_compiler::ir::{CapId, CapKind, PathRule};
 use sbxc_compiler::resolve::{NewMatch, new_matches};
+use sbxc_compiler::verify::Verified;
 
 use super::Sidecar;
 use crate::event::{CitedRule, EventSink, Warning};
@@ -13,13 +14,16 @@ use crate::launch::ending::Ending;
 const MAX_NAMED: usize = 20;
 
 pub(crate) struct NewMatches {
-    pub policy: Policy,
+    pub policy: Verified,
+    /// Those that cover only what matched at launch.
+    pub globs: Vec<CapId>,
     pub machine: Machine,
 }
 
 impl Sidecar for NewMatches {
     fn finish(self: Box<Self>, _: Option<Ending>, sink: EventSink<'_>) {
         let mut found = new_matches(&self.policy, &self.machine);
+        found.retain(|(id, _)| self.globs.contains(id));
         // Another run's placeholder does not count.
         found.retain(|(_, new)| !matches!(new, NewMatch::Found(path) if has_appeared(path).is_ok_and(|is| !is)));
         for group in found.chunk_by(|a, b| a.0 == b.0) {

@@ -74,7 +74,7 @@ pub(super) fn lower(
     // It is sbxc's init that applies Landlock.
     let has_supervisor = !options.standalone;
     let landlock = if has_supervisor { host.facts().landlock } else { 0 };
-    let abilities = Abilities { pins_symlinks: false, mounts_cheaply: false, landlock, has_supervisor };
+    let abilities = Abilities { pins_symlinks: false, mounts_cheaply: false, landlock, has_supervisor, broker: None };
     let (plan, grades) = linux::with_mounts(policy, host, abilities, &options.launch, report)?;
     let mut groups = arguments(&plan);
     if has_supervisor {

@@ -75,7 +75,8 @@ pub(super) fn lower(
         workdir: policy.workdir.clone(),
         landlock: ruleset,
         seccomp: seccomp::lower(&process, arch, Some(sharing), None),
-        notify: launch.observes_calls.then(|| seccomp::notify::lower(arch)),
+        notify: seccomp::notify::lower(arch, launch.observes_calls, None, host.facts().landlock),
+        broker: None,
         limits: Limits::of(&process),
     };
     Ok((Artifact::Landlock(plan), grades))

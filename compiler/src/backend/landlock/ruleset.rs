@@ -1,7 +1,8 @@
 //! A Landlock ruleset, in the kernel's own terms.
 
+use crate::backend::broker::holds_host_files;
 use crate::backend::gateway::GatewayPlan;
-use crate::backend::mounts::{Action, Role, Step};
+use crate::backend::mounts::{Abilities, Action, Role, Step};
 use crate::host::Identity;
 use crate::ir::{Access, PathRule, Process};
 use crate::path::AbsPath;
@@ -115,8 +116,8 @@ impl Ruleset {
 
     /// The second layer of the mount targets. It keeps the command from files that are reached some
     /// other way than through the sandbox's root, such as `/proc/self/fd`, and from the host's
-    /// sockets and processes.
-    pub(in crate::backend) fn under_mounts(abi: u32, steps: &[Step], process: &Process) -> Self {
+    /// sockets and processes. With the broker, it also keeps the command from changing any file of the host's.
+    pub(in crate::backend) fn under_mounts(abilities: Abilities, steps: &[Step], process: &Process) -> Self {
         let allow = |path: &AbsPath, rights| Allowance {
             path: path.clone(),
             rights,
@@ -127,6 +128,10 @@ impl Ruleset {
         let mut paths = vec![allow(&AbsPath::root(), rights::READ)];
         for step in steps {
             let rights = match step.action {
+                Action::Bind { writable: true, .. } if abilities.broker.is_some() => continue,
+                Action::Tmpfs { mode: 0o755 } if abilities.broker.is_some() && holds_host_files(steps, &step.path) => {
+                    continue;
+                }
                 Action::Bind { writable: true, role: Role::Rule, .. } | Action::Tmpfs { mode: 0o755 } => rights::WRITE,
                 Action::Device | Action::Dev | Action::Proc => rights::REWRITE,
                 Action::Bind { role: Role::Socket, .. } => rights::RESOLVE_UNIX,
@@ -144,7 +149,7 @@ impl Ruleset {
             paths.push(allow(&step.path, rights));
         }
         paths.dedup();
-        let mut ruleset = Self::new(abi, paths);
+        let mut ruleset = Self::new(abilities.landlock, paths);
         // File rights forbid mounting.
         if process.nesting.is_some() {
             ruleset.handled_files = 0;

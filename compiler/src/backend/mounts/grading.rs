@@ -10,7 +10,9 @@ use crate::backend::{gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host};
-use crate::ir::{Access, Cap, CapKind, Grant, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId, TMP};
+use crate::ir::{
+    Access, Cap, CapKind, Grant, GrantId, GrantKind, LimitKind, PathRule, Policy, Route, Rule, RuleId, TMP,
+};
 use crate::path::{AbsPath, PathMap};
 
 const MOVE_IT: &str = "work in a project that does not hold it, or make the directories above it read-only";
@@ -82,6 +84,25 @@ pub(super) fn lost_seals(policy: &Policy, placement: &Placement) -> impl Iterato
     })
 }
 
+fn abstract_sockets() -> Shortfall {
+    let reason = "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
+    let remedy = "list the hosts instead, or use `sbxc run` on Linux 6.12 or later, where Landlock does";
+    Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, remedy) }
+}
+
+fn readable_newcomer() -> Shortfall {
+    let reason =
+        "the command cannot create or change it, but can read a file that a program outside puts there during the run";
+    Shortfall::new(Grade::Launch, reason, "add `sealed`")
+}
+
+/// The broker cannot execute a program for the command, so the kernel keeps the right to.
+fn without_mask() -> Shortfall {
+    let reason =
+        "a file that a program outside puts there cannot be opened, but its name and size show, and it can be executed";
+    Shortfall::new(Grade::Sealed, reason, MOVE_IT).noticeable(false)
+}
+
 impl Grader<'_> {
     fn rule(&self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
         match rule {
@@ -89,27 +110,23 @@ impl Grader<'_> {
             Rule::Grant(_, grant) if !grant.present => SEALED,
             Rule::Grant(index, grant) => match grant.kind {
                 GrantKind::Read | GrantKind::Write => self.tree(grant),
-                GrantKind::Scratch if self.placement.unplaced.contains(&PathRule::Grant(index)) => {
-                    let reason = "it is absent from a directory in which no mount point can be made";
-                    Some(Shortfall::new(Grade::Narrower, reason, "create the directory on the host"))
-}
-// One that has no mount of its own is held by whatever is mounted at or above it.
-GrantKind::Scratch => grant.route.path.prefixes().find_map(|path| self.in_live_directory(&AbsPath::new(path))),
-GrantKind::Expose(_) => self.mount_point(&grant.route.path),
-GrantKind::Device | GrantKind::Socket => self.shown.contains_key(&grant.route.path).then(linux::single_file),
+                GrantKind::Scratch => self.scratch(index, grant),
+                GrantKind::Expose(_) => self.mount_point(&grant.route.path),
+                GrantKind::Device | GrantKind::Socket => {
+                    self.shown.contains_key(&grant.route.path).then(linux::single_file)
+                }
             },
             Rule::Cap(_, cap) => self.cap(cap),
             Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
-Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || Evaluator::new(self.policy, Reading::Effective).view(&AbsPath::new(TMP)) == View::SCRATCH),
-            Rule::ConnectAny(_) => (self.abilities.landlock < SCOPES_ABI).then(|| {
-                let reason =
-                    "the host's abstract Unix sockets come with its network, and nothing here keeps the command from them";
-                let remedy = "list the hosts instead, or use `sbxc run` on Linux 6.12 or later, where Landlock does";
-                Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, remedy) }
-            }),
-            Rule::Connect(_) | Rule::Listen(_) => {
-                gateway::grade_if_closed(id, &self.unserved, "bubblewrap alone has no proxy, so no host or port is open")
+            Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => {
+                scratch_value(value, || self.evaluator.view(&AbsPath::new(TMP)) == View::SCRATCH)
             }
+            Rule::ConnectAny(_) => (self.abilities.landlock < SCOPES_ABI).then(abstract_sockets),
+            Rule::Connect(_) | Rule::Listen(_) => gateway::grade_if_closed(
+                id,
+                &self.unserved,
+                "bubblewrap alone has no proxy, so no host or port is open",
+            ),
             Rule::DenyConnect(_) | Rule::Debugging(_) | Rule::Loopback(_) => SEALED,
             // Linux has neither.
             Rule::Service(_) | Rule::Keychain(_) => SEALED,
@@ -121,6 +138,15 @@ Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || E
                 Shortfall::new(Grade::Launch, reason, "use `sbxc run` without `allow nesting` on Linux 7.1 or later")
             }),
         }
+    }
+
+    fn scratch(&self, id: GrantId, grant: &Grant) -> Option<Shortfall> {
+        if self.placement.unplaced.contains(&PathRule::Grant(id)) {
+            let reason = "it is absent from a directory in which no mount point can be made";
+            return Some(Shortfall::new(Grade::Narrower, reason, "create the directory on the host"));
+        }
+        // One that has no mount of its own is held by whatever is mounted at or above it.
+        grant.route.path.prefixes().find_map(|path| self.in_live_directory(&AbsPath::new(path)))
     }
 
     fn limit(&self) -> Option<Shortfall> {
@@ -146,7 +172,13 @@ Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || E
             return self.restriction(&cap.route, cap.kind.limit().max(self.evaluator.verdict(&cap.route.path).limit));
         }
         // A glob's route ends where its search starts, which it does not cap.
-        let own = [Some(linux::glob_at_launch()), self.route(&cap.route, cap.kind.limit())];
+        let search = match cap.kind.limit() {
+            left if !self.abilities.brokers(left) && self.abilities.broker.is_some() => Some(readable_newcomer()),
+            left if !self.abilities.brokers(left) => Some(linux::glob_at_launch()),
+            Access::None => Some(without_mask()),
+            Access::Read | Access::Write => SEALED,
+        };
+        let own = [search, self.route(&cap.route, cap.kind.limit())];
         worst(own.into_iter().chain(cap.roots().iter().map(|root| self.writable_fifo(root))))
     }
 
@@ -155,7 +187,8 @@ Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || E
         if left == Access::Write {
             return SEALED;
         }
-        worst([self.route(route, left), self.moved_write(&route.path), self.writable_fifo(&route.path)])
+        let moved_write = if self.abilities.brokers(left) { SEALED } else { self.moved_write(&route.path) };
+        worst([self.route(route, left), moved_write, self.writable_fifo(&route.path)])
     }
 
     fn mount_point(&self, path: &AbsPath) -> Option<Shortfall> {
@@ -196,7 +229,7 @@ Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || E
 
     /// Landlock stops the write, except beneath a mount on which it has to allow writing.
     fn writable_fifo(&self, root: &AbsPath) -> Option<Shortfall> {
-        if self.evaluator.view(root) != View::READ {
+        if self.abilities.broker.is_some() || self.evaluator.view(root) != View::READ {
             return SEALED;
         }
         let is_writable = |above: AbsPath| self.evaluator.view(&above).access == Access::Write;
@@ -224,12 +257,23 @@ Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || E
         let host_can_replace = |path: &&AbsPath| nearest(path).is_some_and(|above| above.widest_live > left);
         let command_can_replace = |link: &&AbsPath| {
             !self.abilities.pins_symlinks
+                && self.abilities.broker.is_none()
                 && self.parent_mount(link).is_some_and(|above| above.backing == DirectoryBacking::Live(Access::Write))
         };
         worst([
-            links().chain([&route.path]).find(host_can_replace).map(|path| self.replaceable_by_host(path)),
+            links().find(host_can_replace).map(|link| self.replaceable_by_host(link)),
+            Some(&route.path).filter(host_can_replace).and_then(|end| self.replaceable_end(end, left)),
             links().find(command_can_replace).map(|link| self.unpinned(link, left)),
         ])
+    }
+
+    fn replaceable_end(&self, path: &AbsPath, left: Access) -> Option<Shortfall> {
+        let is_shadowless = || self.placement.unshadowed.iter().any(|(directory, _)| path.is_beneath(directory));
+        match self.abilities.broker {
+            Some(level) if level.holds(left) => (left == Access::None).then(without_mask),
+            Some(_) if !is_shadowless() => Some(readable_newcomer()),
+            Some(_) | None => Some(self.replaceable_by_host(path)),
+        }
     }
 
     fn replaceable_by_host(&self, path: &AbsPath) -> Shortfall {
@@ -238,6 +282,7 @@ Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || E
             return Shortfall::new(Grade::Launch, reason, GRANT_PARTS);
         }
         let reason = match self.policy.exists(path) {
+            _ if self.abilities.broker.is_some() => "it leads through a symlink, which a program outside can replace",
             true => "it lies in a writable tree, where a program outside can replace it, which removes the mount",
             false => "it lies in a writable tree, where it can be created or replaced during the run",
         };

@@ -12,10 +12,11 @@ mod points;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::broker::Level;
 use super::grade::Grades;
 use crate::diagnostic::{Diagnostic, Report};
 use crate::host::{Host, Identity};
-use crate::ir::{GrantId, OnFailure, PathRule, Policy};
+use crate::ir::{Access, GrantId, OnFailure, PathRule, Policy};
 use crate::path::AbsPath;
 use crate::text::Bytes;
 use crate::verify::Verified;
@@ -30,12 +31,19 @@ pub struct Abilities {
     pub landlock: u32,
     /// Whether sbxc stays beside the command, to serve its ports and keep its limits.
     pub has_supervisor: bool,
+    /// The broker holds what a mount would have to otherwise.
+    pub broker: Option<Level>,
 }
 
 impl Abilities {
     /// Under `allow nesting` Landlock gives its scopes only: its file rights forbid mounting.
     fn must_mask_sockets(self, policy: &Policy) -> bool {
         self.landlock < super::landlock::SOCKETS_ABI || policy.process.nesting.is_some()
+    }
+
+    /// Whether the broker alone holds a rule that leaves `left`.
+    fn brokers(self, left: Access) -> bool {
+        self.broker.is_some_and(|level| level.holds(left))
     }
 
     /// Whether Landlock refuses writes outside the writable mounts too.
@@ -185,7 +193,9 @@ pub fn lower(
 ) -> Result<(MountPlan, Grades), Diagnostic> {
     let points = points::collect(policy, host, abilities)?;
     let (plan, placement) = planner::plan(policy, host, &points, abilities);
-    report.extend(grading::lost_seals(policy, &placement));
+    if !abilities.brokers(Access::None) {
+        report.extend(grading::lost_seals(policy, &placement));
+    }
     let grades = grading::grade(policy, host, &points, &plan.steps, &placement, abilities);
     Ok((plan, grades))
 }

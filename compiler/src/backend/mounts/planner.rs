@@ -38,6 +38,8 @@ pub(super) struct ParentMount {
     pub backing: DirectoryBacking,
     /// The widest live directory above it. The host can swap out what lies in one.
     pub widest_live: Access,
+    /// Whether it is a writable mount of the host's in which the broker decides, whatever `backing` says.
+    is_brokered: bool,
 }
 
 /// Where each point ended up, which decides the grades.
@@ -97,7 +99,8 @@ pub(super) fn plan(
         shadow_budget: limits::SHADOW_TOTAL,
         masked: Vec::new(),
     };
-    planner.visit(0, ParentMount { backing: DirectoryBacking::Skeleton, widest_live: Access::None });
+    planner
+        .visit(0, ParentMount { backing: DirectoryBacking::Skeleton, widest_live: Access::None, is_brokered: false });
     if let Some(input) = excludes::input(policy, &planner.masked) {
         planner.plan.git_excludes = Some(input.path.clone());
         let copy = planner.copy(input, true, None);
@@ -122,7 +125,9 @@ impl<'a> Planner<'a> {
 
     fn children(&mut self, point: &'a Point, backing: DirectoryBacking, above: ParentMount) {
         let live = if let DirectoryBacking::Live(access) = backing { access } else { Access::None };
-        let above = ParentMount { backing, widest_live: above.widest_live.max(live) };
+        let is_brokered =
+            self.abilities.broker.is_some() && (live == Access::Write || (above.is_brokered && backing.is_live()));
+        let above = ParentMount { backing, widest_live: above.widest_live.max(live), is_brokered };
         point.children.iter().for_each(|child| self.visit(*child, above));
     }
 
@@ -191,7 +196,8 @@ impl<'a> Planner<'a> {
         let used = shows_host || point.must_be_reachable;
         let placeholder = match point.node {
             Some(node) if node.placeholder && used => Some(node.kind),
-            None if writable && point.restricted => {
+            // The broker needs none, but a scratch directory or a copy needs a mount point.
+            None if writable && point.restricted && (!above.is_brokered || point.must_be_reachable) => {
                 let file = point.needs.placeholder_file && point.children.is_empty();
                 Some(if file { FileKind::File } else { FileKind::Directory })
             }
@@ -204,7 +210,7 @@ impl<'a> Planner<'a> {
                 self.masked.push(point.path.clone());
             }
             // A rule that covers only what exists does not hold the placeholder of another.
-            let unheld = point.needs.vacant.filter(|(left, _)| point.verdict.view.on_host() > *left);
+            let unheld = self.vacancy(point).filter(|(left, _)| point.verdict.view.on_host() > *left);
             self.plan.vacant.extend(unheld.map(|(_, rule)| (point.path.clone(), rule)));
             return Some(placeholder);
         }
@@ -221,7 +227,7 @@ impl<'a> Planner<'a> {
             return Some(point.kind());
         }
         // Nothing is there, and nothing can be mounted there.
-        if let Some((left, rule)) = point.needs.vacant
+        if let Some((left, rule)) = self.vacancy(point)
             && above.widest_live > left
         {
             self.plan.vacant.push((point.path.clone(), rule));
@@ -233,9 +239,15 @@ impl<'a> Planner<'a> {
         None
     }
 
+    /// The rule that would not hold a file that appeared at the point, with the access that it leaves.
+    fn vacancy(&self, point: &Point) -> Option<(Access, PathRule)> {
+        point.needs.vacant.filter(|(left, _)| !self.abilities.brokers(*left))
+    }
+
     fn link(&mut self, point: &Point, above: ParentMount) {
         let target = || point.needs.link.clone().or_else(|| self.host.read_link(&point.path).ok());
         match above.backing {
+            _ if above.is_brokered => {}
             DirectoryBacking::Live(Access::Write) if point.pin.is_some() && self.abilities.pins_symlinks => {
                 self.pins.push(Step { rule: point.pin, ..Self::step(point, above, Action::PinLink) });
             }
@@ -343,6 +355,9 @@ impl<'a> Planner<'a> {
         let bind = |role| Action::Bind { writable: access == Access::Write, directory, role, identity };
         // Beneath a file nothing exists, and nothing can be made.
         let inside = if directory { DirectoryBacking::Live(access) } else { DirectoryBacking::Live(Access::Read) };
+        if above.is_brokered {
+            return self.children(point, inside, above);
+        }
         if above.backing == DirectoryBacking::Live(access) {
             if access == Access::Write
                 && let Some(rule) = point.pin

@@ -17,6 +17,7 @@ pub(super) const SKIP: u32 = 0x0005_0000;
 pub(super) const EPERM: u32 = 0x0005_0001;
 /// For calls that programs probe for, and do without when the kernel lacks them.
 pub(super) const ENOSYS: u32 = 0x0005_0026;
+pub(super) const EOPNOTSUPP: u32 = 0x0005_005f;
 
 /// Offsets in `struct seccomp_data`.
 pub(super) const NUMBER: u32 = 0;
@@ -73,6 +74,14 @@ impl Assembler {
 
     pub fn exit(&mut self, result: u32) {
         self.jump(RETURN, 0, 0, result);
+    }
+
+    /// The tests share one return: the kernel's time to load a program grows with its length.
+    pub fn exit_if_any(&mut self, values: &[u32], result: u32) {
+        for (after, value) in values.iter().rev().enumerate().rev() {
+            self.jump(IF_EQUAL, after as u8, u8::from(after == 0), *value);
+        }
+        self.exit(result);
     }
 
     /// An array of `struct sock_filter`.

@@ -136,21 +136,22 @@ struct Filter {
     refuses: Vec<String>,
 }
 
+fn number((_, x86_64, aarch64): &Syscall, arch: Arch) -> u32 {
+    match arch {
+        Arch::X86_64 => *x86_64,
+        Arch::Aarch64 => *aarch64,
+    }
+}
+
 impl Filter {
-    fn number(&self, (_, x86_64, aarch64): &Syscall) -> u32 {
-        match self.arch {
-            Arch::X86_64 => *x86_64,
-            Arch::Aarch64 => *aarch64,
-        }
+    fn number(&self, call: &Syscall) -> u32 {
+        number(call, self.arch)
     }
 
     fn refuse(&mut self, calls: &[Syscall], result: u32) {
-        // They share one return: the kernel's time to load the program grows with its length.
-        for (after, call) in calls.iter().rev().enumerate().rev() {
-            self.code.jump(IF_EQUAL, after as u8, u8::from(after == 0), self.number(call));
-            self.refuses.push(call.0.into());
-        }
-        self.code.exit(result);
+        let numbers: Vec<_> = calls.iter().map(|call| self.number(call)).collect();
+        self.code.exit_if_any(&numbers, result);
+        self.refuses.extend(calls.iter().map(|call| call.0.into()));
     }
 
     /// MPTCP and SCTP are streams too, and Landlock lets them pass.

@@ -13,6 +13,7 @@ use crate::ir::{Access, Policy};
 use crate::limits;
 use crate::locate::Locator;
 use crate::path::AbsPath;
+use crate::source::Place;
 
 /// How much of one index, at or near the capped paths, is compared.
 const COMPARED_BYTES: usize = 32 << 20;
@@ -20,6 +21,10 @@ const COMPARED_BYTES: usize = 32 << 20;
 /// What one `git write` found and protected at launch.
 #[derive(Debug, Default)]
 pub struct Baseline {
+    /// The statement.
+    pub place: Option<Place>,
+    /// The user's own `init.templateDir`, from which git copies hooks into each new repository.
+    pub templates: Vec<AbsPath>,
     /// The granted work trees, the named one first.
     pub(super) trees: Vec<AbsPath>,
     /// Mount points in them that a search must not set off.
@@ -105,6 +110,8 @@ pub struct Audit {
     longest: usize,
     /// Paths beneath those that may be written all the same.
     opened: Vec<AbsPath>,
+    /// Whether a new repository or configuration is worth a finding.
+    seeks_repositories: bool,
 }
 
 impl Audit {
@@ -121,7 +128,14 @@ impl Audit {
             policy.grants.iter().filter(|grant| !grant.opens.is_empty() && grant.kind.access() == Access::Write);
         let capped: BTreeSet<_> = capped.cloned().collect();
         let longest = capped.iter().map(|path| path.bytes().len()).max().unwrap_or_default();
-        Self { baselines, capped, longest, opened: opened.map(|grant| grant.route.path.clone()).collect() }
+        let opened = opened.map(|grant| grant.route.path.clone()).collect();
+        Self { baselines, capped, longest, opened, seeks_repositories: true }
+    }
+
+    /// For a run in which no repository can gain a hook or a harmful setting.
+    #[must_use]
+    pub fn without_new_repositories(self) -> Self {
+        Self { seeks_repositories: false, ..self }
     }
 
     /// The files of each index. [`Run::has_changed`] must notice when one is removed or replaced.
@@ -153,8 +167,13 @@ impl Audit {
         for baseline in
             self.baselines.iter().filter(|baseline| baseline.trees.iter().any(|tree| seen.insert(tree.join("HEAD"))))
         {
-            check.other_repositories(baseline);
+            if self.seeks_repositories {
+                check.other_repositories(baseline);
+            }
         }
+        let is_repository =
+            |finding: &Finding| matches!(finding, Finding::Gitlink(_) | Finding::Module(_) | Finding::Unprotected(_));
+        check.findings.retain(|finding| self.seeks_repositories || !is_repository(finding));
         check.findings
     }
 

@@ -45,8 +45,8 @@ impl Guarded {
     /// `trees` are the work trees that the statement grants, the named one first.
     pub fn new(place: Place, trees: Vec<AbsPath>, own_git_dir: Option<AbsPath>) -> Self {
         Self {
+            baseline: Baseline { place: Some(place.clone()), trees, ..Baseline::default() },
             place,
-            baseline: Baseline { trees, ..Baseline::default() },
             redirects: Vec::new(),
             submodules: Vec::new(),
             vacant: Vec::new(),

@@ -67,33 +67,74 @@ const COMMANDS: &[&str] = &[
     "uploadpack.packobjectshook",
 ];
 
-/// What `init`, `clone`, `sparse-checkout` and `push -u` write, and an identity.
+/// What `init`, `clone`, `sparse-checkout`, `push -u`, `remote` and `submodule` write, an identity, and
+/// common preferences. Whatever their values, they name no program and no file.
 const HARMLESS: &[&str] = &[
+    "advice.*",
+    "branch.*.description",
+    "branch.*.gh-merge-base",
     "branch.*.merge",
     "branch.*.rebase",
+    "branch.*.vscode-merge-base",
+    "branch.autosetupmerge",
+    "branch.autosetuprebase",
+    "color.*",
     "commit.gpgsign",
     "core.autocrlf",
     "core.bare",
+    "core.eol",
     "core.filemode",
     "core.ignorecase",
     "core.logallrefupdates",
+    "core.longpaths",
     "core.precomposeunicode",
+    "core.quotepath",
     "core.repositoryformatversion",
+    "core.safecrlf",
     "core.sparsecheckout",
     "core.sparsecheckoutcone",
     "core.symlinks",
+    "core.untrackedcache",
     "extensions.objectformat",
-    "extensions.refstorage",
     "extensions.relativeworktrees",
     "extensions.worktreeconfig",
+    "fetch.prune",
+    "gc.auto",
     "index.sparse",
+    "index.version",
+    "init.defaultbranch",
+    "lfs.repositoryformatversion",
+    "maintenance.auto",
+    "merge.conflictstyle",
+    "pull.ff",
+    "pull.rebase",
+    "push.autosetupremote",
+    "push.default",
     "remote.*.fetch",
+    "remote.*.followremotehead",
+    "remote.*.gh-resolved",
     "remote.*.mirror",
     "remote.*.partialclonefilter",
     "remote.*.promisor",
+    "remote.*.prune",
     "remote.*.tagopt",
+    "rerere.enabled",
+    "submodule.*.active",
+    "submodule.*.branch",
+    "submodule.active",
+    "tag.gpgsign",
     "user.email",
     "user.name",
+];
+
+/// Each names a repository, by its address or as a remote.
+const ADDRESSES: &[&str] = &[
+    "branch.*.pushremote",
+    "branch.*.remote",
+    "remote.*.pushurl",
+    "remote.*.url",
+    "remote.pushdefault",
+    "submodule.*.url",
 ];
 
 pub(super) fn invocation(setting: &Setting) -> Option<Invocation> {
@@ -118,7 +159,20 @@ pub(super) fn is_include(setting: &Setting) -> bool {
 }
 
 pub(super) fn is_harmless(setting: &Setting) -> bool {
-    // `NAME::` in front of an address selects a helper program.
-    let is_address = ["remote.*.url", "branch.*.remote"].iter().any(|name| setting.is(name));
-    (is_address && !setting.value.windows(2).any(|pair| pair == b"::")) || HARMLESS.iter().any(|name| setting.is(name))
+    let is_any = |names: &[&str]| names.iter().any(|name| setting.is(name));
+    let is_one_of = |values: &[&str]| values.iter().any(|value| value.as_bytes() == setting.value);
+    is_any(HARMLESS)
+        || (is_any(ADDRESSES) && is_ordinary_address(&setting.value))
+        || (setting.is("submodule.*.update") && is_one_of(&["checkout", "merge", "none", "rebase"]))
+        || (setting.is("extensions.refstorage") && is_one_of(&["files", "reftable"]))
+}
+
+/// `NAME::` or an unknown scheme in front of an address selects a helper program, and ssh would take a
+/// leading dash for an option.
+fn is_ordinary_address(address: &[u8]) -> bool {
+    let is_in_scheme = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+    let (scheme, rest) = address.split_at(address.iter().take_while(is_in_scheme).count());
+    let is_known = [&b"file"[..], b"git", b"git+ssh", b"http", b"https", b"ssh"].contains(&scheme);
+    let names_helper = rest.starts_with(b"::") || (rest.starts_with(b"://") && !is_known);
+    !names_helper && !address.starts_with(b"-") && !address.iter().any(u8::is_ascii_control)
 }

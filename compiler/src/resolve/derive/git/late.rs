@@ -7,6 +7,7 @@ use super::guard::{Guard, Guarded};
 use super::named::is_overridden;
 use super::pointers::Redirection;
 use super::search::{self, Found};
+use super::user_files::absolute_paths;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
@@ -33,6 +34,7 @@ impl Resolver<'_> {
         for (position, mut guarded) in all {
             self.protect_named(&guarded.named, &configs, &guarded.place);
             self.warn_of_redirections(&guarded);
+            guarded.baseline.templates = self.templates();
             guarded.absent_includes.retain(|path| !is_overridden(&self.policy, path));
             if let Some(repository) = self.policy.repositories.get_mut(position) {
                 repository.redirects = [guarded.redirects, guarded.absent_includes].concat();
@@ -40,6 +42,13 @@ impl Resolver<'_> {
                 repository.baseline = Some(Arc::new(guarded.baseline));
             }
         }
+    }
+
+    fn templates(&mut self) -> Vec<AbsPath> {
+        let settings = self.user_settings();
+        let named = settings.list.iter().filter(|setting| setting.is("init.templatedir"));
+        let spelled: Vec<_> = named.flat_map(|setting| absolute_paths(self.host, &setting.value)).collect();
+        spelled.iter().filter_map(|path| Some(self.locator.locate(path).ok()?.route.path)).collect()
     }
 
     /// `known` has each `.git` that some `git write` has guarded already.

@@ -4,6 +4,7 @@ mod audit;
 mod bitmap;
 mod config;
 mod configuration;
+mod edit;
 mod guard;
 mod index;
 mod keys;
@@ -25,6 +26,7 @@ use std::rc::Rc;
 use sbxc_grammar::ast::{Mode, Statement, Str};
 
 pub use self::audit::{Audit, Baseline, Finding, Run};
+pub use self::edit::ConfigEdit;
 use self::guard::{Guard, Guarded};
 use self::index::{Hash, Index};
 pub use self::pointers::Redirection;

@@ -1,5 +1,7 @@
 //! Runs a seccomp program as the kernel would, and compares its answers with a table of its own.
 
+pub(super) mod notify;
+
 use crate::backend::seccomp::{Owner, Protocols, Sharing};
 use crate::ir::Process;
 use crate::validate::Mismatch;
@@ -40,6 +42,10 @@ struct Abi {
     stat: [u32; 2],
     /// The other calls that name a path or an address, and are reported.
     reported: &'static [u32],
+    /// Each with the argument that holds its flags.
+    open: &'static [(u32, usize)],
+    /// The other calls that can change a file by its path, or its mode, owner, times or attributes.
+    changing: &'static [u32],
 }
 
 const X86_64: Abi = Abi {
@@ -61,6 +67,11 @@ const X86_64: Abi = Abi {
         2, 4, 6, 21, 42, 49, 59, 76, 80, 82, 83, 84, 85, 86, 87, 88, 89, 90, 92, 94, 133, 257, 258, 259, 260, 263, 264,
         265, 266, 267, 268, 269, 280, 316, 322, 437, 439, 452,
     ],
+    open: &[(2, 1), (257, 2)],
+    changing: &[
+        49, 76, 82, 83, 84, 85, 86, 87, 88, 90, 91, 92, 93, 94, 132, 133, 188, 189, 190, 197, 198, 199, 235, 258, 259,
+        260, 261, 263, 264, 265, 266, 268, 280, 316, 437, 452,
+    ],
 };
 const AARCH64: Abi = Abi {
     audit: 0xc000_00b7,
@@ -78,6 +89,8 @@ const AARCH64: Abi = Abi {
     chown: &[55],
     stat: [79, 291],
     reported: &[33, 34, 35, 36, 37, 38, 45, 48, 49, 53, 54, 56, 78, 88, 200, 203, 221, 276, 281, 437, 439, 452],
+    open: &[(56, 2)],
+    changing: &[5, 6, 7, 14, 15, 16, 33, 34, 35, 36, 37, 38, 45, 52, 53, 54, 55, 88, 200, 276, 437, 452],
 };
 
 // Calls from 424 on have one number everywhere.
@@ -93,7 +106,6 @@ const AUDITS: [u32; 4] = [0x4000_0003, 0x4000_0028, X86_64.audit, AARCH64.audit]
 const INJECTIONS: [u32; 2] = [0x5412, 0x541c];
 /// `AF_ALG` and `AF_VSOCK`.
 const CLOSED_FAMILIES: [u32; 2] = [38, 40];
-const EMPTY_PATH: u32 = 1 << 12;
 /// The bits of `CLONE_NEWNS`, and of `CLONE_NEWCGROUP` to `CLONE_NEWNET`.
 const NAMESPACES: u32 = (1 << 17) | (0b11_1111 << 25);
 /// In `clone` this bit is part of the exit signal.
@@ -246,25 +258,6 @@ fn expect(program: &[[u8; 8]], data: SeccompData, wanted: FilterResult) -> Resul
         None => "an invalid program".into(),
     };
     Err(Mismatch::at(witness, words(Some(wanted)), words(found)))
-}
-
-/// The program that reports calls must report just those, and refuse none.
-pub(super) fn compare_notify(program: &[u8], arch: &str) -> Result<(), Mismatch> {
-    let (abi, program) = (abi(arch)?, instructions(program)?);
-    let numbers =
-        constants(program).into_iter().chain(abi.stat).chain(abi.reported.iter().copied()).chain([0, X32_BIT]);
-    for number in numbers {
-        for (third, fourth) in [(0, 0), (!EMPTY_PATH, !EMPTY_PATH), (EMPTY_PATH, 0), (0, EMPTY_PATH)] {
-            let is_reported = match abi.stat {
-                [newfstatat, _] if number == newfstatat => fourth & EMPTY_PATH == 0,
-                [_, statx] if number == statx => third & EMPTY_PATH == 0,
-                _ => abi.reported.contains(&number),
-            };
-            let data = SeccompData { audit: abi.audit, number, arguments: [0, 0], third, fourth, high: 0 };
-            expect(program, data, if is_reported { FilterResult::Notify } else { FilterResult::Allow })?;
-        }
-    }
-    Ok(())
 }
 
 pub(super) fn compare(

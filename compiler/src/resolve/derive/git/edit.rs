@@ -1,0 +1,70 @@
+//! Whether a new text of a repository's configuration is safe for git to obey outside the sandbox.
+
+use super::config::{self, Setting};
+use super::keys;
+
+/// What a change to a configuration file comes to.
+#[derive(Debug, PartialEq)]
+pub enum ConfigEdit {
+    /// It touches only harmless settings, and gives these new values to `core.worktree`, which the caller must judge.
+    Harmless { work_trees: Vec<Vec<u8>> },
+    /// It adds, changes, removes or reorders the setting of this name.
+    Touches(String),
+}
+
+impl ConfigEdit {
+    pub fn between(old: &[u8], new: &[u8]) -> Self {
+        let [(old_trees, old), (new_trees, new)] = [old, new].map(|text| {
+            let others = config::parse(text).into_iter().filter(|setting| !keys::is_harmless(setting));
+            others.partition::<Vec<_>, _>(|setting| setting.is("core.worktree"))
+        });
+        let same = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+        let (gone, come) = (old.get(same), new.get(same));
+        // Of the first two that differ, the one that is new or else the one that is missing.
+        let changed = come.filter(|come| !old.contains(come)).or(gone).or(come);
+        if let Some(setting) = changed {
+            return Self::Touches(setting.name());
+        }
+        let added = new_trees.into_iter().filter(|setting| !old_trees.contains(setting));
+        Self::Harmless { work_trees: added.map(|Setting { value, .. }| value).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OWN: &str = "[core]\nbare = false\npager = less\n[alias]\nst = status\n";
+
+    fn refused(new: &str) -> Option<String> {
+        match ConfigEdit::between(OWN.as_bytes(), new.as_bytes()) {
+            ConfigEdit::Touches(name) => Some(name),
+            ConfigEdit::Harmless { .. } => None,
+        }
+    }
+
+    #[test]
+    fn harmless_settings_come_and_go_around_the_users_own() {
+        let new = "[branch \"x\"]\nremote = origin\n[core]\npager = less\n[alias]\nst = status\n[user]\nname = A";
+        assert_eq!(refused(new), None);
+    }
+
+    #[test]
+    fn any_other_difference_is_named() {
+        assert_eq!(refused(&format!("[core]\nfsmonitor = x\n{OWN}")).unwrap(), "core.fsmonitor");
+        assert_eq!(refused(&OWN.replace("less", "evil")).unwrap(), "core.pager");
+        assert_eq!(refused("[alias]\nst = status").unwrap(), "core.pager");
+        assert_eq!(refused(&format!("{OWN}[core]\npager = less")).unwrap(), "core.pager");
+    }
+
+    #[test]
+    fn an_address_must_not_name_a_helper() {
+        let with = |url: &str| refused(&format!("{OWN}[remote \"o\"]\nurl = {url}"));
+        for url in ["https://example.org/a", "git@example.org:a", "../a", "ssh://[::1]/a"] {
+            assert_eq!(with(url), None, "{url}");
+        }
+        for url in ["ext::sh -c x", "evil://a", "-oProxyCommand=x", "a\\nb", "HTTPS://a"] {
+            assert_eq!(with(url).unwrap(), "remote.*.url", "{url}");
+        }
+    }
+}

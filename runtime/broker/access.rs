@@ -1,0 +1,163 @@
+//! What the policy lets the command do with a file that the broker has in hand.
+
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+use std::sync::Mutex;
+
+use rustix::fs::{AtFlags, MemfdFlags, OFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use sbxc_compiler::backend::broker::{BrokerPlan, Judge};
+use sbxc_compiler::backend::landlock::{Ruleset, rights};
+use sbxc_compiler::eval::{Backing, View};
+use sbxc_compiler::ir::{self, Policy};
+use sbxc_compiler::path::{AbsPath, components};
+
+use super::claims::lock;
+use super::files::{Files, HANDLE, Object, is_in_proc};
+use super::outcome::{Reason, Stop};
+use super::process::Process;
+
+/// The files of the init in `/proc` that the command could read by itself.
+const PUBLIC_OF_INIT: [&[u8]; 7] = [b"cgroup", b"cmdline", b"comm", b"mountinfo", b"stat", b"statm", b"status"];
+
+/// Whose files lie where the command may change them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Host,
+    Scratch,
+}
+
+/// A standard stream. The command may use its file again as it was given it, wherever that lies.
+pub(super) struct Stream {
+    identity: (u64, u64),
+    mode: OFlags,
+}
+
+impl Stream {
+    pub fn of(stream: BorrowedFd<'_>) -> Result<Self, Errno> {
+        let stat = rustix::fs::fstat(stream)?;
+        Ok(Self { identity: (stat.st_dev, stat.st_ino), mode: rustix::fs::fcntl_getfl(stream)? & OFlags::ACCMODE })
+    }
+}
+
+pub(super) struct Access<'a> {
+    pub judge: Judge<'a>,
+    plan: &'a BrokerPlan,
+    files: &'a Files,
+    /// The scratch directories in which Landlock lets the command do everything.
+    unbrokered: Vec<&'a AbsPath>,
+    streams: Vec<Stream>,
+    /// The devices that are known to be the sandbox's own. The descriptor keeps each number from being reused.
+    private: Mutex<Vec<(u64, OwnedFd)>>,
+}
+
+/// The kernel adds this to the path of a file that has lost its name. A name can also end so.
+fn without_mark(path: &AbsPath) -> Option<AbsPath> {
+    path.bytes().strip_suffix(b" (deleted)").map(AbsPath::new)
+}
+
+impl<'a> Access<'a> {
+    pub fn new(
+        policy: &'a Policy,
+        plan: &'a BrokerPlan,
+        landlock: &'a Ruleset,
+        files: &'a Files,
+        streams: Vec<Stream>,
+    ) -> Self {
+        let unbrokered =
+            landlock.paths.iter().filter(|rule| rule.rights == rights::WRITE).map(|rule| &rule.path).collect();
+        Self { judge: Judge::new(policy, plan), plan, files, unbrokered, streams, private: Mutex::default() }
+    }
+
+    /// Whether the kernel would make a change at this path by itself.
+    pub fn is_unbrokered(&self, path: &AbsPath) -> bool {
+        self.unbrokered.iter().any(|scratch| path.is_within(scratch))
+    }
+
+    /// Whether `path` may be changed. `near` is its file, or its directory.
+    pub fn changeable(&self, path: &AbsPath, near: BorrowedFd<'_>) -> Result<Place, Stop> {
+        match self.judge.view(path, ir::Access::Write) {
+            View::WRITE => Ok(Place::Host),
+            // When the host removes the mount point, the path is the host's again.
+            View::SCRATCH if self.is_private(path, rustix::fs::fstat(near)?.st_dev)? => Ok(Place::Scratch),
+            _ => Err(self
+                .judge
+                .restriction(path)
+                .map_or(Stop::NotOurs, |rule| Stop::refused(path, Reason::Covered(rule)))),
+        }
+    }
+
+    /// The same, for a file that exists.
+    pub fn changeable_object(&self, path: &AbsPath, object: &Object) -> Result<Place, Stop> {
+        if is_in_proc(object)? {
+            return Err(Stop::NotOurs);
+        }
+        if let Some(former) = without_mark(path) {
+            self.changeable(&former, object.fd.as_fd())?;
+        }
+        self.changeable(path, object.fd.as_fd())
+    }
+
+    /// Whether a file that no grant makes writable is the command's all the same, as its terminal is.
+    pub fn is_commands_own(&self, path: &AbsPath, object: &Object) -> bool {
+        self.is_stream(object, OFlags::RDONLY)
+            || matches!(self.judge.view(path, ir::Access::None).backing, Backing::System | Backing::Device)
+    }
+
+    /// Whether it is a standard stream that is open for more than `only`.
+    fn is_stream(&self, Object { stat, .. }: &Object, only: OFlags) -> bool {
+        self.streams.iter().any(|stream| stream.identity == (stat.st_dev, stat.st_ino) && stream.mode != only)
+    }
+
+    pub fn is_readable(&self, object: &Object, reader: &Process<'_>) -> Result<bool, Errno> {
+        let Some(path) = self.files.path_of(object.fd.as_fd())? else { return Ok(true) };
+        if is_in_proc(object)? {
+            return Ok(self.files.is_in_own_proc(object)? && is_public_in_proc(&path, object, reader)?);
+        }
+        let is_shown = |path: &AbsPath| {
+            let view = self.judge.view(path, ir::Access::Read);
+            view == View::SYSTEM || view.on_host() > ir::Access::None
+        };
+        Ok((is_shown(&path) && without_mark(&path).as_ref().is_none_or(is_shown))
+            || self.is_stream(object, OFlags::WRONLY)
+            || self.is_private(&path, object.stat.st_dev)?
+            || is_in_memory(object)?)
+    }
+
+    /// Whether `device`, on which `path` lies, is a tmpfs that the sandbox mounted.
+    fn is_private(&self, path: &AbsPath, device: u64) -> Result<bool, Errno> {
+        if lock(&self.private).iter().any(|(known, _)| *known == device) {
+            return Ok(true);
+        }
+        for root in self.plan.private.iter().filter(|root| path.is_within(root)) {
+            let Ok(mount) = self.files.open(root, HANDLE).and_then(Object::new) else { continue };
+            let attributes =
+                rustix::fs::statx(&mount.fd, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?.stx_attributes;
+            if mount.stat.st_dev == device
+                && attributes.contains(StatxAttributes::MOUNT_ROOT)
+                && rustix::fs::fstatfs(&mount.fd)?.f_type == libc::TMPFS_MAGIC
+            {
+                lock(&self.private).push((device, mount.fd));
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// The broker owns the sandbox's namespaces and is outside them, so `/proc` would show it more than the command.
+fn is_public_in_proc(path: &AbsPath, object: &Object, reader: &Process<'_>) -> Result<bool, Errno> {
+    Ok(match components(path.bytes()).nth(1) {
+        Some(b"1") => PUBLIC_OF_INIT.contains(&path.name()) || matches!(path.name(), b"1" | b"task"),
+        Some(b"sysvipc") => object.kind().is_dir(),
+        Some(process) if path.name() == b"mem" => {
+            process == reader.status()?.number("NStgid", 10)?.to_string().as_bytes()
+        }
+        _ => true,
+    })
+}
+
+/// Whether it comes from `memfd_create`.
+fn is_in_memory(object: &Object) -> Result<bool, Errno> {
+    Ok(object.stat.st_nlink == 0
+        && rustix::fs::fstat(rustix::fs::memfd_create(c"sbxc", MemfdFlags::CLOEXEC)?)?.st_dev == object.stat.st_dev)
+}

@@ -1,0 +1,86 @@
+//! Changing a file's length, mode, owner, times or extended attributes.
+//!
+//! Landlock does not govern these, so the broker makes every one of them, wherever the file lies.
+
+use std::os::fd::AsFd as _;
+
+use rustix::fs::{AtFlags, Gid, OFlags, Uid};
+use rustix::io::Errno;
+use rustix::path::DecInt;
+
+use super::call::Call;
+use super::files::{Files, Object};
+use super::outcome::{Made, Stop};
+use super::request::{Attribute, Subject};
+use crate::sys;
+
+impl Call<'_> {
+    pub fn set(&self, subject: &Subject, attribute: &Attribute) -> Result<Made, Stop> {
+        let (object, is_open) = (self.lookup().subject(subject)?, matches!(subject, Subject::Open(_)));
+        let is_length = matches!(attribute, Attribute::Length(_));
+        // Nothing else can see the mode or the times of a file that has no name.
+        let is_named = is_length || (object.stat.st_nlink > 0 && !is_pipe_or_socket(self.shared.files, &object)?);
+        let _claim = if is_named {
+            let (claim, path) = self.claim_object(&object)?;
+            self.admit_attribute(&object, &path, attribute)?;
+            Some(claim)
+        } else {
+            self.confirm()?;
+            None
+        };
+        let (file, alias) = (&object.fd, || Files::alias(object.fd.as_fd()));
+        let (descriptors, number) = (&self.shared.files.descriptors, DecInt::from_fd(file));
+        match *attribute {
+            Attribute::Length(length) => nix::unistd::truncate(alias().as_str(), length).map_err(sys::errno),
+            Attribute::Mode(mode) if is_open => rustix::fs::fchmod(file, mode),
+            Attribute::Mode(mode) => rustix::fs::chmodat(descriptors, number, mode, AtFlags::empty()),
+            Attribute::Owner { .. } if is_open && rustix::fs::fcntl_getfl(file)?.contains(OFlags::PATH) => {
+                Err(Errno::BADF)
+            }
+            Attribute::Owner { user, group } => {
+                let [user, group] = [user, group].map(|id| Some(id).filter(|id| *id != u32::MAX));
+                rustix::fs::chownat(file, c"", user.map(Uid::from_raw), group.map(Gid::from_raw), AtFlags::EMPTY_PATH)
+            }
+            Attribute::Times(ref times) if is_open => rustix::fs::futimens(file, times),
+            Attribute::Times(ref times) => rustix::fs::utimensat(descriptors, number, times, AtFlags::empty()),
+            Attribute::SetExtended { ref name, ref value, flags } if is_open => {
+                rustix::fs::fsetxattr(file, &**name, value, flags)
+            }
+            Attribute::SetExtended { ref name, ref value, flags } => {
+                rustix::fs::setxattr(alias(), &**name, value, flags)
+            }
+            Attribute::RemoveExtended(ref name) if is_open => rustix::fs::fremovexattr(file, &**name),
+            Attribute::RemoveExtended(ref name) => rustix::fs::removexattr(alias(), &**name),
+        }?;
+        Ok(Made::Change)
+    }
+
+    fn admit_attribute(
+        &self,
+        object: &Object,
+        path: &sbxc_compiler::path::AbsPath,
+        attribute: &Attribute,
+    ) -> Result<(), Stop> {
+        let access = self.shared.access;
+        // `git init` sets this bit on the configuration and takes it off again, to see whether modes are kept.
+        if let (Attribute::Mode(mode), Some(git)) = (attribute, &self.shared.git)
+            && (mode.bits() ^ object.stat.st_mode) & 0o7677 == 0
+            && !object.kind().is_dir()
+            && git.is_configuration(path)?
+            && access.judge.is_capped_only_by_git(path)
+        {
+            return Ok(());
+        }
+        match (access.changeable_object(path, object).map(|place| self.git(place)), attribute) {
+            (Ok(Some(git)), Attribute::Length(_)) => git.admit_contents(path),
+            (Ok(Some(git)), _) => git.admit_attributes(path),
+            (Ok(None), _) => Ok(()),
+            (Err(Stop::NotOurs | Stop::Refused(_)), _) if access.is_commands_own(path, object) => Ok(()),
+            (Err(stop), _) => Err(stop),
+        }
+    }
+}
+
+fn is_pipe_or_socket(files: &Files, object: &Object) -> Result<bool, Errno> {
+    Ok(!object.kind().is_file() && !object.kind().is_dir() && files.path_of(object.fd.as_fd())?.is_none())
+}

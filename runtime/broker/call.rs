@@ -1,0 +1,125 @@
+//! One call that the broker is working on, and the steps that every kind of call shares.
+
+use std::os::fd::{AsFd as _, BorrowedFd};
+
+use rustix::fs::ResolveFlags;
+use rustix::io::Errno;
+use sbxc_compiler::backend::broker::Level;
+use sbxc_compiler::path::AbsPath;
+
+use super::access::{Access, Place};
+use super::claims::{Claim, Claims, Wanted};
+use super::files::{Entry, Files, Object};
+use super::git::Git;
+use super::lookup::Lookup;
+use super::outcome::{Reason, Stop};
+use super::process::Process;
+use crate::notify::Caller;
+use crate::sys;
+
+/// A Unix socket remembers its path as it was spelled, so only a process inside the sandbox can bind one.
+pub(crate) struct BindRequest<'a> {
+    pub socket: BorrowedFd<'a>,
+    /// Where a relative path starts.
+    pub directory: BorrowedFd<'a>,
+    pub path: &'a [u8],
+    pub umask: u32,
+}
+
+pub(crate) type Binder = dyn Fn(BindRequest<'_>) -> Result<(), Errno> + Send + Sync;
+
+/// What all of the broker's threads use.
+pub(super) struct Shared<'a> {
+    pub level: Level,
+    pub files: &'a Files,
+    pub claims: &'a Claims,
+    pub access: &'a Access<'a>,
+    /// Only under `git write`.
+    pub git: Option<Git<'a>>,
+    pub binder: Box<Binder>,
+}
+
+pub(super) struct Call<'a> {
+    pub shared: &'a Shared<'a>,
+    pub listener: BorrowedFd<'a>,
+    pub id: u64,
+    pub caller: &'a Caller,
+    pub process: Process<'a>,
+    /// Whether it can be left to the kernel.
+    pub is_safe_in_kernel: bool,
+}
+
+impl<'a> Call<'a> {
+    pub fn lookup(&self) -> Lookup<'_> {
+        Lookup { files: self.shared.files, process: &self.process, resolve: ResolveFlags::empty() }
+    }
+
+    /// Fails if the caller is gone, as what was read under its id may then be another process's.
+    pub fn confirm(&self) -> Result<(), Errno> {
+        sys::is_waiting(self.listener, self.id)
+    }
+
+    /// Git's rules, where they apply.
+    pub fn git(&self, place: Place) -> Option<&Git<'a>> {
+        self.shared.git.as_ref().filter(|_| place == Place::Host)
+    }
+
+    fn path_of(&self, file: BorrowedFd<'_>) -> Result<AbsPath, Stop> {
+        let path = self.shared.files.path_of(file)?.ok_or(Stop::NotOurs)?;
+        if self.is_safe_in_kernel && self.shared.access.is_unbrokered(&path) { Err(Stop::NotOurs) } else { Ok(path) }
+    }
+
+    pub fn claim_object(&self, object: &Object) -> Result<(Claim<'a>, AbsPath), Stop> {
+        let wanted = |path: &AbsPath| Wanted { path: path.clone(), is_exclusive: false };
+        let (claim, [path]) = self.shared.claims.take(|| Ok([self.path_of(object.fd.as_fd())?]), wanted)?;
+        self.confirm()?;
+        Ok((claim, path))
+    }
+
+    /// Claims the entry that `locate` gives each path of.
+    pub fn claim<const N: usize>(
+        &self,
+        locate: impl Fn() -> Result<[AbsPath; N], Stop>,
+        is_exclusive: bool,
+    ) -> Result<(Claim<'a>, [AbsPath; N]), Stop> {
+        let wanted = |path: &AbsPath| match path.parent() {
+            Some(path_above) if self.shared.git.is_some() && Git::affects_directory(path.name()) => {
+                Wanted { path: path_above, is_exclusive: true }
+            }
+            _ => Wanted { path: path.clone(), is_exclusive },
+        };
+        let claimed = self.shared.claims.take(locate, wanted)?;
+        self.confirm()?;
+        Ok(claimed)
+    }
+
+    pub fn locate_object(&self, object: &Object) -> Result<AbsPath, Stop> {
+        self.path_of(object.fd.as_fd())
+    }
+
+    pub fn locate(&self, entry: &Entry) -> Result<AbsPath, Stop> {
+        Ok(self.path_of(entry.parent.as_fd())?.join(&entry.name))
+    }
+
+    /// Whether something may be put at an entry, or taken from it.
+    pub fn changeable_entry(&self, entry: &Entry, path: &AbsPath) -> Result<Place, Stop> {
+        let (access, directory) = (self.shared.access, entry.parent.as_fd());
+        let own = access.changeable(path, directory);
+        // The kernel lets a process outside the sandbox remove its mount points.
+        if let Some(way) = access.judge.way(path).filter(|way| way.is_pinned && !matches!(own, Err(Stop::Refused(_)))) {
+            return Err(Stop::refused(path, Reason::OnTheWay(way.rule)));
+        }
+        let place = own?;
+        let above = access.changeable(&path.parent().ok_or(Stop::NotOurs)?, directory)?;
+        if above == place { Ok(place) } else { Err(Stop::NotOurs) }
+    }
+
+    /// A symlink on the way to a cap would give the capped name to a file that the command can write.
+    pub fn admit_symlink(&self, path: &AbsPath) -> Result<(), Stop> {
+        self.shared
+            .access
+            .judge
+            .way_through(path)
+            .map_or(Ok(()), |way| Err(Stop::refused(path, Reason::OnTheWay(way.rule))))
+    }
+}

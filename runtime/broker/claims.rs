@@ -1,0 +1,105 @@
+//! Keeps one call from changing what a path means between another call's check and its effect.
+//!
+//! A call claims the real paths that it works on. A rename claims them for itself alone, with all above and
+//! beneath them. So a slow call holds up only a rename of its own path or of a directory above it.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sbxc_compiler::path::AbsPath;
+
+use super::outcome::Stop;
+
+/// A call that waits for others while it has a claim of its own could otherwise wait for ever.
+const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Claims {
+    state: Mutex<State>,
+    released: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    held: Vec<(u64, Wanted)>,
+    taken: u64,
+    /// The number of exclusive claims that have ended. While it stays the same, no file has changed its path.
+    generation: u64,
+    waiting: usize,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Wanted {
+    pub path: AbsPath,
+    pub is_exclusive: bool,
+}
+
+impl Wanted {
+    fn conflicts_with(&self, other: &Self) -> bool {
+        (self.is_exclusive || other.is_exclusive)
+            && (self.path.is_within(&other.path) || other.path.is_within(&self.path))
+    }
+}
+
+#[must_use]
+pub(super) struct Claim<'a> {
+    claims: &'a Claims,
+    number: u64,
+}
+
+/// No thread leaves what it guards half changed.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Claims {
+    /// Gives the paths that `locate` finds, which stay true until the claim is dropped. `wanted` says what
+    /// to claim for each.
+    pub fn take<const N: usize>(
+        &self,
+        locate: impl Fn() -> Result<[AbsPath; N], Stop>,
+        wanted: impl Fn(&AbsPath) -> Wanted,
+    ) -> Result<(Claim<'_>, [AbsPath; N]), Stop> {
+        loop {
+            let generation = lock(&self.state).generation;
+            let paths = locate()?;
+            let all = paths.each_ref().map(&wanted);
+            let mut state = lock(&self.state);
+            while state.held.iter().any(|(_, held)| all.iter().any(|it| it.conflicts_with(held))) {
+                state.waiting += 1;
+                state = self.released.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state.waiting -= 1;
+            }
+            state.taken += 1;
+            let (number, is_current) = (state.taken, state.generation == generation);
+            state.held.extend(all.map(|wanted| (number, wanted)));
+            drop(state);
+            let claim = Claim { claims: self, number };
+            if is_current || locate()? == paths {
+                return Ok((claim, paths));
+            }
+        }
+    }
+
+    /// Waits until no call works on `path` or a directory above it, and says whether that came about in time.
+    pub fn await_quiet(&self, path: &AbsPath) -> bool {
+        let mut state = lock(&self.state);
+        state.waiting += 1;
+        let is_busy = |state: &mut State| state.held.iter().any(|(_, held)| path.is_within(&held.path));
+        let waited = self.released.wait_timeout_while(state, QUIET_TIMEOUT, is_busy);
+        let (mut state, result) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.waiting -= 1;
+        !result.timed_out()
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.claims.state);
+        let ended = state.held.extract_if(.., |(number, _)| *number == self.number);
+        state.generation += ended.filter(|(_, held)| held.is_exclusive).count() as u64;
+        if state.waiting > 0 {
+            self.claims.released.notify_all();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Making, linking and removing the entries of a directory.
+
+use std::ffi::c_int;
+use std::os::fd::AsFd as _;
+
+use rustix::fs::{AtFlags, FileType, Mode};
+use rustix::io::Errno;
+use rustix::path::DecInt;
+use sbxc_compiler::path::{AbsPath, components};
+
+use super::call::{BindRequest, Call};
+use super::files::{Entry, open_beneath};
+use super::git::Newcomer;
+use super::outcome::{Made, Stop};
+use super::request::{At, NewEntry, Subject};
+
+impl Call<'_> {
+    /// Whether something other than a new, open file may be put at an entry.
+    pub fn admit(&self, entry: &Entry, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
+        let place = self.changeable_entry(entry, path)?;
+        if matches!(newcomer, Newcomer::Symlink(_)) {
+            self.admit_symlink(path)?;
+        }
+        self.git(place).map_or(Ok(()), |git| git.admit(path, newcomer))
+    }
+
+    /// The same, for a call that fails with `taken` if something is there.
+    fn admit_new(&self, entry: &Entry, path: &AbsPath, newcomer: Newcomer<'_>, taken: Errno) -> Result<(), Stop> {
+        let exists = || entry.kind().is_ok_and(|kind| kind.is_some()).then_some(taken);
+        self.admit(entry, path, newcomer).map_err(|stop| stop.unless(exists))
+    }
+
+    pub fn make(&self, at: &At, new: &NewEntry) -> Result<Made, Stop> {
+        let entry = self.lookup().entry(at)?;
+        let is_socket = matches!(new, NewEntry::Socket { .. });
+        let (_claim, [path]) = self.claim(|| Ok([self.locate(&entry)?]), is_socket)?;
+        let newcomer = match new {
+            NewEntry::Directory(_) => Newcomer::EmptyDirectory,
+            NewEntry::Symlink(target) => Newcomer::Symlink(Some(target)),
+            NewEntry::Node { .. } | NewEntry::Socket { .. } => Newcomer::Other,
+        };
+        self.admit_new(&entry, &path, newcomer, if is_socket { Errno::ADDRINUSE } else { Errno::EXIST })?;
+        let (parent, name) = (&entry.parent, entry.spelling());
+        match *new {
+            NewEntry::Directory(mode) => {
+                self.process.lend_umask()?;
+                rustix::fs::mkdirat(parent, name, mode)
+            }
+            NewEntry::Node { mode, device } => {
+                let kind = if mode & libc::S_IFMT == 0 { FileType::RegularFile } else { FileType::from_raw_mode(mode) };
+                self.process.lend_umask()?;
+                rustix::fs::mknodat(parent, name, kind, Mode::from_raw_mode(mode), device.into())
+            }
+            NewEntry::Symlink(ref target) => rustix::fs::symlinkat(&**target, parent, name),
+            NewEntry::Socket { socket } => self.bind(socket, at, &entry),
+        }?;
+        Ok(Made::Change)
+    }
+
+    /// The kernel looks the path up again. So the caller's own spelling is used only if it leads straight
+    /// down to the entry, where the claim keeps it. Any other is cut to its last name.
+    fn bind(&self, socket: c_int, at: &At, entry: &Entry) -> Result<(), Errno> {
+        let (socket, cwd) = (self.process.descriptor(socket)?, self.process.directory(at.directory)?);
+        let start = if at.path.starts_with(b"/") { &self.shared.files.root } else { &cwd };
+        let identity = |directory: &_| rustix::fs::fstat(directory).map(|stat| (stat.st_dev, stat.st_ino));
+        let is_straight = components(&at.path).all(|name| name != b"..")
+            && at.path.strip_suffix(&*entry.name).is_some_and(|above| {
+                open_beneath(start, above, rustix::fs::OFlags::PATH).and_then(|found| identity(&found))
+                    == identity(&entry.parent)
+            });
+        let name = entry.spelling();
+        let (directory, path) = if is_straight { (&cwd, &at.path) } else { (&entry.parent, &name) };
+        let umask = self.process.status()?.number("Umask", 8)? as u32;
+        self.confirm()?;
+        (self.shared.binder)(BindRequest { socket: socket.as_fd(), directory: directory.as_fd(), path, umask })
+    }
+
+    pub fn link(&self, from: &Subject, to: &At) -> Result<Made, Stop> {
+        let (source, entry) = (self.lookup().subject(from)?, self.lookup().entry(to)?);
+        let (_claim, [old, new]) = self.claim(|| Ok([self.locate_object(&source)?, self.locate(&entry)?]), false)?;
+        // A second name would open a capped file. One that has no name yet was made for this.
+        if source.stat.st_nlink > 0 && !source.kind().is_dir() {
+            self.admit_contents(&source, &old)?;
+        }
+        let newcomer = if source.kind() == FileType::Symlink { Newcomer::Symlink(None) } else { Newcomer::Other };
+        self.admit_new(&entry, &new, newcomer, Errno::EXIST)?;
+        let (descriptors, number) = (&self.shared.files.descriptors, DecInt::from_fd(&source.fd));
+        rustix::fs::linkat(descriptors, number, &entry.parent, entry.spelling(), AtFlags::SYMLINK_FOLLOW)?;
+        Ok(Made::Change)
+    }
+
+    /// Whether what is at an entry may be removed, replaced or moved away.
+    pub fn admit_removal(&self, entry: &Entry, path: &AbsPath) -> Result<(), Stop> {
+        self.git(self.changeable_entry(entry, path)?).map_or(Ok(()), |git| git.admit_removal(path))
+    }
+
+    pub fn remove(&self, at: &At, flags: AtFlags) -> Result<Made, Stop> {
+        let entry = self.lookup().entry(at)?;
+        let (_claim, [path]) = self.claim(|| Ok([self.locate(&entry)?]), false)?;
+        let would_fail = || match (entry.kind(), flags.contains(AtFlags::REMOVEDIR)) {
+            (Ok(None), _) => Some(Errno::NOENT),
+            (Ok(Some(FileType::Directory)), false) => Some(Errno::ISDIR),
+            (Ok(Some(FileType::Directory)) | Err(_), _) | (Ok(Some(_)), false) => None,
+            (Ok(Some(_)), true) => Some(Errno::NOTDIR),
+        };
+        self.admit_removal(&entry, &path).map_err(|stop| stop.unless(would_fail))?;
+        rustix::fs::unlinkat(&entry.parent, entry.spelling(), flags)?;
+        Ok(Made::Change)
+    }
+}

@@ -1,0 +1,119 @@
+//! The broker: it makes the command's changes to the host's files, where the policy allows them.
+//!
+//! ```text
+//! server ─call─▶ request ─▶ lookup ─descriptor─▶ claims ─real path─▶ access, git ─▶ open | entries | attributes
+//! ```
+//!
+//! Landlock refuses the command every such change. The broker copies a call's arguments once, opens what
+//! they name through the sandbox's own mounts, asks the policy about the real path, and makes the call on that
+//! descriptor. A call goes on to the kernel only where the kernel alone is within the policy, whatever the
+//! arguments have become by then. So a race, or a dead broker, can make a call fail but never succeed.
+
+mod access;
+mod attributes;
+mod call;
+mod claims;
+mod entries;
+mod fifo;
+mod files;
+mod git;
+mod lookup;
+mod moves;
+mod open;
+mod outcome;
+mod process;
+mod report;
+mod request;
+mod server;
+mod shifts;
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use rustix::event::EventfdFlags;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+use sbxc_compiler::backend::broker::BrokerPlan;
+use sbxc_compiler::backend::landlock::Ruleset;
+use sbxc_compiler::verify::Verified;
+
+use self::access::{Access, Stream};
+use self::call::Shared;
+pub(crate) use self::call::{BindRequest, Binder};
+use self::claims::Claims;
+use self::files::Files;
+use self::git::Git;
+use self::report::Reporter;
+use self::server::Server;
+use crate::event::{EventSender, Warning};
+use crate::notify::Tap;
+use crate::sys;
+
+/// How long the end of a run waits for a call that a file system does not answer.
+const LAST_CALLS: Duration = Duration::from_secs(2);
+
+/// The sandbox that a broker serves.
+pub(crate) struct Sandbox {
+    pub policy: Verified,
+    pub plan: BrokerPlan,
+    pub landlock: Ruleset,
+    /// The seccomp listener.
+    pub listener: OwnedFd,
+    /// Its mount namespace. While that lives, a descriptor's path is the one that the command would see.
+    pub namespace: OwnedFd,
+    pub root: OwnedFd,
+    pub binder: Box<Binder>,
+    /// A trace, which shares the listener.
+    pub tap: Option<Tap>,
+    pub events: EventSender,
+}
+
+/// Dropping it stops the broker. Each call that it would have answered then fails.
+pub(crate) struct Broker {
+    stop: Arc<OwnedFd>,
+    /// Disconnected when its threads have ended.
+    ended: Receiver<()>,
+}
+
+impl Broker {
+    /// `streams` are the command's standard ones.
+    pub fn start(sandbox: Sandbox, streams: [BorrowedFd<'_>; 3]) -> io::Result<Self> {
+        let streams = streams.into_iter().map(Stream::of).collect::<Result<_, _>>()?;
+        let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
+        let ((running, ended), stopped) = (mpsc::channel(), Arc::clone(&stop));
+        let run = move || {
+            let (_running, events) = (running, sandbox.events.clone());
+            if let Err(error) = serve(sandbox, streams, &stopped) {
+                events.send(Warning::BrokerStopped(error.into()));
+            }
+        };
+        sys::without_signals(|| std::thread::Builder::new().name("broker".into()).spawn(run))?;
+        Ok(Self { stop, ended })
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        // Neither can fail in a way that matters: the broker also ends when the command's processes are gone.
+        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
+        let _ = self.ended.recv_timeout(LAST_CALLS);
+    }
+}
+
+fn serve(sandbox: Sandbox, streams: Vec<Stream>, stop: &OwnedFd) -> io::Result<()> {
+    let Sandbox { policy, plan, landlock, listener, namespace: _namespace, root, binder, tap, events } = sandbox;
+    // For this thread and those that it starts. Root's broker has no more rights than root's command.
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    let (files, claims, reporter) = (Files::new(root)?, Claims::default(), Reporter::new(&policy, events));
+    let access = Access::new(&policy, &plan, &landlock, &files, streams);
+    let git = Git::new(&access, &files, &claims, &reporter);
+    let shared = Shared { level: plan.level, files: &files, claims: &claims, access: &access, git, binder };
+    let served = Server::new(&listener, stop, &shared, &reporter, tap).run();
+    if let Some(git) = &shared.git {
+        git.install_staged(true);
+    }
+    Ok(served?)
+}

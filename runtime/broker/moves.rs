@@ -1,0 +1,140 @@
+//! Renaming. A directory takes all beneath it along, so it could put a capped name in place or take one away.
+
+use std::os::fd::{AsFd as _, OwnedFd};
+
+use rustix::fs::{FileType, OFlags, RenameFlags};
+use rustix::io::Errno;
+use sbxc_compiler::backend::broker::Children;
+use sbxc_compiler::path::AbsPath;
+
+use super::access::Place;
+use super::call::Call;
+use super::files::{Entry, kind_in, list, open_beneath};
+use super::git::Newcomer;
+use super::outcome::{Made, Reason, Stop};
+use super::request::At;
+
+/// How many entries of a directory are checked against the globs before it is moved. Past that the call
+/// fails with `EXDEV`, at which `mv` copies.
+const CHECKED_ENTRIES: usize = 1_000_000;
+
+/// One end of a rename.
+struct End<'a> {
+    entry: &'a Entry,
+    path: &'a AbsPath,
+}
+
+impl Call<'_> {
+    pub fn rename(&self, from: &At, to: &At, flags: RenameFlags) -> Result<Made, Stop> {
+        let (source, target) = (self.lookup().entry(from)?, self.lookup().entry(to)?);
+        let (_claim, [old, new]) = self.claim(|| Ok([self.locate(&source)?, self.locate(&target)?]), true)?;
+        let (from, to) = (End { entry: &source, path: &old }, End { entry: &target, path: &new });
+        // It would end in `EXDEV` or `EROFS`, whatever the other end is.
+        for End { entry, path } in [&from, &to] {
+            if let Err(Stop::NotOurs) = self.changeable_entry(entry, path) {
+                return Err(Stop::NotOurs);
+            }
+        }
+        let kind = source.kind()?.ok_or(Errno::NOENT)?;
+        self.admit_removal(&source, &old)?;
+        if !self.saves_configuration(&from, &to, kind, flags)? {
+            let replaced = target.kind()?;
+            match replaced {
+                Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST.into()),
+                Some(_) => self.admit_removal(&target, &new)?,
+                None => {}
+            }
+            self.admit_move(&from, &to, kind)?;
+            if flags.contains(RenameFlags::EXCHANGE) {
+                self.admit_move(&to, &from, replaced.ok_or(Errno::NOENT)?)?;
+            }
+        }
+        rustix::fs::renameat_with(&source.parent, source.spelling(), &target.parent, target.spelling(), flags)?;
+        if let Some(git) = self.shared.git.as_ref().filter(|_| kind.is_dir() || flags.contains(RenameFlags::EXCHANGE)) {
+            git.work_trees.moved(&old, &new, flags.contains(RenameFlags::EXCHANGE));
+        }
+        Ok(Made::Change)
+    }
+
+    /// Whether this is git saving a configuration with harmless changes. The source is then the broker's own copy.
+    fn saves_configuration(
+        &self,
+        from: &End<'_>,
+        to: &End<'_>,
+        kind: FileType,
+        flags: RenameFlags,
+    ) -> Result<bool, Stop> {
+        let (Some(git), access) = (&self.shared.git, self.shared.access) else { return Ok(false) };
+        let is_plain = kind == FileType::RegularFile && RenameFlags::NOREPLACE.contains(flags);
+        let is_open = || match self.changeable_entry(to.entry, to.path) {
+            Ok(place) => place == Place::Host,
+            Err(_) => access.judge.is_capped_only_by_git(to.path),
+        };
+        // The claim covers the whole directory of a configuration, and so the copy that is made there.
+        if !(is_plain && git.is_configuration(to.path)? && from.path.parent() == to.path.parent() && is_open()) {
+            return Ok(false);
+        }
+        git.prepare_save(from.entry, to.path).map(|()| true)
+    }
+
+    fn admit_move(&self, from: &End<'_>, to: &End<'_>, kind: FileType) -> Result<(), Stop> {
+        let newcomer = match kind {
+            FileType::Directory => Newcomer::Directory(from.path),
+            FileType::Symlink => Newcomer::Symlink(None),
+            _ => Newcomer::Other,
+        };
+        self.admit(to.entry, to.path, newcomer)?;
+        if kind.is_dir() {
+            let top = open_beneath(&from.entry.parent, &from.entry.name, OFlags::PATH)?;
+            self.admit_contents_of(&top, from.path, to.path)?;
+        }
+        Ok(())
+    }
+
+    /// Looks only at the names that a rule could single out at either end.
+    fn admit_contents_of(&self, top: &OwnedFd, from: &AbsPath, to: &AbsPath) -> Result<(), Stop> {
+        let (judge, mut pending, mut checked) = (&self.shared.access.judge, vec![Vec::new()], 0);
+        while let Some(inner) = pending.pop() {
+            let entries: Box<dyn Iterator<Item = _>> = match [from, to].map(|end| judge.children(&end.join(&inner))) {
+                [Children::Named(mut names), Children::Named(more)] => {
+                    names.extend(more);
+                    if names.is_empty() {
+                        continue;
+                    }
+                    let directory = open_beneath(top, &inner, OFlags::PATH)?;
+                    let found =
+                        move |name: Vec<u8>| Some(kind_in(&directory, &name).transpose()?.map(|kind| (name, kind)));
+                    Box::new(names.into_iter().filter_map(found))
+                }
+                _ => Box::new(list(open_beneath(top, &inner, OFlags::RDONLY | OFlags::DIRECTORY)?)?),
+            };
+            for entry in entries {
+                let (name, kind) = entry?;
+                let inner = [&inner, b"/".as_slice(), &name].concat();
+                self.admit_passenger(top, &from.join(&inner), &to.join(&inner), kind)?;
+                pending.extend(kind.is_dir().then_some(inner));
+                checked += 1;
+                if checked > CHECKED_ENTRIES {
+                    return Err(Errno::XDEV.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a file may go from one path to another with a directory above it.
+    fn admit_passenger(&self, top: &OwnedFd, from: &AbsPath, to: &AbsPath, kind: FileType) -> Result<(), Stop> {
+        let access = self.shared.access;
+        for path in [from, to] {
+            let way = access.judge.way(path);
+            match access.changeable(path, top.as_fd()) {
+                Ok(_) if !way.is_some_and(|way| way.is_pinned) => {}
+                Ok(_) | Err(Stop::NotOurs) => {
+                    return Err(Stop::refused(path, Reason::OnTheWay(way.and_then(|way| way.rule))));
+                }
+                Err(stop) => return Err(stop),
+            }
+        }
+        if kind == FileType::Symlink { self.admit_symlink(to) } else { Ok(()) }
+    }
+}

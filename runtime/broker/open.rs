@@ -1,0 +1,147 @@
+//! Opening a file for the caller.
+
+use std::os::fd::{AsFd as _, OwnedFd};
+
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+use sbxc_compiler::backend::broker::Level;
+use sbxc_compiler::path::AbsPath;
+
+use super::call::Call;
+use super::files::{Entry, HANDLE, Object};
+use super::git::Creation;
+use super::lookup::{Found, Lookup};
+use super::outcome::{Made, Stop};
+use super::request::Open;
+
+/// How often a file may come and go between the look for it and its creation.
+const CREATION_RACES: usize = 100;
+/// The device numbers of `/dev/tty`, and the major one of `/dev/pts/N`.
+const OWN_TERMINAL: (u32, u32) = (5, 0);
+const PSEUDO_TERMINALS: u32 = 136;
+
+fn writes(flags: OFlags) -> bool {
+    flags & OFlags::ACCMODE != OFlags::RDONLY || flags.contains(OFlags::TRUNC)
+}
+
+fn made(file: OwnedFd, flags: OFlags, mode: Mode) -> Made {
+    let is_busy_program = writes(flags) && mode.intersects(Mode::XUSR | Mode::XGRP | Mode::XOTH);
+    Made::Open { file, closes_on_exec: flags.contains(OFlags::CLOEXEC), is_busy_program }
+}
+
+impl Call<'_> {
+    pub fn open(&self, request: &Open) -> Result<Made, Stop> {
+        let &Open { ref at, flags, mode, resolve } = request;
+        let (creates, follow) = (flags.contains(OFlags::CREATE), !flags.contains(OFlags::NOFOLLOW));
+        let only_reads = !writes(flags) && !creates && self.shared.level == Level::Changes;
+        if flags.contains(OFlags::PATH)
+            || only_reads
+            || (at.path == b"/dev/null" && resolve.is_empty() && self.is_safe_in_kernel)
+        {
+            return Err(Stop::NotOurs);
+        }
+        let lookup = Lookup { resolve, ..self.lookup() };
+        if creates && flags.contains(OFlags::DIRECTORY) {
+            return Err(Errno::INVAL.into());
+        } else if flags.intersects(OFlags::TMPFILE - OFlags::DIRECTORY) {
+            return self.open_unnamed(&lookup.existing(at, follow)?, flags, mode);
+        } else if !creates {
+            return self.open_existing(&lookup.existing(at, follow)?, flags);
+        } else if flags.contains(OFlags::EXCL) {
+            return self.create(&lookup.entry(at)?, flags, mode);
+        }
+        for _ in 0..CREATION_RACES {
+            match lookup.existing_or_entry(at, follow)? {
+                Found::Object(object) => return self.open_existing(&object, flags),
+                Found::Absent(entry) => match self.create(&entry, flags, mode) {
+                    Err(Stop::Failed(Errno::EXIST)) => {}
+                    ended => return ended,
+                },
+            }
+        }
+        Err(Errno::AGAIN.into())
+    }
+
+    fn create(&self, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
+        if entry.has_slash {
+            return Err(Errno::ISDIR.into());
+        }
+        let (_claim, [path]) = self.claim(|| Ok([self.locate(entry)?]), false)?;
+        let admit = || match self.git(self.changeable_entry(entry, &path)?) {
+            Some(git) => git.admit_file(&path),
+            None => Ok(Creation::Plain),
+        };
+        let exists = || entry.kind().is_ok_and(|kind| kind.is_some()).then_some(Errno::EXIST);
+        let creation = admit().map_err(|stop| stop.unless(exists))?;
+        self.process.lend_umask()?;
+        // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
+        let mut file = rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
+        if let (Creation::Staged, Some(git)) = (creation, &self.shared.git) {
+            file = git.stage(entry, file, flags, self.caller.name())?;
+        }
+        Ok(made(file, flags, mode))
+    }
+
+    fn open_unnamed(&self, directory: &Object, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
+        let (_claim, path) = self.claim_object(directory)?;
+        self.shared.access.changeable_object(&path, directory)?;
+        self.process.lend_umask()?;
+        Ok(made(rustix::fs::openat(&directory.fd, c".", flags | OFlags::CLOEXEC, mode)?, flags, mode))
+    }
+
+    fn open_existing(&self, object: &Object, flags: OFlags) -> Result<Made, Stop> {
+        let (kind, creates) = (object.kind(), flags.contains(OFlags::CREATE));
+        match kind {
+            FileType::Directory if writes(flags) || creates => return Err(Errno::ISDIR.into()),
+            FileType::Directory => {}
+            _ if flags.contains(OFlags::DIRECTORY) => return Err(Errno::NOTDIR.into()),
+            FileType::Symlink => return Err(Errno::LOOP.into()),
+            _ => {}
+        }
+        let claim = if writes(flags) {
+            let (claim, path) = self.claim_object(object)?;
+            self.admit_contents(object, &path)?;
+            Some(claim)
+        } else if self.shared.access.is_readable(object, &self.process)? {
+            self.confirm()?;
+            None
+        } else {
+            return Err(Errno::ACCESS.into());
+        };
+        let (again, device) = (flags - OFlags::CREATE - OFlags::NOFOLLOW, object.stat.st_rdev);
+        let file = match kind {
+            FileType::Fifo => {
+                drop(claim);
+                self.open_fifo(object.fd.as_fd(), again)
+            }
+            FileType::CharacterDevice if (rustix::fs::major(device), rustix::fs::minor(device)) == OWN_TERMINAL => {
+                self.open_terminal(object, again)
+            }
+            _ => self.shared.files.reopen(&object.fd, again),
+        };
+        Ok(made(file?, flags, Mode::from_raw_mode(object.stat.st_mode)))
+    }
+
+    /// Whether the contents of a file may be changed.
+    pub fn admit_contents(&self, object: &Object, path: &AbsPath) -> Result<(), Stop> {
+        let place = self
+            .shared
+            .access
+            .changeable_object(path, object)
+            .map_err(|stop| if self.shared.access.is_commands_own(path, object) { Stop::NotOurs } else { stop })?;
+        self.git(place).map_or(Ok(()), |git| git.admit_contents(path))
+    }
+
+    /// `/dev/tty` stands for the terminal of whoever opens it.
+    fn open_terminal(&self, device: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let (files, (session, terminal)) = (self.shared.files, self.process.session()?);
+        if terminal != 0 && session == rustix::process::getsid(None)?.as_raw_pid() {
+            return files.reopen(&device.fd, flags);
+        }
+        let terminal = u64::from(terminal);
+        if rustix::fs::major(terminal) != PSEUDO_TERMINALS {
+            return Err(Errno::NXIO);
+        }
+        files.reopen(files.open(&AbsPath::new(format!("/dev/pts/{}", rustix::fs::minor(terminal))), HANDLE)?, flags)
+    }
+}

@@ -1,0 +1,88 @@
+//! What the broker needs to know of the thread that made a call, besides its memory.
+
+use std::ffi::c_int;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+/// From Linux 6.9, a pidfd can stand for any thread.
+const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+
+pub(super) struct Process<'a> {
+    /// The launcher's `/proc`.
+    pub proc: BorrowedFd<'a>,
+    pub id: u32,
+}
+
+/// The text of `/proc/ID/status`.
+pub(super) struct Status(String);
+
+impl Process<'_> {
+    fn open(&self, name: impl std::fmt::Display, flags: OFlags) -> Result<OwnedFd, Errno> {
+        rustix::fs::openat(self.proc, format!("{}/{name}", self.id), flags | OFlags::CLOEXEC, Mode::empty())
+    }
+
+    fn read(&self, name: &str) -> Result<String, Errno> {
+        // The kernel gives all of such a file at once, and only a list of groups can make it longer than this.
+        let (file, mut bytes) = (self.open(name, OFlags::RDONLY)?, vec![0; 4096]);
+        loop {
+            let length = rustix::io::pread(&file, &mut bytes, 0)?;
+            if length < bytes.len() {
+                return Ok(String::from_utf8_lossy(bytes.get(..length).unwrap_or_default()).into_owned());
+            }
+            bytes.resize(2 * length, 0);
+        }
+    }
+
+    pub fn status(&self) -> Result<Status, Errno> {
+        self.read("status").map(Status)
+    }
+
+    /// The working directory for `AT_FDCWD`, and else the file of a descriptor.
+    pub fn directory(&self, number: c_int) -> Result<OwnedFd, Errno> {
+        if number == libc::AT_FDCWD { self.open("cwd", OFlags::PATH) } else { self.descriptor(number) }
+    }
+
+    /// A duplicate of one of its descriptors.
+    pub fn descriptor(&self, number: c_int) -> Result<OwnedFd, Errno> {
+        let pidfd = |id: u32, flags| rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
+        let pidfd = match pidfd(self.id, PIDFD_THREAD) {
+            Err(Errno::INVAL) => pidfd(self.status()?.number("Tgid", 10)? as u32, PidfdFlags::empty()),
+            other => other,
+        };
+        rustix::process::pidfd_getfd(pidfd?, number, PidfdGetfdFlags::empty())
+    }
+
+    /// Gives the broker's own thread the caller's umask, so that default ACLs work as they do outside.
+    pub fn lend_umask(&self) -> Result<(), Errno> {
+        rustix::process::umask(Mode::from_raw_mode(self.status()?.number("Umask", 8)? as u32));
+        Ok(())
+    }
+
+    /// Its session, and the device number of its terminal or 0.
+    pub fn session(&self) -> Result<(i32, u32), Errno> {
+        let stat = self.read("stat")?;
+        // The name comes in brackets, and can hold anything.
+        let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(3);
+        let mut next = || fields.next().and_then(|field| field.parse::<i32>().ok()).ok_or(Errno::IO);
+        Ok((next()?, next()? as u32))
+    }
+}
+
+impl Status {
+    /// The last number of a field. For an id, that is the one in the sandbox's namespace.
+    pub fn number(&self, field: &str, radix: u32) -> Result<u64, Errno> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let last = value.and_then(|value| value.split_whitespace().next_back());
+        last.and_then(|number| u64::from_str_radix(number, radix).ok()).ok_or(Errno::IO)
+    }
+
+    /// Whether a signal waits for this very thread. The kernel gives one for the process to its first thread.
+    pub fn has_signal(&self) -> Result<bool, Errno> {
+        let is_first = self.number("Pid", 10)? == self.number("Tgid", 10)?;
+        let shared = if is_first { self.number("ShdPnd", 16)? } else { 0 };
+        Ok((self.number("SigPnd", 16)? | shared) & !self.number("SigBlk", 16)? != 0)
+    }
+}

@@ -1,0 +1,65 @@
+//! Tells the user of each path that the broker kept the command from changing, once.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use sbxc_compiler::explain::to_allow_writing;
+use sbxc_compiler::ir::{Access, Policy, Subject};
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::text::Bytes;
+
+use super::claims::lock;
+use super::outcome::{Reason, Refusal};
+use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, Warning};
+
+/// How many refusals of one run are reported.
+const MAX_REPORTED: usize = 100;
+
+pub(super) struct Reporter<'a> {
+    policy: &'a Policy,
+    events: EventSender,
+    /// Each path, with the setting if it is a configuration.
+    reported: Mutex<HashSet<(AbsPath, Option<String>)>>,
+    unreadable: std::sync::Once,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(policy: &'a Policy, events: EventSender) -> Self {
+        Self { policy, events, reported: Mutex::default(), unreadable: std::sync::Once::new() }
+    }
+
+    pub fn refused(&self, program: impl FnOnce() -> Bytes, verb: &'static str, Refusal { path, reason }: Refusal) {
+        let (policy, mut reported) = (self.policy, lock(&self.reported));
+        let setting = if let Reason::GitSetting(name) = &reason { Some(name.clone()) } else { None };
+        if reported.len() > MAX_REPORTED || !reported.insert((path.clone(), setting)) {
+            return;
+        } else if reported.len() > MAX_REPORTED {
+            return self.events.send(Warning::TooManyChangesRefused { limit: MAX_REPORTED });
+        }
+        let git = || policy.repositories.iter().find_map(|repository| repository.baseline.as_ref()?.place.clone());
+        let barrier = match reason {
+            Reason::Covered(rule) => {
+                Barrier::Covered { rule: CitedRule::new(policy, rule), remedy: to_allow_writing(policy, &path) }
+            }
+            Reason::OnTheWay(Some(rule)) => Barrier::OnTheWay(CitedRule::new(policy, rule)),
+            Reason::OnTheWay(None) => Barrier::MountPoint,
+            Reason::GitFile => Barrier::GitFile(git()),
+            Reason::GitSetting(name) => Barrier::GitSetting { name, place: git() },
+        };
+        let is_expected = !matches!(barrier, Barrier::GitSetting { .. }) && policy.expectations.iter().any(|expectation| {
+            !expectation.can && matches!(&expectation.subject, Subject::Path { access: Access::Write, path: named } if *named == path)
+        });
+        self.events.send(Warning::ChangeRefused(ChangeRefusal {
+            program: program(),
+            verb,
+            path,
+            barrier,
+            is_expected,
+        }));
+    }
+
+    /// The kernel hides the memory of a program that its user may execute but not read.
+    pub fn unreadable(&self) {
+        self.unreadable.call_once(|| self.events.send(Warning::CallerUnreadable));
+    }
+}

@@ -1,0 +1,163 @@
+//! Takes calls from the seccomp listener, and answers them.
+
+use std::os::fd::{AsFd as _, OwnedFd};
+use std::sync::{Mutex, OnceLock};
+use std::thread::Scope;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use sbxc_compiler::backend::seccomp::notify::PathCall;
+
+use super::call::{Call, Shared};
+use super::claims::lock;
+use super::outcome::{Made, Reason, Stop};
+use super::process::Process;
+use super::report::Reporter;
+use super::request::{self, Request};
+use super::shifts::{Shifts, Term};
+use crate::notify::{ARCH, Caller, Tap};
+use crate::sys::{self, Answer};
+
+pub(super) struct Server<'a> {
+    listener: &'a OwnedFd,
+    /// Readable when the run is over.
+    stop: &'a OwnedFd,
+    shared: &'a Shared<'a>,
+    reporter: &'a Reporter<'a>,
+    tap: Option<Mutex<Tap>>,
+    shifts: Shifts,
+    failure: OnceLock<Errno>,
+}
+
+impl<'a> Server<'a> {
+    pub fn new(
+        listener: &'a OwnedFd,
+        stop: &'a OwnedFd,
+        shared: &'a Shared<'a>,
+        reporter: &'a Reporter<'a>,
+        tap: Option<Tap>,
+    ) -> Self {
+        Self {
+            listener,
+            stop,
+            shared,
+            reporter,
+            tap: tap.map(Mutex::new),
+            shifts: Shifts::default(),
+            failure: OnceLock::new(),
+        }
+    }
+
+    /// Returns when the command's processes are gone, or the run is over.
+    pub fn run(self) -> Result<(), Errno> {
+        // An older kernel is only slower.
+        let _ = sys::enable_sync_wakeup(self.listener.as_fd());
+        std::thread::scope(|scope| self.lead(scope, Term::default()));
+        self.failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn lead<'s>(&'s self, scope: &'s Scope<'s, '_>, term: Term) {
+        let start_standby = || {
+            let stand_by = move || self.shifts.stand_by().map(|term| self.lead(scope, term));
+            std::thread::Builder::new().spawn_scoped(scope, stand_by).is_ok()
+        };
+        let serve = || {
+            sys::own_umask()?;
+            while let Some(call) = self.next_call()? {
+                if let Some(tap) = &self.tap {
+                    lock(tap).observe(&call, || sys::is_waiting(self.listener.as_fd(), call.id));
+                }
+                self.shifts.begin_call(start_standby);
+                self.answer(&call);
+                if !self.shifts.end_call(term) {
+                    return Ok(());
+                }
+            }
+            self.shifts.end();
+            Ok(())
+        };
+        if let Err(errno) = serve() {
+            self.failure.get_or_init(|| errno);
+            self.shifts.end();
+        }
+    }
+
+    fn next_call(&self) -> Result<Option<libc::seccomp_notif>, Errno> {
+        loop {
+            let mut fds = [PollFd::new(self.listener, PollFlags::IN), PollFd::new(self.stop, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            let [calls, stop] = fds.map(|fd| fd.revents());
+            if calls.contains(PollFlags::HUP) || !stop.is_empty() {
+                return Ok(None);
+            }
+            match sys::receive_notification(self.listener.as_fd()) {
+                // The caller was killed or interrupted meanwhile.
+                Err(Errno::NOENT | Errno::INTR) => {}
+                received => return received.map(Some),
+            }
+        }
+    }
+
+    fn answer(&self, notification: &libc::seccomp_notif) {
+        let (listener, id) = (self.listener.as_fd(), notification.id);
+        if let Some(git) = &self.shared.git {
+            git.install_staged(false);
+        }
+        // All that the work had open is closed by now, so the caller finds no file busy or locked.
+        let answer = match self.work_on(notification) {
+            Ok(Made::Change) => Answer::Succeed(0),
+            Ok(Made::Open { file, closes_on_exec, is_busy_program }) => {
+                match sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program) {
+                    Ok(number) if is_busy_program => Answer::Succeed(number),
+                    Ok(_) => return,
+                    Err(errno) => Answer::Fail(errno),
+                }
+            }
+            Err(answer) => answer,
+        };
+        // This fails only if the caller has been killed.
+        let _ = sys::answer_call(listener, id, answer);
+    }
+
+    fn work_on(&self, notification: &libc::seccomp_notif) -> Result<Made, Answer> {
+        let (shared, words) = (self.shared, &notification.data.args);
+        let kind = PathCall::numbered(notification.data.nr as u32, ARCH).ok_or(Answer::Fail(Errno::NOSYS))?;
+        let (caller, is_safe_in_kernel) =
+            (Caller::new(notification.pid), request::is_safe_in_kernel(kind, words, shared.level));
+        let process = Process { proc: shared.files.proc.as_fd(), id: notification.pid };
+        let call = Call {
+            shared,
+            listener: self.listener.as_fd(),
+            id: notification.id,
+            caller: &caller,
+            process,
+            is_safe_in_kernel,
+        };
+        let mut verb = "";
+        let made = request::read(kind, words, &caller).and_then(|request| {
+            verb = request.verb();
+            match &request {
+                Request::Open(open) => call.open(open),
+                Request::Make(at, new) => call.make(at, new),
+                Request::Remove(at, flags) => call.remove(at, *flags),
+                Request::Link(from, to) => call.link(from, to),
+                Request::Rename(from, to, flags) => call.rename(from, to, *flags),
+                Request::Set(subject, attribute) => call.set(subject, attribute),
+            }
+        });
+        made.map_err(|stop| match stop {
+            _ if caller.is_unreadable() => {
+                self.reporter.unreadable();
+                if is_safe_in_kernel { Answer::Continue } else { Answer::Fail(Errno::ACCESS) }
+            }
+            Stop::NotOurs if is_safe_in_kernel => Answer::Continue,
+            Stop::NotOurs => Answer::Fail(Errno::ROFS),
+            Stop::Failed(errno) => Answer::Fail(errno),
+            Stop::Refused(refusal) => {
+                let errno = if matches!(refusal.reason, Reason::OnTheWay(None)) { Errno::BUSY } else { Errno::ACCESS };
+                self.reporter.refused(|| caller.name(), verb, *refusal);
+                Answer::Fail(errno)
+            }
+        })
+    }
+}
