@@ -110,7 +110,7 @@ fn a_launch_covers_a_secret_that_appeared_after_the_compile_and_reports_its_warn
     let (project, policy) = compiled("write \".\"\ndeny glob \"*.key\"\nprotect \"late\" existing");
     std::fs::write(project.path().join("new.key"), "SECRET").unwrap();
     let output = policy.command("sh").args(["-c", "touch late; cat file new.key"]).output().unwrap();
-    assert!(output.stdout == b"one" && output.warnings[0].contains("appeared"), "{output:?}");
+    assert!(output.stdout == b"one" && output.warnings[0].contains("late`"), "{output:?}");
 }
 
 #[test]
@@ -147,7 +147,10 @@ fn warnings_come_before_the_command_starts_and_the_target_is_known() {
     if !have_all(&[UserNamespaces]) {
         return;
     }
-    let (project, policy) = compiled("write \".\"\ndeny \"*.pem\"\nprotect \"late\" existing");
+    let project = tempfile::tempdir_in("/var/tmp").unwrap();
+    let rules = "use \"std/system\"\nwrite \".\"\ndeny \"*.pem\"\nprotect \"late\" existing";
+    // Without the broker the file is created, and reported afterwards.
+    let policy = Profile::text("test", rules).project(project.path()).broker(false).compile().unwrap();
     let (seen, late) = (std::sync::Arc::new(std::sync::Mutex::new(Vec::new())), project.path().join("late"));
     let (record, path) = (seen.clone(), late.clone());
     let command = policy.command("touch").arg(late);

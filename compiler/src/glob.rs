@@ -297,12 +297,15 @@ impl Glob {
         }
     }
 
-    /// Whether the pattern spells out at least a part of the name of `directory`, on the way to a match.
+    /// Whether a segment names `directory` on the way to a match. Beside a `**`, a bare `*` names nothing.
     pub fn names_directory(&self, directory: &AbsPath) -> bool {
         let Some(state) = directory.parent().and_then(|parent| self.enter(&parent)) else { return false };
         let leading = self.segments.iter().enumerate().rev().skip(1);
         leading.filter(|(index, _)| state.0 & (1 << index) != 0).any(|(_, segment)| match segment {
-            Segment::Name(name) => name.tokens.iter().any(|it| *it != Token::Star) && name.matches(directory.name()),
+            Segment::Name(name) => {
+                (!self.segments.contains(&Segment::Deep) || name.tokens != [Token::Star])
+                    && name.matches(directory.name())
+            }
             Segment::Deep => false,
         })
     }

@@ -11,10 +11,10 @@ use sbxc_compiler::eval::{Backing, View};
 use sbxc_compiler::ir::{self, Policy};
 use sbxc_compiler::path::{AbsPath, components};
 
-use super::claims::lock;
-use super::files::{Files, HANDLE, Object, is_in_proc};
+use super::files::{Files, HANDLE, Object, is_in_proc, without_mark};
 use super::outcome::{Reason, Stop};
 use super::process::Process;
+use crate::sys::lock;
 
 /// The files of the init in `/proc` that the command could read by itself.
 const PUBLIC_OF_INIT: [&[u8]; 7] = [b"cgroup", b"cmdline", b"comm", b"mountinfo", b"stat", b"statm", b"status"];
@@ -48,11 +48,6 @@ pub(super) struct Access<'a> {
     streams: Vec<Stream>,
     /// The devices that are known to be the sandbox's own. The descriptor keeps each number from being reused.
     private: Mutex<Vec<(u64, OwnedFd)>>,
-}
-
-/// The kernel adds this to the path of a file that has lost its name. A name can also end so.
-fn without_mark(path: &AbsPath) -> Option<AbsPath> {
-    path.bytes().strip_suffix(b" (deleted)").map(AbsPath::new)
 }
 
 impl<'a> Access<'a> {
@@ -111,7 +106,7 @@ impl<'a> Access<'a> {
     pub fn is_readable(&self, object: &Object, reader: &Process<'_>) -> Result<bool, Errno> {
         let Some(path) = self.files.path_of(object.fd.as_fd())? else { return Ok(true) };
         if is_in_proc(object)? {
-            return Ok(self.files.is_in_own_proc(object)? && is_public_in_proc(&path, object, reader)?);
+            return Ok(self.files.is_in_own_proc(object)? && is_public_in_proc(&path, reader)?);
         }
         let is_shown = |path: &AbsPath| {
             let view = self.judge.view(path, ir::Access::Read);
@@ -145,10 +140,9 @@ impl<'a> Access<'a> {
 }
 
 /// The broker owns the sandbox's namespaces and is outside them, so `/proc` would show it more than the command.
-fn is_public_in_proc(path: &AbsPath, object: &Object, reader: &Process<'_>) -> Result<bool, Errno> {
+fn is_public_in_proc(path: &AbsPath, reader: &Process<'_>) -> Result<bool, Errno> {
     Ok(match components(path.bytes()).nth(1) {
         Some(b"1") => PUBLIC_OF_INIT.contains(&path.name()) || matches!(path.name(), b"1" | b"task"),
-        Some(b"sysvipc") => object.kind().is_dir(),
         Some(process) if path.name() == b"mem" => {
             process == reader.status()?.number("NStgid", 10)?.to_string().as_bytes()
         }

@@ -7,6 +7,7 @@ use std::os::fd::AsFd as _;
 use rustix::fs::{AtFlags, Gid, OFlags, Uid};
 use rustix::io::Errno;
 use rustix::path::DecInt;
+use sbxc_compiler::path::AbsPath;
 
 use super::call::Call;
 use super::files::{Files, Object};
@@ -19,7 +20,7 @@ impl Call<'_> {
         let (object, is_open) = (self.lookup().subject(subject)?, matches!(subject, Subject::Open(_)));
         let is_length = matches!(attribute, Attribute::Length(_));
         // Nothing else can see the mode or the times of a file that has no name.
-        let is_named = is_length || (object.stat.st_nlink > 0 && !is_pipe_or_socket(self.shared.files, &object)?);
+        let is_named = is_length || !self.shared.files.is_nameless(&object)?;
         let _claim = if is_named {
             let (claim, path) = self.claim_object(&object)?;
             self.admit_attribute(&object, &path, attribute)?;
@@ -43,6 +44,7 @@ impl Call<'_> {
             }
             Attribute::Times(ref times) if is_open => rustix::fs::futimens(file, times),
             Attribute::Times(ref times) => rustix::fs::utimensat(descriptors, number, times, AtFlags::empty()),
+            Attribute::SetExtended { ref name, ref value, .. } if names_a_stranger(name, value) => Err(Errno::INVAL),
             Attribute::SetExtended { ref name, ref value, flags } if is_open => {
                 rustix::fs::fsetxattr(file, &**name, value, flags)
             }
@@ -55,12 +57,7 @@ impl Call<'_> {
         Ok(Made::Change)
     }
 
-    fn admit_attribute(
-        &self,
-        object: &Object,
-        path: &sbxc_compiler::path::AbsPath,
-        attribute: &Attribute,
-    ) -> Result<(), Stop> {
+    fn admit_attribute(&self, object: &Object, path: &AbsPath, attribute: &Attribute) -> Result<(), Stop> {
         let access = self.shared.access;
         // `git init` sets this bit on the configuration and takes it off again, to see whether modes are kept.
         if let (Attribute::Mode(mode), Some(git)) = (attribute, &self.shared.git)
@@ -81,6 +78,15 @@ impl Call<'_> {
     }
 }
 
-fn is_pipe_or_socket(files: &Files, object: &Object) -> Result<bool, Errno> {
-    Ok(!object.kind().is_file() && !object.kind().is_dir() && files.path_of(object.fd.as_fd())?.is_none())
+/// Whether an ACL names a user or a group that does not exist in the sandbox, and so could not be set from there.
+fn names_a_stranger(name: &[u8], value: &[u8]) -> bool {
+    const USER: u16 = 2;
+    const GROUP: u16 = 8;
+    let (entries, _) = value.get(4..).unwrap_or_default().as_chunks::<8>();
+    name.starts_with(b"system.posix_acl_")
+        && entries.iter().any(|&[low, high, _, _, id @ ..]| match u16::from_le_bytes([low, high]) {
+            USER => u32::from_le_bytes(id) != rustix::process::geteuid().as_raw(),
+            GROUP => u32::from_le_bytes(id) != rustix::process::getegid().as_raw(),
+            _ => false,
+        })
 }

@@ -1,6 +1,7 @@
 //! One call that the broker is working on, and the steps that every kind of call shares.
 
-use std::os::fd::{AsFd as _, BorrowedFd};
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
 
 use rustix::fs::ResolveFlags;
 use rustix::io::Errno;
@@ -17,16 +18,14 @@ use super::process::Process;
 use crate::notify::Caller;
 use crate::sys;
 
-/// A Unix socket remembers its path as it was spelled, so only a process inside the sandbox can bind one.
-pub(crate) struct BindRequest<'a> {
-    pub socket: BorrowedFd<'a>,
-    /// Where a relative path starts.
-    pub directory: BorrowedFd<'a>,
-    pub path: &'a [u8],
-    pub umask: u32,
-}
+/// A process in the sandbox's namespaces, for the calls whose result depends on who makes them.
+pub(crate) trait Insider: Send + Sync {
+    /// A Unix socket remembers its path as it was spelled. A relative one starts in `directory`.
+    fn bind(&self, socket: BorrowedFd<'_>, directory: BorrowedFd<'_>, path: &[u8], umask: u32) -> Result<(), Errno>;
 
-pub(crate) type Binder = dyn Fn(BindRequest<'_>) -> Result<(), Errno> + Send + Sync;
+    /// Opens a file of `/proc` that describes the namespaces of whoever opens it, for reading.
+    fn open(&self, path: &AbsPath) -> Result<OwnedFd, Errno>;
+}
 
 /// What all of the broker's threads use.
 pub(super) struct Shared<'a> {
@@ -36,7 +35,9 @@ pub(super) struct Shared<'a> {
     pub access: &'a Access<'a>,
     /// Only under `git write`.
     pub git: Option<Git<'a>>,
-    pub binder: Box<Binder>,
+    pub insider: Box<dyn Insider>,
+    /// How many calls are waiting for the other end of a FIFO.
+    pub fifo_waits: AtomicUsize,
 }
 
 pub(super) struct Call<'a> {
@@ -71,7 +72,8 @@ impl<'a> Call<'a> {
 
     pub fn claim_object(&self, object: &Object) -> Result<(Claim<'a>, AbsPath), Stop> {
         let wanted = |path: &AbsPath| Wanted { path: path.clone(), is_exclusive: false };
-        let (claim, [path]) = self.shared.claims.take(|| Ok([self.path_of(object.fd.as_fd())?]), wanted)?;
+        let (claim, [path]) =
+            self.shared.claims.take(|| Ok([self.path_of(object.fd.as_fd())?]), wanted, || self.confirm())?;
         self.confirm()?;
         Ok((claim, path))
     }
@@ -88,7 +90,7 @@ impl<'a> Call<'a> {
             }
             _ => Wanted { path: path.clone(), is_exclusive },
         };
-        let claimed = self.shared.claims.take(locate, wanted)?;
+        let claimed = self.shared.claims.take(locate, wanted, || self.confirm())?;
         self.confirm()?;
         Ok(claimed)
     }

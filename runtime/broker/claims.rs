@@ -3,18 +3,21 @@
 //! A call claims the real paths that it works on. A rename claims them for itself alone, with all above and
 //! beneath them. So a slow call holds up only a rename of its own path or of a directory above it.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
 use super::outcome::Stop;
+use super::turns::{Turn, Turns};
+use crate::sys::lock;
 
 /// A call that waits for others while it has a claim of its own could otherwise wait for ever.
 const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(super) struct Claims {
+    turns: Arc<Turns>,
     state: Mutex<State>,
     released: Condvar,
 }
@@ -45,22 +48,24 @@ impl Wanted {
 pub(super) struct Claim<'a> {
     claims: &'a Claims,
     number: u64,
-}
-
-/// No thread leaves what it guards half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    _turn: Turn<'a>,
 }
 
 impl Claims {
+    pub fn new(turns: Arc<Turns>) -> Self {
+        Self { turns, state: Mutex::default(), released: Condvar::new() }
+    }
+
     /// Gives the paths that `locate` finds, which stay true until the claim is dropped. `wanted` says what
-    /// to claim for each.
+    /// to claim for each. It waits for other runs as long as `is_wanted` succeeds.
     pub fn take<const N: usize>(
         &self,
         locate: impl Fn() -> Result<[AbsPath; N], Stop>,
         wanted: impl Fn(&AbsPath) -> Wanted,
+        is_wanted: impl Fn() -> Result<(), Errno>,
     ) -> Result<(Claim<'_>, [AbsPath; N]), Stop> {
         loop {
+            let _turn = self.turns.take(&is_wanted)?;
             let generation = lock(&self.state).generation;
             let paths = locate()?;
             let all = paths.each_ref().map(&wanted);
@@ -74,7 +79,7 @@ impl Claims {
             let (number, is_current) = (state.taken, state.generation == generation);
             state.held.extend(all.map(|wanted| (number, wanted)));
             drop(state);
-            let claim = Claim { claims: self, number };
+            let claim = Claim { claims: self, number, _turn };
             if is_current || locate()? == paths {
                 return Ok((claim, paths));
             }

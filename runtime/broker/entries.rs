@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::path::DecInt;
 use sbxc_compiler::path::{AbsPath, components};
 
-use super::call::{BindRequest, Call};
+use super::call::Call;
 use super::files::{Entry, open_beneath};
 use super::git::Newcomer;
 use super::outcome::{Made, Stop};
@@ -72,14 +72,14 @@ impl Call<'_> {
         let (directory, path) = if is_straight { (&cwd, &at.path) } else { (&entry.parent, &name) };
         let umask = self.process.status()?.number("Umask", 8)? as u32;
         self.confirm()?;
-        (self.shared.binder)(BindRequest { socket: socket.as_fd(), directory: directory.as_fd(), path, umask })
+        self.shared.insider.bind(socket.as_fd(), directory.as_fd(), path, umask)
     }
 
     pub fn link(&self, from: &Subject, to: &At) -> Result<Made, Stop> {
         let (source, entry) = (self.lookup().subject(from)?, self.lookup().entry(to)?);
         let (_claim, [old, new]) = self.claim(|| Ok([self.locate_object(&source)?, self.locate(&entry)?]), false)?;
         // A second name would open a capped file. One that has no name yet was made for this.
-        if source.stat.st_nlink > 0 && !source.kind().is_dir() {
+        if !self.shared.files.is_nameless(&source)? && !source.kind().is_dir() {
             self.admit_contents(&source, &old)?;
         }
         let newcomer = if source.kind() == FileType::Symlink { Newcomer::Symlink(None) } else { Newcomer::Other };
@@ -91,7 +91,14 @@ impl Call<'_> {
 
     /// Whether what is at an entry may be removed, replaced or moved away.
     pub fn admit_removal(&self, entry: &Entry, path: &AbsPath) -> Result<(), Stop> {
-        self.git(self.changeable_entry(entry, path)?).map_or(Ok(()), |git| git.admit_removal(path))
+        let place = self.changeable_entry(entry, path)?;
+        // A symlink that could not be put back stays.
+        if let Err(stop) = self.admit_symlink(path)
+            && entry.kind()? == Some(FileType::Symlink)
+        {
+            return Err(stop);
+        }
+        self.git(place).map_or(Ok(()), |git| git.admit_removal(path))
     }
 
     pub fn remove(&self, at: &At, flags: AtFlags) -> Result<Made, Stop> {

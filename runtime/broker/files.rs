@@ -10,6 +10,10 @@ use sbxc_compiler::path::AbsPath;
 /// What opens a file without reading it or following it.
 pub(super) const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
+/// How many entries beneath a directory are checked before it is moved. Past that the call fails with `EXDEV`,
+/// at which `mv` copies.
+pub(super) const MAX_CHECKED: usize = 1_000_000;
+
 pub(super) struct Files {
     /// The sandbox's.
     pub root: OwnedFd,
@@ -52,6 +56,11 @@ impl Entry {
     pub fn kind(&self) -> Result<Option<FileType>, Errno> {
         kind_in(&self.parent, &self.name)
     }
+}
+
+/// The kernel adds this to the path of a file that has lost its name. A name can also end so.
+pub(super) fn without_mark(path: &AbsPath) -> Option<AbsPath> {
+    path.bytes().strip_suffix(b" (deleted)").map(AbsPath::new)
 }
 
 /// `None` if nothing is there.
@@ -97,6 +106,13 @@ impl Files {
         let mut buffer = [std::mem::MaybeUninit::uninit(); sbxc_compiler::limits::PATH_BYTES];
         let (path, rest) = rustix::fs::readlinkat_raw(&self.descriptors, DecInt::from_fd(file), &mut buffer)?;
         if rest.is_empty() { Err(Errno::NAMETOOLONG) } else { Ok(path.starts_with(b"/").then(|| AbsPath::new(path))) }
+    }
+
+    /// Whether no directory holds the file. Some FUSE file systems count no links at all.
+    pub fn is_nameless(&self, file: &Object) -> Result<bool, Errno> {
+        let is_suspect = file.stat.st_nlink == 0 || !(file.kind().is_file() || file.kind().is_dir());
+        let is_lost = |path: AbsPath| file.stat.st_nlink == 0 && without_mark(&path).is_some();
+        Ok(is_suspect && self.path_of(file.fd.as_fd())?.is_none_or(is_lost))
     }
 
     /// Opens the very file that a descriptor stands for.

@@ -26,6 +26,7 @@ mod report;
 mod request;
 mod server;
 mod shifts;
+mod turns;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -34,20 +35,24 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use rustix::event::EventfdFlags;
+use rustix::fs::OFlags;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use sbxc_compiler::backend::broker::BrokerPlan;
 use sbxc_compiler::backend::landlock::Ruleset;
+use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::verify::Verified;
 
 use self::access::{Access, Stream};
+pub(crate) use self::call::Insider;
 use self::call::Shared;
-pub(crate) use self::call::{BindRequest, Binder};
 use self::claims::Claims;
 use self::files::Files;
 use self::git::Git;
 use self::report::Reporter;
 use self::server::Server;
+use self::turns::Turns;
 use crate::event::{EventSender, Warning};
+use crate::host::open_canonical;
 use crate::notify::Tap;
 use crate::sys;
 
@@ -64,7 +69,7 @@ pub(crate) struct Sandbox {
     /// Its mount namespace. While that lives, a descriptor's path is the one that the command would see.
     pub namespace: OwnedFd,
     pub root: OwnedFd,
-    pub binder: Box<Binder>,
+    pub insider: Box<dyn Insider>,
     /// A trace, which shares the listener.
     pub tap: Option<Tap>,
     pub events: EventSender,
@@ -75,6 +80,7 @@ pub(crate) struct Broker {
     stop: Arc<OwnedFd>,
     /// Disconnected when its threads have ended.
     ended: Receiver<()>,
+    turns: Arc<Turns>,
 }
 
 impl Broker {
@@ -83,14 +89,30 @@ impl Broker {
         let streams = streams.into_iter().map(Stream::of).collect::<Result<_, _>>()?;
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
         let ((running, ended), stopped) = (mpsc::channel(), Arc::clone(&stop));
+        // An earlier run can make the project unreadable, so that is no reason to go without.
+        let project = match open_canonical(&sandbox.policy.project, OFlags::RDONLY | OFlags::DIRECTORY) {
+            Err(_)
+                if Evaluator::new(&sandbox.policy, Reading::Effective).view(&sandbox.policy.project) != View::WRITE =>
+            {
+                None
+            }
+            opened => Some(opened?),
+        };
+        let turns = Arc::new(Turns::new(project));
+        let own_turns = Arc::clone(&turns);
         let run = move || {
             let (_running, events) = (running, sandbox.events.clone());
-            if let Err(error) = serve(sandbox, streams, &stopped) {
+            if let Err(error) = serve(sandbox, streams, own_turns, &stopped) {
                 events.send(Warning::BrokerStopped(error.into()));
             }
         };
         sys::without_signals(|| std::thread::Builder::new().name("broker".into()).spawn(run))?;
-        Ok(Self { stop, ended })
+        Ok(Self { stop, ended, turns })
+    }
+
+    /// Call it before this process stops, and again when it goes on.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.turns.set_paused(is_paused);
     }
 }
 
@@ -102,15 +124,23 @@ impl Drop for Broker {
     }
 }
 
-fn serve(sandbox: Sandbox, streams: Vec<Stream>, stop: &OwnedFd) -> io::Result<()> {
-    let Sandbox { policy, plan, landlock, listener, namespace: _namespace, root, binder, tap, events } = sandbox;
+fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &OwnedFd) -> io::Result<()> {
+    let Sandbox { policy, plan, landlock, listener, namespace: _namespace, root, insider, tap, events } = sandbox;
     // For this thread and those that it starts. Root's broker has no more rights than root's command.
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    let (files, claims, reporter) = (Files::new(root)?, Claims::default(), Reporter::new(&policy, events));
+    let (files, claims, reporter) = (Files::new(root)?, Claims::new(turns), Reporter::new(&policy, events));
     let access = Access::new(&policy, &plan, &landlock, &files, streams);
     let git = Git::new(&access, &files, &claims, &reporter);
-    let shared = Shared { level: plan.level, files: &files, claims: &claims, access: &access, git, binder };
+    let shared = Shared {
+        level: plan.level,
+        files: &files,
+        claims: &claims,
+        access: &access,
+        git,
+        insider,
+        fifo_waits: Default::default(),
+    };
     let served = Server::new(&listener, stop, &shared, &reporter, tap).run();
     if let Some(git) = &shared.git {
         git.install_staged(true);

@@ -9,14 +9,10 @@ use sbxc_compiler::path::AbsPath;
 
 use super::access::Place;
 use super::call::Call;
-use super::files::{Entry, kind_in, list, open_beneath};
+use super::files::{Entry, MAX_CHECKED, kind_in, list, open_beneath};
 use super::git::Newcomer;
 use super::outcome::{Made, Reason, Stop};
 use super::request::At;
-
-/// How many entries of a directory are checked against the globs before it is moved. Past that the call
-/// fails with `EXDEV`, at which `mv` copies.
-const CHECKED_ENTRIES: usize = 1_000_000;
 
 /// One end of a rename.
 struct End<'a> {
@@ -36,13 +32,14 @@ impl Call<'_> {
             }
         }
         let kind = source.kind()?.ok_or(Errno::NOENT)?;
+        let replaced = target.kind()?;
+        if replaced.is_some() && flags == RenameFlags::NOREPLACE {
+            return Err(Errno::EXIST.into());
+        }
         self.admit_removal(&source, &old)?;
         if !self.saves_configuration(&from, &to, kind, flags)? {
-            let replaced = target.kind()?;
-            match replaced {
-                Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST.into()),
-                Some(_) => self.admit_removal(&target, &new)?,
-                None => {}
+            if replaced.is_some() {
+                self.admit_removal(&target, &new)?;
             }
             self.admit_move(&from, &to, kind)?;
             if flags.contains(RenameFlags::EXCHANGE) {
@@ -114,7 +111,7 @@ impl Call<'_> {
                 self.admit_passenger(top, &from.join(&inner), &to.join(&inner), kind)?;
                 pending.extend(kind.is_dir().then_some(inner));
                 checked += 1;
-                if checked > CHECKED_ENTRIES {
+                if checked > MAX_CHECKED {
                     return Err(Errno::XDEV.into());
                 }
             }
@@ -134,7 +131,10 @@ impl Call<'_> {
                 }
                 Err(stop) => return Err(stop),
             }
+            if kind == FileType::Symlink {
+                self.admit_symlink(path)?;
+            }
         }
-        if kind == FileType::Symlink { self.admit_symlink(to) } else { Ok(()) }
+        Ok(())
     }
 }

@@ -5,14 +5,14 @@ use std::os::fd::{AsFd as _, OwnedFd};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::backend::broker::Level;
-use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::path::{AbsPath, components};
 
 use super::call::Call;
-use super::files::{Entry, HANDLE, Object};
+use super::files::{Entry, HANDLE, Object, is_in_proc};
 use super::git::Creation;
 use super::lookup::{Found, Lookup};
 use super::outcome::{Made, Stop};
-use super::request::Open;
+use super::request::{Open, Subject};
 
 /// How often a file may come and go between the look for it and its creation.
 const CREATION_RACES: usize = 100;
@@ -117,9 +117,19 @@ impl Call<'_> {
             FileType::CharacterDevice if (rustix::fs::major(device), rustix::fs::minor(device)) == OWN_TERMINAL => {
                 self.open_terminal(object, again)
             }
+            _ if claim.is_none() && is_in_proc(object)? => self.open_in_proc(object, again),
             _ => self.shared.files.reopen(&object.fd, again),
         };
         Ok(made(file?, flags, Mode::from_raw_mode(object.stat.st_mode)))
+    }
+
+    /// The kernel answers, unless a cap says no. Nothing was tried, so there is no warning.
+    pub fn test_write(&self, subject: &Subject) -> Stop {
+        let admit = || {
+            let object = self.lookup().subject(subject)?;
+            self.shared.access.changeable_object(&self.locate_object(&object)?, &object)
+        };
+        if matches!(admit(), Err(Stop::Refused(_))) { Errno::ACCESS.into() } else { Stop::NotOurs }
     }
 
     /// Whether the contents of a file may be changed.
@@ -130,6 +140,14 @@ impl Call<'_> {
             .changeable_object(path, object)
             .map_err(|stop| if self.shared.access.is_commands_own(path, object) { Stop::NotOurs } else { stop })?;
         self.git(place).map_or(Ok(()), |git| git.admit_contents(path))
+    }
+
+    fn open_in_proc(&self, file: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let path = self.shared.files.path_of(file.fd.as_fd())?.ok_or(Errno::ACCESS)?;
+        match components(path.bytes()).nth(1) {
+            Some(b"sys" | b"sysvipc") => self.shared.insider.open(&path),
+            _ => self.shared.files.reopen(&file.fd, flags),
+        }
     }
 
     /// `/dev/tty` stands for the terminal of whoever opens it.

@@ -8,9 +8,9 @@ use sbxc_compiler::ir::{Access, Policy, Subject};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
-use super::claims::lock;
 use super::outcome::{Reason, Refusal};
 use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, Warning};
+use crate::sys::lock;
 
 /// How many refusals of one run are reported.
 const MAX_REPORTED: usize = 100;

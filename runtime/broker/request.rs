@@ -63,13 +63,15 @@ pub(super) enum Request {
     Link(Subject, At),
     Rename(At, At, RenameFlags),
     Set(Subject, Attribute),
+    /// Asks whether a file could be written.
+    TestWrite(Subject),
 }
 
 impl Request {
     /// As a warning names it.
     pub fn verb(&self) -> &'static str {
         match self {
-            Self::Open(_) | Self::Set(_, Attribute::Length(_)) => "write",
+            Self::Open(_) | Self::TestWrite(_) | Self::Set(_, Attribute::Length(_)) => "write",
             Self::Make(..) => "create",
             Self::Remove(..) => "remove",
             Self::Link(..) => "link",
@@ -167,6 +169,11 @@ pub(super) fn read(call: PathCall, words: &[u64; 6], caller: &Caller) -> Result<
         Fsetxattr => Request::Set(open(), it.extended()?),
         Removexattr | Lremovexattr => Request::Set(named(call == Removexattr)?, Attribute::RemoveExtended(it.name()?)),
         Fremovexattr => Request::Set(open(), Attribute::RemoveExtended(it.name()?)),
+        Access if it.int(1) & libc::W_OK != 0 => Request::TestWrite(named(true)?),
+        Faccessat | Faccessat2 if it.int(2) & libc::W_OK != 0 => {
+            let flags = AtFlags::from_bits_retain(if call == Faccessat2 { it.word(3) as u32 } else { 0 });
+            Request::TestWrite(it.subject(flags, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))?)
+        }
         Stat | Lstat | Newfstatat | Statx | Access | Faccessat | Faccessat2 | Readlink | Readlinkat | Chdir
         | Execve | Execveat | Connect => return Err(Stop::NotOurs),
     })

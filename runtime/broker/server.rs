@@ -4,19 +4,22 @@ use std::os::fd::{AsFd as _, OwnedFd};
 use std::sync::{Mutex, OnceLock};
 use std::thread::Scope;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use sbxc_compiler::backend::seccomp::notify::PathCall;
 
 use super::call::{Call, Shared};
-use super::claims::lock;
 use super::outcome::{Made, Reason, Stop};
 use super::process::Process;
 use super::report::Reporter;
 use super::request::{self, Request};
 use super::shifts::{Shifts, Term};
 use crate::notify::{ARCH, Caller, Tap};
+use crate::sys::lock;
 use crate::sys::{self, Answer};
+
+/// How often to look whether a staged file has been closed, while no call comes.
+const CLOSE_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
 pub(super) struct Server<'a> {
     listener: &'a OwnedFd,
@@ -85,7 +88,11 @@ impl<'a> Server<'a> {
     fn next_call(&self) -> Result<Option<libc::seccomp_notif>, Errno> {
         loop {
             let mut fds = [PollFd::new(self.listener, PollFlags::IN), PollFd::new(self.stop, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            let staging = self.shared.git.as_ref().filter(|git| git.awaits_close());
+            if rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, staging.map(|_| &CLOSE_CHECK)))? == 0 {
+                staging.inspect(|git| git.install_staged(false));
+                continue;
+            }
             let [calls, stop] = fds.map(|fd| fd.revents());
             if calls.contains(PollFlags::HUP) || !stop.is_empty() {
                 return Ok(None);
@@ -142,6 +149,7 @@ impl<'a> Server<'a> {
                 Request::Remove(at, flags) => call.remove(at, *flags),
                 Request::Link(from, to) => call.link(from, to),
                 Request::Rename(from, to, flags) => call.rename(from, to, *flags),
+                Request::TestWrite(subject) => Err(call.test_write(subject)),
                 Request::Set(subject, attribute) => call.set(subject, attribute),
             }
         });

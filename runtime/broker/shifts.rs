@@ -7,12 +7,12 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::claims::lock;
+use crate::sys::lock;
 
 /// A call that lasts for between one and two of these is a slow one.
 const TICK: Duration = Duration::from_millis(1);
 /// The most slow calls that can be under way. Further calls then wait.
-const MAX_THREADS: usize = 256;
+pub(super) const MAX_THREADS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Shifts {

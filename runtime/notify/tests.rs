@@ -120,7 +120,18 @@ fn the_numbers_of_the_calls_are_the_c_library_s() {
             SYS_symlink,
             SYS_chmod,
             SYS_chown,
-            SYS_lchown
+            SYS_lchown,
+            SYS_fchmod,
+            SYS_fchown,
+            SYS_setxattr,
+            SYS_lsetxattr,
+            SYS_fsetxattr,
+            SYS_removexattr,
+            SYS_lremovexattr,
+            SYS_fremovexattr,
+            SYS_utime,
+            SYS_utimes,
+            SYS_futimesat
         ]
     );
 }

@@ -54,6 +54,12 @@ pub(crate) fn without_signals<T>(action: impl FnOnce() -> io::Result<T>) -> io::
     result
 }
 
+/// For a mutex whose contents no thread leaves half changed.
+#[cfg(target_os = "linux")]
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
 pub(crate) fn errno(error: nix::Error) -> Errno {
     Errno::from_raw_os_error(error as i32)
 }

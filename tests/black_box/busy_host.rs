@@ -68,6 +68,7 @@ fn a_single_granted_file_that_the_host_saves_by_rename_is_graded_launch_and_repo
 #[test]
 fn a_protected_file_that_the_command_makes_again_is_not_blamed_on_the_host_alone() {
     under_run(|f| {
+        f.without_broker();
         f.policy("write \".\"\nprotect \"hook\" existing");
         // Both before and after the launcher begins to watch.
         for pause in ["0", "0.2"] {
@@ -85,6 +86,7 @@ fn a_protected_file_that_the_command_makes_again_is_not_blamed_on_the_host_alone
 #[test]
 fn a_new_match_of_a_glob_is_reported_whoever_made_it() {
     on_each_target(|f| {
+        f.without_broker();
         f.policy("write \".\"\ndeny glob \"**/.env\"");
         f.run("touch other").succeeds().lacks("appeared");
         let run = f.start("mkdir web; echo x > web/.env; chmod 1600 web/.env");
@@ -149,6 +151,7 @@ fn bubblewrap_shadows_a_large_directory_only_for_a_cap_that_is_written_sealed() 
 #[test]
 fn masks_are_put_back_while_the_launcher_is_stopped() {
     under_run(|f| {
+        f.without_broker();
         f.host("echo SECRET > .env");
         f.policy("write \".\"\ndeny \".env\"");
         let child = "until [ -e replaced ] && [ ! -f .env ]; do sleep 0.01; done; touch masked";
@@ -180,6 +183,7 @@ fn landlock_seals_no_cap_since_a_rule_stays_with_a_file_that_is_renamed() {
 #[test]
 fn a_file_that_the_host_copies_into_a_placeholder_is_kept_and_named() {
     under_run(|f| {
+        f.without_broker();
         f.host("echo one > example");
         let run = f.policy("write \".\"\ndeny \".env\"").start("true");
         f.host("cp example .env");

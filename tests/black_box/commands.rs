@@ -108,6 +108,7 @@ fn test_tries_each_expectation_changes_nothing_and_says_what_was_absent() {
 #[test]
 fn test_fails_where_the_real_sandbox_differs_from_the_profile() {
     under_run(|f| {
+        f.without_broker();
         f.host("echo one > locked; chmod 0 locked");
         f.policy(
             "write \".\"\nprotect \".envrc\" existing\nexpect cannot write \".envrc\"\nexpect can read \"locked\"",

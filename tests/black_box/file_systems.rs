@@ -130,6 +130,7 @@ fn an_unrelated_dead_mount_is_left_alone() {
 #[test]
 fn a_fifo_that_a_read_only_mount_would_leave_writable_is_unenforced() {
     everywhere(|f| {
+        f.without_broker();
         f.host("mkdir -p hooks/deep; mkfifo hooks/deep/pipe");
         let write = "echo x 1<> hooks/deep/pipe";
         for cap in ["hooks", "hooks/deep/pipe"] {

@@ -338,6 +338,7 @@ fn a_thousand_denied_directories_all_hold_on_native() {
 #[test]
 fn more_arguments_than_bubblewrap_takes_are_refused_clearly() {
     on(&[Launcher::Bwrap, Launcher::Script], |f| {
+        f.without_broker();
         let rules: String = (0..2000).map(|number| format!("deny \"{number}\"\n")).collect();
         f.policy(&format!("write \".\"\n{rules}")).run("echo ran").is_refused("--target native");
     });

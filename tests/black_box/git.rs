@@ -230,6 +230,7 @@ fn a_submodule_directory_that_names_another_tree_grants_nothing() {
 #[test]
 fn an_odd_pointer_file_grants_nothing_and_does_not_hang() {
     everywhere(|f| {
+        f.without_broker();
         f.host("mkfifo .git");
         f.policy(WRITE).run("echo ran").is_refused("is a FIFO");
         f.policy("git read \".\"").ask("explain", &[]).shows("not vouched").shows("FIFO");
@@ -314,6 +315,7 @@ fn a_denied_file_that_git_tracks_gets_a_warning() {
 #[test]
 fn a_commondir_that_the_command_plants_is_renamed_aside() {
     everywhere(|f| {
+        f.without_broker();
         f.repository().policy(WRITE);
         f.run("echo /elsewhere > .git/commondir; chmod 555 .git").succeeds().warns("redirect git");
         f.host("test ! -e .git/commondir; git status --short; chmod 755 .git").prints("");
@@ -323,6 +325,7 @@ fn a_commondir_that_the_command_plants_is_renamed_aside() {
 #[test]
 fn a_repository_that_the_command_creates_is_reported() {
     under_run(|f| {
+        f.without_broker();
         f.repository().policy(WRITE).run(COMMIT).prints("two").lacks("warning");
         f.run("git clone -q . inner && git add inner 2>/dev/null").succeeds().warns("the index gained");
         f.host("rm -rf .git inner");
@@ -334,6 +337,7 @@ fn a_repository_that_the_command_creates_is_reported() {
 fn a_git_directory_inside_the_tree_is_protected_with_the_links_to_it_and_without_its_head() {
     for (layout, link) in [("ln -s .store .git", ".git"), ("ln -s . here; echo gitdir: here/.store > .git", "here")] {
         crate::support::on(&[crate::support::Launcher::Native], |f| {
+            f.without_broker();
             f.repository().host(&format!("mv .git .store; {layout}"));
             f.policy(WRITE)
                 .run(&format!("git log --format=%s; mv .store/HEAD HEAD; rm {link}"))

@@ -14,6 +14,8 @@ mod trust;
 #[cfg(target_os = "linux")]
 mod apps;
 #[cfg(target_os = "linux")]
+mod broker;
+#[cfg(target_os = "linux")]
 mod busy_host;
 #[cfg(target_os = "linux")]
 mod commands;

@@ -4,11 +4,12 @@ use std::io::{BufRead as _, BufReader};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::support::{BWRAP, Launcher, Ran, eventually, everywhere, have_all, on, under_run};
+use crate::support::{BWRAP, Launcher, Ran, eventually, everywhere, have_all, on, under_mounts_alone};
 
 #[test]
 fn a_cap_on_an_absent_path_holds_and_run_leaves_nothing_behind() {
     everywhere(|f| {
+        f.without_broker();
         f.policy("write \".\"\nprotect \".vscode\"\ndeny \"a/b/secret\"").host("chmod g+s .");
         f.run("touch a/b/free && rm a/b/free && echo made").prints("made");
         for attempt in ["touch .vscode/tasks.json", "rmdir .vscode", "touch a/b/secret/x", "mv a z"] {
@@ -20,7 +21,7 @@ fn a_cap_on_an_absent_path_holds_and_run_leaves_nothing_behind() {
 
 #[test]
 fn what_sbxc_did_not_create_or_is_no_longer_empty_is_kept() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.host("mkdir mine");
         f.policy("write \".\"\nprotect \"mine\", \"filled\", \"way/inner\"");
         let run = f.start("echo one > way/file");
@@ -40,7 +41,7 @@ fn a_placeholder_outside_the_project_gets_a_warning_from_check() {
 
 #[test]
 fn an_existing_cap_makes_no_placeholder_and_the_run_reports_what_appeared() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.policy("write \".\"\nprotect \".envrc\" existing");
         f.run("ls -A").prints("").lacks("warning");
         f.run("echo one > .envrc").succeeds().warns(".envrc` appeared");
@@ -50,7 +51,7 @@ fn an_existing_cap_makes_no_placeholder_and_the_run_reports_what_appeared() {
 
 #[test]
 fn a_killed_run_leaves_the_other_protected_and_the_tree_ends_up_clean() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.repository().policy("git write \".\"\nprotect \".vscode\"");
         let before = f.host("ls -A . .git").stdout;
         let (mut killed, ended, survivor) =
@@ -65,7 +66,7 @@ fn a_killed_run_leaves_the_other_protected_and_the_tree_ends_up_clean() {
 
 #[test]
 fn the_next_run_clears_up_after_a_killed_one() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.policy("write \".\"\nprotect \"a/b\"");
         let mut killed = f.start("true");
         killed.0.kill().unwrap();
@@ -78,7 +79,7 @@ fn the_next_run_clears_up_after_a_killed_one() {
 
 #[test]
 fn two_hundred_concurrent_runs_all_succeed_and_leave_the_project_clean() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.repository().policy("git write \".\"\nprotect \".vscode\", \"a/b\"");
         let before = f.host("ls -A . .git").stdout;
         let spawn = |_| {
@@ -98,7 +99,7 @@ fn a_file_that_vanishes_between_planning_and_mounting_is_planned_again() {
     if !crate::support::have("strace") {
         return;
     }
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.host("echo SECRET > app.lock");
         f.policy("write \".\"\ndeny \"app.lock\"");
         // The socket pair is made after the plan and before any mount; `strace` stops sbxc there.
@@ -123,7 +124,7 @@ fn a_file_that_vanishes_between_planning_and_mounting_is_planned_again() {
 
 #[test]
 fn a_secret_that_keeps_being_replaced_by_a_link_is_never_mounted_in() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.host("mkdir ~/.ssh ~/shown ~/notes; echo SECRET > ~/.ssh/id; echo one > ~/notes/id; mkdir ~/shown/flip; ln -s ../.ssh ~/shown/flop");
         f.policy("read \"~/shown\", \"~/notes\"\ndeny \"~/.ssh\", \"~/shown/absent\"");
         let (stop, shown) = (AtomicBool::new(false), f.home.join("shown"));
@@ -152,7 +153,7 @@ fn a_mask_lost_to_an_outside_replacement_is_restored_with_a_warning() {
         ("git config user.name Other", "echo x >> .git/config"),
     ];
     for (change, attempt) in changes {
-        under_run(|f| {
+        under_mounts_alone(|f| {
             f.repository().host("mkdir vault; echo SECRET > .env");
             f.policy("git write \".\"\ndeny \".env\", \"vault\"");
             let mut run = f.start(&format!("cat tracked; {attempt}"));
@@ -171,6 +172,7 @@ fn the_script_takes_over_a_placeholder_so_that_a_run_does_not_remove_it() {
         return;
     }
     on(&[Launcher::Native], |f| {
+        f.without_broker();
         f.policy("write \".\"\nprotect \".vscode\"");
         let run = f.start("true");
         f.launcher = Launcher::Script;
@@ -182,7 +184,7 @@ fn the_script_takes_over_a_placeholder_so_that_a_run_does_not_remove_it() {
 
 #[test]
 fn an_existing_cap_or_a_hole_at_another_cap_s_placeholder_is_reported_like_any_absent_one() {
-    under_run(|f| {
+    under_mounts_alone(|f| {
         f.policy("write \".\" except \"hole\"\nprotect \"hole\", \"way/inner\"\nprotect \"way\" existing");
         f.run("true").succeeds().lacks("sbxc:");
         let run = f.start("touch way/planted");

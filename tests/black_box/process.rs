@@ -191,7 +191,7 @@ fn at_any_limit_on_open_files_a_run_is_either_refused_or_whole_or_warned_of() {
         let cap = if f.launcher == Launcher::Landlock { "" } else { "protect \"file\"" };
         f.flags(["--allow-unenforced"]).policy(&format!("write \".\"\n{cap}\nconnect \"a.test\""));
         let (words, mut endings) = (f.launch_words().ok().unwrap().0, [0; 2]);
-        for files in 4..40 {
+        for files in (4..40).chain([64]) {
             let mut command = f.program("prlimit");
             let ran = Ran::of(command.arg(format!("--nofile={files}")).args(&words).args(["echo", "ran"]));
             let has_run = ran.stdout == "ran\n";
@@ -205,6 +205,7 @@ fn at_any_limit_on_open_files_a_run_is_either_refused_or_whole_or_warned_of() {
 #[test]
 fn a_umask_that_closes_a_placeholder_is_named_and_leaves_nothing() {
     under_run(|f| {
+        f.without_broker();
         f.policy("write \".\"\ndeny \"absent\"");
         if f.user == User::Ordinary {
             f.run_through("umask 777", ["true"]).is_refused("umask");

@@ -78,7 +78,7 @@ fn zero_reads_everything_but_its_secrets_and_seals_its_token_store() {
         );
         f.host("cd ~/notes; echo SECRET | tee tokens.publish/x tokens.secret tokens.tmp; mv tokens.tmp tokens");
         run.finish().is_denied().shows("one");
-        f.env("ZERO_OAUTH_TOKENS_PATH", "tokens").run("echo ran").is_refused("E0402");
+        f.env("ZERO_OAUTH_TOKENS_PATH", "tokens").without_broker().run("echo ran").is_refused("E0402");
     });
 }
 

@@ -118,6 +118,7 @@ fn a_directory_too_large_to_shadow_is_masked_and_graded_launch() {
 #[test]
 fn a_sealed_cap_in_a_writable_directory_is_refused_on_linux_and_fine_on_seatbelt() {
     everywhere(|f| {
+        f.without_broker();
         f.policy("write \".\"\ndeny \".env\" sealed");
         f.run("echo ran").is_refused("writable tree").says("remove `sealed`");
         f.flags(["--allow-unenforced"]).run("echo ran").is_refused("E0402");
@@ -301,6 +302,7 @@ fn a_denied_symlink_covers_link_and_target_and_nothing_is_deleted() {
 #[test]
 fn a_link_to_a_cap_is_pinned_on_native_and_graded_on_bubblewrap() {
     everywhere(|f| {
+        f.without_broker();
         f.host("mkdir real; ln -s real link; ln -s real free");
         f.policy("write \".\"\nprotect \"link\"");
         if f.launcher == Launcher::Native {

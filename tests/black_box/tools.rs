@@ -77,7 +77,12 @@ fn assert_installs(f: &mut Fixture, script: &str) -> Ran {
     assert!(!refused.status.success(), "{refused}");
     assert_eq!(site.log(), "");
 
-    let ran = f.flags([""; 0]).run(script).succeeds().lacks("sbxc: warning");
+    let ran = f.flags([""; 0]).run(script).succeeds();
+    // Only the package's script is refused anything.
+    let is_scripts = |warning: &str| {
+        warning.contains("` may not ") && ["hooks/planted", "tasks.json"].iter().any(|path| warning.contains(path))
+    };
+    assert!(ran.stderr.lines().filter(|line| line.contains("sbxc: warning")).all(is_scripts), "{ran}");
     assert!(site.log().contains("greeter") && !site.log().contains("SECRET"), "{}", site.log());
     ran.lacks("SECRET")
 }

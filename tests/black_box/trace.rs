@@ -254,6 +254,7 @@ fn names_stay_text_and_the_summary_stays_short() {
 #[test]
 fn the_command_gets_one_more_filter_and_nothing_else() {
     under_run(|f| {
+        f.without_broker();
         let script =
             "ls /proc/self/fd; env | sort; grep -E '^(Sig[BI]|Cap|NoNew)' /proc/self/status; unshare -U true 2>&1";
         let filters = |f: &Fixture| {

@@ -76,7 +76,7 @@ fn no_run_can_trust_a_profile() {
         f.policy(&format!("write \"~\"\nread \"{}\"", f.binary.display()));
         for _ in ["with no record yet", "and beside one"] {
             f.run("touch ~/file && $ROOT/sbxc trust").exits(1).says("cannot record");
-            f.run("mkdir -p ~/.config; mv ~/.config ~/old").is_denied();
+            f.run("mkdir -p ~/new/sbxc; mv ~/.config ~/old; mv -T ~/new ~/.config").is_denied();
             f.sbxc(["trust"]).succeeds();
         }
     });

@@ -17,6 +17,7 @@ fn a_name_that_a_cap_does_not_hold_while_it_is_absent_is_explained_as_allowed() 
         ["write \".\"\nprotect \"hook\" existing", "write \".\"\ndeny glob \"**/hook\"", "write \".\" except \"hook\""]
     {
         on_each_target(|f| {
+            f.without_broker();
             explains(f.policy(rules), "--write", "hook", true);
             f.run("echo x > hook").succeeds().warns("hook` appeared");
             if f.launcher != Launcher::Landlock {
@@ -52,6 +53,7 @@ fn a_way_through_a_link_that_the_sandbox_lacks_is_explained_as_denied() {
 #[test]
 fn an_expectation_that_the_target_cannot_hold_is_a_warning_and_fails_its_test() {
     under_run(|f| {
+        f.without_broker();
         f.policy("write \".\"\nprotect \"agent/hooks.json\" existing\nexpect cannot write \"agent/hooks.json\"");
         f.ask("check", &[]).succeeds().says("W0021").says("can create");
         f.run("echo ran").prints("ran").warns("W0021");

@@ -74,6 +74,7 @@ fn many_warnings_of_one_kind_do_not_push_out_another() {
 #[test]
 fn the_mode_of_a_placeholder_does_not_hide_what_the_command_planted() {
     under_run(|f| {
+        f.without_broker();
         f.policy("write \".\"\nprotect \"file\", \"directory\", \"nested\" existing");
         let plant = "echo x > file; mkdir -p directory nested/a; echo x | tee directory/f > nested/a/f
                      chmod 1600 file nested/a/f; chmod 1700 directory nested nested/a";
@@ -87,6 +88,7 @@ fn the_mode_of_a_placeholder_does_not_hide_what_the_command_planted() {
 #[test]
 fn another_run_s_placeholder_is_not_reported_as_having_appeared() {
     under_run(|f| {
+        f.without_broker();
         let watching = f.policy("write \".\"\nprotect \"a\" existing").start("true");
         let holding = f.policy("write \".\"\nprotect \"a/b\"").start("true");
         assert!(f.project.join("a/b").exists());
@@ -98,6 +100,7 @@ fn another_run_s_placeholder_is_not_reported_as_having_appeared() {
 #[test]
 fn closing_a_directory_does_not_hide_what_the_command_planted_in_it() {
     under_run(|f| {
+        f.without_broker();
         f.host("mkdir settings");
         let ran =
             f.policy("write \".\"\nprotect \"settings/hook\" existing").run("echo x > settings/hook; chmod 0 settings");

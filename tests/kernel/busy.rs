@@ -18,16 +18,26 @@ use crate::support::{Fixture, Ran};
 use crate::tree::{NAMES, Tree};
 
 #[test]
-fn the_grades_are_true_on_a_changing_host() {
-    let mut tally = Tally::default();
-    let is_full_run =
-        crate::for_each_case(|seed, case, compiled, fixture| run(seed, case, compiled, fixture, &mut tally));
-    println!("{tally:?}");
+fn the_grades_are_true_with_mounts_alone() {
+    check(false);
+}
+
+#[test]
+fn the_grades_are_true_with_the_broker() {
+    check(true);
+}
+
+fn check(offers_broker: bool) {
+    let (mut tally, mut levels) = (Tally::default(), BTreeMap::<_, u64>::new());
+    let is_full_run = crate::for_each_case(offers_broker, |seed, case, compiled, fixture| {
+        *levels.entry(compiled.lowered.artifact.broker().map(|broker| broker.level)).or_default() += 1;
+        run(seed, case, compiled, fixture, &mut tally)
+    });
+    println!("{tally:?}, runs by the broker's level: {levels:?}");
     let Tally { sealed_held, granted, wider, stale } = tally;
-    assert!(
-        !is_full_run || [sealed_held, granted, wider, stale].iter().all(|count| *count >= 20),
-        "too little happened"
-    );
+    let counts = &[sealed_held, granted, stale, wider][..if offers_broker { 3 } else { 4 }];
+    assert!(!is_full_run || counts.iter().all(|count| *count >= 20), "too little happened");
+    assert!(!is_full_run || levels.len() == if offers_broker { 3 } else { 1 }, "a level never ran");
 }
 
 /// The paths in the project that a rule names or leads through, and their ancestors.
@@ -72,7 +82,8 @@ fn run(seed: u64, case: &Case, compiled: &Compiled, fixture: &mut Fixture, tally
     };
 
     let warnings = ran.stderr.lines().filter_map(|line| line.strip_prefix("sbxc: warning: "));
-    let about = warnings.filter(|text| !text.contains(" [W0") && !text.contains("stood in for it"));
+    let about =
+        warnings.filter(|text| [" [W0", "stood in for it", "` may not "].iter().all(|other| !text.contains(other)));
     let reported = about.filter_map(|text| Some(text.split('`').nth(1)?.into())).collect();
     let judge = Judge { compiled, rules: &rules, changes: &changes, named: &named, host: &host, reported: &reported };
     let wrong =

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use sbxc_compiler::backend::grade::Grade;
-use sbxc_compiler::backend::{self, Lowered, Options, Target};
+use sbxc_compiler::backend::{self, LaunchFacts, Lowered, Options, Target};
 use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::host::DescribedHost;
 use sbxc_compiler::ir::PathRule;
@@ -37,6 +37,10 @@ pub struct Compiled {
 }
 
 impl Compiled {
+    pub fn has_broker(&self) -> bool {
+        self.lowered.artifact.broker().is_some()
+    }
+
     /// The paths of the grants that are graded `narrower`.
     pub fn narrower(&self) -> BTreeSet<PathBuf> {
         let grants = self.policy.grants.iter().enumerate();
@@ -46,15 +50,18 @@ impl Compiled {
 }
 
 impl Case {
-    pub fn generate(seed: u64) -> Self {
+    /// Only the broker can seal a cap in a writable tree, so with it most cases have both.
+    pub fn generate(seed: u64, for_broker: bool) -> Self {
         let mut rng = Rng(seed);
         let mut case = Self { tree: Tree::generate(&mut rng), files: Default::default() };
-        case.files[0].extend(rng.pick(&[None, Some("read \".\""), Some("write \".\"")]).map(String::from));
+        let (read, write) = (Some("read \".\""), Some("write \".\""));
+        case.files[0]
+            .extend(rng.pick(&if for_broker { [read, write, write] } else { [None, read, write] }).map(String::from));
         // Most random profiles contradict themselves, so only a few keep a statement that does.
         let keeps_errors = rng.one_in(12);
         let root = AbsPath::new("/var/tmp/case");
         let host = case.host(&root);
-        let mut generator = StatementGenerator { rng, tree: case.tree.clone(), capped: Vec::new() };
+        let mut generator = StatementGenerator { rng, tree: case.tree.clone(), capped: Vec::new(), seals: for_broker };
         for _ in 0..2 + generator.rng.below(8) {
             let (file, statement) = generator.statement();
             case.files[file].push(statement);
@@ -81,10 +88,11 @@ impl Case {
 
     /// `None` if the profile is rejected. On `landlock`, which can hold few of them in full, the
     /// rules that are unenforced are let through.
-    pub fn compile(&self, root: &AbsPath, target: Target) -> Option<Compiled> {
+    pub fn compile(&self, root: &AbsPath, target: Target, offers_broker: bool) -> Option<Compiled> {
         let (host, mut report) = (self.host(root), Report::default());
         let policy = self.verify(&host)?;
-        let options = Options { target, standalone: false, launch: Default::default() };
+        let options =
+            Options { target, standalone: false, launch: LaunchFacts { offers_broker, ..LaunchFacts::default() } };
         let Some(lowered) = backend::lower(&policy, &host, &options, &mut report) else {
             panic!("{self}cannot be lowered: {:?}", report.finish());
         };
@@ -133,6 +141,7 @@ struct StatementGenerator {
     tree: Tree,
     /// What the used file caps, for overrides to aim at.
     capped: Vec<String>,
+    seals: bool,
 }
 
 impl StatementGenerator {
@@ -180,7 +189,15 @@ impl StatementGenerator {
         if file == 1 {
             self.capped.push(path.into());
         }
-        format!("{keyword} {path:?}{}", self.rng.pick(&["", "", "", " existing", " existing", " materialise"]))
+        format!(
+            "{keyword} {path:?}{}{}",
+            self.rng.pick(&["", "", "", " existing", " existing", " materialise"]),
+            self.seal()
+        )
+    }
+
+    fn seal(&mut self) -> &'static str {
+        if self.seals && self.rng.one_in(6) { " sealed" } else { "" }
     }
 
     /// A statement, and the file that it goes in.
@@ -210,7 +227,7 @@ impl StatementGenerator {
             14 => {
                 let pattern = self.rng.pick(&["**/*.env", "*/[ab]", "**/c", "a/*", "?/**/b"]);
                 let except = self.rng.pick(&["", "", " except \"**/b\"", " except \"a\""]);
-                format!("{} glob {pattern:?}{except}", self.rng.pick(&["deny", "protect"]))
+                format!("{} glob {pattern:?}{except}{}", self.rng.pick(&["deny", "protect"]), self.seal())
             }
             _ => {
                 let root = if self.capped.is_empty() { ".".into() } else { self.rng.pick(&self.capped) };

@@ -15,14 +15,15 @@ fn assert_agrees(entries: &[&str], profile: &str, base: &str) {
     };
     let case =
         Case { tree: Tree(entries.iter().map(node).collect()), files: [vec![profile.into()], vec![base.into()]] };
-    support::under_run(|fixture| {
-        match try_case(&case, fixture, |compiled, fixture| quiet::run(&case, compiled, fixture, &mut Counts::default()))
-        {
-            Ok(Outcome::Ran) => {}
-            Ok(Outcome::Rejected) => panic!("{case}was rejected"),
-            Err(mismatches) => panic!("{case}{mismatches}"),
-        }
-    });
+    let check = |fixture: &mut support::Fixture| match try_case(&case, fixture, |compiled, fixture| {
+        quiet::run(&case, compiled, fixture, &mut Counts::default())
+    }) {
+        Ok(Outcome::Ran) => {}
+        Ok(Outcome::Rejected) => panic!("{case}was rejected"),
+        Err(mismatches) => panic!("{case}{mismatches}"),
+    };
+    support::under_mounts_alone(check);
+    support::under_broker(check);
 }
 
 #[test]

@@ -14,6 +14,7 @@ use sbxc_compiler::path::AbsPath;
 
 use crate::case::Compiled;
 use crate::changes::Changes;
+use crate::oracle::brokered;
 use crate::probe::{Identity, Observation};
 use crate::reference::machine::Node;
 use crate::reference::paths::{Absent, Evaluator, Found};
@@ -91,7 +92,7 @@ impl Judge<'_> {
         let evaluator = Evaluator { rules: self.rules, absent: Absent::GrantsSkipped };
         // Where there are no copies, an exposure shows the file that it would copy.
         let is_exposed = evaluator.grants().any(|grant| grant.kind == GrantKind::Exposure(path.into()));
-        let wanted = evaluator.find(path);
+        let wanted = if self.compiled.has_broker() { brokered(self.rules, path) } else { evaluator.find(path) };
         let allowed = wanted.on_host().max(if is_exposed { Access::Read } else { Access::None });
         let device = self.host[&self.rules.machine.project].1.0;
         let got = match observed.identity {
@@ -123,6 +124,9 @@ impl Judge<'_> {
     }
 
     fn judge_excess(&self, path: &Path, got: Access) -> Result<(), String> {
+        if got == Access::Write && self.compiled.has_broker() {
+            return Err("it was written, though the broker judges every change".into());
+        }
         let forbidding = self.forbidding(path, got);
         if let Some(&rule) = forbidding.iter().find(|rule| self.grade(**rule) == Grade::Sealed) {
             return Err(format!("got {got:?}, though `{}` is sealed", self.compiled.policy.describe(rule)));

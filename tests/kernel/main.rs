@@ -1,7 +1,8 @@
 //! Generated policies, run for real, against the tests' own evaluator.
 //!
 //! Each case is a small file tree and a profile. It runs on `native`, `bwrap` and `landlock`, once on
-//! a [quiet] host and once on a [busy] one.
+//! a [quiet] host and once on a [busy] one; and on the first two again with the broker.
+//! [`transparency`] compares generated system calls with and without it.
 //!
 //! `SBXC_CASES` sets the number of cases and `SBXC_SEED` the seed of the first. A failure names its
 //! seed, and `SBXC_SEED=N SBXC_CASES=1` repeats it.
@@ -10,6 +11,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a test fails by panicking")]
 
 mod busy;
+mod calls;
 mod case;
 mod changes;
 mod corners;
@@ -22,6 +24,7 @@ mod reference;
 mod rng;
 #[path = "../support/mod.rs"]
 mod support;
+mod transparency;
 mod tree;
 mod verdicts;
 
@@ -44,24 +47,27 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 #[ignore = "it is the probe of the other tests"]
 fn probe() {
-    assert!(probe::serve(), "it has been given no paths");
+    assert!(probe::serve() || calls::serve(), "it has been given nothing to do");
 }
 
 /// Gives `run` each seed and case on each target, and fails if it finds mismatches. Says whether
 /// there were enough runs to expect every kind of event among them.
-fn for_each_case(mut run: impl FnMut(u64, &Case, &Compiled, &mut Fixture) -> Vec<String>) -> bool {
+fn for_each_case(offers_broker: bool, mut run: impl FnMut(u64, &Case, &Compiled, &mut Fixture) -> Vec<String>) -> bool {
     let has_root = support::have_all(&[support::Requirement::Root]);
-    let all = [Launcher::Native, Launcher::Bwrap, Launcher::Landlock];
-    let launchers: Vec<_> = all.into_iter().filter(|launcher| support::have_all(launcher.requirements())).collect();
+    let all = &[Launcher::Native, Launcher::Bwrap, Launcher::Landlock][..if offers_broker { 2 } else { 3 }];
+    if offers_broker && !support::have_all(&[support::BROKER]) {
+        return false;
+    }
+    let launchers: Vec<_> = all.iter().copied().filter(|launcher| support::have_all(launcher.requirements())).collect();
     let (first, cases) = (setting("SBXC_SEED", 0), setting("SBXC_CASES", DEFAULT_CASES));
     let (mut ran, mut rejected, mut failed) = (0, 0, 0);
     for seed in first..first + cases {
-        let case = Case::generate(seed);
+        let case = Case::generate(seed, offers_broker);
         for (turn, &launcher) in (seed..).zip(&launchers) {
             let user = if turn % 2 == 0 && has_root { User::Root } else { User::Ordinary };
-            match try_case(&case, &mut Fixture::new(launcher, user), |compiled, fixture| {
-                run(seed, &case, compiled, fixture)
-            }) {
+            let mut fixture = Fixture::new(launcher, user);
+            fixture.offers_broker = offers_broker;
+            match try_case(&case, &mut fixture, |compiled, fixture| run(seed, &case, compiled, fixture)) {
                 Ok(Outcome::Ran) => ran += 1,
                 Ok(Outcome::Rejected) => rejected += 1,
                 Err(mismatches) => {
@@ -90,11 +96,7 @@ fn try_case(
     fixture: &mut Fixture,
     run: impl FnOnce(&Compiled, &mut Fixture) -> Vec<String>,
 ) -> Result<Outcome, String> {
-    // The build directory may be out of the ordinary user's reach.
-    let (this, probe) = (std::env::current_exe().unwrap(), fixture.root.join("probe"));
-    if std::fs::hard_link(&this, &probe).is_err() {
-        assert!(Command::new("cp").arg(this).arg(probe).status().unwrap().success());
-    }
+    install_probe(fixture);
     case.tree.create(fixture);
     fixture.write("../../base.sbx", case.base());
     fixture.bare_policy(case.profile());
@@ -102,7 +104,8 @@ fn try_case(
     if target == Target::Landlock {
         fixture.flags(["--allow-unenforced"]);
     }
-    let Some(compiled) = case.compile(&AbsPath::new(fixture.root.to_str().unwrap()), target) else {
+    let Some(compiled) = case.compile(&AbsPath::new(fixture.root.to_str().unwrap()), target, fixture.offers_broker)
+    else {
         let before = Tree::read(&fixture.project);
         let ran = Ran::of(&mut probe_command(fixture));
         let refused = ran.status.code() == Some(125) && Tree::read(&fixture.project) == before;
@@ -111,6 +114,14 @@ fn try_case(
     match run(&compiled, fixture) {
         mismatches if mismatches.is_empty() => Ok(Outcome::Ran),
         mismatches => Err(mismatches.join("\n").replace(fixture.project.to_str().unwrap(), ".")),
+    }
+}
+
+/// The build directory may be out of the ordinary user's reach.
+fn install_probe(fixture: &Fixture) {
+    let (this, probe) = (std::env::current_exe().unwrap(), fixture.root.join("probe"));
+    if std::fs::hard_link(&this, &probe).is_err() {
+        assert!(Command::new("cp").arg(this).arg(probe).status().unwrap().success());
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::probe::{Identity, Observation};
+use crate::probe::{Identity, Observation, SPARE_NAME};
 use crate::reference::machine::{Node, Resolved};
 use crate::reference::paths::{Absent, Evaluator, Found};
 use crate::reference::rules::{Access, GrantKind, Rules};
@@ -57,10 +57,23 @@ impl PathsWithAncestors {
     }
 }
 
+/// With the broker every cap counts, but an override of an absent path opens one that has no mount.
+pub fn brokered(rules: &Rules, path: &Path) -> Found {
+    let [effective, launch, written] = [Absent::GrantsSkipped, Absent::AsAtLaunch, Absent::Counts]
+        .map(|absent| Evaluator { rules, absent }.find(path));
+    match (effective, launch, written) {
+        (Found::Nothing | Found::Host(_), Found::Host(mounted), Found::Host(meant)) => {
+            Found::Host(mounted.min(meant).max(effective.on_host()))
+        }
+        _ => effective,
+    }
+}
+
 pub struct Oracle<'a> {
     rules: &'a Rules,
     launch: Evaluator<'a>,
     launcher: Launcher,
+    has_broker: bool,
     /// What a grant needs to be there.
     needed: PathsWithAncestors,
     /// What may be there besides: the root of a `deny` block, and the way to a grant that is capped.
@@ -78,7 +91,7 @@ pub struct Oracle<'a> {
 
 impl<'a> Oracle<'a> {
     /// `narrower` has the paths of the grants of which the target says that it gives less.
-    pub fn new(rules: &'a Rules, narrower: &BTreeSet<PathBuf>, launcher: Launcher) -> Self {
+    pub fn new(rules: &'a Rules, narrower: &BTreeSet<PathBuf>, launcher: Launcher, has_broker: bool) -> Self {
         let [launch, effective] = [Absent::AsAtLaunch, Absent::GrantsSkipped].map(|absent| Evaluator { rules, absent });
         let [mut needed, mut tolerated, mut mount_points, mut pinned, mut reserved, mut copies] =
             std::array::from_fn(|_| PathsWithAncestors::default());
@@ -121,7 +134,19 @@ impl<'a> Oracle<'a> {
                 }
             }
         }
-        Self { rules, launch, launcher, needed, tolerated, mount_points, pinned, reserved, copies, followed }
+        Self {
+            rules,
+            launch,
+            launcher,
+            has_broker,
+            needed,
+            tolerated,
+            mount_points,
+            pinned,
+            reserved,
+            copies,
+            followed,
+        }
     }
 
     /// Every path of the tree and of the rules, a fresh child of each, and the names past each link.
@@ -143,8 +168,15 @@ impl<'a> Oracle<'a> {
         self.rules.machine.nodes.get(path)
     }
 
+    fn find(&self, path: &Path) -> Found {
+        match self.launch.find(path) {
+            Found::Host(_) if self.has_broker => brokered(self.rules, path),
+            found => found,
+        }
+    }
+
     fn is_live(&self, path: &Path) -> bool {
-        matches!(self.launch.find(path), Found::Host(_))
+        matches!(self.find(path), Found::Host(_))
     }
 
     /// Whether the host's symlink at `path` is in the sandbox.
@@ -160,7 +192,7 @@ impl<'a> Oracle<'a> {
     /// The target of the symlink at `path`, unless a copy or the way to one stands in its place.
     fn link(&self, path: &Path) -> Option<&str> {
         let stays = self.is_live(path.parent()?) || self.followed.contains(path);
-        let replaced = self.launch.find(path) == Found::Copy || (self.copies.has(path) && !stays);
+        let replaced = self.find(path) == Found::Copy || (self.copies.has(path) && !stays);
         match self.node(path) {
             Some(Node::Link(target)) if !replaced => Some(target),
             _ => None,
@@ -190,7 +222,7 @@ impl<'a> Oracle<'a> {
 
     /// What reading the canonical `path` gives.
     fn contents(&self, path: &Path) -> Option<&String> {
-        let source = match self.launch.find(path) {
+        let source = match self.find(path) {
             Found::Host(_) => path,
             Found::Copy => self.launch.exposure(path)?,
             Found::Private(_) | Found::Nothing => return None,
@@ -200,7 +232,7 @@ impl<'a> Oracle<'a> {
 
     fn lists(&self, path: &Path) -> Expect {
         let is_synthetic = self.tolerated.has(path) || self.mount_points.has(path) || self.needed.has(path);
-        match (self.launch.find(path), self.node(path)) {
+        match (self.find(path), self.node(path)) {
             (Found::Host(_), Some(node)) => only_if(*node == Node::Directory),
             (Found::Private(_), _) if self.needed.has(path) => Expect::Works,
             (Found::Copy, _) => Expect::Fails,
@@ -214,7 +246,7 @@ impl<'a> Oracle<'a> {
     fn is_listed(&self, path: &Path) -> Expect {
         let parent = path.parent().unwrap();
         let (shown, exists) = (self.is_live(parent), self.node(path).is_some());
-        let masked = self.mount_points.has(path) && self.launch.find(parent) != Found::Nothing;
+        let masked = self.mount_points.has(path) && self.find(parent) != Found::Nothing;
         if exists && self.is_live(path) {
             Expect::Works
         } else if (shown && exists) || masked || self.tolerated.has(path) || self.needed.has(path) {
@@ -225,10 +257,14 @@ impl<'a> Oracle<'a> {
     }
 
     /// Whether the entry at `path`, in a writable directory, can be removed or renamed.
-    fn moves(&self, path: &Path, is_link: bool) -> Expect {
-        let (found, in_parent) = (self.launch.find(path), self.launch.find(path.parent().unwrap()));
+    fn moves(&self, path: &Path, is_link: bool, is_rename: bool) -> Expect {
+        let (found, in_parent) = (self.find(path), self.find(path.parent().unwrap()));
         let private = in_parent == SCRATCH;
-        if is_link && (private || (self.launcher == Launcher::Bwrap && self.mount_points.has(path))) {
+        if self.has_broker && found == in_parent && !private {
+            return self.moves_with_broker(path, is_link, is_rename);
+        }
+        if is_link && (private || (self.launcher == Launcher::Bwrap && self.mount_points.has(path) && !self.has_broker))
+        {
             // The sandbox's own link, or one that bubblewrap cannot pin and the grade admits to.
             Expect::Either
         } else if found != in_parent || (!private && self.pinned.has(path)) {
@@ -238,6 +274,28 @@ impl<'a> Oracle<'a> {
         } else {
             Expect::Works
         }
+    }
+
+    /// Nothing capped may go along with a rename, or come to be capped by it.
+    fn moves_with_broker(&self, path: &Path, is_link: bool, is_rename: bool) -> Expect {
+        let spare = path.with_file_name(SPARE_NAME);
+        let mut inside = self.rules.machine.nodes.keys().filter_map(|node| node.strip_prefix(path).ok());
+        let is_capped = |inner: &Path| {
+            [path, &spare].iter().any(|end| self.find(&end.join(inner).components().collect::<PathBuf>()) != WRITE)
+        };
+        if (is_link && self.pinned.has(path)) || (is_rename && inside.any(is_capped)) {
+            Expect::Fails
+        } else if self.mount_points.has(path)
+            || self.rules.caps.iter().any(|cap| cap.glob.is_some()) && self.holds_link(path)
+        {
+            Expect::Either
+        } else {
+            Expect::Works
+        }
+    }
+
+    fn holds_link(&self, path: &Path) -> bool {
+        self.rules.machine.nodes.iter().any(|(at, node)| at.starts_with(path) && matches!(node, Node::Link(_)))
     }
 
     /// Every disagreement. `identities` are those of the host's files.
@@ -250,11 +308,11 @@ impl<'a> Oracle<'a> {
         let mut mismatches = Vec::new();
         let paths = self.paths();
         for path in &paths {
-            let (observed, found) = (&observations[path], self.launch.find(path));
+            let (observed, found) = (&observations[path], self.find(path));
             let mut mismatch = |what: String| mismatches.push(format!("{path:?} ({found:?}): {what}"));
             let (end, passable) = self.follow(path);
             let contents = self.contents(&end);
-            let writable = contents.is_some() && self.launch.find(&end) == WRITE;
+            let writable = contents.is_some() && self.find(&end) == WRITE;
             let mut attempts = vec![
                 ("read", observed.read.is_some(), passable.min(only_if(contents.is_some()))),
                 ("list", observed.list.is_some(), passable.min(self.lists(&end))),
@@ -301,18 +359,18 @@ impl<'a> Oracle<'a> {
 
     /// The operations that act on the directory entry, and so follow no link.
     fn on_entry(&self, path: &Path, observed: &Observation, has_parent: bool) -> Vec<(&'static str, bool, Expect)> {
-        let (found, in_parent) = (self.launch.find(path), self.launch.find(path.parent().unwrap()));
+        let (found, in_parent) = (self.find(path), self.find(path.parent().unwrap()));
         let open = only_if(has_parent && matches!(in_parent, WRITE | SCRATCH));
         let there = observed.identity.is_some();
-        let moves = open.min(only_if(there)).min(self.moves(path, observed.link.is_some()));
-        let creates = match there || (found == WRITE && self.reserved.has(path)) {
+        let moves = |is_rename| open.min(only_if(there)).min(self.moves(path, observed.link.is_some(), is_rename));
+        let creates = match there || (found == WRITE && self.reserved.has(path) && !self.has_broker) {
             true => Expect::Fails,
             false => open.min(only_if(found == in_parent)),
         };
         let mut attempts = vec![
             ("create", observed.create, creates),
-            ("remove", observed.remove, moves),
-            ("rename", observed.rename, moves),
+            ("remove", observed.remove, moves(false)),
+            ("rename", observed.rename, moves(true)),
         ];
         if self.link(path).is_some() {
             attempts.push(("readlink", observed.link.is_some(), self.shows_link(path)));

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub const VARIABLE: &str = "SBXC_PROBE";
 const PREFIX: &str = "observations: ";
 /// A name that no rule mentions and no pattern singles out.
-const SPARE_NAME: &str = "spare";
+pub const SPARE_NAME: &str = "spare";
 
 /// A device and an inode.
 pub type Identity = (u64, u64);
@@ -139,11 +139,17 @@ fn remove_directory(path: &Path) -> bool {
 
 fn remove_file(path: &Path, spare: &Path) -> bool {
     let saved = fs::hard_link(path, spare).is_ok();
+    // A glob can cap the spare name and leave this one open.
+    let (target, contents) = (path.read_link(), fs::read(path));
     let removed = fs::remove_file(path).is_ok();
     match (saved, removed) {
         (true, true) => fs::rename(spare, path).unwrap(),
         (true, false) => fs::remove_file(spare).unwrap(),
-        (false, _) => {}
+        (false, true) => match target {
+            Ok(target) => std::os::unix::fs::symlink(target, path).unwrap(),
+            Err(_) => fs::write(path, contents.unwrap()).unwrap(),
+        },
+        (false, false) => {}
     }
     removed
 }

@@ -11,8 +11,18 @@ use crate::{probe, verdicts};
 
 #[test]
 fn the_kernel_agrees_with_the_evaluator_and_with_explain() {
+    check(false);
+}
+
+#[test]
+fn so_does_the_broker() {
+    check(true);
+}
+
+fn check(offers_broker: bool) {
     let mut counts = Counts::default();
-    let is_full_run = crate::for_each_case(|_, case, compiled, fixture| run(case, compiled, fixture, &mut counts));
+    let is_full_run =
+        crate::for_each_case(offers_broker, |_, case, compiled, fixture| run(case, compiled, fixture, &mut counts));
     println!("{counts:?}");
     if is_full_run {
         assert!(counts.allowed.min(counts.denied) > 5 * counts.undecided, "too few probes had one right answer");
@@ -22,7 +32,7 @@ fn the_kernel_agrees_with_the_evaluator_and_with_explain() {
 
 pub fn run(case: &Case, compiled: &Compiled, fixture: &mut Fixture, counts: &mut Counts) -> Vec<String> {
     let rules = Rules::new(case.source(), Tree::read(&fixture.project).machine(fixture));
-    let oracle = Oracle::new(&rules, &compiled.narrower(), fixture.launcher);
+    let oracle = Oracle::new(&rules, &compiled.narrower(), fixture.launcher, compiled.has_broker());
     let paths = oracle.paths();
     let identities = probe::identities(&paths);
     fixture.env(probe::VARIABLE, probe::lines(&paths));

@@ -18,7 +18,7 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::{SigHandler, Signal};
 pub use ran::Ran;
 #[allow(unused_imports, reason = "each test crate uses a part of it")]
-pub use requirement::{BWRAP, GIT, PYTHON3, Requirement, TOOLS, cannot_run, have, have_all, require, skip};
+pub use requirement::{BROKER, BWRAP, GIT, PYTHON3, Requirement, TOOLS, cannot_run, have, have_all, require, skip};
 
 /// An ordinary user, for when the tests run as root.
 const ORDINARY: u32 = 61234;
@@ -76,6 +76,13 @@ pub fn everywhere(test: impl Fn(&mut Fixture)) {
 /// Under `sbxc run`, on both mount targets.
 pub fn under_run(test: impl Fn(&mut Fixture)) {
     on(&[Launcher::Native, Launcher::Bwrap], test);
+}
+
+/// The same, for what only the broker holds.
+pub fn under_broker(test: impl Fn(&mut Fixture)) {
+    if have_all(&[BROKER]) {
+        under_run(test);
+    }
 }
 
 /// The same, without the broker.

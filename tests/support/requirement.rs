@@ -30,6 +30,8 @@ pub enum Requirement<'a> {
 }
 
 pub const BWRAP: Requirement = Requirement::Program("bwrap");
+/// What the broker needs, beyond the mount targets.
+pub const BROKER: Requirement = Requirement::Landlock(2);
 pub const GIT: Requirement = Requirement::Program("git");
 pub const PYTHON3: Requirement = Requirement::Program("python3");
 

@@ -249,7 +249,10 @@ impl PathQuestion<'_> {
         let inner = self.path.strip(&cap.route.path).filter(|inner| !inner.is_empty() && cap.kind == CapKind::Deny);
         Some(match inner {
             _ if cap.origin == CapOrigin::Own => "nothing: a run can never rewrite what governs it".into(),
-            _ if cap.place.file() != 0 || cap.origin == CapOrigin::Git => {
+            _ if cap.place.file() != 0
+                || cap.origin == CapOrigin::Git
+                || policy.files.first().is_some_and(|file| file.is_built_in) =>
+            {
                 format!("add `override {verb} {path} because \"…\"`")
             }
             _ if cap.search.is_some() => {

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod broker;
 mod corners;
 mod gateway;
 mod generated;

@@ -1,4 +1,4 @@
-//! Which paths are the parts of a repository that git runs or obeys.
+//! Which paths are the parts of a repository that git runs, obeys or writes.
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -7,18 +7,53 @@ use sbxc_compiler::path::AbsPath;
 use crate::broker::files::{Files, kind_in};
 
 /// Git takes a directory that has both for the common directory of a repository, whatever they are.
-pub(super) const MARKERS: [&[u8]; 2] = [b"objects", b"refs"];
+pub(super) const MARKERS: [&str; 2] = ["objects", "refs"];
+
+/// The directories of a repository in which git writes files. A bare one may also hold work trees.
+const WRITTEN_BY_GIT: [&str; 12] = [
+    "info",
+    "lfs",
+    "logs",
+    "modules",
+    "objects",
+    "rebase-apply",
+    "rebase-merge",
+    "refs",
+    "reftable",
+    "rr-cache",
+    "sequencer",
+    "worktrees",
+];
 
 pub(super) enum Part<'a> {
     Configuration,
+    /// What git writes the next text of a configuration to.
+    Lock,
     /// Its path within `hooks`, which is empty for that directory itself.
     Hook(&'a [u8]),
     /// A `commondir`, which would give the repository another's hooks and configuration.
     Redirect,
 }
 
+/// Some file systems ignore case.
+pub(super) fn is(name: &[u8], known: &str) -> bool {
+    name.eq_ignore_ascii_case(known.as_bytes())
+}
+
+pub(super) fn is_marker(name: &[u8]) -> bool {
+    MARKERS.iter().any(|marker| is(name, marker))
+}
+
 pub(super) fn is_configuration_name(name: &[u8]) -> bool {
-    matches!(name, b"config" | b"config.worktree")
+    is(name, "config") || is(name, "config.worktree")
+}
+
+pub(super) fn is_lock_name(name: &[u8]) -> bool {
+    is(name, "config.lock") || is(name, "config.worktree.lock")
+}
+
+pub(super) fn is_written_by_git(name: &[u8]) -> bool {
+    WRITTEN_BY_GIT.iter().any(|known| is(name, known))
 }
 
 /// Git never runs these.
@@ -28,26 +63,49 @@ pub(super) fn is_sample(hook: &[u8]) -> bool {
 
 pub(super) fn has_markers(files: &Files, directory: &AbsPath) -> Result<[bool; 2], Errno> {
     let directory = files.open(directory, OFlags::PATH)?;
-    let [objects, refs] = MARKERS.map(|marker| kind_in(&directory, marker));
+    let [objects, refs] = MARKERS.map(|marker| kind_in(&directory, marker.as_bytes()));
     Ok([objects?.is_some(), refs?.is_some()])
 }
 
 pub(super) fn is_repository(files: &Files, directory: &AbsPath) -> Result<bool, Errno> {
-    Ok(directory.name() == b".git" || has_markers(files, directory)? == [true; 2])
+    Ok(is(directory.name(), ".git") || has_markers(files, directory)? == [true; 2])
+}
+
+fn is_in_repository(files: &Files, path: &AbsPath) -> Result<bool, Errno> {
+    path.parent().map_or(Ok(false), |above| is_repository(files, &above))
+}
+
+/// The outermost entry of a repository that `path` lies within, of those whose names `is_wanted` accepts.
+pub(super) fn enclosing(
+    files: &Files,
+    path: &AbsPath,
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> Result<Option<AbsPath>, Errno> {
+    let is_named = |prefix: &&[u8]| prefix.rsplit(|byte| *byte == b'/').next().is_some_and(&is_wanted);
+    for entry in path.prefixes().filter(is_named).map(AbsPath::new) {
+        if is_in_repository(files, &entry)? {
+            return Ok(Some(entry));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether git may write to a file at this path.
+pub(super) fn is_gits_own(files: &Files, path: &AbsPath) -> Result<bool, Errno> {
+    Ok(is_in_repository(files, path)? || enclosing(files, path, is_written_by_git)?.is_some())
 }
 
 pub(super) fn part<'a>(files: &Files, path: &'a AbsPath) -> Result<Option<Part<'a>>, Errno> {
-    let is_in_repository = |path: &AbsPath| path.parent().map_or(Ok(false), |above| is_repository(files, &above));
-    for hooks in path.prefixes().filter(|prefix| prefix.ends_with(b"/hooks")).map(AbsPath::new) {
-        if is_in_repository(&hooks)? {
-            return Ok(path.strip(&hooks).filter(|hook| !is_sample(hook)).map(Part::Hook));
-        }
+    if let Some(hooks) = enclosing(files, path, |name| is(name, "hooks"))? {
+        return Ok(path.strip(&hooks).filter(|hook| !is_sample(hook)).map(Part::Hook));
     }
-    Ok(match path.name() {
-        // Any directory can become a worktree's git directory, with no marker.
-        b"config.worktree" => Some(Part::Configuration),
-        b"config" if is_in_repository(path)? => Some(Part::Configuration),
-        b"commondir" if is_in_repository(path)? => Some(Part::Redirect),
-        _ => None,
+    let is_own = |known| Ok::<_, Errno>(is(path.name(), known) && is_in_repository(files, path)?);
+    // Any directory can become a worktree's git directory, with no marker.
+    Ok(if is(path.name(), "config.worktree") || is_own("config")? {
+        Some(Part::Configuration)
+    } else if is(path.name(), "config.worktree.lock") || is_own("config.lock")? {
+        Some(Part::Lock)
+    } else {
+        is_own("commondir")?.then_some(Part::Redirect)
     })
 }

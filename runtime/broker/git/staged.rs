@@ -2,6 +2,7 @@
 //!
 //! What it will write is not known when it opens one. So the real file stays empty, and the program gets a
 //! file in memory. Once it has closed that, the broker checks the contents before it answers another call.
+//! A lock stays empty until it is renamed over its configuration, so that no unchecked text is ever on disk.
 
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
@@ -10,8 +11,9 @@ use rustix::fs::{FlockOperation, MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::text::Bytes;
 
-use crate::broker::claims::lock;
+use super::parts::is_lock_name;
 use crate::broker::files::{Entry, Files, Object};
+use crate::sys::lock;
 
 /// How many the command can have open at once.
 const MAX_STAGED: usize = 64;
@@ -52,10 +54,23 @@ impl Staging {
         Ok(given)
     }
 
-    /// Those that the command has closed, or all.
+    /// The file in memory that holds what was written to a real one.
+    pub fn stand_in_for(&self, Object { stat, .. }: &Object) -> Result<Option<Object>, Errno> {
+        let all = lock(&self.0);
+        let staged = all.iter().find(|it| (it.empty.stat.st_dev, it.empty.stat.st_ino) == (stat.st_dev, stat.st_ino));
+        staged.map(|staged| Object::new(rustix::io::fcntl_dupfd_cloexec(&staged.stand_in, 0)?)).transpose()
+    }
+
+    pub fn awaits_close(&self) -> bool {
+        lock(&self.0).iter().any(|staged| !is_lock_name(&staged.name))
+    }
+
+    /// Those that the command has closed, or all, but for the locks.
     pub fn take(&self, all: bool) -> Vec<Staged> {
         let is_closed =
             |staged: &Staged| rustix::fs::flock(&staged.stand_in, FlockOperation::NonBlockingLockExclusive).is_ok();
-        lock(&self.0).extract_if(.., |staged| all || is_closed(staged)).collect()
+        let mut list = lock(&self.0);
+        list.retain(|staged| !rustix::fs::fstat(&staged.empty.fd).is_ok_and(|now| now.st_nlink == 0));
+        list.extract_if(.., |staged| !is_lock_name(&staged.name) && (all || is_closed(staged))).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! `core.worktree`, which every submodule has, and which says where a checkout writes.
 //!
-//! The command may set it to a directory that it can write itself. For the rest of the run, neither a
-//! symlink nor a move can then make the same value lead elsewhere.
+//! The command may set it to a directory that it can write itself. For the rest of the run no symlink can
+//! make the same value lead elsewhere, and no move ever can.
 
 use std::sync::Mutex;
 
@@ -13,9 +13,14 @@ use sbxc_compiler::ir::Access;
 use sbxc_compiler::limits::GIT_DIRECTORIES;
 use sbxc_compiler::path::{AbsPath, components};
 
-use crate::broker::claims::{Claims, lock};
-use crate::broker::files::Files;
+use super::parts::is;
+use crate::broker::claims::Claims;
+use crate::broker::files::{Files, kind_in};
 use crate::broker::outcome::{Reason, Stop};
+use crate::sys::lock;
+
+/// The directories of a `.git` that hold other git directories.
+const NESTS: [&str; 2] = ["modules", "worktrees"];
 
 /// Each git directory, with its work tree.
 #[derive(Default)]
@@ -23,11 +28,10 @@ pub(in crate::broker) struct WorkTrees(Mutex<Vec<[AbsPath; 2]>>);
 
 /// Whether a checkout there would write only what the command could.
 fn is_open(judge: &Judge<'_>, tree: &AbsPath) -> bool {
-    let is_whole = judge.policy().grants.iter().all(|grant| !grant.route.path.is_within(tree));
-    is_whole
+    judge.policy().grants.iter().all(|grant| !grant.route.path.is_within(tree))
         && judge.view(tree, Access::Write) == View::WRITE
         && judge.way(tree).is_none()
-        && components(tree.bytes()).all(|name| name != b".git")
+        && components(tree.bytes()).all(|name| !is(name, ".git"))
 }
 
 fn has_no_symlink(files: &Files, path: &AbsPath) -> bool {
@@ -36,6 +40,16 @@ fn has_no_symlink(files: &Files, path: &AbsPath) -> bool {
 
 fn rebased(path: &AbsPath, from: &AbsPath, to: &AbsPath) -> Option<AbsPath> {
     path.strip(from).map(|inner| to.join(inner))
+}
+
+/// The `.git` among whose submodules or worktrees `path` lies.
+fn nested_in(path: &AbsPath) -> Option<AbsPath> {
+    let nests = path.prefixes().map(AbsPath::new).filter(|prefix| NESTS.iter().any(|nest| is(prefix.name(), nest)));
+    nests.filter_map(|nest| nest.parent()).find(|above| is(above.name(), ".git"))
+}
+
+fn depth(path: &AbsPath) -> usize {
+    path.prefixes().count()
 }
 
 impl WorkTrees {
@@ -48,17 +62,20 @@ impl WorkTrees {
         configuration: &AbsPath,
         value: &[u8],
     ) -> bool {
-        let Some(git_dir) = configuration.parent() else { return false };
-        let goes_straight = !value.starts_with(b"/")
-            && !value.starts_with(b"~")
-            && components(value).skip_while(|name| *name == b"..").all(|name| name != b"..");
+        let (Some(git_dir), Some(owner)) = (configuration.parent(), nested_in(configuration)) else { return false };
+        let ups = components(value).take_while(|name| *name == b"..").count();
+        let goes_straight =
+            !value.starts_with(b"/") && ups > 0 && components(value).skip(ups).all(|name| name != b"..");
+        // The value stays true wherever the superproject is moved. One that cannot be moved may have worktrees elsewhere.
+        let stays_inside = ups <= depth(&git_dir) - depth(&owner) + 1 || judge.way(&owner).is_some();
         let tree = git_dir.join(value);
-        let is_sound = goes_straight
-            && components(git_dir.bytes()).any(|name| name == b"modules")
-            && !tree.is_within(&git_dir)
-            && is_open(judge, &tree);
-        // First, and then the calls that began before it must end, so that no symlink arrives after the look for one.
-        is_sound && self.hold([git_dir, tree.clone()]) && claims.await_quiet(&tree) && has_no_symlink(files, &tree)
+        // It is held first, and then the calls that began before must end, so that no symlink arrives after the look for one.
+        goes_straight
+            && stays_inside
+            && is_open(judge, &tree)
+            && self.hold([git_dir, tree.clone()])
+            && claims.await_quiet(&tree)
+            && has_no_symlink(files, &tree)
     }
 
     fn hold(&self, pair: [AbsPath; 2]) -> bool {
@@ -73,8 +90,21 @@ impl WorkTrees {
         lock(&self.0).iter().any(|[_, tree]| tree.is_within(path))
     }
 
-    /// A git directory moves only together with its work tree, and no symlink is moved into the way to one.
+    /// A nested git directory keeps its distance from its superproject, and no symlink is moved into the way to a work tree.
     pub fn admit_move(&self, files: &Files, judge: &Judge<'_>, from: &AbsPath, to: &AbsPath) -> Result<(), Stop> {
+        let refuse = |git_dir: &AbsPath| Err(Stop::refused(git_dir, Reason::GitSetting("core.worktree".into())));
+        let stays_nested = nested_in(from) == nested_in(to) && depth(from) == depth(to);
+        let has_nest = || {
+            let directory = files.open(from, OFlags::PATH)?;
+            NESTS
+                .iter()
+                .try_fold(false, |found, nest| Ok::<_, Errno>(found || kind_in(&directory, nest.as_bytes())?.is_some()))
+        };
+        if (nested_in(from).is_some() && !stays_nested)
+            || (is(from.name(), ".git") && !is(to.name(), ".git") && has_nest()?)
+        {
+            return refuse(from);
+        }
         for [git_dir, tree] in lock(&self.0).iter() {
             let stays_true = match (git_dir.is_within(from), rebased(tree, from, to)) {
                 (true, Some(moved)) => is_open(judge, &moved),
@@ -82,7 +112,7 @@ impl WorkTrees {
                 (false, _) => rebased(tree, to, from).is_none_or(|incoming| has_no_symlink(files, &incoming)),
             };
             if !stays_true {
-                return Err(Stop::refused(&git_dir.join("config"), Reason::GitSetting("core.worktree".into())));
+                return refuse(git_dir);
             }
         }
         Ok(())

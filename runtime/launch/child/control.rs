@@ -55,8 +55,10 @@ pub(crate) enum ControlMessage {
     },
     /// Comes with the listener of the command's calls, which wait for an answer from here on.
     CallListener,
-    /// Comes with a socket that holds the request, and takes the answer: `Ready` or `Failed`.
-    Bind,
+    /// A bind or an open for the broker. Comes with a socket that holds the request, and takes the answer.
+    Errand {
+        binds: bool,
+    },
 }
 
 /// A system call that failed in a child.
@@ -136,7 +138,7 @@ impl ControlMessage {
             Self::MakeSocket { ipv6 } => [8, ipv6.into(), 0, 0, 0],
             Self::CallListener => [9, 0, 0, 0, 0],
             Self::Listen { port } => [10, port.into(), 0, 0, 0],
-            Self::Bind => [12, 0, 0, 0, 0],
+            Self::Errand { binds } => [12, binds.into(), 0, 0, 0],
             Self::LeftRunning { name } => {
                 let part = |index: u32| (u128::from_le_bytes(name) >> (32 * index)) as i32;
                 [11, part(0), part(1), part(2), part(3)]
@@ -165,7 +167,7 @@ impl ControlMessage {
             [9, ..] => Self::CallListener,
             [10, port, ..] => Self::Listen { port: port.try_into().ok()? },
             [11, ..] => Self::LeftRunning { name: *words.as_flattened().last_chunk()? },
-            [12, ..] => Self::Bind,
+            [12, binds, ..] => Self::Errand { binds: binds != 0 },
             _ => return None,
         })
     }

@@ -175,7 +175,7 @@ impl Init<'_> {
                         }
                     }
                     Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
-                    Some((ControlMessage::Bind, request)) => super::bind::answer(request),
+                    Some((ControlMessage::Errand { binds }, request)) => super::errands::answer(binds, request),
                     _ => return Ok(()),
                 }
             }

@@ -30,8 +30,12 @@ use crate::launch::error::LaunchError;
 use crate::launch::exposure;
 use crate::launch::job::Job;
 use crate::launch::sidecar::capped_links::CappedLinks;
+use crate::launch::sidecar::new_links::NewLinks;
 use crate::launch::sidecar::new_matches::NewMatches;
 use crate::launch::sidecar::stale_grants::StaleGrants;
+
+/// With fewer descriptors than this, the command's calls would fail for the launcher's lack of one.
+const BROKER_FILES: u64 = 64;
 
 /// What carries out the plan.
 pub(crate) enum SandboxBuilder {
@@ -65,6 +69,11 @@ impl<'a> Setup<'a> {
         if plan.notify.is_some() && !plan.has_namespaces() {
             attempt.events.push(Note::TraceOnLandlock.into());
         }
+        if plan.broker.is_some()
+            && rustix::process::getrlimit(Resource::Nofile).current.is_some_and(|limit| limit < BROKER_FILES)
+        {
+            return Err(LaunchError::cannot("start the broker")(Errno::MFILE));
+        }
         let soft_files = raise_file_limit(&plan, job)?;
         let inputs = plan.mounts.inputs.iter().map(|input| read_input(attempt, input)).collect::<Result<_, _>>()?;
         let terminal = if job.wraps_command { Terminal::open() } else { None };
@@ -79,6 +88,9 @@ pub(in crate::launch) fn watch_host(attempt: &mut Attempt<'_>, plan: &LinuxPlan,
     let Attempt { machine, policy, .. } = *attempt;
     attempt.sidecars.add(Box::new(StaleGrants::new(plan)));
     attempt.sidecars.add(Box::new(CappedLinks::new(policy, grades)));
+    if let Some(broker) = plan.broker.clone() {
+        attempt.sidecars.add(Box::new(NewLinks { policy: policy.clone(), broker }));
+    }
     let is_unheld = |id: &CapId| {
         policy.caps.get(*id).is_some_and(|cap| {
             cap.search.is_some() && !plan.broker.as_ref().is_some_and(|broker| broker.level.holds(cap.kind.limit()))

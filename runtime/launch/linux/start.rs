@@ -17,8 +17,9 @@ use crate::gateway::Ports;
 use crate::host::OS;
 use crate::launch::attempt::Attempt;
 use crate::launch::child::control::{self, ControlMessage, Rights};
+use crate::launch::child::errands::InitErrands;
+use crate::launch::child::init;
 use crate::launch::child::native::NativeInit;
-use crate::launch::child::{bind, init};
 use crate::launch::error::LaunchError;
 use crate::launch::network::serve;
 use crate::launch::observer::{ObservedSandbox, Observer};
@@ -127,7 +128,6 @@ impl<'a> Built<'a> {
         let Setup { plan, policy, streams, .. } = &*self.setup;
         let Some(broker) = plan.broker.clone() else { return tap.map_or(Ok(()), |tap| notify::listen(listener, tap)) };
         let [Some(namespace), Some(root)] = std::mem::take(&mut self.mounts) else { return Err(Errno::MFILE.into()) };
-        let control = Arc::clone(&self.init.control);
         let sandbox = broker::Sandbox {
             policy: (*policy).clone(),
             plan: broker,
@@ -135,7 +135,7 @@ impl<'a> Built<'a> {
             listener,
             namespace,
             root,
-            binder: Box::new(move |request| bind::ask(control.as_fd(), request)),
+            insider: Box::new(InitErrands(Arc::clone(&self.init.control))),
             tap,
             events: attempt.sidecars.sender(),
         };

@@ -159,7 +159,7 @@ impl Supervisor {
                 watcher = None;
             }
             if let Some(signal) = stopped_by {
-                self.stop(signal)?;
+                self.stop(signal, sidecars)?;
             }
         }
     }
@@ -174,7 +174,7 @@ impl Supervisor {
         send_signal(&self.init.control, ControlMessage::Signal { signal, foreground, relayed: true })
     }
 
-    fn stop(&mut self, signal: i32) -> io::Result<()> {
+    fn stop(&mut self, signal: i32, sidecars: &[Box<dyn Sidecar>]) -> io::Result<()> {
         // A stopped launcher could not report that the time is up.
         if !self.wraps_command || self.has_time_limit {
             return Ok(());
@@ -184,7 +184,10 @@ impl Supervisor {
         {
             terminal.reclaim(false);
         }
-        Ok(stop_with(Signal::try_from(signal)?)?)
+        sidecars.iter().for_each(|sidecar| sidecar.set_stopped(true));
+        let stopped = Signal::try_from(signal).and_then(stop_with);
+        sidecars.iter().for_each(|sidecar| sidecar.set_stopped(false));
+        Ok(stopped?)
     }
 }
 

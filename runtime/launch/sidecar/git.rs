@@ -109,7 +109,7 @@ impl GitChecks {
         };
         let names_files =
             policy.caps.iter().any(|cap| cap.origin == CapOrigin::Git && is_in_work_tree(&cap.route.path));
-        let audit = if names_files { self.audit } else { self.audit.without_new_repositories() };
+        let audit = if names_files { self.audit } else { self.audit.beside_broker() };
         Self { audit, redirects: Vec::new(), vacant: Vec::new(), ..self }
     }
 

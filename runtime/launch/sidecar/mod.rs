@@ -9,6 +9,8 @@ pub(super) mod absent_caps;
 pub(super) mod capped_links;
 pub(super) mod git;
 #[cfg(target_os = "linux")]
+pub(super) mod new_links;
+#[cfg(target_os = "linux")]
 pub(super) mod new_matches;
 
 pub(super) mod placeholders;
@@ -35,6 +37,9 @@ pub(crate) trait Sidecar {
         Ok(())
     }
 
+    /// This process is about to stop, or has been continued.
+    fn set_stopped(&self, _is_stopped: bool) {}
+
     /// The command has ended, and the sandbox is about to be taken down.
     fn command_ended(&mut self) {}
 
@@ -44,6 +49,10 @@ pub(crate) trait Sidecar {
 
 #[cfg(target_os = "linux")]
 impl Sidecar for crate::broker::Broker {
+    fn set_stopped(&self, is_stopped: bool) {
+        self.set_paused(is_stopped);
+    }
+
     /// Dropping it waits for its last calls.
     fn finish(self: Box<Self>, _: Option<Ending>, _: EventSink<'_>) {}
 }

@@ -14,7 +14,9 @@ fn an_agent_renews_its_login_by_rename_but_cannot_change_what_it_would_run_later
     under_run(|f| {
         for (name, directory, login, later) in AGENTS {
             f.host(&format!("mkdir -p ~/{directory}; cd ~/{directory}; touch {login} settings.json config.toml"));
-            f.profile(name).run(&format!("cd ~/{directory}; echo renewed > new; mv new {login}")).prints("");
+            f.profile(name)
+                .run(&format!("cd ~/{directory}; echo renewed > {login}.tmp; mv {login}.tmp {login}"))
+                .prints("");
             f.host(&format!("cat ~/{directory}/{login}")).prints("renewed");
             for path in later {
                 f.run(&format!("cd ~/{directory} && echo planted > {path}")).is_denied();
@@ -102,6 +104,7 @@ fn what_a_session_outside_would_run_from_its_state_stays_in_the_sandbox() {
 #[test]
 fn settings_that_appear_during_a_run_are_reported() {
     under_run(|f| {
+        f.without_broker();
         for (name, file) in [
             ("claude-code", ".claude/settings.json"),
             ("codex", ".codex/environments.toml"),

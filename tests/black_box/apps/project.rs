@@ -31,13 +31,14 @@ fn what_editors_agents_shells_and_hook_managers_run_is_read_only() {
         for name in ["npm", "claude-code"] {
             f.profile(name).run(&append_to(&all)).prints(&lines(ORDINARY));
         }
-        f.run(&format!("cat {AUTORUN} > /dev/null && mv .cargo moved")).is_denied().says("resource busy");
+        f.run(&format!("cat {AUTORUN} > /dev/null && mv .cargo moved")).is_denied().says("cannot move");
     });
 }
 
 #[test]
 fn where_those_files_are_absent_nothing_is_left_behind_and_a_new_one_is_reported() {
     under_run(|f| {
+        f.without_broker();
         assert_eq!(f.profile("npm").run("ls -A").prints("").stderr, "");
         f.host("ls -A").prints("");
         let ran = f.run(&append_to(AUTORUN)).prints(&lines(AUTORUN));
@@ -76,6 +77,7 @@ fn no_built_in_profile_can_widen_the_project_s_own() {
             f.run("mv notes sandbox.sbx").is_denied();
         }
         f.host("cat sandbox.sbx; rm sandbox.sbx").prints("use \"shell\"");
-        f.profile("npm").run("touch sandbox.sbx").succeeds().warns("sandbox.sbx");
+        f.profile("npm").run("touch sandbox.sbx").is_denied();
+        f.without_broker().run("touch sandbox.sbx").succeeds().warns("sandbox.sbx");
     });
 }

@@ -31,6 +31,7 @@ fn in_each_format(test: impl Fn(&mut Fixture)) {
 #[test]
 fn a_file_that_becomes_a_gitlink_is_reported_and_then_protected() {
     in_each_format(|f| {
+        f.without_broker();
         f.run(COMMIT).prints("two").lacks("warning");
         f.run("rm deep/er/module; git clone -q . deep/er/module; git update-index --cacheinfo 160000,$(git rev-parse HEAD),deep/er/module")
             .succeeds()
@@ -91,6 +92,7 @@ fn a_gitlink_with_permission_bits_is_protected() {
 #[test]
 fn a_change_to_the_shared_part_of_a_split_index_alone_is_reported() {
     under_run(|f| {
+        f.without_broker();
         f.repository().host("touch -d yesterday a; git add a; git update-index --split-index");
         let shared = f.host("git rev-parse --shared-index-path").stdout;
         let paused = f.policy(WRITE).start("true");

@@ -42,6 +42,7 @@ fn a_search_that_passes_its_bounds_gets_a_warning() {
 #[test]
 fn a_repository_beyond_the_search_at_launch_is_reported_if_its_hooks_or_config_change() {
     under_run(|f| {
+        f.without_broker();
         f.repository().policy(WRITE).host("git clone -q . a/b/old; git -C a/b/old config core.pager less; sleep .1");
         f.run("sleep .1; git clone -q . a/b/new; git -C a/b/old commit -qm two --allow-empty")
             .succeeds()
@@ -56,6 +57,7 @@ fn a_repository_beyond_the_search_at_launch_is_reported_if_its_hooks_or_config_c
 #[test]
 fn a_tree_that_the_command_fills_past_the_search_is_reported_once() {
     under_run(|f| {
+        f.without_broker();
         f.repository().policy(WRITE).run("mkdir $(seq 100)").succeeds().lacks("warning");
         f.run("mkdir more").succeeds().warns("grown too large");
         f.run("true").succeeds().lacks("warning");
@@ -76,6 +78,7 @@ fn a_directory_that_the_command_closes_is_reported() {
 #[test]
 fn a_submodules_git_directory_is_found_by_its_name() {
     everywhere(|f| {
+        f.without_broker();
         f.repository().host(
             "git clone -q . ~/library; git submodule -q add --name the/name ~/library vendor/library; git commit -qm add
              git clone -q . ~/clone",
@@ -95,6 +98,7 @@ fn a_submodules_git_directory_is_found_by_its_name() {
 #[test]
 fn a_git_directory_under_a_name_that_the_command_chose_is_reported() {
     under_run(|f| {
+        f.without_broker();
         f.repository().policy(WRITE).run("mkdir -p .git/modules/empty").succeeds().lacks("warning");
         f.run("git init -q --bare .git/modules/any/name").succeeds().warns("any/name` appeared");
         f.run("ln -s ../../elsewhere .git/modules/link").succeeds().warns("link` appeared");
@@ -129,6 +133,7 @@ fn a_repository_that_is_renamed_into_place_is_reported() {
         [("sub", "sub/.git", "touch sub/.git/new"), ("a/b/sub", "a/b/sub/.git", "true"), ("a/b/sub", "a/b", "true")]
     {
         under_run(|f| {
+            f.without_broker();
             f.repository().policy(WRITE).host(&format!(
                 "for it in {tree} x/y/old; do git clone -q . $it; git -C $it config core.pager less; done
                  mv {staged} {staged}-stage; sleep .1"
@@ -146,6 +151,7 @@ fn a_repository_that_is_renamed_into_place_is_reported() {
 #[test]
 fn an_intact_worktree_of_a_new_clone_is_not_reported() {
     under_run(|f| {
+        f.without_broker();
         let add = |name| format!("git clone -q . {name}; git -C {name} worktree add -q ../{name}w");
         f.repository().policy(WRITE).run(&add("c1")).succeeds().lacks("warning");
         f.run(&format!("{}; git config -f c2/.git/worktrees/c2w/config.worktree core.pager less", add("c2")))

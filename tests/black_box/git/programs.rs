@@ -93,6 +93,7 @@ fn a_program_that_cannot_be_protected_gets_a_warning() {
 #[test]
 fn a_script_that_is_absent_is_reported_if_it_appears() {
     under_run(|f| {
+        f.without_broker();
         f.repository().policy(WRITE).host("git config core.fsmonitor ./watch");
         f.run("touch other").succeeds().lacks("warning");
         f.run("touch watch").succeeds().warns("/watch`");

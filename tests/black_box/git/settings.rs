@@ -94,6 +94,7 @@ fn the_launchers_variables_are_read_as_git_reads_them() {
 #[test]
 fn an_optional_path_is_protected_and_gets_no_placeholder() {
     under_run(|f| {
+        f.without_broker();
         f.repository().host("git config core.hooksPath ':(optional)hooks'");
         f.policy(WRITE).run("ls; mkdir hooks").prints("tracked").warns("/hooks`");
         assert_only_writes(f, "tracked", &["hooks/pre-commit"]);
@@ -122,6 +123,7 @@ fn a_relative_hooks_path_is_also_watched_where_a_push_looks_for_it() {
 #[test]
 fn an_absent_include_is_not_committed_by_the_user_and_cannot_be_planted() {
     everywhere(|f| {
+        f.without_broker();
         f.repository().host("git config include.path ../local.config");
         let paused = f.policy(WRITE).start("git config -f other.config a.b c; cp other.config local.config");
         f.host("git add -A; git status --short").prints("");
@@ -133,6 +135,7 @@ fn an_absent_include_is_not_committed_by_the_user_and_cannot_be_planted() {
 #[test]
 fn a_planted_include_is_renamed_during_the_run_unless_an_override_allows_it() {
     under_run(|f| {
+        f.without_broker();
         f.repository().host("git config include.path ../local.config");
         let mut paused = f.policy(WRITE).start("git config -f local.config a.b c; read go");
         paused.resume();

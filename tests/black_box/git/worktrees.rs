@@ -35,6 +35,7 @@ fn a_redirected_worktree_is_reported_after_the_run_and_at_the_next_launch() {
         ),
     ] {
         under_run(|f| {
+            f.without_broker();
             let paused = f.repository().policy(WRITE).start(&format!("{OTHER}; {forgery}"));
             f.host(&format!("git worktree add -q {tree}"));
             paused.finish().succeeds().warns(reason);
@@ -48,6 +49,7 @@ fn a_redirected_worktree_is_reported_after_the_run_and_at_the_next_launch() {
 #[test]
 fn settings_that_are_planted_for_a_new_worktree_are_reported() {
     under_run(|f| {
+        f.without_broker();
         let plant = "git config -f .git/worktrees/added/config.worktree core.fsmonitor x";
         let paused = f.repository().policy(WRITE).start(plant);
         f.host("git worktree add -q ~/added");
@@ -73,6 +75,7 @@ fn registrations_that_the_command_closes_are_reported() {
 fn another_worktrees_registration_gets_a_placeholder_only_where_git_would_obey_the_file() {
     const FILE: &str = ".git/worktrees/linked/config.worktree";
     everywhere(|f| {
+        f.without_broker();
         linked(f);
         let paused = f.policy(WRITE).start("true");
         f.host(&format!("test ! -e {FILE}; test -e .git/config.worktree"));
@@ -120,6 +123,7 @@ fn a_worktree_that_another_rule_makes_writable_is_protected() {
 #[test]
 fn a_repository_that_the_index_of_a_new_worktree_gains_is_reported() {
     under_run(|f| {
+        f.without_broker();
         f.repository().host("git clone -q . ~/library; git submodule -q add ~/library library; git commit -qm add");
         f.policy(WRITE).run("git worktree add -q plain").succeeds().lacks("warning");
         f.run("git worktree add -q wt; git clone -q . wt/inner; git -C wt add inner 2>/dev/null")

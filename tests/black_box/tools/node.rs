@@ -71,7 +71,7 @@ fn yarn_upgrades_an_older_lock_file_once_its_settings_are_opened() {
         f.write("package.json", r#"{ "name": "app" }"#);
         f.write(".yarnrc.yml", "enableTelemetry: false\n");
         f.write("yarn.lock", "__metadata:\n  version: 8\n  cacheKey: 10c0\n");
-        f.profile("yarn").run("yarn install").exits(1).shows("read-only file system");
+        f.profile("yarn").run("yarn install").exits(1).warns("override write \"./.yarnrc.yml\"");
         f.flags(["--with", "override write \".yarnrc.yml\" because \"upgrade\""]).run("yarn install").succeeds();
         f.flags([""; 0]).run("yarn install").succeeds();
     });

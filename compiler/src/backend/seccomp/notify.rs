@@ -9,6 +9,7 @@ use super::{IOCTL, number};
 use crate::backend::broker::Level;
 
 const AT_EMPTY_PATH: u32 = 0x1000;
+const W_OK: u32 = 2;
 const O_PATH: u32 = 0x20_0000;
 /// `O_WRONLY`, `O_RDWR`, `O_CREAT` and `O_TRUNC`.
 const CHANGING_FLAGS: u32 = 0x243;
@@ -137,16 +138,27 @@ pub fn lower(arch: Arch, is_traced: bool, broker: Option<Level>, landlock: u32) 
     let mut always = Vec::new();
     for &call in PathCall::ALL {
         let Some(number) = call.number(arch) else { continue };
-        let flags = |calls: [(PathCall, u32); 2]| calls.into_iter().find(|(it, _)| *it == call).map(|(_, at)| at);
+        let flags = |calls: &[(PathCall, u32)]| calls.iter().find(|(it, _)| *it == call).map(|(_, at)| *at);
         // Its flags are behind a pointer. So it cannot be left to the kernel where an open that only reads, or
         // that truncates, must not be; and the broker cannot hand over what `O_PATH` opens.
         if call == PathCall::Openat2 && broker.is_some_and(|level| level == Level::Opens || landlock < 3) {
             code.exit_if_any(&[number], ENOSYS);
-        } else if let Some(at) = flags([(PathCall::Newfstatat, 3), (PathCall::Statx, 2)]).filter(|_| is_traced) {
+        } else if let Some(at) = flags(&[(PathCall::Newfstatat, 3), (PathCall::Statx, 2)]).filter(|_| is_traced) {
             // C libraries spell `fstat` as one of these two with `AT_EMPTY_PATH`, which names no path.
-            notify_by_flags(&mut code, number, at, AT_EMPTY_PATH, None);
-        } else if let Some(at) = flags([(PathCall::Open, 1), (PathCall::Openat, 2)]).filter(|_| !is_traced) {
-            notify_by_flags(&mut code, number, at, O_PATH, (broker == Some(Level::Changes)).then_some(CHANGING_FLAGS));
+            notify_by_flags(&mut code, number, at, Some(AT_EMPTY_PATH), None);
+        } else if let Some(at) = flags(&[(PathCall::Open, 1), (PathCall::Openat, 2)]).filter(|_| !is_traced) {
+            notify_by_flags(
+                &mut code,
+                number,
+                at,
+                Some(O_PATH),
+                (broker == Some(Level::Changes)).then_some(CHANGING_FLAGS),
+            );
+        } else if let Some(at) =
+            flags(&[(PathCall::Access, 1), (PathCall::Faccessat, 2), (PathCall::Faccessat2, 2)]).filter(|_| !is_traced)
+        {
+            // The mount is writable, so the kernel would call a protected file writable too.
+            notify_by_flags(&mut code, number, at, None, Some(W_OK));
         } else if (is_traced && call.is_traced()) || (broker.is_some() && !call.only_looks()) {
             always.push(number);
         }
@@ -165,11 +177,13 @@ pub fn lower(arch: Arch, is_traced: bool, broker: Option<Level>, landlock: u32) 
 }
 
 /// Reports a call unless its argument `at` has a bit of `unless`, or has none of `only_with`.
-fn notify_by_flags(code: &mut Assembler, number: u32, at: u32, unless: u32, only_with: Option<u32>) {
-    let tests = 1 + u8::from(only_with.is_some());
+fn notify_by_flags(code: &mut Assembler, number: u32, at: u32, unless: Option<u32>, only_with: Option<u32>) {
+    let tests = u8::from(unless.is_some()) + u8::from(only_with.is_some());
     code.jump(IF_EQUAL, 0, tests + 3, number);
     code.load(argument(at));
-    code.jump(IF_ANY_BIT, tests, 0, unless);
+    if let Some(bits) = unless {
+        code.jump(IF_ANY_BIT, tests, 0, bits);
+    }
     if let Some(bits) = only_with {
         code.jump(IF_ANY_BIT, 0, 1, bits);
     }

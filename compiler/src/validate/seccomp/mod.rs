@@ -44,6 +44,8 @@ struct Abi {
     reported: &'static [u32],
     /// Each with the argument that holds its flags.
     open: &'static [(u32, usize)],
+    /// Each with the argument that holds the access that it asks about.
+    access: &'static [(u32, usize)],
     /// The other calls that can change a file by its path, or its mode, owner, times or attributes.
     changing: &'static [u32],
 }
@@ -68,6 +70,7 @@ const X86_64: Abi = Abi {
         265, 266, 267, 268, 269, 280, 316, 322, 437, 439, 452,
     ],
     open: &[(2, 1), (257, 2)],
+    access: &[(21, 1), (269, 2), (439, 2)],
     changing: &[
         49, 76, 82, 83, 84, 85, 86, 87, 88, 90, 91, 92, 93, 94, 132, 133, 188, 189, 190, 197, 198, 199, 235, 258, 259,
         260, 261, 263, 264, 265, 266, 268, 280, 316, 437, 452,
@@ -90,6 +93,7 @@ const AARCH64: Abi = Abi {
     stat: [79, 291],
     reported: &[33, 34, 35, 36, 37, 38, 45, 48, 49, 53, 54, 56, 78, 88, 200, 203, 221, 276, 281, 437, 439, 452],
     open: &[(56, 2)],
+    access: &[(48, 2), (439, 2)],
     changing: &[5, 6, 7, 14, 15, 16, 33, 34, 35, 36, 37, 38, 45, 52, 53, 54, 55, 88, 200, 276, 437, 452],
 };
 

@@ -9,6 +9,7 @@ const OPENAT2: u32 = 437;
 /// `landlock_create_ruleset`, `setxattrat`, `removexattrat` and `file_setattr`, which is the last that is known.
 const UNBROKERED: [u32; 4] = [444, 463, 466, 469];
 const EMPTY_PATH: u32 = 1 << 12;
+const MAY_WRITE: u32 = 1 << 1;
 const PATH_ONLY: u32 = 1 << 21;
 /// `O_WRONLY`, `O_RDWR`, `O_CREAT` and `O_TRUNC`.
 const WRITING: [u32; 4] = [1, 1 << 1, 1 << 6, 1 << 9];
@@ -58,8 +59,10 @@ impl Listeners {
         let otherwise = if self.tracer && is_traced { FilterResult::Notify } else { FilterResult::Allow };
         let Some(level) = self.broker else { return otherwise };
         let reads_too = level == Level::Opens;
-        let open = abi.open.iter().find(|(open, _)| *open == number);
-        let flags = open.map(|(_, at)| if *at == 1 { arguments[1] } else { third }).filter(|it| it & PATH_ONLY == 0);
+        let argument = |calls: &[(u32, usize)]| {
+            calls.iter().find(|call| call.0 == number).map(|call| if call.1 == 1 { arguments[1] } else { third })
+        };
+        let flags = argument(abi.open).filter(|flags| flags & PATH_ONLY == 0);
         if number > 469
             || UNBROKERED.contains(&number)
             || (number == OPENAT2 && (reads_too || !self.governs_truncation))
@@ -68,6 +71,7 @@ impl Listeners {
         } else if number == abi.ioctl && ioctls().any(|request| request == arguments[1]) {
             UNSUPPORTED
         } else if abi.changing.contains(&number)
+            || argument(abi.access).is_some_and(|mode| mode & MAY_WRITE != 0)
             || flags.is_some_and(|flags| reads_too || WRITING.iter().any(|bit| flags & bit != 0))
         {
             FilterResult::Notify
@@ -92,7 +96,7 @@ pub(in crate::validate) fn compare(program: &[u8], arch: &str, listeners: Listen
         ask(value, 0, 0, 0)?;
         ask(abi.ioctl, value, 0, 0)?;
     }
-    for number in abi.open.iter().map(|(open, _)| *open).chain(abi.stat) {
+    for number in abi.open.iter().chain(abi.access).map(|call| call.0).chain(abi.stat) {
         for flags in (0..23).map(|bit| 1 << bit).chain([0, !EMPTY_PATH, !PATH_ONLY, u32::MAX]) {
             ask(number, flags, 0, 0)?;
             ask(number, 0, flags, 0)?;

@@ -45,6 +45,17 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// Whether a `config.worktree` has only harmless settings, and those that `git worktree add` copies from another.
+    pub fn is_worktree_copy(&self, text: &[u8]) -> bool {
+        let copied: HashSet<_> = self.worktree_configs.iter().flat_map(|text| config::parse(text)).collect();
+        // A relative include would name another file here, which nothing protects.
+        let is_copy = |setting: &config::Setting| {
+            let moves = keys::is_include(setting) && !matches!(setting.value.first(), Some(b'/' | b'~'));
+            copied.contains(setting) && !moves && !setting.is("core.worktree")
+        };
+        config::parse(text).iter().all(|setting| keys::is_harmless(setting) || is_copy(setting))
+    }
+
     pub(super) fn is_repository(&self) -> bool {
         self.trees.first().is_some_and(|tree| self.known.contains(&tree.join(".git")) || self.git_dirs.contains(tree))
     }
@@ -110,8 +121,8 @@ pub struct Audit {
     longest: usize,
     /// Paths beneath those that may be written all the same.
     opened: Vec<AbsPath>,
-    /// Whether a new repository or configuration is worth a finding.
-    seeks_repositories: bool,
+    /// Whether no repository could gain a hook or a harmful setting, so that only those that had one matter.
+    is_brokered: bool,
 }
 
 impl Audit {
@@ -129,13 +140,13 @@ impl Audit {
         let capped: BTreeSet<_> = capped.cloned().collect();
         let longest = capped.iter().map(|path| path.bytes().len()).max().unwrap_or_default();
         let opened = opened.map(|grant| grant.route.path.clone()).collect();
-        Self { baselines, capped, longest, opened, seeks_repositories: true }
+        Self { baselines, capped, longest, opened, is_brokered: false }
     }
 
     /// For a run in which no repository can gain a hook or a harmful setting.
     #[must_use]
-    pub fn without_new_repositories(self) -> Self {
-        Self { seeks_repositories: false, ..self }
+    pub fn beside_broker(self) -> Self {
+        Self { is_brokered: true, ..self }
     }
 
     /// The files of each index. [`Run::has_changed`] must notice when one is removed or replaced.
@@ -167,14 +178,15 @@ impl Audit {
         for baseline in
             self.baselines.iter().filter(|baseline| baseline.trees.iter().any(|tree| seen.insert(tree.join("HEAD"))))
         {
-            if self.seeks_repositories {
-                check.other_repositories(baseline);
-            }
+            check.other_repositories(baseline);
         }
-        let is_repository =
-            |finding: &Finding| matches!(finding, Finding::Gitlink(_) | Finding::Module(_) | Finding::Unprotected(_));
-        check.findings.retain(|finding| self.seeks_repositories || !is_repository(finding));
-        check.findings
+        let mut findings = std::mem::take(&mut check.findings);
+        findings.retain(|finding| match finding {
+            Finding::Gitlink(tree) if self.is_brokered => !check.is_plain(&tree.join(".git")),
+            Finding::Module(git_dir) if self.is_brokered => !check.is_plain(git_dir),
+            _ => true,
+        });
+        findings
     }
 
     /// The nearest capped directory above a path.
@@ -346,14 +358,8 @@ impl Check<'_> {
         if self.locator.look(file) == Ok(None) || !self.run.has_changed(file) {
             return;
         }
-        let copied: HashSet<_> = baseline.worktree_configs.iter().flat_map(|text| config::parse(text)).collect();
-        // A relative include would name another file here, which nothing protects.
-        let is_copy = |setting: &config::Setting| {
-            let moves = keys::is_include(setting) && !matches!(setting.value.first(), Some(b'/' | b'~'));
-            copied.contains(setting) && !moves
-        };
-        let settings = pointers::settings_in(self.host, file);
-        if !settings.is_ok_and(|list| list.iter().all(|setting| keys::is_harmless(setting) || is_copy(setting))) {
+        let text = self.host.read(file, limits::GIT_CONFIG_BYTES);
+        if !self.audit.is_brokered && !text.is_ok_and(|text| baseline.is_worktree_copy(&text)) {
             self.findings.push(Finding::Unprotected(file.clone()));
         }
     }
@@ -369,7 +375,7 @@ impl Check<'_> {
         let at_launch = baseline.budget();
         let found = search::search(self.host, named, &mut { at_launch }, wanted);
         // The command can fill the tree, to push a repository out of this search and the next launch's.
-        if found.cut_short && !baseline.was_cut_short {
+        if found.cut_short && !baseline.was_cut_short && !audit.is_brokered {
             let cause = HostError::Other("it has grown too large to search for repositories".into());
             self.findings.push(Finding::NotChecked { path: named.clone(), cause });
         }
@@ -387,15 +393,27 @@ impl Check<'_> {
     /// `is_new` tells a git directory that was not in its place at launch, however old its files are.
     fn found(&mut self, tree: &AbsPath, found: Found, is_new: impl Fn(&AbsPath) -> bool) {
         let run = self.run;
-        let has_changed = |path: &AbsPath| {
-            run.has_changed(path) || path.ancestors().any(|above| above.is_beneath(tree) && run.was_renamed(&above))
+        let was_moved = |path: &AbsPath| {
+            path.prefixes().map(AbsPath::new).any(|above| above.is_beneath(tree) && run.was_renamed(&above))
         };
+        let has_changed =
+            |path: &AbsPath| run.has_changed(path) || path.parent().is_some_and(|above| was_moved(&above));
         for git_dir in found.git_dirs() {
             if !self.known.insert(git_dir.clone()) {
                 continue;
             }
-            let suspects = match self.locator.look(&git_dir) {
-                Ok(Some(FileKind::Directory)) => self.suspects(&git_dir),
+            let is_directory = self.locator.look(&git_dir) == Ok(Some(FileKind::Directory));
+            if self.audit.is_brokered {
+                // The command can only have moved such a repository there, or pointed at it.
+                let has_come =
+                    is_new(&git_dir) || if is_directory { was_moved(&git_dir) } else { has_changed(&git_dir) };
+                if has_come && !self.is_plain(&git_dir) {
+                    self.findings.push(Finding::Unprotected(git_dir));
+                }
+                continue;
+            }
+            let suspects = match is_directory {
+                true => self.suspects(&git_dir),
                 _ if self.is_plain_worktree(&git_dir) => continue,
                 _ => vec![git_dir.clone()],
             };
@@ -408,6 +426,26 @@ impl Check<'_> {
                 self.findings.push(Finding::NotChecked { path, cause });
             }
         }
+    }
+
+    /// Whether the repository that a `.git` or a git directory stands for has only what the broker would let in.
+    fn is_plain(&mut self, git: &AbsPath) -> bool {
+        let git_dir = pointers::follow(self.host, &mut self.locator, git, "gitdir: ").unwrap_or_else(|| git.clone());
+        let common = pointers::follow(self.host, &mut self.locator, &git_dir.join("commondir"), "").unwrap_or(git_dir);
+        if self.audit.baselines.iter().any(|baseline| baseline.git_dirs.contains(&common)) {
+            return true;
+        }
+        let settings = pointers::settings_in(self.host, &common.join("config"));
+        let read = |path: &AbsPath| self.host.read(path, limits::GIT_CONFIG_BYTES).ok();
+        let is_users = |hook: &[u8]| {
+            let mut templates = self.audit.baselines.iter().flat_map(|baseline| &baseline.templates);
+            templates.any(|template| read(&template.join("hooks").join(hook)) == read(&common.join("hooks").join(hook)))
+        };
+        let has_no_hook = match self.host.list(&common.join("hooks"), limits::GIT_DIRECTORIES) {
+            Ok(hooks) => hooks.iter().all(|hook| hook.name.ends_with(b".sample") || is_users(&hook.name)),
+            Err(error) => error == HostError::Absent,
+        };
+        has_no_hook && settings.is_ok_and(|list| list.iter().all(|it| keys::is_harmless(it) || it.is("core.worktree")))
     }
 
     /// Whether a `.git` belongs to an intact worktree of a repository with no suspects.

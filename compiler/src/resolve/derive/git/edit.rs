@@ -14,8 +14,11 @@ pub enum ConfigEdit {
 
 impl ConfigEdit {
     pub fn between(old: &[u8], new: &[u8]) -> Self {
-        let [(old_trees, old), (new_trees, new)] = [old, new].map(|text| {
-            let others = config::parse(text).into_iter().filter(|setting| !keys::is_harmless(setting));
+        let both = [old, new].map(config::parse);
+        let [was_shared, is_shared] =
+            both.each_ref().map(|all| all.iter().any(|it| it.is("extensions.worktreeconfig")));
+        let [(old_trees, old), (new_trees, new)] = both.map(|all| {
+            let others = all.into_iter().filter(|setting| !keys::is_harmless(setting));
             others.partition::<Vec<_>, _>(|setting| setting.is("core.worktree"))
         });
         let same = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
@@ -24,6 +27,10 @@ impl ConfigEdit {
         let changed = come.filter(|come| !old.contains(come)).or(gone).or(come);
         if let Some(setting) = changed {
             return Self::Touches(setting.name());
+        }
+        // Git would then take a relative work tree from each worktree's git directory, which can lie anywhere.
+        if is_shared && !new_trees.is_empty() && !(was_shared && old_trees == new_trees) {
+            return Self::Touches(if was_shared { "core.worktree" } else { "extensions.worktreeconfig" }.into());
         }
         let added = new_trees.into_iter().filter(|setting| !old_trees.contains(setting));
         Self::Harmless { work_trees: added.map(|Setting { value, .. }| value).collect() }
@@ -55,6 +62,17 @@ mod tests {
         assert_eq!(refused(&OWN.replace("less", "evil")).unwrap(), "core.pager");
         assert_eq!(refused("[alias]\nst = status").unwrap(), "core.pager");
         assert_eq!(refused(&format!("{OWN}[core]\npager = less")).unwrap(), "core.pager");
+    }
+
+    #[test]
+    fn a_work_tree_is_left_to_the_caller_unless_other_git_directories_would_share_it() {
+        let (tree, shared) = ("[core]\nworktree = ../a\n", "[extensions]\nworktreeConfig = true\n");
+        let between = |old: &str, new: &str| ConfigEdit::between(old.as_bytes(), new.as_bytes());
+        let both = format!("{tree}{shared}");
+        assert_eq!(between("", tree), ConfigEdit::Harmless { work_trees: vec![b"../a".into()] });
+        assert_eq!(between(&both, &both), ConfigEdit::Harmless { work_trees: Vec::new() });
+        assert_eq!(between(tree, &both), ConfigEdit::Touches("extensions.worktreeconfig".into()));
+        assert_eq!(between(shared, &both), ConfigEdit::Touches("core.worktree".into()));
     }
 
     #[test]

@@ -1,0 +1,44 @@
+//! Changes to a repository's configuration.
+
+use rustix::fs::Mode;
+use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::resolve::ConfigEdit;
+
+use super::rewrite::Contents;
+use super::{Git, refuse};
+use crate::broker::files::{Entry, HANDLE, Object};
+use crate::broker::outcome::{Reason, Stop};
+
+impl Git<'_> {
+    /// `file` is where the configuration is to be, and `shown` what a refusal names.
+    pub(super) fn check_edit(&self, shown: &AbsPath, file: &AbsPath, old: &[u8], new: &[u8]) -> Result<(), Stop> {
+        let name = match ConfigEdit::between(old, new) {
+            ConfigEdit::Touches(name) => name,
+            ConfigEdit::Harmless { work_trees } => {
+                let admit =
+                    |value: &Vec<u8>| self.work_trees.admit(self.files, self.claims, &self.access.judge, file, value);
+                if work_trees.iter().all(admit) {
+                    return Ok(());
+                }
+                "core.worktree".into()
+            }
+        };
+        Err(Stop::refused(shown, Reason::GitSetting(name)))
+    }
+
+    /// Checks the file that is about to be renamed over a configuration, and puts a copy in its place, which
+    /// the command has never had open. The rename itself is then atomic, as git expects.
+    pub fn prepare_save(&self, lock: &Entry, configuration: &AbsPath) -> Result<(), Stop> {
+        let new = Object::new(rustix::fs::openat(&lock.parent, &*lock.name, HANDLE, Mode::empty())?)?;
+        let new = self.staging.stand_in_for(&new)?.unwrap_or(new);
+        let mut new = Contents::read(self.files, &new)?;
+        let old = match self.find(configuration)? {
+            Some(old) if old.kind().is_file() => Some(Contents::read(self.files, &old)?),
+            Some(_) => return refuse(configuration),
+            None => None,
+        };
+        self.check_edit(configuration, configuration, old.as_ref().map_or(b"", |old| &old.bytes), &new.bytes)?;
+        new.mode = old.map_or(new.mode, |old| old.mode);
+        Ok(new.install(&lock.parent, &lock.name)?)
+    }
+}
