@@ -26,8 +26,7 @@ impl Call<'_> {
 
     /// The same, for a call that fails with `taken` if something is there.
     fn admit_new(&self, entry: &Entry, path: &AbsPath, newcomer: Newcomer<'_>, taken: Errno) -> Result<(), Stop> {
-        let exists = || entry.kind().is_ok_and(|kind| kind.is_some()).then_some(taken);
-        self.admit(entry, path, newcomer).map_err(|stop| stop.unless(exists))
+        self.admit(entry, path, newcomer).map_err(|stop| stop.unless(|| entry.exists().then_some(taken)))
     }
 
     pub fn make(&self, at: &At, new: &NewEntry) -> Result<Made, Stop> {

@@ -53,6 +53,15 @@ impl Entry {
         [self.name.as_slice(), if self.has_slash { b"/" } else { b"" }].concat()
     }
 
+    /// Fails as the kernel does before it looks at the name.
+    pub fn search(&self) -> Result<(), Errno> {
+        kind_in(&self.parent, b".").map(drop)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.kind().is_ok_and(|kind| kind.is_some())
+    }
+
     pub fn kind(&self) -> Result<Option<FileType>, Errno> {
         kind_in(&self.parent, &self.name)
     }
@@ -118,7 +127,7 @@ impl Files {
     /// Opens the very file that a descriptor stands for.
     pub fn reopen(&self, file: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
         let flags = flags | OFlags::NOCTTY | OFlags::CLOEXEC;
-        rustix::fs::openat(&self.descriptors, DecInt::from_fd(file), flags, Mode::empty())
+        rustix::fs::openat(&self.descriptors, DecInt::from_fd(&file), flags, Mode::empty())
     }
 
     /// A path to that file, for a call that takes no descriptor.

@@ -28,6 +28,15 @@ pub(super) struct Lookup<'a> {
     pub resolve: ResolveFlags,
 }
 
+/// What to do with a symlink at the end of a path.
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Keep,
+    Follow,
+    /// The kernel then does not look up a last name that has a slash after it.
+    FollowOrCreate,
+}
+
 /// What a symlink stands for.
 enum Target {
     Path(Vec<u8>),
@@ -52,20 +61,15 @@ impl Lookup<'_> {
         Object::new(self.open(at.directory, &at.path, follow)?)
     }
 
-    /// The last name of a path, which is not followed. `.`, `..` and `/` name no entry that a call could change.
+    /// The last name of a path, which is not followed.
     pub fn entry(&self, at: &At) -> Result<Entry, Stop> {
-        let end = at.path.iter().rposition(|byte| *byte != b'/').ok_or(Stop::NotOurs)?;
-        let (path, slashes) = at.path.split_at(end + 1);
-        let (directory, name) = path.split_at(path.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1));
-        if matches!(name, b"." | b"..") {
-            return Err(Stop::NotOurs);
-        }
+        let (directory, name) = at.last_name().ok_or(Stop::NotOurs)?;
         let parent = if directory.is_empty() {
             self.process.directory(at.directory)
         } else {
             self.open(at.directory, directory, true)
         };
-        Ok(Entry { parent: parent?, name: name.into(), has_slash: !slashes.is_empty() })
+        Ok(Entry { parent: parent?, name: name.into(), has_slash: at.path.ends_with(b"/") })
     }
 
     /// For an open that creates the file if need be, also at the end of a symlink that leads nowhere.
@@ -79,7 +83,7 @@ impl Lookup<'_> {
             found => Object::new(found?)?,
         };
         let is_link = follow && object.kind() == FileType::Symlink;
-        Ok(if is_link { self.walk(at.directory, &at.path, true)? } else { Found::Object(object) })
+        Ok(if is_link { self.walk(at.directory, &at.path, End::FollowOrCreate)? } else { Found::Object(object) })
     }
 
     fn open(&self, directory: i32, path: &[u8], follow: bool) -> Result<OwnedFd, Errno> {
@@ -93,7 +97,7 @@ impl Lookup<'_> {
                 return opened;
             }
         }
-        match self.walk(directory, path, follow)? {
+        match self.walk(directory, path, if follow { End::Follow } else { End::Keep })? {
             Found::Object(object) => Ok(object.fd),
             Found::Absent(_) => Err(Errno::NOENT),
         }
@@ -116,7 +120,7 @@ impl Lookup<'_> {
         }
     }
 
-    fn walk(&self, directory: i32, path: &[u8], follow: bool) -> Result<Found, Errno> {
+    fn walk(&self, directory: i32, path: &[u8], end: End) -> Result<Found, Errno> {
         let stays_beneath = self.resolve.contains(ResolveFlags::BENEATH);
         let restart = || if stays_beneath { Err(Errno::XDEV) } else { self.top(directory) };
         let mut current = if path.starts_with(b"/") { restart()? } else { self.process.directory(directory)? };
@@ -127,11 +131,14 @@ impl Lookup<'_> {
                 name = if stays_beneath { Err(Errno::XDEV) } else { Ok(b".".into()) }?;
             }
             let is_last = pending.is_empty();
+            if is_last && has_slash && end == End::FollowOrCreate && !matches!(&*name, b"." | b"..") {
+                return Ok(Found::Absent(Entry { parent: current, name, has_slash }));
+            }
             let next = match self.child(current.as_fd(), &name) {
                 Err(Errno::NOENT) if is_last => return Ok(Found::Absent(Entry { parent: current, name, has_slash })),
                 next => Object::new(next?)?,
             };
-            if next.kind() != FileType::Symlink || (is_last && !follow && !has_slash) {
+            if next.kind() != FileType::Symlink || (is_last && end == End::Keep && !has_slash) {
                 current = next.fd;
                 continue;
             }

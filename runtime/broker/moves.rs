@@ -22,7 +22,8 @@ struct End<'a> {
 
 impl Call<'_> {
     pub fn rename(&self, from: &At, to: &At, flags: RenameFlags) -> Result<Made, Stop> {
-        let (source, target) = (self.lookup().entry(from)?, self.lookup().entry(to)?);
+        let source = self.lookup().entry(from)?;
+        let target = self.lookup().entry(to).map_err(|stop| source.search().err().map_or(stop, Stop::Failed))?;
         let (_claim, [old, new]) = self.claim(|| Ok([self.locate(&source)?, self.locate(&target)?]), true)?;
         let (from, to) = (End { entry: &source, path: &old }, End { entry: &target, path: &new });
         // It would end in `EXDEV` or `EROFS`, whatever the other end is.
@@ -31,7 +32,8 @@ impl Call<'_> {
                 return Err(Stop::NotOurs);
             }
         }
-        let kind = source.kind()?.ok_or(Errno::NOENT)?;
+        let kind = source.kind().and_then(|kind| kind.ok_or(Errno::NOENT));
+        let kind = kind.map_err(|errno| source.search().and(target.search()).err().unwrap_or(errno))?;
         let replaced = target.kind()?;
         if replaced.is_some() && flags == RenameFlags::NOREPLACE {
             return Err(Errno::EXIST.into());
@@ -83,7 +85,10 @@ impl Call<'_> {
         self.admit(to.entry, to.path, newcomer)?;
         if kind.is_dir() {
             let top = open_beneath(&from.entry.parent, &from.entry.name, OFlags::PATH)?;
-            self.admit_contents_of(&top, from.path, to.path)?;
+            self.admit_contents_of(&top, from.path, to.path).map_err(|stop| match stop {
+                Stop::Failed(Errno::ACCESS) => Stop::refused(from.path, Reason::Unlistable),
+                other => other,
+            })?;
         }
         Ok(())
     }

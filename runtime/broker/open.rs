@@ -41,12 +41,13 @@ impl Call<'_> {
             return Err(Stop::NotOurs);
         }
         let lookup = Lookup { resolve, ..self.lookup() };
-        if creates && flags.contains(OFlags::DIRECTORY) {
-            return Err(Errno::INVAL.into());
-        } else if flags.intersects(OFlags::TMPFILE - OFlags::DIRECTORY) {
+        if flags.contains(OFlags::TMPFILE) {
             return self.open_unnamed(&lookup.existing(at, follow)?, flags, mode);
         } else if !creates {
             return self.open_existing(&lookup.existing(at, follow)?, flags);
+        } else if at.last_name().is_none() {
+            lookup.existing(at, follow)?;
+            return Err(if flags.contains(OFlags::EXCL) { Errno::EXIST } else { Errno::ISDIR }.into());
         } else if flags.contains(OFlags::EXCL) {
             return self.create(&lookup.entry(at)?, flags, mode);
         }
@@ -64,6 +65,7 @@ impl Call<'_> {
 
     fn create(&self, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
         if entry.has_slash {
+            entry.search()?;
             return Err(Errno::ISDIR.into());
         }
         let (_claim, [path]) = self.claim(|| Ok([self.locate(entry)?]), false)?;
@@ -71,8 +73,7 @@ impl Call<'_> {
             Some(git) => git.admit_file(&path),
             None => Ok(Creation::Plain),
         };
-        let exists = || entry.kind().is_ok_and(|kind| kind.is_some()).then_some(Errno::EXIST);
-        let creation = admit().map_err(|stop| stop.unless(exists))?;
+        let creation = admit().map_err(|stop| if entry.exists() { Errno::EXIST.into() } else { stop })?;
         self.process.lend_umask()?;
         // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
         let mut file = rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;

@@ -36,6 +36,8 @@ pub(super) enum Reason {
     Covered(PathRule),
     /// The path is, or leads to, what a rule names. `None` stands for a mount point of sbxc's own.
     OnTheWay(Option<PathRule>),
+    /// A directory that is to be moved cannot be searched for what a rule covers.
+    Unlistable,
     /// Git would run or obey the file.
     GitFile,
     /// It would change the setting of this name.

@@ -43,6 +43,7 @@ impl<'a> Reporter<'a> {
             }
             Reason::OnTheWay(Some(rule)) => Barrier::OnTheWay(CitedRule::new(policy, rule)),
             Reason::OnTheWay(None) => Barrier::MountPoint,
+            Reason::Unlistable => Barrier::Unlistable,
             Reason::GitFile => Barrier::GitFile(git()),
             Reason::GitSetting(name) => Barrier::GitSetting { name, place: git() },
         };

@@ -22,6 +22,15 @@ pub(super) struct At {
     pub path: Vec<u8>,
 }
 
+impl At {
+    /// The last name, and what comes before it. `.`, `..` and `/` name no entry that a call could change.
+    pub fn last_name(&self) -> Option<(&[u8], &[u8])> {
+        let path = self.path.get(..=self.path.iter().rposition(|byte| *byte != b'/')?)?;
+        let (directory, name) = path.split_at(path.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1));
+        (!matches!(name, b"." | b"..")).then_some((directory, name))
+    }
+}
+
 /// A file that exists.
 pub(super) enum Subject {
     Path {
@@ -105,6 +114,16 @@ pub(super) fn is_safe_in_kernel(call: PathCall, arguments: &[u64; 6], level: Lev
     }
 }
 
+fn open_flags(word: u64) -> Result<OFlags, Errno> {
+    let flags = OFlags::from_bits_retain(word as u32);
+    let is_valid = if flags.intersects(OFlags::TMPFILE - OFlags::DIRECTORY) {
+        flags & (OFlags::TMPFILE | OFlags::CREATE) == OFlags::TMPFILE && flags & OFlags::ACCMODE != OFlags::RDONLY
+    } else {
+        !flags.contains(OFlags::CREATE | OFlags::DIRECTORY)
+    };
+    if is_valid || flags.contains(OFlags::PATH) { Ok(flags) } else { Err(Errno::INVAL) }
+}
+
 struct Arguments<'a> {
     words: &'a [u64; 6],
     caller: &'a Caller,
@@ -116,8 +135,8 @@ pub(super) fn read(call: PathCall, words: &[u64; 6], caller: &Caller) -> Result<
     let named = |follow| it.plain(0).map(|at| Subject::Path { at, follow });
     let open = || Subject::Open(it.int(0));
     Ok(match call {
-        Open => it.open(it.plain(0)?, 1),
-        Openat => it.open(it.relative(0)?, 2),
+        Open => it.open(it.plain(0), 1)?,
+        Openat => it.open(it.relative(0), 2)?,
         Openat2 => it.open_how()?,
         Creat => {
             let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC;
@@ -145,6 +164,9 @@ pub(super) fn read(call: PathCall, words: &[u64; 6], caller: &Caller) -> Result<
         Renameat => Request::Rename(it.relative(0)?, it.relative(2)?, RenameFlags::empty()),
         Renameat2 => {
             let flags = RenameFlags::from_bits_retain(it.word(4) as u32);
+            if flags != RenameFlags::EXCHANGE && !(RenameFlags::NOREPLACE | RenameFlags::WHITEOUT).contains(flags) {
+                return Err(Errno::INVAL.into());
+            }
             Request::Rename(it.relative(0)?, it.relative(2)?, flags)
         }
         Truncate if (it.word(1) as i64) < 0 => return Err(Errno::INVAL.into()),
@@ -228,9 +250,9 @@ impl Arguments<'_> {
         self.word(1) == 0 && self.int(0) != libc::AT_FDCWD
     }
 
-    fn open(&self, at: At, flags: usize) -> Request {
-        let (flags, mode) = (OFlags::from_bits_retain(self.word(flags) as u32), self.mode(flags + 1));
-        Request::Open(Open { at, flags, mode, resolve: ResolveFlags::empty() })
+    fn open(&self, at: Result<At, Errno>, flags: usize) -> Result<Request, Errno> {
+        let (flags, mode) = (open_flags(self.word(flags))?, self.mode(flags + 1));
+        Ok(Request::Open(Open { at: at?, flags, mode, resolve: ResolveFlags::empty() }))
     }
 
     /// What is not valid, or is newer than this code, is left to the kernel.
@@ -245,7 +267,7 @@ impl Arguments<'_> {
         if !is_known || mode > if creates { 0o7777 } else { 0 } {
             return Err(Stop::NotOurs);
         }
-        let (flags, mode) = (OFlags::from_bits_retain(flags as u32), Mode::from_raw_mode(mode as u32));
+        let (flags, mode) = (open_flags(flags)?, Mode::from_raw_mode(mode as u32));
         Ok(Request::Open(Open { at: self.relative(0)?, flags, mode, resolve: ResolveFlags::from_bits_retain(resolve) }))
     }
 

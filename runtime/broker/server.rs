@@ -141,7 +141,9 @@ impl<'a> Server<'a> {
             is_safe_in_kernel,
         };
         let mut verb = "";
-        let made = request::read(kind, words, &caller).and_then(|request| {
+        // The kernel knows best which of several faults to name.
+        let to_kernel = |stop| if is_safe_in_kernel { Stop::NotOurs } else { stop };
+        let made = request::read(kind, words, &caller).map_err(to_kernel).and_then(|request| {
             verb = request.verb();
             match &request {
                 Request::Open(open) => call.open(open),

@@ -27,6 +27,7 @@ pub(crate) enum Barrier {
     Covered { rule: CitedRule, remedy: Option<String> },
     OnTheWay(CitedRule),
     MountPoint,
+    Unlistable,
     GitFile(Option<Place>),
     GitSetting { name: String, place: Option<Place> },
 }
@@ -37,7 +38,7 @@ impl Barrier {
         match self {
             Self::Covered { rule, .. } | Self::OnTheWay(rule) => rule.place.as_ref(),
             Self::GitFile(place) | Self::GitSetting { place, .. } => place.as_ref(),
-            Self::MountPoint => None,
+            Self::MountPoint | Self::Unlistable => None,
         }
     }
 
@@ -72,6 +73,12 @@ impl fmt::Display for ChangeRefusal {
             }
             Barrier::OnTheWay(rule) => write!(f, "{rule} relies on what is at that path"),
             Barrier::MountPoint => write!(f, "the sandbox has a mount there"),
+            Barrier::Unlistable => {
+                write!(
+                    f,
+                    "a part of it cannot be listed, so a capped file could move with it; run `chmod -R u+rX` on it"
+                )
+            }
             Barrier::GitFile(_) | Barrier::GitSetting { .. } => {
                 write!(
                     f,

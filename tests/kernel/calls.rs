@@ -60,6 +60,17 @@ fn describe(path: &Path, lines: &mut Vec<String>) {
     }
 }
 
+/// Whether each directory at or beneath a path can be read and searched.
+fn is_listable(at: BorrowedFd<'_>, path: &str) -> bool {
+    let path = path.trim_end_matches('/');
+    if !fs::statat(at, path, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_dir()) {
+        return true;
+    }
+    let Ok(directory) = fs::openat(at, format!("{path}/."), OFlags::RDONLY, Mode::empty()) else { return false };
+    let names = fs::Dir::read_from(&directory).unwrap().map(|it| it.unwrap().file_name().to_str().unwrap().to_owned());
+    names.filter(|name| name != "." && name != "..").all(|name| is_listable(directory.as_fd(), &name))
+}
+
 struct Caller {
     rng: Rng,
     base: PathBuf,
@@ -119,6 +130,11 @@ impl Caller {
             (14 | 15, _) => {
                 let flags = self.some(2, &[AtFlags::SYMLINK_FOLLOW]);
                 (format!("link {on} {other:?} {flags:?}"), fs::linkat(at, &path, CWD, &other, flags))
+            }
+            (16..=18, _)
+                if std::env::var_os(HAS_GLOB).is_some() && !(is_listable(at, &path) && is_listable(CWD, &other)) =>
+            {
+                return;
             }
             (16..=18, _) => {
                 let flags = self.some(5, &[RenameFlags::NOREPLACE, RenameFlags::EXCHANGE]);
@@ -209,3 +225,5 @@ impl Caller {
 
 /// Set where the broker makes the kernel seem to lack that call.
 pub const NO_OPENAT2: &str = "SBXC_CALLS_NO_OPENAT2";
+/// Set where the broker refuses to move a directory that it cannot search.
+pub const HAS_GLOB: &str = "SBXC_CALLS_HAS_GLOB";

@@ -107,7 +107,9 @@ impl<'a> Oracle<'a> {
             if launch.find(path) == Found::Copy {
                 copies.add(path);
             }
-            if grant.kind == GrantKind::Scratch {
+            if grant.kind == GrantKind::Scratch && has_broker {
+                mount_points.add_with_links(&grant.at);
+            } else if grant.kind == GrantKind::Scratch {
                 mount_points.add(path);
             }
             for hole in &grant.holes {

@@ -1,7 +1,5 @@
 //! Generated sequences of file calls give the same results, and leave the same trees, with the broker as without.
 
-use std::collections::BTreeSet;
-
 use crate::calls;
 use crate::support::{Fixture, Ran, under_broker};
 
@@ -10,8 +8,12 @@ const DEFAULT_SEQUENCES: u64 = 60;
 fn transcript(f: &mut Fixture, directory: &str) -> Vec<String> {
     let (first, count) = (crate::setting("SBXC_SEED", 0), crate::setting("SBXC_CASES", DEFAULT_SEQUENCES));
     f.env(calls::VARIABLE, format!("{first} {count} {directory}"));
-    let ran = Ran::of(&mut crate::probe_command(f)).succeeds().lacks("sbxc: warning");
+    let ran = Ran::of(&mut crate::probe_command(f)).succeeds().lacks("may not");
     ran.stdout.lines().filter_map(|line| line.strip_prefix(calls::PREFIX)).map(String::from).collect()
+}
+
+fn abridged(line: &str) -> String {
+    line.replace(&"a/".repeat(100), "").replace(&"n".repeat(100), "…")
 }
 
 /// `rules` call for the broker, and `directory` is taken from the project.
@@ -19,19 +21,16 @@ fn assert_transparent(rules: &str, more: &str, directory: &str) {
     under_broker(|f| {
         crate::install_probe(f);
         let common = format!("read \"../../probe\"\nenv keep \"{}*\"\n{rules}", calls::VARIABLE);
-        if more.contains("sealed") {
-            f.env(calls::NO_OPENAT2, "1");
-        }
+        f.env(if more == OPENS { calls::NO_OPENAT2 } else { calls::HAS_GLOB }, "1");
         let directory = f.project.join(directory).components().collect::<std::path::PathBuf>().display().to_string();
         f.policy(&format!("{common}\n{more}")).ask("explain", &["--write", "capped"]).shows("the broker refuses");
         let brokered = transcript(f, &format!("{directory}/with"));
         let plain = transcript(f.policy(&common).without_broker(), &format!("{directory}/sans"));
-        let mut seeds = BTreeSet::new();
-        let pairs = plain.iter().zip(&brokered).filter(|(plain, brokered)| plain != brokered);
-        let first_of_each = pairs.filter(|(plain, _)| seeds.insert(plain.split(':').next()));
-        let differences: Vec<_> = first_of_each
+        let same_seed = |one: &String, other: &String| one.split(':').next() == other.split(':').next();
+        let differences: Vec<_> = (plain.chunk_by(same_seed).zip(brokered.chunk_by(same_seed)))
+            .filter_map(|(plain, brokered)| plain.iter().zip(brokered).find(|(plain, brokered)| plain != brokered))
             .take(12)
-            .map(|(plain, brokered)| format!("without: {plain:.300}\n   with: {brokered:.300}"))
+            .map(|(plain, brokered)| format!("without: {}\n   with: {}", abridged(plain), abridged(brokered)))
             .collect();
         assert!(differences.is_empty() && plain.len() == brokered.len(), "{}", differences.join("\n"));
         for outcome in ["= Ok(", "code: 2,", "code: 13,", "code: 17,", "code: 20,", "code: 21,", "code: 40,"] {

@@ -1,10 +1,12 @@
 //! `explain`'s answer at each path, against what the probe could do there.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::explain::path_query;
 use sbxc_compiler::ir::Access;
+use sbxc_compiler::path::AbsPath;
 
 use crate::case::Compiled;
 use crate::oracle::Counts;
@@ -35,7 +37,13 @@ pub fn mismatches(
         let write = match observed.identity {
             _ if observed.write || observed.create => Some(true),
             _ if !is_direct => leads_to.as_ref().filter(|end| end.is_file() && observed.read.is_some()).map(|_| false),
-            Some(_) if observed.is_directory => observations.get(&path.join("fresh")).map(|child| child.create),
+            // A glob can cover each entry of a directory that is itself writable.
+            Some(_) if observed.is_directory => {
+                let (fresh, evaluator) = (path.join("fresh"), Evaluator::new(&compiled.policy, Reading::Effective));
+                let is_capped = |path: &Path| evaluator.verdict(&AbsPath::new(path.to_str().unwrap())).cap.is_some();
+                let created = observations.get(&fresh).map(|child| child.create);
+                created.filter(|created| *created || is_capped(path) || !is_capped(&fresh))
+            }
             Some(_) if observed.link.is_some() => observed.read.as_ref().map(|_| false),
             Some(_) => Some(false),
             None => (has_parent && !path.is_symlink()).then_some(false),

@@ -86,8 +86,13 @@ pub(super) fn check(
             let ends = stops(restriction.route).map(|stop| (stop, true)).chain([(&restriction.route.path, false)]);
             for (end, must_stay) in ends {
                 let is_open = |id: &usize| {
-                    let parent = found(witnesses.parent(*id));
-                    matches!(parent, Some(Found::Host(Access::Write) | Found::Absent(CreateTarget::Host)))
+                    let parent = witnesses.parent(*id);
+                    let is_mounted_file = |id: usize| {
+                        lookups.get(id).is_some_and(|lookup| lookup.is_mount_point)
+                            && matches!(table.on_host(id), OnHost::Is(kind) if kind != FileKind::Directory)
+                    };
+                    matches!(found(parent), Some(Found::Host(Access::Write) | Found::Absent(CreateTarget::Host)))
+                        && !parent.is_some_and(is_mounted_file)
                 };
                 let is_held =
                     |path| broker.ways.get(path).is_some_and(|way| way.is_pinned || !must_stay || path != end);

@@ -264,3 +264,12 @@ fn the_built_in_profiles_keep_an_install_script_and_an_agent_from_planting_setti
         }
     });
 }
+
+#[test]
+fn a_directory_that_cannot_be_searched_for_a_glob_stays_where_it_is() {
+    under_broker(|f| {
+        f.policy("write \".\"\nprotect glob \"keys/*.pem\"");
+        f.run("mkdir a; touch a/x.pem; chmod 300 a; mv a keys").is_denied().says("a part of it cannot be listed");
+        f.run("chmod 700 a; rm a/x.pem; mv a keys").succeeds();
+    });
+}
