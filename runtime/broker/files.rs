@@ -69,7 +69,8 @@ impl Entry {
 
 /// The kernel adds this to the path of a file that has lost its name. A name can also end so.
 pub(super) fn without_mark(path: &AbsPath) -> Option<AbsPath> {
-    path.bytes().strip_suffix(b" (deleted)").map(AbsPath::new)
+    let name = path.name().strip_suffix(b" (deleted)").filter(|name| !matches!(*name, b"" | b"." | b".."))?;
+    Some(path.parent()?.join(name))
 }
 
 /// `None` if nothing is there.

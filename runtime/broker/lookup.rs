@@ -64,11 +64,8 @@ impl Lookup<'_> {
     /// The last name of a path, which is not followed.
     pub fn entry(&self, at: &At) -> Result<Entry, Stop> {
         let (directory, name) = at.last_name().ok_or(Stop::NotOurs)?;
-        let parent = if directory.is_empty() {
-            self.process.directory(at.directory)
-        } else {
-            self.open(at.directory, directory, true)
-        };
+        let parent =
+            if directory.is_empty() { self.start(at.directory) } else { self.open(at.directory, directory, true) };
         Ok(Entry { parent: parent?, name: name.into(), has_slash: at.path.ends_with(b"/") })
     }
 
@@ -91,7 +88,7 @@ impl Lookup<'_> {
             let flags = if follow { OFlags::PATH } else { HANDLE };
             let opened = match path.starts_with(b"/") {
                 true => open_beneath(&self.files.root, path, flags),
-                false => open_beneath(self.process.directory(directory)?, path, flags),
+                false => open_beneath(self.start(directory)?, path, flags),
             };
             if !matches!(opened, Err(Errno::LOOP)) {
                 return opened;
@@ -101,6 +98,13 @@ impl Lookup<'_> {
             Found::Object(object) => Ok(object.fd),
             Found::Absent(_) => Err(Errno::NOENT),
         }
+    }
+
+    fn start(&self, directory: i32) -> Result<OwnedFd, Errno> {
+        let start = self.process.directory(directory)?;
+        let is_directory =
+            directory == libc::AT_FDCWD || FileType::from_raw_mode(rustix::fs::fstat(&start)?.st_mode).is_dir();
+        if is_directory { Ok(start) } else { Err(Errno::NOTDIR) }
     }
 
     fn child(&self, directory: BorrowedFd<'_>, name: &[u8]) -> Result<OwnedFd, Errno> {
@@ -113,17 +117,13 @@ impl Lookup<'_> {
 
     /// The directory that `..` does not leave.
     fn top(&self, directory: i32) -> Result<OwnedFd, Errno> {
-        if self.is_scoped() {
-            self.process.directory(directory)
-        } else {
-            rustix::io::fcntl_dupfd_cloexec(&self.files.root, 0)
-        }
+        if self.is_scoped() { self.start(directory) } else { rustix::io::fcntl_dupfd_cloexec(&self.files.root, 0) }
     }
 
     fn walk(&self, directory: i32, path: &[u8], end: End) -> Result<Found, Errno> {
         let stays_beneath = self.resolve.contains(ResolveFlags::BENEATH);
         let restart = || if stays_beneath { Err(Errno::XDEV) } else { self.top(directory) };
-        let mut current = if path.starts_with(b"/") { restart()? } else { self.process.directory(directory)? };
+        let mut current = if path.starts_with(b"/") { restart()? } else { self.start(directory)? };
         let mut pending: Vec<Vec<u8>> = names(path).rev().map(Vec::from).collect();
         let (mut has_slash, mut hops) = (path.ends_with(b"/"), 0);
         while let Some(mut name) = pending.pop() {

@@ -52,7 +52,7 @@ use self::report::Reporter;
 use self::server::Server;
 use self::turns::Turns;
 use crate::event::{EventSender, Warning};
-use crate::host::open_canonical;
+use crate::host::{Machine, open_canonical};
 use crate::notify::Tap;
 use crate::sys;
 
@@ -69,6 +69,7 @@ pub(crate) struct Sandbox {
     /// Its mount namespace. While that lives, a descriptor's path is the one that the command would see.
     pub namespace: OwnedFd,
     pub root: OwnedFd,
+    pub machine: Machine,
     pub insider: Box<dyn Insider>,
     /// A trace, which shares the listener.
     pub tap: Option<Tap>,
@@ -125,13 +126,14 @@ impl Drop for Broker {
 }
 
 fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &OwnedFd) -> io::Result<()> {
-    let Sandbox { policy, plan, landlock, listener, namespace: _namespace, root, insider, tap, events } = sandbox;
+    let Sandbox { policy, plan, landlock, listener, namespace: _namespace, root, machine, insider, tap, events } =
+        sandbox;
     // For this thread and those that it starts. Root's broker has no more rights than root's command.
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     let (files, claims, reporter) = (Files::new(root)?, Claims::new(turns), Reporter::new(&policy, events));
     let access = Access::new(&policy, &plan, &landlock, &files, streams);
-    let git = Git::new(&access, &files, &claims, &reporter);
+    let git = Git::new(&access, &files, &claims, &reporter, machine);
     let shared = Shared {
         level: plan.level,
         files: &files,

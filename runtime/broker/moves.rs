@@ -10,7 +10,7 @@ use sbxc_compiler::path::AbsPath;
 use super::access::Place;
 use super::call::Call;
 use super::files::{Entry, MAX_CHECKED, kind_in, list, open_beneath};
-use super::git::Newcomer;
+use super::git::{Newcomer, Saving};
 use super::outcome::{Made, Reason, Stop};
 use super::request::At;
 
@@ -39,7 +39,8 @@ impl Call<'_> {
             return Err(Errno::EXIST.into());
         }
         self.admit_removal(&source, &old)?;
-        if !self.saves_configuration(&from, &to, kind, flags)? {
+        let saving = self.saves_configuration(&from, &to, kind, flags)?;
+        if saving.is_none() {
             if replaced.is_some() {
                 self.admit_removal(&target, &new)?;
             }
@@ -56,14 +57,14 @@ impl Call<'_> {
     }
 
     /// Whether this is git saving a configuration with harmless changes. The source is then the broker's own copy.
-    fn saves_configuration(
+    fn saves_configuration<'e>(
         &self,
-        from: &End<'_>,
+        from: &End<'e>,
         to: &End<'_>,
         kind: FileType,
         flags: RenameFlags,
-    ) -> Result<bool, Stop> {
-        let (Some(git), access) = (&self.shared.git, self.shared.access) else { return Ok(false) };
+    ) -> Result<Option<Saving<'e>>, Stop> {
+        let (Some(git), access) = (&self.shared.git, self.shared.access) else { return Ok(None) };
         let is_plain = kind == FileType::RegularFile && RenameFlags::NOREPLACE.contains(flags);
         let is_open = || match self.changeable_entry(to.entry, to.path) {
             Ok(place) => place == Place::Host,
@@ -71,9 +72,9 @@ impl Call<'_> {
         };
         // The claim covers the whole directory of a configuration, and so the copy that is made there.
         if !(is_plain && git.is_configuration(to.path)? && from.path.parent() == to.path.parent() && is_open()) {
-            return Ok(false);
+            return Ok(None);
         }
-        git.prepare_save(from.entry, to.path).map(|()| true)
+        git.prepare_save(from.entry, to.path).map(Some)
     }
 
     fn admit_move(&self, from: &End<'_>, to: &End<'_>, kind: FileType) -> Result<(), Stop> {

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd as _, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::backend::broker::Level;
 use sbxc_compiler::path::{AbsPath, components};
@@ -74,11 +74,15 @@ impl Call<'_> {
             None => Ok(Creation::Plain),
         };
         let creation = admit().map_err(|stop| if entry.exists() { Errno::EXIST.into() } else { stop })?;
+        self.process.check_room()?;
         self.process.lend_umask()?;
         // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
         let mut file = rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
         if let (Creation::Staged, Some(git)) = (creation, &self.shared.git) {
-            file = git.stage(entry, file, flags, self.caller.name())?;
+            // The first failure is the one to report.
+            file = git.stage(entry, file, flags, self.caller.name()).inspect_err(|_| {
+                let _ = rustix::fs::unlinkat(&entry.parent, &*entry.name, AtFlags::empty());
+            })?;
         }
         Ok(made(file, flags, mode))
     }
@@ -102,6 +106,9 @@ impl Call<'_> {
         let claim = if writes(flags) {
             let (claim, path) = self.claim_object(object)?;
             self.admit_contents(object, &path)?;
+            if flags.contains(OFlags::TRUNC) {
+                self.process.check_room()?;
+            }
             Some(claim)
         } else if self.shared.access.is_readable(object, &self.process)? {
             self.confirm()?;

@@ -7,6 +7,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use super::files::kind_in;
+use crate::sys;
+
 /// From Linux 6.9, a pidfd can stand for any thread.
 const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
 
@@ -53,6 +56,13 @@ impl Process<'_> {
             other => other,
         };
         rustix::process::pidfd_getfd(pidfd?, number, PidfdGetfdFlags::empty())
+    }
+
+    /// Fails with `EMFILE` if it has no room for another descriptor. The kernel looks before it changes a file.
+    pub fn check_room(&self) -> Result<(), Errno> {
+        let is_taken =
+            |number| kind_in(self.proc, format!("{}/fd/{number}", self.id).as_bytes()).is_ok_and(|it| it.is_some());
+        if (0..sys::descriptor_limit(self.id)?).rev().all(is_taken) { Err(Errno::MFILE) } else { Ok(()) }
     }
 
     /// Gives the broker's own thread the caller's umask, so that default ACLs work as they do outside.

@@ -47,8 +47,11 @@ impl<'a> Reporter<'a> {
             Reason::GitFile => Barrier::GitFile(git()),
             Reason::GitSetting(name) => Barrier::GitSetting { name, place: git() },
         };
+        let is_foreseen = |named: &AbsPath| {
+            *named == path || (path.name().ends_with(b".lock") && path.parent().as_ref() == Some(named))
+        };
         let is_expected = !matches!(barrier, Barrier::GitSetting { .. }) && policy.expectations.iter().any(|expectation| {
-            !expectation.can && matches!(&expectation.subject, Subject::Path { access: Access::Write, path: named } if *named == path)
+            !expectation.can && matches!(&expectation.subject, Subject::Path { access: Access::Write, path } if is_foreseen(path))
         });
         self.events.send(Warning::ChangeRefused(ChangeRefusal {
             program: program(),

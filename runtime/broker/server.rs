@@ -59,12 +59,12 @@ impl<'a> Server<'a> {
         self.failure.into_inner().map_or(Ok(()), Err)
     }
 
-    fn lead<'s>(&'s self, scope: &'s Scope<'s, '_>, term: Term) {
+    fn lead<'s>(&'s self, scope: &'s Scope<'s, '_>, mut term: Term) {
         let start_standby = || {
             let stand_by = move || self.shifts.stand_by().map(|term| self.lead(scope, term));
             std::thread::Builder::new().spawn_scoped(scope, stand_by).is_ok()
         };
-        let serve = || {
+        let mut serve = || {
             sys::own_umask()?;
             while let Some(call) = self.next_call()? {
                 if let Some(tap) = &self.tap {
@@ -73,7 +73,10 @@ impl<'a> Server<'a> {
                 self.shifts.begin_call(start_standby);
                 self.answer(&call);
                 if !self.shifts.end_call(term) {
-                    return Ok(());
+                    let Some(next) = self.shifts.volunteer().then(|| self.shifts.stand_by()).flatten() else {
+                        return Ok(());
+                    };
+                    term = next;
                 }
             }
             self.shifts.end();

@@ -68,6 +68,16 @@ impl Shifts {
         state.term == term
     }
 
+    /// Whether a thread that has been relieved is needed to stand by.
+    pub fn volunteer(&self) -> bool {
+        let mut state = lock(&self.state);
+        let is_needed = state.standby == Standby::Missing;
+        if is_needed {
+            state.standby = Standby::Watching;
+        }
+        is_needed
+    }
+
     /// Returns when this thread is to lead, or with `None` when the run is over.
     pub fn stand_by(&self) -> Option<Term> {
         let mut state = lock(&self.state);

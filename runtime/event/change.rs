@@ -17,7 +17,7 @@ pub(crate) struct ChangeRefusal {
     pub verb: &'static str,
     pub path: AbsPath,
     pub barrier: Barrier,
-    /// Whether the profile says `expect cannot write` of this very path, so that a person need not be told.
+    /// Whether the profile says `expect cannot write` of this very path, or of a lock's directory, so that a person need not be told.
     pub is_expected: bool,
 }
 

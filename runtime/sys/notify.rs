@@ -87,3 +87,11 @@ pub(crate) fn own_umask() -> Result<(), Errno> {
     // SAFETY: this flag leaves the thread's descriptors and memory shared.
     unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }
 }
+
+/// The soft limit on the descriptors of the process that a thread belongs to.
+pub(crate) fn descriptor_limit(thread: u32) -> Result<u64, Errno> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes only to `limit`, and a null pointer sets no new one.
+    check(unsafe { libc::prlimit(thread as libc::pid_t, libc::RLIMIT_NOFILE, std::ptr::null(), &raw mut limit) })?;
+    Ok(limit.rlim_cur)
+}

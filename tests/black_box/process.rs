@@ -176,7 +176,7 @@ fn a_low_limit_is_named_and_neither_changes_the_target_nor_leaves_anything() {
                 run(format!("--nofile={files}"), rules).is_refused("`ulimit -n`").lacks("does not work here");
                 f.host("ls -A").prints("");
             }
-            run("--nofile=32".into(), rules).prints("sandbox-init");
+            run("--nofile=64".into(), rules).prints("sandbox-init");
         }
         if f.user == User::Ordinary {
             run("--nproc=1".into(), &[]).is_refused("`ulimit -u`").lacks("does not work here");

@@ -105,7 +105,8 @@ impl Caller {
     }
 
     fn mode(&mut self) -> Mode {
-        Mode::from_raw_mode(self.rng.pick(&[0o777, 0o777, 0o755, 0o755, 0o700, 0o666, 0o644, 0o4711, 0o500, 0]))
+        let mode = self.rng.pick(&[0o777, 0o777, 0o755, 0o755, 0o700, 0o666, 0o644, 0o4711, 0o500, 0]);
+        Mode::from_raw_mode(if std::env::var_os(HAS_GIT).is_some() { mode | 0o100 } else { mode })
     }
 
     fn some<T: Clone + FromIterator<T>>(&mut self, odds: usize, flags: &[T]) -> T {
@@ -227,3 +228,5 @@ impl Caller {
 pub const NO_OPENAT2: &str = "SBXC_CALLS_NO_OPENAT2";
 /// Set where the broker refuses to move a directory that it cannot search.
 pub const HAS_GLOB: &str = "SBXC_CALLS_HAS_GLOB";
+/// Set where it refuses a change beneath a directory that it cannot search.
+pub const HAS_GIT: &str = "SBXC_CALLS_HAS_GIT";

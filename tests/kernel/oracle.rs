@@ -271,7 +271,7 @@ impl<'a> Oracle<'a> {
             Expect::Either
         } else if found != in_parent || (!private && self.pinned.has(path)) {
             Expect::Fails
-        } else if self.mount_points.has(path) {
+        } else if self.mount_points.has(path) || (self.has_broker && self.needed.has(path)) {
             Expect::Either
         } else {
             Expect::Works

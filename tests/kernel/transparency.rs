@@ -22,6 +22,9 @@ fn assert_transparent(rules: &str, more: &str, directory: &str) {
         crate::install_probe(f);
         let common = format!("read \"../../probe\"\nenv keep \"{}*\"\n{rules}", calls::VARIABLE);
         f.env(if more == OPENS { calls::NO_OPENAT2 } else { calls::HAS_GLOB }, "1");
+        if rules.contains("git write") {
+            f.env(calls::HAS_GIT, "1");
+        }
         let directory = f.project.join(directory).components().collect::<std::path::PathBuf>().display().to_string();
         f.policy(&format!("{common}\n{more}")).ask("explain", &["--write", "capped"]).shows("the broker refuses");
         let brokered = transcript(f, &format!("{directory}/with"));
@@ -44,6 +47,11 @@ const OPENS: &str = "deny \"capped\" sealed";
 
 #[test]
 fn changes_in_the_project_are_as_the_kernel_makes_them() {
+    assert_transparent("write \".\"", CHANGES, ".");
+}
+
+#[test]
+fn so_are_changes_under_gits_rules() {
     assert_transparent("git write \".\"", CHANGES, ".");
 }
 

@@ -150,7 +150,7 @@ fn leads_to_grant(policy: &Policy, path: &AbsPath) -> bool {
 
 /// The first stop of a route that the sandbox lacks. A lookup that ends at `end` early needs none.
 fn missing_stop<'a>(policy: &Policy, route: &'a Route, end: &AbsPath) -> Option<&'a AbsPath> {
-    if *end != route.path {
+    if *end != route.path || route.links.iter().any(|link| link.at == *end) {
         return None;
     }
     let evaluator = Evaluator::new(policy, Reading::Launch);

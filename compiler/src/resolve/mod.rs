@@ -8,7 +8,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
-pub use self::derive::git::{Audit, Baseline, ConfigEdit, Finding, Redirection, Run};
+pub use self::derive::git::{Audit, Baseline, ConfigEdit, Finding, Redirection, Run, guarded_routes};
 pub use self::derive::globs::{NewMatch, new_matches};
 pub use self::derive::hard_links::has_hard_links;
 pub(crate) use self::derive::openings::may_open;
@@ -66,60 +66,7 @@ struct Resolver<'a> {
 
 /// Reports every independent error. The policy is whole only if there was none.
 pub fn resolve(units: &Units, host: &dyn Host, inputs: &Inputs, report: &mut Report) -> Option<Policy> {
-    let facts = host.facts();
-    let mut locator = Locator::new(host);
-    let spell = |path: &Option<Bytes>| path.as_ref().map(|path| facts.cwd.spell(path));
-    let project = spell(&inputs.project).unwrap_or_else(|| facts.cwd.bytes().into());
-    let mut directory =
-        |what: &str, path: &[u8]| directory(&mut locator, what, path).map_err(|error| report.push(error)).ok();
-    let root = directory("the project", &project)?;
-    let chdir = match spell(&inputs.chdir) {
-        Some(path) => Some(directory("`--chdir`", &path)?),
-        None => None,
-    };
-    let home = facts.home.as_ref().and_then(|home| locator.locate(home).ok());
-    let file = |unit: &crate::load::Unit| ProfileFile {
-        name: unit.source.name.clone(),
-        path: None,
-        is_built_in: unit.is_built_in,
-        uses: unit.uses.clone(),
-    };
-    let policy = Policy {
-        os: facts.os,
-        home: home.map(|home| home.route.path),
-        workdir: root.clone(),
-        project: root.clone(),
-        files: units.list.iter().map(file).collect(),
-        configuration: Vec::new(),
-        grants: Vec::new(),
-        caps: Vec::new(),
-        environment: Environment { given: inputs.env.clone(), ..Environment::default() },
-        network: Network::default(),
-        process: Process::default(),
-        repositories: Vec::new(),
-        expectations: Vec::new(),
-        notes: Vec::new(),
-        hidden_includes: Vec::new(),
-        nodes: PathMap::default(),
-    };
-    let starts = vec![chdir.clone().unwrap_or(root)];
-    let values = values::Values::new(facts, inputs, units, project.clone(), starts, report);
-    let mut resolver = Resolver {
-        host,
-        units,
-        report,
-        locator,
-        values,
-        policy,
-        project,
-        required: Vec::new(),
-        default_scratch: Vec::new(),
-        assignments: Assignments::default(),
-        git: derive::git::State::default(),
-        globs: 0,
-        name_patterns: 0,
-        expected_hosts: 0,
-    };
+    let (mut resolver, chdir) = Resolver::new(units, host, inputs, report)?;
     resolver.statements()?;
     resolver.finish(inputs, chdir);
     Some(resolver.policy)
@@ -140,7 +87,71 @@ fn directory(locator: &mut Locator<'_>, what: &str, path: &[u8]) -> Result<AbsPa
     Err(Diagnostic::new(Code::BadDirectory, message).help("name a directory that exists"))
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    /// With where `--chdir` leads.
+    fn new(
+        units: &'a Units,
+        host: &'a dyn Host,
+        inputs: &'a Inputs,
+        report: &'a mut Report,
+    ) -> Option<(Self, Option<AbsPath>)> {
+        let facts = host.facts();
+        let mut locator = Locator::new(host);
+        let spell = |path: &Option<Bytes>| path.as_ref().map(|path| facts.cwd.spell(path));
+        let project = spell(&inputs.project).unwrap_or_else(|| facts.cwd.bytes().into());
+        let mut directory =
+            |what: &str, path: &[u8]| directory(&mut locator, what, path).map_err(|error| report.push(error)).ok();
+        let root = directory("the project", &project)?;
+        let chdir = match spell(&inputs.chdir) {
+            Some(path) => Some(directory("`--chdir`", &path)?),
+            None => None,
+        };
+        let home = facts.home.as_ref().and_then(|home| locator.locate(home).ok());
+        let file = |unit: &crate::load::Unit| ProfileFile {
+            name: unit.source.name.clone(),
+            path: None,
+            is_built_in: unit.is_built_in,
+            uses: unit.uses.clone(),
+        };
+        let policy = Policy {
+            os: facts.os,
+            home: home.map(|home| home.route.path),
+            workdir: root.clone(),
+            project: root.clone(),
+            files: units.list.iter().map(file).collect(),
+            configuration: Vec::new(),
+            grants: Vec::new(),
+            caps: Vec::new(),
+            environment: Environment { given: inputs.env.clone(), ..Environment::default() },
+            network: Network::default(),
+            process: Process::default(),
+            repositories: Vec::new(),
+            expectations: Vec::new(),
+            notes: Vec::new(),
+            hidden_includes: Vec::new(),
+            nodes: PathMap::default(),
+        };
+        let starts = vec![chdir.clone().unwrap_or(root)];
+        let values = values::Values::new(facts, inputs, units, project.clone(), starts, report);
+        let resolver = Resolver {
+            host,
+            units,
+            report,
+            locator,
+            values,
+            policy,
+            project,
+            required: Vec::new(),
+            default_scratch: Vec::new(),
+            assignments: Assignments::default(),
+            git: derive::git::State::default(),
+            globs: 0,
+            name_patterns: 0,
+            expected_hosts: 0,
+        };
+        Some((resolver, chdir))
+    }
+
     /// `None` once a limit is passed, or the report is full.
     fn statements(&mut self) -> Option<()> {
         for unit in &self.units.list {

@@ -4,18 +4,31 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
-use super::parts::{self, MARKERS, has_markers, is, is_sample};
+use super::parts::{self, ADDRESSES, COMMONDIR, MARKERS, has_markers, is, is_sample};
 use super::rewrite::Contents;
-use super::{Git, refuse};
+use super::{Git, Newcomer, refuse};
 use crate::broker::files::{MAX_CHECKED, Object, list};
 use crate::broker::outcome::Stop;
 
 impl Git<'_> {
-    /// The second marker makes a repository of its directory.
-    pub(super) fn admit_marker(&self, path: &AbsPath) -> Result<(), Stop> {
-        let Some(directory) = path.parent().filter(|_| parts::is_marker(path.name())) else { return Ok(()) };
-        let completes = has_markers(self.files, &directory)? == MARKERS.map(|marker| !is(path.name(), marker));
-        if completes && !is(directory.name(), ".git") { self.adopt(&directory, &directory) } else { Ok(()) }
+    /// The second marker makes a repository of its directory, and a `commondir` a worktree's git directory.
+    pub(super) fn admit_marker(&self, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
+        let Some(directory) = path.parent() else { return Ok(()) };
+        if is(path.name(), COMMONDIR) {
+            return self.check_has_no_symlink(&directory, parts::is_written_by_git);
+        }
+        if !parts::is_marker(path.name())
+            || is(directory.name(), ".git")
+            || has_markers(self.files, &directory)? != MARKERS.map(|marker| !is(path.name(), marker))
+        {
+            return Ok(());
+        }
+        match newcomer {
+            Newcomer::Symlink(_) => refuse(path),
+            Newcomer::Directory(now) => self.check_has_no_symlink(now, |_| true),
+            Newcomer::EmptyDirectory | Newcomer::Other => Ok(()),
+        }?;
+        self.adopt(&directory, &directory)
     }
 
     /// Checks a directory that is about to become the repository `then`. The command may still have its files
@@ -26,10 +39,17 @@ impl Git<'_> {
             let found = if self.is_overridden(&then.join(name)) { None } else { self.find(&path)? };
             Ok::<_, Errno>(found.map(|object| (path, object)))
         };
-        if let Some((path, _)) = find("commondir")?.or(find("config.lock")?) {
+        if let Some((path, _)) = find(COMMONDIR)?.or(find("config.lock")?) {
             return refuse(&path);
         }
         self.check_has_no_symlink(directory, parts::is_written_by_git)?;
+        for name in ADDRESSES {
+            if let Some((path, addresses)) = find(name)?.filter(|(_, found)| found.kind().is_dir())
+                && list(self.files.reopen(&addresses.fd, OFlags::RDONLY)?)?.next().is_some()
+            {
+                return refuse(&path);
+            }
+        }
         if let Some((path, hooks)) = find("hooks")?.filter(|(_, hooks)| !hooks.kind().is_file()) {
             self.check_hook(&path, b"", &hooks, true)?;
         }

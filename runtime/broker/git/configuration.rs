@@ -1,6 +1,9 @@
 //! Changes to a repository's configuration.
 
-use rustix::fs::Mode;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::ConfigEdit;
 
@@ -8,6 +11,30 @@ use super::rewrite::Contents;
 use super::{Git, refuse};
 use crate::broker::files::{Entry, HANDLE, Object};
 use crate::broker::outcome::{Reason, Stop};
+
+/// Holds git's lock for a program that has not taken it, so that an edit outside is not lost.
+pub(in crate::broker) struct Saving<'e>(Option<(&'e OwnedFd, Vec<u8>)>);
+
+impl<'e> Saving<'e> {
+    fn begin(source: &'e Entry, configuration: &AbsPath) -> Result<Self, Errno> {
+        let name = [configuration.name(), b".lock"].concat();
+        if name == source.name {
+            return Ok(Self(None));
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        match rustix::fs::openat(&source.parent, &*name, flags, Mode::RUSR) {
+            Err(Errno::EXIST) => Err(Errno::BUSY),
+            taken => taken.map(|_| Self(Some((&source.parent, name)))),
+        }
+    }
+}
+
+impl Drop for Saving<'_> {
+    fn drop(&mut self) {
+        // If this fails, git names the file when it next needs the lock.
+        let _ = self.0.take().map(|(directory, name)| rustix::fs::unlinkat(directory, name, AtFlags::empty()));
+    }
+}
 
 impl Git<'_> {
     /// `file` is where the configuration is to be, and `shown` what a refusal names.
@@ -28,7 +55,8 @@ impl Git<'_> {
 
     /// Checks the file that is about to be renamed over a configuration, and puts a copy in its place, which
     /// the command has never had open. The rename itself is then atomic, as git expects.
-    pub fn prepare_save(&self, lock: &Entry, configuration: &AbsPath) -> Result<(), Stop> {
+    pub fn prepare_save<'e>(&self, lock: &'e Entry, configuration: &AbsPath) -> Result<Saving<'e>, Stop> {
+        let saving = Saving::begin(lock, configuration)?;
         let new = Object::new(rustix::fs::openat(&lock.parent, &*lock.name, HANDLE, Mode::empty())?)?;
         let new = self.staging.stand_in_for(&new)?.unwrap_or(new);
         let mut new = Contents::read(self.files, &new)?;
@@ -39,6 +67,7 @@ impl Git<'_> {
         };
         self.check_edit(configuration, configuration, old.as_ref().map_or(b"", |old| &old.bytes), &new.bytes)?;
         new.mode = old.map_or(new.mode, |old| old.mode);
-        Ok(new.install(&lock.parent, &lock.name)?)
+        new.install(&lock.parent, &lock.name)?;
+        Ok(saving)
     }
 }

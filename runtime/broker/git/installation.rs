@@ -23,7 +23,10 @@ impl Git<'_> {
         // No other thread answers a call in between, which could find the file still empty.
         let _alone = lock(&self.installing);
         for staged in self.staging.take(all) {
-            if let Err(stop) = self.install(&staged) {
+            let installed = self.install(&staged);
+            if !all && matches!(installed, Err(Stop::Failed(Errno::AGAIN))) {
+                self.staging.put_back(staged);
+            } else if let Err(stop) = installed {
                 let path = self.files.path_of(staged.empty.fd.as_fd()).ok().flatten();
                 let refusal = match (stop, path) {
                     (Stop::Refused(refusal), _) => *refusal,

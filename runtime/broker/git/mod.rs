@@ -8,6 +8,7 @@
 mod adoption;
 mod configuration;
 mod installation;
+mod named;
 mod parts;
 mod rewrite;
 mod staged;
@@ -20,11 +21,13 @@ use std::sync::Mutex;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::ir;
-use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::path::{AbsPath, components};
 use sbxc_compiler::resolve::Baseline;
 use sbxc_compiler::text::Bytes;
 
-use self::parts::{Part, has_markers, is};
+pub(super) use self::configuration::Saving;
+use self::named::Named;
+use self::parts::{COMMONDIR, Part, has_markers, is};
 use self::rewrite::Contents;
 use self::staged::Staging;
 use self::templates::Templates;
@@ -34,6 +37,7 @@ use super::claims::Claims;
 use super::files::{Entry, Files, HANDLE, Object};
 use super::outcome::{Reason, Stop};
 use super::report::Reporter;
+use crate::host::Machine;
 
 /// What is to be put at a path, other than by an open.
 #[derive(Clone, Copy)]
@@ -58,9 +62,10 @@ pub(super) struct Git<'a> {
     files: &'a Files,
     claims: &'a Claims,
     reporter: &'a Reporter<'a>,
-    /// What an `override write` names is left alone.
+    /// The parts of repositories that an `override write` names. They are left alone.
     overridden: Vec<&'a AbsPath>,
     baseline: &'a Baseline,
+    named: Named<'a>,
     templates: Templates<'a>,
     staging: Staging,
     installing: Mutex<()>,
@@ -78,18 +83,26 @@ impl<'a> Git<'a> {
         files: &'a Files,
         claims: &'a Claims,
         reporter: &'a Reporter<'a>,
+        machine: Machine,
     ) -> Option<Self> {
         let policy = access.judge.policy();
         let baseline = policy.repositories.iter().find_map(|repository| repository.baseline.as_deref())?;
         let overrides =
             policy.grants.iter().filter(|grant| grant.is_override() && grant.kind.access() == ir::Access::Write);
+        // Any other is no place to build a repository in.
+        let is_on_part = |grant: &&ir::Grant| {
+            let mut inside = components(grant.route.path.bytes()).skip_while(|name| *name != b".git");
+            inside.any(|name| name == b"hooks" || parts::is_configuration_name(name))
+                || grant.opens.iter().filter_map(|id| policy.caps.get(*id)).any(|cap| cap.origin == ir::CapOrigin::Git)
+        };
         Some(Self {
             access,
             files,
             claims,
             reporter,
-            overridden: overrides.map(|grant| &grant.route.path).collect(),
+            overridden: overrides.clone().filter(is_on_part).map(|grant| &grant.route.path).collect(),
             baseline,
+            named: Named::new(policy, overrides.map(|grant| &grant.route.path).collect(), machine),
             templates: Templates { directories: &baseline.templates, judge: &access.judge },
             staging: Staging::default(),
             installing: Mutex::default(),
@@ -99,7 +112,7 @@ impl<'a> Git<'a> {
 
     /// Whether a change to an entry of this name has to keep the rest of its directory still.
     pub fn affects_directory(name: &[u8]) -> bool {
-        parts::is_marker(name) || parts::is_configuration_name(name)
+        parts::is_marker(name) || parts::is_configuration_name(name) || is(name, COMMONDIR)
     }
 
     fn is_overridden(&self, path: &AbsPath) -> bool {
@@ -118,39 +131,41 @@ impl<'a> Git<'a> {
 
     /// Whether a file may be written in place, or be given a second name.
     pub fn admit_contents(&self, path: &AbsPath) -> Result<(), Stop> {
+        self.check_is_unnamed(path, false)?;
         self.part(path)?.map_or(Ok(()), |_| refuse(path))
     }
 
     /// Whether an open may create a file.
     pub fn admit_file(&self, path: &AbsPath) -> Result<Creation, Stop> {
+        self.check_is_unnamed(path, false)?;
         match self.part(path)? {
-            None => self.admit_marker(path).map(|()| Creation::Plain),
+            None => self.admit_marker(path, Newcomer::Other).map(|()| Creation::Plain),
             Some(Part::Configuration | Part::Lock) => Ok(Creation::Staged),
             Some(Part::Hook(name)) if self.templates.file(name).is_some() => Ok(Creation::Staged),
-            Some(Part::Hook(_) | Part::Redirect) => refuse(path),
+            Some(Part::Hook(_) | Part::Addresses | Part::Redirect) => refuse(path),
         }
     }
 
     pub fn admit(&self, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
+        self.check_is_unnamed(path, !matches!(newcomer, Newcomer::EmptyDirectory))?;
         match (self.part(path)?, newcomer) {
             (None, Newcomer::Symlink(target)) => self.admit_symlink(path, target),
             (None, Newcomer::Directory(now)) => self.admit_directory(now, path),
             (None, _) => Ok(()),
             // Git obeys no directory in the place of a file.
-            (Some(Part::Configuration | Part::Hook(b"")), Newcomer::EmptyDirectory) => Ok(()),
+            (Some(Part::Configuration | Part::Addresses | Part::Hook(b"")), Newcomer::EmptyDirectory) => Ok(()),
             (Some(Part::Hook(name)), Newcomer::EmptyDirectory) if self.templates.has_directory(name) => Ok(()),
             (Some(Part::Hook(name)), Newcomer::Symlink(Some(target))) if self.templates.has_link(name, target) => {
                 Ok(())
             }
             (Some(_), _) => refuse(path),
         }?;
-        self.admit_marker(path)
+        self.admit_marker(path, newcomer)
     }
 
     /// Git follows a symlink when it writes one of its own files, to wherever that leads.
     fn admit_symlink(&self, path: &AbsPath, target: Option<&[u8]>) -> Result<(), Stop> {
-        // `git init` makes such a link to see whether it can, and the name stays in its directory.
-        let is_probe = target == Some(b"testing");
+        let is_probe = target.is_some_and(|target| parts::is_probe(path.name(), target));
         let misleads = is(path.name(), ".git")
             || self.work_trees.lead_through(path)
             || (!is_probe && parts::is_gits_own(self.files, path)?);
@@ -160,6 +175,9 @@ impl<'a> Git<'a> {
     /// For the directory at `now`, which is to move to `then`.
     fn admit_directory(&self, now: &AbsPath, then: &AbsPath) -> Result<(), Stop> {
         self.work_trees.admit_move(self.files, &self.access.judge, now, then)?;
+        if is(now.name(), ".git") {
+            self.check_is_plain(now)?;
+        }
         if self.is_overridden(then) {
             Ok(())
         } else if is(then.name(), ".git") && !parts::is_repository(self.files, now)? {
@@ -178,15 +196,25 @@ impl<'a> Git<'a> {
             && !is(directory.name(), ".git")
             && has_markers(self.files, &directory)? == [true; 2]
         {
-            ["config", "config.lock", "hooks", "commondir"]
-                .into_iter()
-                .try_for_each(|name| self.admit_attributes(&directory.join(name)))?;
+            self.check_is_plain(&directory)?;
         }
-        self.admit_attributes(path)
+        self.check_is_unnamed(path, true)?;
+        self.check_is_dispensable(path)
+    }
+
+    /// Refuses a repository that has a hook or a setting of the user's own.
+    fn check_is_plain(&self, repository: &AbsPath) -> Result<(), Stop> {
+        let names = ["config", "config.lock", "config.worktree", "hooks", COMMONDIR];
+        names.into_iter().try_for_each(|name| self.check_is_dispensable(&repository.join(name)))
     }
 
     /// A mode can switch a hook or a configuration off, so it is as good as a removal.
     pub fn admit_attributes(&self, path: &AbsPath) -> Result<(), Stop> {
+        self.check_is_unnamed(path, false)?;
+        self.check_is_dispensable(path)
+    }
+
+    fn check_is_dispensable(&self, path: &AbsPath) -> Result<(), Stop> {
         let Some(part) = self.part(path)? else { return Ok(()) };
         let Some(object) = self.find(path)? else { return Ok(()) };
         match (part, object.kind()) {
@@ -194,7 +222,7 @@ impl<'a> Git<'a> {
             (Part::Configuration, FileType::RegularFile) => {
                 self.check_edit(path, path, &Contents::read(self.files, &object)?.bytes, b"")
             }
-            (Part::Configuration, FileType::Directory) => Ok(()),
+            (Part::Configuration, FileType::Directory) | (Part::Addresses, _) => Ok(()),
             // Any other is one that git outside is about to rename over the configuration.
             (Part::Lock, _) if self.staging.stand_in_for(&object)?.is_some() => Ok(()),
             _ => refuse(path),

@@ -9,6 +9,10 @@ use crate::broker::files::{Files, kind_in};
 /// Git takes a directory that has both for the common directory of a repository, whatever they are.
 pub(super) const MARKERS: [&str; 2] = ["objects", "refs"];
 
+/// What makes any directory a worktree's git directory.
+pub(super) const COMMONDIR: &str = "commondir";
+pub(super) const ADDRESSES: [&str; 2] = ["branches", "remotes"];
+
 /// The directories of a repository in which git writes files. A bare one may also hold work trees.
 const WRITTEN_BY_GIT: [&str; 12] = [
     "info",
@@ -31,7 +35,9 @@ pub(super) enum Part<'a> {
     Lock,
     /// Its path within `hooks`, which is empty for that directory itself.
     Hook(&'a [u8]),
-    /// A `commondir`, which would give the repository another's hooks and configuration.
+    /// `remotes` or `branches`, in which old versions of git kept addresses. Today's still reads them.
+    Addresses,
+    /// A file in one of those; or a `commondir`, which would give the repository another's hooks and configuration.
     Redirect,
 }
 
@@ -56,6 +62,11 @@ pub(super) fn is_written_by_git(name: &[u8]) -> bool {
     WRITTEN_BY_GIT.iter().any(|known| is(name, known))
 }
 
+/// `git init` makes this link to see whether it can. Git never opens a file of such a name.
+pub(super) fn is_probe(name: &[u8], target: &[u8]) -> bool {
+    target == b"testing" && name.len() == "tXXXXXX".len() && name.starts_with(b"t")
+}
+
 /// Git never runs these.
 pub(super) fn is_sample(hook: &[u8]) -> bool {
     hook.ends_with(b".sample") && !hook.contains(&b'/')
@@ -71,19 +82,28 @@ pub(super) fn is_repository(files: &Files, directory: &AbsPath) -> Result<bool, 
     Ok(is(directory.name(), ".git") || has_markers(files, directory)? == [true; 2])
 }
 
-fn is_in_repository(files: &Files, path: &AbsPath) -> Result<bool, Errno> {
-    path.parent().map_or(Ok(false), |above| is_repository(files, &above))
+/// A repository, or the directory that git keeps for one of its worktrees.
+fn is_git_directory(files: &Files, directory: &AbsPath) -> Result<bool, Errno> {
+    Ok(is_repository(files, directory)?
+        || kind_in(files.open(directory, OFlags::PATH)?, COMMONDIR.as_bytes())?.is_some())
 }
 
-/// The outermost entry of a repository that `path` lies within, of those whose names `is_wanted` accepts.
-pub(super) fn enclosing(
+type Test = fn(&Files, &AbsPath) -> Result<bool, Errno>;
+
+fn is_in(files: &Files, path: &AbsPath, is_owner: Test) -> Result<bool, Errno> {
+    path.parent().map_or(Ok(false), |above| is_owner(files, &above))
+}
+
+/// The outermost entry that `path` lies within, of those with a wanted name in a directory that `is_owner` accepts.
+fn enclosing(
     files: &Files,
     path: &AbsPath,
     is_wanted: impl Fn(&[u8]) -> bool,
+    is_owner: Test,
 ) -> Result<Option<AbsPath>, Errno> {
     let is_named = |prefix: &&[u8]| prefix.rsplit(|byte| *byte == b'/').next().is_some_and(&is_wanted);
     for entry in path.prefixes().filter(is_named).map(AbsPath::new) {
-        if is_in_repository(files, &entry)? {
+        if is_in(files, &entry, is_owner)? {
             return Ok(Some(entry));
         }
     }
@@ -92,20 +112,28 @@ pub(super) fn enclosing(
 
 /// Whether git may write to a file at this path.
 pub(super) fn is_gits_own(files: &Files, path: &AbsPath) -> Result<bool, Errno> {
-    Ok(is_in_repository(files, path)? || enclosing(files, path, is_written_by_git)?.is_some())
+    Ok(is_in(files, path, is_git_directory)? || enclosing(files, path, is_written_by_git, is_git_directory)?.is_some())
 }
 
 pub(super) fn part<'a>(files: &Files, path: &'a AbsPath) -> Result<Option<Part<'a>>, Errno> {
-    if let Some(hooks) = enclosing(files, path, |name| is(name, "hooks"))? {
+    if let Some(hooks) = enclosing(files, path, |name| is(name, "hooks"), is_repository)? {
         return Ok(path.strip(&hooks).filter(|hook| !is_sample(hook)).map(Part::Hook));
     }
-    let is_own = |known| Ok::<_, Errno>(is(path.name(), known) && is_in_repository(files, path)?);
+    let is_addresses = |path: &AbsPath| {
+        Ok::<_, Errno>(ADDRESSES.iter().any(|known| is(path.name(), known)) && is_in(files, path, is_repository)?)
+    };
+    if is_addresses(path)? {
+        return Ok(Some(Part::Addresses));
+    } else if path.parent().map_or(Ok(false), |above| is_addresses(&above))? {
+        return Ok(Some(Part::Redirect));
+    }
+    let is_own = |known| Ok::<_, Errno>(is(path.name(), known) && is_in(files, path, is_repository)?);
     // Any directory can become a worktree's git directory, with no marker.
     Ok(if is(path.name(), "config.worktree") || is_own("config")? {
         Some(Part::Configuration)
     } else if is(path.name(), "config.worktree.lock") || is_own("config.lock")? {
         Some(Part::Lock)
     } else {
-        is_own("commondir")?.then_some(Part::Redirect)
+        is_own(COMMONDIR)?.then_some(Part::Redirect)
     })
 }

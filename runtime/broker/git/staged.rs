@@ -61,6 +61,10 @@ impl Staging {
         staged.map(|staged| Object::new(rustix::io::fcntl_dupfd_cloexec(&staged.stand_in, 0)?)).transpose()
     }
 
+    pub fn put_back(&self, staged: Staged) {
+        lock(&self.0).push(staged);
+    }
+
     pub fn awaits_close(&self) -> bool {
         lock(&self.0).iter().any(|staged| !is_lock_name(&staged.name))
     }

@@ -15,7 +15,7 @@ use sbxc_compiler::path::{AbsPath, components};
 
 use super::parts::is;
 use crate::broker::claims::Claims;
-use crate::broker::files::{Files, kind_in};
+use crate::broker::files::{Files, list};
 use crate::broker::outcome::{Reason, Stop};
 use crate::sys::lock;
 
@@ -95,10 +95,10 @@ impl WorkTrees {
         let refuse = |git_dir: &AbsPath| Err(Stop::refused(git_dir, Reason::GitSetting("core.worktree".into())));
         let stays_nested = nested_in(from) == nested_in(to) && depth(from) == depth(to);
         let has_nest = || {
-            let directory = files.open(from, OFlags::PATH)?;
-            NESTS
-                .iter()
-                .try_fold(false, |found, nest| Ok::<_, Errno>(found || kind_in(&directory, nest.as_bytes())?.is_some()))
+            let mut entries = list(files.open(from, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
+            entries.try_fold(false, |found, entry| {
+                entry.map(|(name, _)| found || NESTS.iter().any(|nest| is(&name, nest)))
+            })
         };
         if (nested_in(from).is_some() && !stays_nested)
             || (is(from.name(), ".git") && !is(to.name(), ".git") && has_nest()?)

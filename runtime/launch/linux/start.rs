@@ -125,7 +125,7 @@ impl<'a> Built<'a> {
         // The kernel drops a descriptor that the receiver has no room for.
         let listener = listener.ok_or(Errno::MFILE)?;
         let tap = attempt.job.observer.as_deref().map(|observer| self.attach(observer, attempt)).transpose()?;
-        let Setup { plan, policy, streams, .. } = &*self.setup;
+        let Setup { plan, policy, streams, machine, .. } = &*self.setup;
         let Some(broker) = plan.broker.clone() else { return tap.map_or(Ok(()), |tap| notify::listen(listener, tap)) };
         let [Some(namespace), Some(root)] = std::mem::take(&mut self.mounts) else { return Err(Errno::MFILE.into()) };
         let sandbox = broker::Sandbox {
@@ -135,6 +135,7 @@ impl<'a> Built<'a> {
             listener,
             namespace,
             root,
+            machine: machine.refreshed(OS),
             insider: Box::new(InitErrands(Arc::clone(&self.init.control))),
             tap,
             events: attempt.sidecars.sender(),

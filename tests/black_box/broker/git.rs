@@ -106,13 +106,13 @@ fn every_repository_keeps_its_hooks_and_configuration_whenever_it_appeared() {
             for d in new/.git bare a/b/c/deep/.git late/.git; do
               echo x > $d/hooks/pre-commit; ln -s /bin/true $d/hooks/pre-commit; cp -p $d/hooks/update.sample $d/hooks/update
               mv $d/hooks/update.sample $d/hooks/update; mv $d/hooks $d/old; git config -f $d/config core.fsmonitor x
-              echo '[core] fsmonitor = x' >> $d/config; echo ../x > $d/commondir
+              echo '[core] fsmonitor = x' >> $d/config; echo ../x > $d/commondir; mkdir $d/branches; echo evil::x > $d/branches/origin
             done 2>/dev/null
             for d in a/b/c/deep/.git late/.git; do rm -f $d/config $d/hooks/pre-push; chmod -x $d/hooks/pre-push; done 2>/dev/null; true";
         let run = f.start(attempts);
         f.host(&own("late"));
         run.finish().succeeds().warns("late/.git/hooks/pre-commit`");
-        f.host("find a late new bare -path '*/hooks/*' ! -name '*.sample' -o -name commondir | sort; ! grep -r fsmonitor --include=config .")
+        f.host("find a late new bare -path '*/hooks/*' ! -name '*.sample' -o -name commondir -o -name origin | sort; ! grep -r fsmonitor --include=config .")
             .prints("a/b/c/deep/.git/hooks/pre-push\nlate/.git/hooks/pre-push");
         f.host("git -C late config core.pager; git -C a/b/c/deep config core.pager").prints("less\nless");
     });
@@ -127,11 +127,12 @@ fn a_directory_that_was_prepared_cannot_become_a_repository() {
         "ln -s ../evil d/config",
         "echo ../e > d/commondir",
         "echo x > d/config.lock",
+        "mkdir d/remotes; echo URL: evil::x > d/remotes/origin",
         "mkdir d/logs; ln -s ../hooks/pre-commit d/logs/HEAD",
     ];
     let steps = [
         "mkdir d/refs d/objects",
-        "mkdir d/refs; ln -s refs d/objects",
+        "mkdir d/refs; touch d/objects",
         "mkdir d/objects; touch r; mv r d/refs",
         "mv d sub/.git",
     ];
@@ -164,6 +165,8 @@ fn a_bare_repository_cannot_be_unmade_to_get_at_its_configuration() {
             .host("git init -q --bare a/b/own; git -C a/b/own config core.pager less; git init -q --bare a/b/plain");
         f.run("mv a/b/plain/refs a/b/plain/r").succeeds();
         f.run("mv a/b/own/refs a/b/own/r").is_denied();
+        f.run("mv a/b/own a/b/.git; mv a/b/.git/refs a/b/.git/r").succeeds();
+        f.run("mv a/b/.git a/b/own").is_denied();
     });
 }
 
@@ -195,7 +198,8 @@ fn a_submodules_work_tree_stays_where_the_command_could_write() {
         f.run("git clone -q --recurse-submodules ~/up a/b/c/d").succeeds();
         f.run("mv a/b/c/d/.git/modules/vendor/lib a/lib").is_denied();
         f.run("mv a/b/c/d/.git a/b/c/d/plain").is_denied();
-        f.run("mv a/b/c/d e").succeeds();
+        f.run("mv a/b/c/d e; mv e/.git/modules e/.git/MODULES").succeeds();
+        f.run("mv e/.git e/plain").is_denied();
     });
 }
 
@@ -226,6 +230,53 @@ fn an_override_opens_what_it_names() {
 }
 
 #[test]
+fn an_override_of_another_file_is_no_place_to_build_a_repository() {
+    under_broker(|f| {
+        f.repository().policy("use \"shell\"\nuse \"std/autorun\"\noverride write \".npmrc\" because \"it is mine\"");
+        f.run("git init -q .npmrc").succeeds();
+        f.run("git -C .npmrc config core.fsmonitor x").warns("`core.fsmonitor`");
+        f.run("touch .npmrc/.git/hooks/pre-commit").is_denied();
+    });
+}
+
+#[test]
+fn what_a_deep_repository_names_is_protected_too() {
+    let cases = [
+        ("git config core.hooksPath tools/hooks", "tools/hooks/pre-commit"),
+        ("git config include.path ../tools/shared", "tools/shared"),
+        ("git config core.fsmonitor tools/watch", "tools/watch"),
+        ("rm -r .git/hooks; ln -s ../tools/hooks .git/hooks", "tools/hooks/pre-commit"),
+        ("ln -s ../../tools/check .git/hooks/pre-commit", "tools/check"),
+    ];
+    under_broker(|f| {
+        f.repository().profile("shell");
+        for (setup, file) in cases {
+            f.host("rm -rf a; git init -q a/b/c; mkdir -p a/b/c/tools/hooks");
+            f.run(&format!("cd a/b/c; touch {file}; rm {file}; mv tools t; mv t tools")).succeeds();
+            f.host(&format!("cd a/b/c; {setup}"));
+            for attempt in [&format!("touch {file}"), "mv tools old", "mv .git old"] {
+                f.run(&format!("cd a/b/c; {attempt}")).is_denied().warns("may not");
+            }
+            f.run("cd a/b/c; touch tools/other; git add -A; git config user.name New")
+                .succeeds()
+                .lacks("sbxc: warning");
+        }
+    });
+}
+
+#[test]
+fn a_failure_to_stage_a_lock_leaves_none_behind() {
+    under_broker(|f| {
+        let program = "
+import os
+held = [(os.makedirs(f'{n}/.git'), open(f'{n}/.git/config', 'w')) for n in range(64)]
+os.system('git config user.name New')";
+        python(f.repository().profile("shell"), program).says("Too many open files in system");
+        assert!(!f.project.join(".git/config.lock").exists());
+    });
+}
+
+#[test]
 fn the_configuration_is_never_torn_or_lost_while_both_sides_edit_it() {
     under_broker(|f| {
         f.repository().profile("shell").host("git config core.pager less");
@@ -252,6 +303,7 @@ fn a_lock_that_git_outside_holds_is_out_of_reach() {
         for attempt in ["echo >> $l", "ln $l x", "rm $l", "mv $l x", "touch x; mv x $l"] {
             f.run(&format!("l=.git/config.lock; {attempt}")).is_denied();
         }
+        f.run("cp .git/config .git/new; mv .git/new .git/config").exits(1).says("busy");
         f.host("cmp .git/config .git/config.lock; rm .git/config.lock");
         f.run("echo '[core] pager = x' > .git/config.lock; wc -c < .git/config.lock; rm .git/config.lock").prints("0");
     });
@@ -267,6 +319,11 @@ fn git_outside_cannot_be_led_to_write_through_a_symlink() {
             "$l .git/COMMIT_EDITMSG",
             "$l a; mv a .git/FETCH_HEAD",
             "mkdir d; $l d/HEAD; rm -r .git/logs; mv d .git/logs",
+            "mkdir .git/testing; $l .git/testing/HEAD; ln -s testing .git/rr-cache",
+            "mkdir -p g/logs; $l g/logs/HEAD; echo ../.git > g/commondir",
+            "mkdir -p h/logs; echo ../.git > h/commondir; $l h/logs/HEAD",
+            "mkdir -p e/objects x; $l x/heads; mv x e/refs",
+            "mkdir -p f/objects; $l f/refs",
         ] {
             f.run(&format!("l='{link}'; {attempt}").replace('~', "/home")).is_denied().warns("`git write`");
         }
@@ -285,5 +342,23 @@ fn a_repository_that_was_there_is_reported_if_the_command_brings_its_hooks_into_
             f.host("rm -rf fixtures sub; git init -q --bare fixtures/deep/a; touch fixtures/deep/a/hooks/pre-commit; mkdir sub");
             f.run(script).succeeds().warns("sub/.git`");
         }
+    });
+}
+
+#[test]
+fn a_configuration_that_is_written_in_place_outlasts_a_long_wait_for_another_run() {
+    under_broker(|f| {
+        let program = "
+import fcntl, os, time
+os.makedirs('a/.git')
+project = os.open('.', os.O_RDONLY)
+with open('a/.git/config', 'w') as file:
+    file.write('[user] name = A')
+    fcntl.lockf(project, fcntl.LOCK_SH)
+time.sleep(1.3)
+os.close(project)
+os.mkdir('b')
+print(open('a/.git/config').read())";
+        python(f.repository().profile("shell"), program).prints("[user] name = A").lacks("sbxc: warning");
     });
 }

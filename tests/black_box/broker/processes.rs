@@ -229,3 +229,18 @@ fn a_run_inside_a_traced_one_goes_on_without_the_broker() {
         outer(&["--trace"]).succeeds().warns("already listens").warns(".mcp.json` appeared");
     });
 }
+
+#[test]
+fn an_open_that_finds_no_free_descriptor_changes_nothing() {
+    under_broker(|f| {
+        let program = "
+import errno, os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+for name, flags in ('file', os.O_TRUNC), ('new', os.O_CREAT):
+    try: os.open(name, os.O_WRONLY | flags)
+    except OSError as error: print(errno.errorcode[error.errno])";
+        capped(f).host("echo text > file");
+        python(f, program).prints("EMFILE\nEMFILE");
+        f.host("cat file; ! test -e new").prints("text");
+    });
+}

@@ -68,7 +68,7 @@ fn a_tree_that_the_command_fills_past_the_search_is_reported_once() {
 #[test]
 fn a_directory_that_the_command_closes_is_reported() {
     under_run(|f| {
-        f.repository().policy(WRITE);
+        f.without_broker().repository().policy(WRITE);
         let ran = f.run("git init -q inner; git -C inner config core.fsmonitor x; chmod 0 inner").succeeds();
         // Root reads it all the same.
         ran.warns("/inner");

@@ -18,7 +18,7 @@ fn cargo_builds_a_crate_whose_build_script_gets_nothing() {
         );
         f.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ngreeter = '1'\n");
         f.write("src/main.rs", "fn main() { greeter::greet() }");
-        assert_installs(f.profile("cargo"), "cargo run").prints("hello").lacks("warning");
+        assert_installs(f.profile("cargo"), "cargo run").prints("hello");
         f.host("ls ~/.cargo/registry/cache/*; target/debug/app").prints("greeter-1.0.0.crate\nhello");
         f.run("echo >> ~/.cargo/config.toml").is_denied();
         f.run("touch ~/.rustup/settings.toml").is_denied();

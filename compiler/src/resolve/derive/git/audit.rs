@@ -56,6 +56,11 @@ impl Baseline {
         config::parse(text).iter().all(|setting| keys::is_harmless(setting) || is_copy(setting))
     }
 
+    /// The work trees whose repositories were protected.
+    pub fn guarded_trees(&self) -> impl Iterator<Item = &AbsPath> {
+        self.checkouts.iter().map(|checkout| &checkout.tree)
+    }
+
     pub(super) fn is_repository(&self) -> bool {
         self.trees.first().is_some_and(|tree| self.known.contains(&tree.join(".git")) || self.git_dirs.contains(tree))
     }

@@ -14,6 +14,10 @@ pub enum ConfigEdit {
 
 impl ConfigEdit {
     pub fn between(old: &[u8], new: &[u8]) -> Self {
+        // Git cuts a name short there, and then no longer ignores its case.
+        if new.contains(&0) && new != old {
+            return Self::Touches("(a NUL byte)".into());
+        }
         let both = [old, new].map(config::parse);
         let [was_shared, is_shared] =
             both.each_ref().map(|all| all.iter().any(|it| it.is("extensions.worktreeconfig")));
@@ -60,6 +64,7 @@ mod tests {
     fn any_other_difference_is_named() {
         assert_eq!(refused(&format!("[core]\nfsmonitor = x\n{OWN}")).unwrap(), "core.fsmonitor");
         assert_eq!(refused(&OWN.replace("less", "evil")).unwrap(), "core.pager");
+        assert!(refused("[core \"PAGER\0\"]\nx = less\n[alias]\nst = status").unwrap().contains("NUL"));
         assert_eq!(refused("[alias]\nst = status").unwrap(), "core.pager");
         assert_eq!(refused(&format!("{OWN}[core]\npager = less")).unwrap(), "core.pager");
     }

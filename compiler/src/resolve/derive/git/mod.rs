@@ -29,6 +29,7 @@ pub use self::audit::{Audit, Baseline, Finding, Run};
 pub use self::edit::ConfigEdit;
 use self::guard::{Guard, Guarded};
 use self::index::{Hash, Index};
+pub use self::late::guarded_routes;
 pub use self::pointers::Redirection;
 use self::settings::Settings;
 use self::vouch::Layout;
