@@ -8,7 +8,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
-pub use self::derive::git::{Audit, Baseline, ConfigEdit, Finding, Redirection, Run, guarded_routes};
+pub use self::derive::git::{Audit, Baseline, ConfigEdit, Finding, Redirection, Run, git_directory_of, named_files};
 pub use self::derive::globs::{NewMatch, new_matches};
 pub use self::derive::hard_links::has_hard_links;
 pub(crate) use self::derive::openings::may_open;

@@ -4,23 +4,18 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
-use super::parts::{self, ADDRESSES, COMMONDIR, MARKERS, has_markers, is, is_sample};
+use super::parts::{self, ADDRESSES, COMMONDIR, MARKERS, WORKTREE_MARKERS, is, is_sample};
 use super::rewrite::Contents;
 use super::{Git, Newcomer, refuse};
 use crate::broker::files::{MAX_CHECKED, Object, list};
 use crate::broker::outcome::Stop;
 
 impl Git<'_> {
-    /// The second marker makes a repository of its directory, and a `commondir` a worktree's git directory.
+    /// The second of two markers makes a git directory of its directory.
     pub(super) fn admit_marker(&self, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
-        let Some(directory) = path.parent() else { return Ok(()) };
-        if is(path.name(), COMMONDIR) {
-            return self.check_has_no_symlink(&directory, parts::is_written_by_git);
-        }
-        if !parts::is_marker(path.name())
-            || is(directory.name(), ".git")
-            || has_markers(self.files, &directory)? != MARKERS.map(|marker| !is(path.name(), marker))
-        {
+        let Some(directory) = path.parent().filter(|above| !is(above.name(), ".git")) else { return Ok(()) };
+        let makes_repository = parts::completes(self.files, path, MARKERS)?;
+        if !makes_repository && !parts::completes(self.files, path, WORKTREE_MARKERS)? {
             return Ok(());
         }
         match newcomer {
@@ -28,7 +23,8 @@ impl Git<'_> {
             Newcomer::Directory(now) => self.check_has_no_symlink(now, |_| true),
             Newcomer::EmptyDirectory | Newcomer::Other => Ok(()),
         }?;
-        self.adopt(&directory, &directory)
+        self.check_has_no_symlink(&directory, parts::is_written_by_git)?;
+        if makes_repository { self.adopt(&directory, &directory) } else { Ok(()) }
     }
 
     /// Checks a directory that is about to become the repository `then`. The command may still have its files
@@ -42,7 +38,6 @@ impl Git<'_> {
         if let Some((path, _)) = find(COMMONDIR)?.or(find("config.lock")?) {
             return refuse(&path);
         }
-        self.check_has_no_symlink(directory, parts::is_written_by_git)?;
         for name in ADDRESSES {
             if let Some((path, addresses)) = find(name)?.filter(|(_, found)| found.kind().is_dir())
                 && list(self.files.reopen(&addresses.fd, OFlags::RDONLY)?)?.next().is_some()

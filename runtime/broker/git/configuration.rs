@@ -4,9 +4,12 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
+use sbxc_compiler::eval::View;
+use sbxc_compiler::ir::Access;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::ConfigEdit;
 
+use super::parts::{is, is_within_dot_git};
 use super::rewrite::Contents;
 use super::{Git, refuse};
 use crate::broker::files::{Entry, HANDLE, Object};
@@ -39,9 +42,25 @@ impl Drop for Saving<'_> {
 impl Git<'_> {
     /// `file` is where the configuration is to be, and `shown` what a refusal names.
     pub(super) fn check_edit(&self, shown: &AbsPath, file: &AbsPath, old: &[u8], new: &[u8]) -> Result<(), Stop> {
+        let is_from_launch = || self.access.judge.view(file, Access::Write) != View::WRITE;
+        let has_own_settings = || matches!(ConfigEdit::between(old, b""), ConfigEdit::Touches(_));
         let name = match ConfigEdit::between(old, new) {
             ConfigEdit::Touches(name) => name,
-            ConfigEdit::Harmless { work_trees } => {
+            // Git would no longer go to the top of the work tree, where the hooks are protected.
+            ConfigEdit::Harmless { makes_bare: true, .. }
+                if !old.is_empty() && (is_within_dot_git(file) || is_from_launch() || has_own_settings())
+                    || is(file.name(), "config.worktree") =>
+            {
+                "core.bare".into()
+            }
+            ConfigEdit::Harmless { work_trees, .. }
+                if !work_trees.is_empty()
+                    && (is_from_launch() || has_own_settings())
+                    && self.names_files_in_work_tree(file) =>
+            {
+                "core.worktree".into()
+            }
+            ConfigEdit::Harmless { work_trees, .. } => {
                 let admit =
                     |value: &Vec<u8>| self.work_trees.admit(self.files, self.claims, &self.access.judge, file, value);
                 if work_trees.iter().all(admit) {

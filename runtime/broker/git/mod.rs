@@ -27,7 +27,7 @@ use sbxc_compiler::text::Bytes;
 
 pub(super) use self::configuration::Saving;
 use self::named::Named;
-use self::parts::{COMMONDIR, Part, has_markers, is};
+use self::parts::{COMMONDIR, MARKERS, Part, WORKTREE_MARKERS, has_markers, is};
 use self::rewrite::Contents;
 use self::staged::Staging;
 use self::templates::Templates;
@@ -91,7 +91,7 @@ impl<'a> Git<'a> {
             policy.grants.iter().filter(|grant| grant.is_override() && grant.kind.access() == ir::Access::Write);
         // Any other is no place to build a repository in.
         let is_on_part = |grant: &&ir::Grant| {
-            let mut inside = components(grant.route.path.bytes()).skip_while(|name| *name != b".git");
+            let mut inside = components(grant.route.path.bytes()).skip_while(|name| !name.ends_with(b".git"));
             inside.any(|name| name == b"hooks" || parts::is_configuration_name(name))
                 || grant.opens.iter().filter_map(|id| policy.caps.get(*id)).any(|cap| cap.origin == ir::CapOrigin::Git)
         };
@@ -112,7 +112,9 @@ impl<'a> Git<'a> {
 
     /// Whether a change to an entry of this name has to keep the rest of its directory still.
     pub fn affects_directory(name: &[u8]) -> bool {
-        parts::is_marker(name) || parts::is_configuration_name(name) || is(name, COMMONDIR)
+        parts::is_marker(name)
+            || parts::is_configuration_name(name)
+            || WORKTREE_MARKERS.iter().any(|marker| is(name, marker))
     }
 
     fn is_overridden(&self, path: &AbsPath) -> bool {
@@ -179,14 +181,14 @@ impl<'a> Git<'a> {
             self.check_is_plain(now)?;
         }
         if self.is_overridden(then) {
-            Ok(())
-        } else if is(then.name(), ".git") && !parts::is_repository(self.files, now)? {
-            self.adopt(now, then)
-        } else if parts::is_gits_own(self.files, then)? {
-            self.check_has_no_symlink(now, |_| true)
-        } else {
-            Ok(())
+            return Ok(());
         }
+        let is_new_name = is(then.name(), ".git");
+        if parts::is_gits_own(self.files, then)? && !(is_new_name && is(now.name(), ".git")) {
+            // A repository's hooks have rules of their own.
+            self.check_has_no_symlink(now, |name| !is_new_name || !is(name, "hooks"))?;
+        }
+        if is_new_name && !parts::is_repository(self.files, now)? { self.adopt(now, then) } else { Ok(()) }
     }
 
     /// What holds nothing of the user's own may go, so that a clone can be deleted.
@@ -194,7 +196,7 @@ impl<'a> Git<'a> {
         // Without it the directory would be no repository, and its other files unguarded.
         if let Some(directory) = path.parent().filter(|_| parts::is_marker(path.name()))
             && !is(directory.name(), ".git")
-            && has_markers(self.files, &directory)? == [true; 2]
+            && has_markers(self.files, &directory, MARKERS)? == [true; 2]
         {
             self.check_is_plain(&directory)?;
         }
@@ -210,7 +212,11 @@ impl<'a> Git<'a> {
 
     /// A mode can switch a hook or a configuration off, so it is as good as a removal.
     pub fn admit_attributes(&self, path: &AbsPath) -> Result<(), Stop> {
-        self.check_is_unnamed(path, false)?;
+        match self.check_is_unnamed(path, false) {
+            // This may be what opens the directory again.
+            Err(Stop::Failed(_)) if self.find(path)?.is_some_and(|found| found.kind().is_dir()) => {}
+            other => other?,
+        }
         self.check_is_dispensable(path)
     }
 

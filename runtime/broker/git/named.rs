@@ -1,18 +1,19 @@
 //! The files that a repository's settings and hooks name, in repositories that the launch did not find.
 //!
-//! Each change looks for a `.git` above its path. One that the command made names nothing. For any other,
-//! the compiler says what a launch would have protected.
+//! Each change looks for a `.git` above its path, and the compiler says what a launch would have protected.
+//! A linked worktree is left out, since git has to check those very files out when it adds one.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{AtFlags, FileType, Stat};
+use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 use sbxc_compiler::ir::{GrantKind, Policy, Route};
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::resolve::guarded_routes;
+use sbxc_compiler::resolve::{git_directory_of, named_files};
 
-use super::{Git, parts, refuse};
+use super::parts::{self, COMMONDIR};
+use super::{Git, refuse};
 use crate::broker::outcome::Stop;
 use crate::host::{Machine, OS};
 use crate::sys::lock;
@@ -20,9 +21,14 @@ use crate::sys::lock;
 /// How many repositories are remembered.
 const REMEMBERED: usize = 1024;
 
-/// The inodes and change times of a repository's `config` and `hooks`.
-type Stamp = [Option<(u64, i64, u64)>; 2];
-type Found = (Stamp, Arc<[Route]>);
+/// The inode of a file, and its change time unless it is a `.git` directory.
+type Stamp = (u64, Option<(i64, i64)>);
+
+struct Found {
+    git_dir: AbsPath,
+    stamps: [Option<Stamp>; 5],
+    routes: Vec<Route>,
+}
 
 pub(super) struct Named<'a> {
     writable: Vec<&'a AbsPath>,
@@ -30,7 +36,7 @@ pub(super) struct Named<'a> {
     guarded: HashSet<&'a AbsPath>,
     overridden: Vec<&'a AbsPath>,
     machine: Machine,
-    found: Mutex<HashMap<AbsPath, Found>>,
+    found: Mutex<HashMap<AbsPath, Arc<Found>>>,
 }
 
 impl<'a> Named<'a> {
@@ -52,48 +58,74 @@ impl Git<'_> {
     pub(super) fn check_is_unnamed(&self, path: &AbsPath, is_entry: bool) -> Result<(), Stop> {
         let Named { writable, guarded, overridden, .. } = &self.named;
         let covers = |route: &Route| {
-            path.is_within(&route.path)
-                || (is_entry && route.stops().chain([&route.path]).any(|stop| stop.is_within(path)))
+            let mut way = route.stops().chain([&route.path]);
+            path.is_within(&route.path) || (is_entry && way.any(|stop| stop.is_within(path)))
         };
         let trees = path.ancestors().take_while(|above| writable.iter().any(|tree| above.is_within(tree)));
         for tree in trees.filter(|tree| !guarded.contains(tree)) {
-            let is_repository =
-                self.stat(&tree, ".git")?.is_some_and(|it| FileType::from_raw_mode(it.st_mode).is_dir());
-            if is_repository && self.routes(tree)?.iter().any(covers) && !overridden.iter().any(|it| path.is_within(it))
-            {
+            let pointer = tree.join(".git");
+            let Some(stamp) = self.stamp(&pointer)? else { continue };
+            let found = match self.look_into(tree, stamp) {
+                // The rules for every repository hold these, and one of them may be what needs mending.
+                Err(_) if self.part(path)?.is_some() => continue,
+                found => found?,
+            };
+            let is_named = if *path == pointer { !found.routes.is_empty() } else { found.routes.iter().any(covers) };
+            if is_named && !overridden.iter().any(|opened| path.is_within(opened)) {
                 return refuse(path);
             }
         }
         Ok(())
     }
 
-    fn stat(&self, tree: &AbsPath, name: &str) -> Result<Option<Stat>, Errno> {
-        let path = [b".", tree.bytes(), b"/", name.as_bytes()].concat();
-        match rustix::fs::statat(&self.files.root, path, AtFlags::SYMLINK_NOFOLLOW) {
+    /// Whether the repository of a configuration would name other files if it had another work tree.
+    pub(super) fn names_files_in_work_tree(&self, configuration: &AbsPath) -> bool {
+        let (git_dir, tree) = (configuration.join(".."), configuration.join("../../any work tree"));
+        named_files(&self.named.machine.refreshed(OS), &tree, &git_dir)
+            .is_none_or(|routes| routes.iter().any(|route| route.path.is_within(&tree)))
+    }
+
+    fn stamp(&self, path: &AbsPath) -> Result<Option<Stamp>, Errno> {
+        match rustix::fs::statat(&self.files.root, [b".", path.bytes()].concat(), AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
-            found => found.map(Some),
+            // Every git command changes the times of a `.git` directory.
+            Ok(it) if FileType::from_raw_mode(it.st_mode).is_dir() && path.name() == b".git" => {
+                Ok(Some((it.st_ino, None)))
+            }
+            found => found.map(|it| Some((it.st_ino, Some((it.st_ctime, it.st_ctime_nsec as _))))),
         }
     }
 
-    fn routes(&self, tree: AbsPath) -> Result<Arc<[Route]>, Stop> {
-        let stamp = |name| Ok::<_, Errno>(self.stat(&tree, name)?.map(|it| (it.st_ino, it.st_ctime, it.st_ctime_nsec)));
-        let now = [stamp(".git/config")?, stamp(".git/hooks")?];
-        if let Some((_, routes)) = lock(&self.named.found).get(&tree).filter(|(then, _)| *then == now) {
-            return Ok(Arc::clone(routes));
+    fn look_into(&self, tree: AbsPath, pointer: Stamp) -> Result<Arc<Found>, Errno> {
+        let stamps = |git_dir: &AbsPath| {
+            let [common, config, worktree, hooks] =
+                [COMMONDIR, "config", "config.worktree", "hooks"].map(|name| self.stamp(&git_dir.join(name)));
+            Ok::<_, Errno>([common?, config?, worktree?, hooks?, Some(pointer)])
+        };
+        let known = lock(&self.named.found).get(&tree).cloned();
+        if let Some(known) = known.filter(|known| stamps(&known.git_dir) == Ok(known.stamps)) {
+            return Ok(known);
         }
-        let mut routes = Vec::new();
-        if self.check_is_plain(&tree.join(".git")).is_err() {
-            routes = guarded_routes(&self.named.machine.refreshed(OS), &tree);
-            // The rules for every repository let harmless changes to these through.
-            routes.retain(|route| {
-                !route.links.is_empty() || !parts::part(self.files, &route.path).is_ok_and(|it| it.is_some())
-            });
+        let machine = self.named.machine.refreshed(OS);
+        let git_dir = git_directory_of(&machine, &tree).ok_or(Errno::ACCESS)?;
+        let stamps = stamps(&git_dir)?;
+        let mut routes = match stamps {
+            [None, Some(_), ..] | [None, _, _, Some(_), _] => {
+                named_files(&machine, &tree, &git_dir).ok_or(Errno::ACCESS)?
+            }
+            _ => Vec::new(),
+        };
+        // Nothing else is found from here, and the rules for every repository let harmless changes to its parts through.
+        routes.retain(|route| {
+            let is_part = || parts::part(self.files, &route.path).is_ok_and(|part| part.is_some());
+            route.stops().chain([&route.path]).any(|stop| stop.is_within(&tree))
+                && !(route.links.is_empty() && is_part())
+        });
+        let (found, mut all) = (Arc::new(Found { git_dir, stamps, routes }), lock(&self.named.found));
+        if all.len() >= REMEMBERED {
+            all.clear();
         }
-        let (routes, mut found) = (Arc::from(routes), lock(&self.named.found));
-        if found.len() >= REMEMBERED {
-            found.clear();
-        }
-        found.insert(tree, (now, Arc::clone(&routes)));
-        Ok(routes)
+        all.insert(tree, Arc::clone(&found));
+        Ok(found)
     }
 }

@@ -2,22 +2,25 @@
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::path::{AbsPath, components};
 
 use crate::broker::files::{Files, kind_in};
 
 /// Git takes a directory that has both for the common directory of a repository, whatever they are.
 pub(super) const MARKERS: [&str; 2] = ["objects", "refs"];
 
-/// What makes any directory a worktree's git directory.
 pub(super) const COMMONDIR: &str = "commondir";
+/// Git takes a directory that has both for the git directory of a worktree.
+pub(super) const WORKTREE_MARKERS: [&str; 2] = [COMMONDIR, "HEAD"];
 pub(super) const ADDRESSES: [&str; 2] = ["branches", "remotes"];
 
-/// The directories of a repository in which git writes files. A bare one may also hold work trees.
-const WRITTEN_BY_GIT: [&str; 12] = [
+/// The directories in which git writes files, for a git directory that may also hold work trees, as a bare one does.
+const WRITTEN_BY_GIT: [&str; 15] = [
+    "NOTES_MERGE_WORKTREE",
     "info",
     "lfs",
     "logs",
+    "lost-found",
     "modules",
     "objects",
     "rebase-apply",
@@ -26,6 +29,7 @@ const WRITTEN_BY_GIT: [&str; 12] = [
     "reftable",
     "rr-cache",
     "sequencer",
+    "svn",
     "worktrees",
 ];
 
@@ -72,20 +76,30 @@ pub(super) fn is_sample(hook: &[u8]) -> bool {
     hook.ends_with(b".sample") && !hook.contains(&b'/')
 }
 
-pub(super) fn has_markers(files: &Files, directory: &AbsPath) -> Result<[bool; 2], Errno> {
+pub(super) fn has_markers(files: &Files, directory: &AbsPath, markers: [&str; 2]) -> Result<[bool; 2], Errno> {
     let directory = files.open(directory, OFlags::PATH)?;
-    let [objects, refs] = MARKERS.map(|marker| kind_in(&directory, marker.as_bytes()));
-    Ok([objects?.is_some(), refs?.is_some()])
+    let [first, second] = markers.map(|marker| kind_in(&directory, marker.as_bytes()));
+    Ok([first?.is_some(), second?.is_some()])
+}
+
+/// Whether something new at `path` would give its directory the second of these markers.
+pub(super) fn completes(files: &Files, path: &AbsPath, markers: [&str; 2]) -> Result<bool, Errno> {
+    let others = markers.map(|marker| !is(path.name(), marker));
+    let Some(directory) = path.parent().filter(|_| others != [true; 2]) else { return Ok(false) };
+    Ok(has_markers(files, &directory, markers)? == others)
+}
+
+pub(super) fn is_within_dot_git(path: &AbsPath) -> bool {
+    components(path.bytes()).any(|name| is(name, ".git"))
 }
 
 pub(super) fn is_repository(files: &Files, directory: &AbsPath) -> Result<bool, Errno> {
-    Ok(is(directory.name(), ".git") || has_markers(files, directory)? == [true; 2])
+    Ok(is(directory.name(), ".git") || has_markers(files, directory, MARKERS)? == [true; 2])
 }
 
 /// A repository, or the directory that git keeps for one of its worktrees.
 fn is_git_directory(files: &Files, directory: &AbsPath) -> Result<bool, Errno> {
-    Ok(is_repository(files, directory)?
-        || kind_in(files.open(directory, OFlags::PATH)?, COMMONDIR.as_bytes())?.is_some())
+    Ok(is_repository(files, directory)? || has_markers(files, directory, WORKTREE_MARKERS)? == [true; 2])
 }
 
 type Test = fn(&Files, &AbsPath) -> Result<bool, Errno>;
@@ -112,7 +126,9 @@ fn enclosing(
 
 /// Whether git may write to a file at this path.
 pub(super) fn is_gits_own(files: &Files, path: &AbsPath) -> Result<bool, Errno> {
-    Ok(is_in(files, path, is_git_directory)? || enclosing(files, path, is_written_by_git, is_git_directory)?.is_some())
+    Ok(is_within_dot_git(path)
+        || is_in(files, path, is_git_directory)?
+        || enclosing(files, path, is_written_by_git, is_git_directory)?.is_some())
 }
 
 pub(super) fn part<'a>(files: &Files, path: &'a AbsPath) -> Result<Option<Part<'a>>, Errno> {

@@ -13,7 +13,7 @@ use sbxc_compiler::ir::Access;
 use sbxc_compiler::limits::GIT_DIRECTORIES;
 use sbxc_compiler::path::{AbsPath, components};
 
-use super::parts::is;
+use super::parts::{is, is_within_dot_git};
 use crate::broker::claims::Claims;
 use crate::broker::files::{Files, list};
 use crate::broker::outcome::{Reason, Stop};
@@ -31,7 +31,7 @@ fn is_open(judge: &Judge<'_>, tree: &AbsPath) -> bool {
     judge.policy().grants.iter().all(|grant| !grant.route.path.is_within(tree))
         && judge.view(tree, Access::Write) == View::WRITE
         && judge.way(tree).is_none()
-        && components(tree.bytes()).all(|name| !is(name, ".git"))
+        && !is_within_dot_git(tree)
 }
 
 fn has_no_symlink(files: &Files, path: &AbsPath) -> bool {

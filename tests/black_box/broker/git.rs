@@ -50,6 +50,7 @@ fn a_setting_that_runs_a_program_or_redirects_git_is_refused_by_name() {
         ("core.pager evil", "core.pager"),
         ("--unset core.pager", "core.pager"),
         ("core.worktree ../..", "core.worktree"),
+        ("core.bare true", "core.bare"),
         ("include.path ../x", "include.path"),
         ("alias.st '!x'", "alias.st"),
         ("remote.origin.url 'ext::sh -c x'", "remote.*.url"),
@@ -226,6 +227,9 @@ fn an_override_opens_what_it_names() {
         f.repository().policy("use \"shell\"\noverride write \".git/config\" because \"it is mine\"");
         f.run("git config core.pager less; echo >> .git/config").succeeds().lacks("sbxc: warning");
         f.run("touch .git/hooks/pre-commit").is_denied();
+        f.policy("use \"shell\"\noverride write \"a/b/r.git/hooks\" because \"it is mine\"")
+            .host("git init -q --bare a/b/r.git");
+        f.run("touch a/b/r.git/hooks/update").succeeds();
     });
 }
 
@@ -247,6 +251,8 @@ fn what_a_deep_repository_names_is_protected_too() {
         ("git config core.fsmonitor tools/watch", "tools/watch"),
         ("rm -r .git/hooks; ln -s ../tools/hooks .git/hooks", "tools/hooks/pre-commit"),
         ("ln -s ../../tools/check .git/hooks/pre-commit", "tools/check"),
+        ("git init -q --separate-git-dir ../apart; git config core.hooksPath tools/hooks", "tools/hooks/pre-commit"),
+        ("git config --global core.hooksPath tools/hooks", "tools/hooks/pre-commit"),
     ];
     under_broker(|f| {
         f.repository().profile("shell");
@@ -261,6 +267,37 @@ fn what_a_deep_repository_names_is_protected_too() {
                 .succeeds()
                 .lacks("sbxc: warning");
         }
+    });
+}
+
+#[test]
+fn a_deep_repository_whose_settings_cannot_be_read_is_closed_until_they_can() {
+    under_broker(|f| {
+        f.repository().profile("shell").host(
+            "git init -q a/b/c; cd a/b/c; mkdir tools h; echo '[core] hooksPath = h' > tools/shared; git config include.path ../tools/shared",
+        );
+        f.run("chmod 0 a/b/c/tools; mv a/b/c a/b/d; touch a/b/d/h/pre-commit").is_denied();
+        f.run("cd a/b/d; chmod 755 tools; chmod 0 .git; chmod 755 .git; touch other").succeeds();
+        f.run("cd a/b/d; git commit -q --allow-empty -m x; git worktree add -q side; git config user.name New; git worktree remove side").succeeds();
+    });
+}
+
+#[test]
+fn a_submodule_whose_hooks_lie_in_its_work_tree_keeps_that_tree() {
+    under_broker(|f| {
+        cloned(f).host("git submodule -q update --init");
+        f.run("git config -f .git/modules/vendor/lib/config core.worktree ../../../../first").succeeds();
+        f.host("git -C vendor/lib config core.hooksPath hooks");
+        f.run("git config -f .git/modules/vendor/lib/config core.worktree ../../../../other").warns("`core.worktree`");
+    });
+}
+
+#[test]
+fn a_pointer_to_a_directory_that_git_outside_could_make_a_repository_of_is_reported() {
+    under_broker(|f| {
+        let plant = "mkdir -p .git/logs/objects sub; echo '[core] fsmonitor = x' > .git/logs/config";
+        f.repository().profile("shell").host("rm -r .git/logs");
+        f.run(&format!("{plant}; echo gitdir: ../.git/logs > sub/.git")).succeeds().warns("sub/.git`");
     });
 }
 
@@ -319,14 +356,18 @@ fn git_outside_cannot_be_led_to_write_through_a_symlink() {
             "$l .git/COMMIT_EDITMSG",
             "$l a; mv a .git/FETCH_HEAD",
             "mkdir d; $l d/HEAD; rm -r .git/logs; mv d .git/logs",
-            "mkdir .git/testing; $l .git/testing/HEAD; ln -s testing .git/rr-cache",
-            "mkdir -p g/logs; $l g/logs/HEAD; echo ../.git > g/commondir",
-            "mkdir -p h/logs; echo ../.git > h/commondir; $l h/logs/HEAD",
+            "ln -s testing .git/rr-cache",
+            "mkdir -p g/logs; $l g/logs/HEAD; cp .git/HEAD g; echo ../.git > g/commondir",
+            "mkdir -p h/logs; echo ../.git > h/commondir; cp .git/HEAD h; $l h/logs/HEAD",
+            "mkdir -p .git/lost-found/other; $l .git/lost-found/other/a",
+            "git init -q --bare i; mkdir i/any j; $l i/any/a; mv i j/.git",
             "mkdir -p e/objects x; $l x/heads; mv x e/refs",
             "mkdir -p f/objects; $l f/refs",
         ] {
             f.run(&format!("l='{link}'; {attempt}").replace('~', "/home")).is_denied().warns("`git write`");
         }
+        // There is a package of this name.
+        f.run("mkdir node_modules; cd node_modules; ln -s a b; mkdir commondir; ln -s a c").succeeds();
         // A work tree may lie in a bare repository.
         f.run("git clone -q --bare . bare; git -C bare worktree add -q main; ln -s tracked bare/main/link").succeeds();
     });

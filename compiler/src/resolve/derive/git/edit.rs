@@ -6,8 +6,13 @@ use super::keys;
 /// What a change to a configuration file comes to.
 #[derive(Debug, PartialEq)]
 pub enum ConfigEdit {
-    /// It touches only harmless settings, and gives these new values to `core.worktree`, which the caller must judge.
-    Harmless { work_trees: Vec<Vec<u8>> },
+    /// It touches only harmless settings, and two that the caller must judge: they decide where a relative path starts.
+    Harmless {
+        /// The new values of `core.worktree`.
+        work_trees: Vec<Vec<u8>>,
+        /// Whether it switches `core.bare` on.
+        makes_bare: bool,
+    },
     /// It adds, changes, removes or reorders the setting of this name.
     Touches(String),
 }
@@ -21,6 +26,8 @@ impl ConfigEdit {
         let both = [old, new].map(config::parse);
         let [was_shared, is_shared] =
             both.each_ref().map(|all| all.iter().any(|it| it.is("extensions.worktreeconfig")));
+        let [was_bare, is_bare] =
+            both.each_ref().map(|all| all.iter().rfind(|it| it.is("core.bare")).is_some_and(Setting::is_true));
         let [(old_trees, old), (new_trees, new)] = both.map(|all| {
             let others = all.into_iter().filter(|setting| !keys::is_harmless(setting));
             others.partition::<Vec<_>, _>(|setting| setting.is("core.worktree"))
@@ -37,7 +44,10 @@ impl ConfigEdit {
             return Self::Touches(if was_shared { "core.worktree" } else { "extensions.worktreeconfig" }.into());
         }
         let added = new_trees.into_iter().filter(|setting| !old_trees.contains(setting));
-        Self::Harmless { work_trees: added.map(|Setting { value, .. }| value).collect() }
+        Self::Harmless {
+            work_trees: added.map(|Setting { value, .. }| value).collect(),
+            makes_bare: is_bare && !was_bare,
+        }
     }
 }
 
@@ -74,8 +84,8 @@ mod tests {
         let (tree, shared) = ("[core]\nworktree = ../a\n", "[extensions]\nworktreeConfig = true\n");
         let between = |old: &str, new: &str| ConfigEdit::between(old.as_bytes(), new.as_bytes());
         let both = format!("{tree}{shared}");
-        assert_eq!(between("", tree), ConfigEdit::Harmless { work_trees: vec![b"../a".into()] });
-        assert_eq!(between(&both, &both), ConfigEdit::Harmless { work_trees: Vec::new() });
+        assert_eq!(between("", tree), ConfigEdit::Harmless { work_trees: vec![b"../a".into()], makes_bare: false });
+        assert_eq!(between(&both, &both), ConfigEdit::Harmless { work_trees: Vec::new(), makes_bare: false });
         assert_eq!(between(tree, &both), ConfigEdit::Touches("extensions.worktreeconfig".into()));
         assert_eq!(between(shared, &both), ConfigEdit::Touches("core.worktree".into()));
     }

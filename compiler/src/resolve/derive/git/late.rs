@@ -8,31 +8,15 @@ use super::named::is_overridden;
 use super::pointers::Redirection;
 use super::search::{self, Found};
 use super::user_files::absolute_paths;
-use crate::diagnostic::{Code, Diagnostic, Report};
+use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
-use crate::ir::{Access, Grant, GrantKind, Policy, Route, Trust};
-use crate::load::Units;
+use crate::ir::{Access, Policy};
 use crate::path::AbsPath;
-use crate::resolve::{Inputs, Resolver};
-use crate::source::Place;
+use crate::resolve::Resolver;
 
 /// Each repository that the search finds costs a launch some five mounts and a read of its index.
 const FOUND_REPOSITORIES: usize = 32;
-
-/// What `git write` protects of the repository in `tree`, had a launch found it.
-pub fn guarded_routes(host: &dyn Host, tree: &AbsPath) -> Vec<Route> {
-    let units = Units { list: Vec::new(), complete: true, files: Default::default() };
-    let (inputs, mut report) = (Inputs { project: Some(tree.bytes().into()), ..Inputs::default() }, Report::default());
-    let Some((mut resolver, _)) = Resolver::new(&units, host, &inputs, &mut report) else { return Vec::new() };
-    let place = Place::built_in();
-    resolver.policy.grants.push(Grant::new(GrantKind::Write, tree.clone().into(), Trust::Trusted, place.clone()));
-    resolver.mark_present_grants();
-    let mut guarded = Guarded::new(place.clone(), vec![tree.clone()], None);
-    Guard::new(&mut resolver, &mut guarded).tree(tree);
-    resolver.protect_named(&guarded.named, &[], place);
-    resolver.policy.caps.into_iter().map(|cap| cap.route).collect()
-}
 
 impl Resolver<'_> {
     pub(in crate::resolve) fn finish_git(&mut self) {
