@@ -20,8 +20,17 @@ impl Call<'_> {
         let (object, is_open) = (self.lookup().subject(subject)?, matches!(subject, Subject::Open(_)));
         let is_length = matches!(attribute, Attribute::Length(_));
         // Nothing else can see the mode or the times of a file that has no name.
-        let is_named = is_length || !self.shared.files.is_nameless(&object)?;
-        let _claim = if is_named {
+        let is_exempt = || Ok::<_, Errno>(!is_length && self.shared.files.is_nameless(&object)?);
+        // Whoever can write to a file sets its times anyway.
+        let is_writer = || {
+            let is_times = is_open && matches!(attribute, Attribute::Times(_)) && object.kind().is_file();
+            Ok::<_, Errno>(
+                is_times
+                    && [OFlags::WRONLY, OFlags::RDWR]
+                        .contains(&(rustix::fs::fcntl_getfl(&object.fd)? & OFlags::ACCMODE)),
+            )
+        };
+        let _claim = if !(is_exempt()? || is_writer()?) {
             let (claim, path) = self.claim_object(&object)?;
             self.admit_attribute(&object, &path, attribute)?;
             Some(claim)

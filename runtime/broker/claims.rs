@@ -17,7 +17,7 @@ use crate::sys::lock;
 const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Claims {
-    turns: Arc<Turns>,
+    pub turns: Arc<Turns>,
     state: Mutex<State>,
     released: Condvar,
 }
@@ -84,6 +84,12 @@ impl Claims {
                 return Ok((claim, paths));
             }
         }
+    }
+
+    /// While this stays the same, no command has renamed a file, and hardly any time has passed.
+    pub fn moment(&self) -> (u64, u64) {
+        let generation = lock(&self.state).generation;
+        (generation, self.turns.period())
     }
 
     /// Waits until no call works on `path` or a directory above it, and says whether that came about in time.

@@ -88,7 +88,7 @@ impl Lookup<'_> {
             let flags = if follow { OFlags::PATH } else { HANDLE };
             let opened = match path.starts_with(b"/") {
                 true => open_beneath(&self.files.root, path, flags),
-                false => open_beneath(self.start(directory)?, path, flags),
+                false => open_beneath(self.process.directory(directory)?, path, flags),
             };
             if !matches!(opened, Err(Errno::LOOP)) {
                 return opened;

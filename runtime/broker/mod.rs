@@ -99,7 +99,7 @@ impl Broker {
             }
             opened => Some(opened?),
         };
-        let turns = Arc::new(Turns::new(project));
+        let turns = Arc::new(Turns::new(project)?);
         let own_turns = Arc::clone(&turns);
         let run = move || {
             let (_running, events) = (running, sandbox.events.clone());
@@ -147,5 +147,6 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
     if let Some(git) = &shared.git {
         git.install_staged(true);
     }
+    claims.turns.end_lease();
     Ok(served?)
 }

@@ -74,8 +74,7 @@ impl Call<'_> {
             None => Ok(Creation::Plain),
         };
         let creation = admit().map_err(|stop| if entry.exists() { Errno::EXIST.into() } else { stop })?;
-        self.process.check_room()?;
-        self.process.lend_umask()?;
+        self.process.check_room(&self.process.lend_umask()?)?;
         // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
         let mut file = rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
         if let (Creation::Staged, Some(git)) = (creation, &self.shared.git) {
@@ -106,8 +105,8 @@ impl Call<'_> {
         let claim = if writes(flags) {
             let (claim, path) = self.claim_object(object)?;
             self.admit_contents(object, &path)?;
-            if flags.contains(OFlags::TRUNC) {
-                self.process.check_room()?;
+            if flags.contains(OFlags::TRUNC) && object.stat.st_size > 0 {
+                self.process.check_room(&self.process.status()?)?;
             }
             Some(claim)
         } else if self.shared.access.is_readable(object, &self.process)? {

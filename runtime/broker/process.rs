@@ -1,5 +1,6 @@
 //! What the broker needs to know of the thread that made a call, besides its memory.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
@@ -17,30 +18,57 @@ pub(super) struct Process<'a> {
     /// The launcher's `/proc`.
     pub proc: BorrowedFd<'a>,
     pub id: u32,
+    pub recent: &'a Recent,
+}
+
+/// What one of the broker's threads keeps from call to call.
+#[derive(Default)]
+pub(super) struct Recent {
+    pidfd: Handle,
+    status: Handle,
+    umask: Cell<Option<u32>>,
+}
+
+/// A descriptor for the last caller, with its id. It fails with `ESRCH` once that id is another thread's.
+#[derive(Default)]
+struct Handle(Cell<Option<(u32, OwnedFd)>>);
+
+impl Handle {
+    fn with<T>(
+        &self,
+        id: u32,
+        open: impl FnOnce() -> Result<OwnedFd, Errno>,
+        action: impl Fn(&OwnedFd) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        let kept = self.0.take().filter(|(of, _)| *of == id).map(|(_, handle)| (action(&handle), handle));
+        let (result, handle) = match kept {
+            None | Some((Err(Errno::SRCH), _)) => open().map(|handle| (action(&handle), handle))?,
+            Some(kept) => kept,
+        };
+        self.0.set(Some((id, handle)));
+        result
+    }
 }
 
 /// The text of `/proc/ID/status`.
-pub(super) struct Status(String);
+pub(super) struct Status(Vec<u8>);
+
+/// The kernel gives all of such a file at once, and only a list of groups can make it longer than a page.
+fn read(file: &OwnedFd) -> Result<Vec<u8>, Errno> {
+    let mut bytes = Vec::with_capacity(4096);
+    while rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), 0)? == bytes.capacity() {
+        bytes = Vec::with_capacity(2 * bytes.len());
+    }
+    Ok(bytes)
+}
 
 impl Process<'_> {
-    fn open(&self, name: impl std::fmt::Display, flags: OFlags) -> Result<OwnedFd, Errno> {
+    fn open(&self, name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
         rustix::fs::openat(self.proc, format!("{}/{name}", self.id), flags | OFlags::CLOEXEC, Mode::empty())
     }
 
-    fn read(&self, name: &str) -> Result<String, Errno> {
-        // The kernel gives all of such a file at once, and only a list of groups can make it longer than this.
-        let (file, mut bytes) = (self.open(name, OFlags::RDONLY)?, vec![0; 4096]);
-        loop {
-            let length = rustix::io::pread(&file, &mut bytes, 0)?;
-            if length < bytes.len() {
-                return Ok(String::from_utf8_lossy(bytes.get(..length).unwrap_or_default()).into_owned());
-            }
-            bytes.resize(2 * length, 0);
-        }
-    }
-
     pub fn status(&self) -> Result<Status, Errno> {
-        self.read("status").map(Status)
+        self.recent.status.with(self.id, || self.open("status", OFlags::RDONLY), read).map(Status)
     }
 
     /// The working directory for `AT_FDCWD`, and else the file of a descriptor.
@@ -51,29 +79,38 @@ impl Process<'_> {
     /// A duplicate of one of its descriptors.
     pub fn descriptor(&self, number: c_int) -> Result<OwnedFd, Errno> {
         let pidfd = |id: u32, flags| rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
-        let pidfd = match pidfd(self.id, PIDFD_THREAD) {
+        let open = || match pidfd(self.id, PIDFD_THREAD) {
             Err(Errno::INVAL) => pidfd(self.status()?.number("Tgid", 10)? as u32, PidfdFlags::empty()),
             other => other,
         };
-        rustix::process::pidfd_getfd(pidfd?, number, PidfdGetfdFlags::empty())
+        self.recent
+            .pidfd
+            .with(self.id, open, |pidfd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()))
     }
 
     /// Fails with `EMFILE` if it has no room for another descriptor. The kernel looks before it changes a file.
-    pub fn check_room(&self) -> Result<(), Errno> {
+    pub fn check_room(&self, status: &Status) -> Result<(), Errno> {
         let is_taken =
             |number| kind_in(self.proc, format!("{}/fd/{number}", self.id).as_bytes()).is_ok_and(|it| it.is_some());
-        if (0..sys::descriptor_limit(self.id)?).rev().all(is_taken) { Err(Errno::MFILE) } else { Ok(()) }
+        let limit = sys::descriptor_limit(self.id)?;
+        let is_full = status.number("FDSize", 10)? >= limit && (0..limit).rev().all(is_taken);
+        if is_full { Err(Errno::MFILE) } else { Ok(()) }
     }
 
     /// Gives the broker's own thread the caller's umask, so that default ACLs work as they do outside.
-    pub fn lend_umask(&self) -> Result<(), Errno> {
-        rustix::process::umask(Mode::from_raw_mode(self.status()?.number("Umask", 8)? as u32));
-        Ok(())
+    pub fn lend_umask(&self) -> Result<Status, Errno> {
+        let status = self.status()?;
+        let umask = status.number("Umask", 8)? as u32;
+        if self.recent.umask.replace(Some(umask)) != Some(umask) {
+            rustix::process::umask(Mode::from_raw_mode(umask));
+        }
+        Ok(status)
     }
 
     /// Its session, and the device number of its terminal or 0.
     pub fn session(&self) -> Result<(i32, u32), Errno> {
-        let stat = self.read("stat")?;
+        let stat = read(&self.open("stat", OFlags::RDONLY)?)?;
+        let stat = String::from_utf8_lossy(&stat);
         // The name comes in brackets, and can hold anything.
         let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(3);
         let mut next = || fields.next().and_then(|field| field.parse::<i32>().ok()).ok_or(Errno::IO);
@@ -84,8 +121,9 @@ impl Process<'_> {
 impl Status {
     /// The last number of a field. For an id, that is the one in the sandbox's namespace.
     pub fn number(&self, field: &str, radix: u32) -> Result<u64, Errno> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        let last = value.and_then(|value| value.split_whitespace().next_back());
+        let mut lines = self.0.split(|byte| *byte == b'\n');
+        let value = lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"));
+        let last = value.and_then(|value| str::from_utf8(value).ok()?.split_whitespace().next_back());
         last.and_then(|number| u64::from_str_radix(number, radix).ok()).ok_or(Errno::IO)
     }
 

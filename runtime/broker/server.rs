@@ -10,7 +10,7 @@ use sbxc_compiler::backend::seccomp::notify::PathCall;
 
 use super::call::{Call, Shared};
 use super::outcome::{Made, Reason, Stop};
-use super::process::Process;
+use super::process::{Process, Recent};
 use super::report::Reporter;
 use super::request::{self, Request};
 use super::shifts::{Shifts, Term};
@@ -61,19 +61,24 @@ impl<'a> Server<'a> {
 
     fn lead<'s>(&'s self, scope: &'s Scope<'s, '_>, mut term: Term) {
         let start_standby = || {
-            let stand_by = move || self.shifts.stand_by().map(|term| self.lead(scope, term));
+            let stand_by = move || self.stand_by().map(|term| self.lead(scope, term));
             std::thread::Builder::new().spawn_scoped(scope, stand_by).is_ok()
         };
         let mut serve = || {
             sys::own_umask()?;
+            let recent = Recent::default();
             while let Some(call) = self.next_call()? {
                 if let Some(tap) = &self.tap {
                     lock(tap).observe(&call, || sys::is_waiting(self.listener.as_fd(), call.id));
                 }
-                self.shifts.begin_call(start_standby);
-                self.answer(&call);
+                let is_watched = self.shifts.begin_call(start_standby);
+                self.answer(&call, &recent);
+                if !is_watched {
+                    self.shared.claims.turns.end_lease();
+                }
                 if !self.shifts.end_call(term) {
-                    let Some(next) = self.shifts.volunteer().then(|| self.shifts.stand_by()).flatten() else {
+                    self.shared.claims.turns.end_lease();
+                    let Some(next) = self.shifts.volunteer().then(|| self.stand_by()).flatten() else {
                         return Ok(());
                     };
                     term = next;
@@ -88,12 +93,17 @@ impl<'a> Server<'a> {
         }
     }
 
+    fn stand_by(&self) -> Option<Term> {
+        self.shifts.stand_by(|| self.shared.claims.turns.end_lease())
+    }
+
     fn next_call(&self) -> Result<Option<libc::seccomp_notif>, Errno> {
         loop {
             let mut fds = [PollFd::new(self.listener, PollFlags::IN), PollFd::new(self.stop, PollFlags::IN)];
             let staging = self.shared.git.as_ref().filter(|git| git.awaits_close());
             if rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, staging.map(|_| &CLOSE_CHECK)))? == 0 {
                 staging.inspect(|git| git.install_staged(false));
+                self.shared.claims.turns.end_lease();
                 continue;
             }
             let [calls, stop] = fds.map(|fd| fd.revents());
@@ -108,13 +118,13 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn answer(&self, notification: &libc::seccomp_notif) {
+    fn answer(&self, notification: &libc::seccomp_notif, recent: &Recent) {
         let (listener, id) = (self.listener.as_fd(), notification.id);
         if let Some(git) = &self.shared.git {
             git.install_staged(false);
         }
         // All that the work had open is closed by now, so the caller finds no file busy or locked.
-        let answer = match self.work_on(notification) {
+        let answer = match self.work_on(notification, recent) {
             Ok(Made::Change) => Answer::Succeed(0),
             Ok(Made::Open { file, closes_on_exec, is_busy_program }) => {
                 match sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program) {
@@ -129,12 +139,12 @@ impl<'a> Server<'a> {
         let _ = sys::answer_call(listener, id, answer);
     }
 
-    fn work_on(&self, notification: &libc::seccomp_notif) -> Result<Made, Answer> {
+    fn work_on(&self, notification: &libc::seccomp_notif, recent: &Recent) -> Result<Made, Answer> {
         let (shared, words) = (self.shared, &notification.data.args);
         let kind = PathCall::numbered(notification.data.nr as u32, ARCH).ok_or(Answer::Fail(Errno::NOSYS))?;
         let (caller, is_safe_in_kernel) =
             (Caller::new(notification.pid), request::is_safe_in_kernel(kind, words, shared.level));
-        let process = Process { proc: shared.files.proc.as_fd(), id: notification.pid };
+        let process = Process { proc: shared.files.proc.as_fd(), id: notification.pid, recent };
         let call = Call {
             shared,
             listener: self.listener.as_fd(),

@@ -46,15 +46,17 @@ enum Standby {
 
 impl Shifts {
     /// The leader has taken a call. `start` starts a thread that calls [`Self::stand_by`], and says whether it could.
-    pub fn begin_call(&self, start: impl FnOnce() -> bool) {
+    /// The result is whether one stands by.
+    pub fn begin_call(&self, start: impl FnOnce() -> bool) -> bool {
         let mut state = lock(&self.state);
         (state.calls, state.is_in_call) = (state.calls + 1, true);
         match state.standby {
-            Standby::Missing if state.relieved >= MAX_THREADS || !start() => return,
+            Standby::Missing if state.relieved >= MAX_THREADS || !start() => return false,
             Standby::Asleep => self.changed.notify_one(),
             Standby::Missing | Standby::Watching => {}
         }
         state.standby = Standby::Watching;
+        true
     }
 
     /// Says whether the thread that led in `term` still does.
@@ -78,8 +80,9 @@ impl Shifts {
         is_needed
     }
 
-    /// Returns when this thread is to lead, or with `None` when the run is over.
-    pub fn stand_by(&self) -> Option<Term> {
+    /// Returns when this thread is to lead, or with `None` when the run is over. It calls `tick` a moment
+    /// after each call has ended.
+    pub fn stand_by(&self, tick: impl Fn()) -> Option<Term> {
         let mut state = lock(&self.state);
         while !state.is_over {
             let calls = state.calls;
@@ -87,6 +90,7 @@ impl Shifts {
                 Standby::Asleep => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
                 _ => self.changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0,
             };
+            tick();
             if state.calls == calls && state.is_in_call {
                 (state.term, state.relieved) = (Term(state.term.0 + 1), state.relieved + 1);
                 (state.is_in_call, state.standby) = (false, Standby::Missing);

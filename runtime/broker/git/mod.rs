@@ -112,7 +112,8 @@ impl<'a> Git<'a> {
 
     /// Whether a change to an entry of this name has to keep the rest of its directory still.
     pub fn affects_directory(name: &[u8]) -> bool {
-        parts::is_marker(name)
+        is(name, ".git")
+            || parts::is_marker(name)
             || parts::is_configuration_name(name)
             || WORKTREE_MARKERS.iter().any(|marker| is(name, marker))
     }

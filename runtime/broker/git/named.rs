@@ -36,6 +36,8 @@ pub(super) struct Named<'a> {
     guarded: HashSet<&'a AbsPath>,
     overridden: Vec<&'a AbsPath>,
     machine: Machine,
+    /// The last directory with no such repository at or above it, and the moment at which that was so.
+    clear: Mutex<Option<(AbsPath, (u64, u64))>>,
     found: Mutex<HashMap<AbsPath, Arc<Found>>>,
 }
 
@@ -48,6 +50,7 @@ impl<'a> Named<'a> {
             guarded: baselines.flat_map(|baseline| baseline.guarded_trees()).collect(),
             overridden,
             machine,
+            clear: Mutex::default(),
             found: Mutex::default(),
         }
     }
@@ -56,7 +59,11 @@ impl<'a> Named<'a> {
 impl Git<'_> {
     /// With `is_entry`, it also refuses what lies on the way to such a file.
     pub(super) fn check_is_unnamed(&self, path: &AbsPath, is_entry: bool) -> Result<(), Stop> {
-        let Named { writable, guarded, overridden, .. } = &self.named;
+        let Named { writable, guarded, overridden, clear, .. } = &self.named;
+        let mut here = path.parent().map(|directory| (directory, self.claims.moment()));
+        if *lock(clear) == here {
+            return Ok(());
+        }
         let covers = |route: &Route| {
             let mut way = route.stops().chain([&route.path]);
             path.is_within(&route.path) || (is_entry && way.any(|stop| stop.is_within(path)))
@@ -65,6 +72,7 @@ impl Git<'_> {
         for tree in trees.filter(|tree| !guarded.contains(tree)) {
             let pointer = tree.join(".git");
             let Some(stamp) = self.stamp(&pointer)? else { continue };
+            here = None;
             let found = match self.look_into(tree, stamp) {
                 // The rules for every repository hold these, and one of them may be what needs mending.
                 Err(_) if self.part(path)?.is_some() => continue,
@@ -75,6 +83,7 @@ impl Git<'_> {
                 return refuse(path);
             }
         }
+        *lock(clear) = here;
         Ok(())
     }
 
