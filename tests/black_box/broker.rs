@@ -5,6 +5,7 @@ mod git;
 mod processes;
 mod races;
 mod reports;
+mod repositories;
 
 use crate::support::{Fixture, PYTHON3, Ran, require};
 

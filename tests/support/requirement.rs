@@ -73,6 +73,7 @@ fn debian_package(program: &str) -> &str {
         "bwrap" => "bubblewrap",
         "bundle" => "ruby-bundler",
         "cc" => "gcc libc6-dev",
+        "chattr" => "e2fsprogs",
         "javac" => "default-jdk-headless",
         "lowntfs-3g" => "ntfs-3g",
         "fc-list" => "fontconfig",

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::audit::{Baseline, Checkout};
+use super::baseline::{Baseline, Checkout};
 use super::index::Index;
 use super::named::Named;
 use super::pointers::{self, Redirection};

@@ -1,6 +1,7 @@
 //! `git read` and `git write`. No ancestor's `.git` is looked at, and git is never run.
 
 mod audit;
+mod baseline;
 mod bitmap;
 mod config;
 mod configuration;
@@ -26,7 +27,8 @@ use std::rc::Rc;
 
 use sbxc_grammar::ast::{Mode, Statement, Str};
 
-pub use self::audit::{Audit, Baseline, Finding, Run};
+pub use self::audit::{Audit, Finding, Run};
+pub use self::baseline::Baseline;
 pub use self::edit::ConfigEdit;
 use self::guard::{Guard, Guarded};
 use self::index::{Hash, Index};
