@@ -147,9 +147,11 @@ class Index(BaseHTTPRequestHandler):
 
 class Secured(socketserver.BaseRequestHandler):
     def handle(self) -> None:
-        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            with TLS.wrap_socket(self.request, server_side=True) as secured:
-                Index(secured, self.client_address, self.server)
+        with (
+            contextlib.suppress(ConnectionError, ssl.SSLEOFError),
+            TLS.wrap_socket(self.request, server_side=True) as secured,
+        ):
+            Index(secured, self.client_address, self.server)
 
 
 class Forge(socketserver.BaseRequestHandler):
