@@ -119,6 +119,7 @@ impl Call<'_> {
         let file = match kind {
             FileType::Fifo => {
                 drop(claim);
+                self.shared.claims.turns.end_lease();
                 self.open_fifo(object.fd.as_fd(), again)
             }
             FileType::CharacterDevice if (rustix::fs::major(device), rustix::fs::minor(device)) == OWN_TERMINAL => {

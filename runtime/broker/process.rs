@@ -79,13 +79,15 @@ impl Process<'_> {
     /// A duplicate of one of its descriptors.
     pub fn descriptor(&self, number: c_int) -> Result<OwnedFd, Errno> {
         let pidfd = |id: u32, flags| rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
-        let open = || match pidfd(self.id, PIDFD_THREAD) {
-            Err(Errno::INVAL) => pidfd(self.status()?.number("Tgid", 10)? as u32, PidfdFlags::empty()),
-            other => other,
-        };
-        self.recent
-            .pidfd
-            .with(self.id, open, |pidfd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()))
+        let open = || pidfd(self.id, PIDFD_THREAD).or_else(|_| pidfd(self.id, PidfdFlags::empty()));
+        let take = |pidfd: &OwnedFd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
+        match self.recent.pidfd.with(self.id, open, take) {
+            // The process's pidfd outlives this thread, so it is not kept.
+            Err(Errno::INVAL | Errno::NOENT) => {
+                take(&pidfd(self.status()?.number("Tgid", 10)? as u32, PidfdFlags::empty())?)
+            }
+            taken => taken,
+        }
     }
 
     /// Fails with `EMFILE` if it has no room for another descriptor. The kernel looks before it changes a file.

@@ -42,6 +42,18 @@ const CASES: [(&str, usize, &str); 6] = [
     ("reading 2,500 small files", 31, "find tree -type f -exec cat {} +"),
 ];
 
+/// Counts the calls that a signal interrupts, under a timer of 1 kHz whose handler lacks `SA_RESTART`.
+const INTERRUPTED: &str = "
+import os, signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+failed = 0
+for _ in range(20000):
+    try: os.utime('.')
+    except InterruptedError: failed += 1
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(f'{failed} of 20000 calls were interrupted')";
+
 /// The time that the script takes inside, which leaves out the launch.
 fn milliseconds(mut command: Command, script: &str) -> f64 {
     let timed = format!(
@@ -83,4 +95,6 @@ fn main() {
         let [never, changes, opens] = samples.map(median);
         println!("{what:44} {never:7.0} ms without  {:5.2}x changes  {:5.2}x opens", changes / never, opens / never);
     }
+    let mut interrupted = home.sbxc(&["run", &changes, "--target", "native", "--", "python3", "-c", INTERRUPTED]);
+    assert!(interrupted.stdout(std::process::Stdio::inherit()).status().unwrap().success());
 }

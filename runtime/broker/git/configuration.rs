@@ -48,8 +48,9 @@ impl Git<'_> {
             ConfigEdit::Touches(name) => name,
             // Git would no longer go to the top of the work tree, where the hooks are protected.
             ConfigEdit::Harmless { makes_bare: true, .. }
-                if !old.is_empty() && (is_within_dot_git(file) || is_from_launch() || has_own_settings())
-                    || is(file.name(), "config.worktree") =>
+                if is_from_launch()
+                    || is(file.name(), "config.worktree")
+                    || ((is_within_dot_git(file) || has_own_settings()) && self.names_files_in_work_tree(file)) =>
             {
                 "core.bare".into()
             }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{AtFlags, FileType};
+use rustix::fs::{AtFlags, FileType, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::ir::{GrantKind, Policy, Route};
 use sbxc_compiler::path::AbsPath;
@@ -61,7 +61,7 @@ impl Git<'_> {
     pub(super) fn check_is_unnamed(&self, path: &AbsPath, is_entry: bool) -> Result<(), Stop> {
         let Named { writable, guarded, overridden, clear, .. } = &self.named;
         let mut here = path.parent().map(|directory| (directory, self.claims.moment()));
-        if *lock(clear) == here {
+        if *lock(clear) == here && path.name() != b".git" {
             return Ok(());
         }
         let covers = |route: &Route| {
@@ -71,20 +71,29 @@ impl Git<'_> {
         let trees = path.ancestors().take_while(|above| writable.iter().any(|tree| above.is_within(tree)));
         for tree in trees.filter(|tree| !guarded.contains(tree)) {
             let pointer = tree.join(".git");
-            let Some(stamp) = self.stamp(&pointer)? else { continue };
+            let stamp = self.stamp(&pointer)?;
+            if stamp.is_none() && *path != pointer {
+                continue;
+            }
             here = None;
             let found = match self.look_into(tree, stamp) {
                 // The rules for every repository hold these, and one of them may be what needs mending.
                 Err(_) if self.part(path)?.is_some() => continue,
                 found => found?,
             };
-            let is_named = if *path == pointer { !found.routes.is_empty() } else { found.routes.iter().any(covers) };
+            let is_named = if *path == pointer { self.is_pinned(&found) } else { found.routes.iter().any(covers) };
             if is_named && !overridden.iter().any(|opened| path.is_within(opened)) {
                 return refuse(path);
             }
         }
         *lock(clear) = here;
         Ok(())
+    }
+
+    /// Whether the `.git` must stay as it is, or stay absent. The command could change what it names while it was away.
+    fn is_pinned(&self, Found { git_dir, routes, .. }: &Found) -> bool {
+        routes.iter().any(|route| self.stamp(&route.path) != Ok(None))
+            || (!routes.is_empty() && self.stamp(git_dir) != Ok(None) && self.check_is_plain(git_dir).is_err())
     }
 
     /// Whether the repository of a configuration would name other files if it had another work tree.
@@ -96,7 +105,7 @@ impl Git<'_> {
 
     fn stamp(&self, path: &AbsPath) -> Result<Option<Stamp>, Errno> {
         match rustix::fs::statat(&self.files.root, [b".", path.bytes()].concat(), AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             // Every git command changes the times of a `.git` directory.
             Ok(it) if FileType::from_raw_mode(it.st_mode).is_dir() && path.name() == b".git" => {
                 Ok(Some((it.st_ino, None)))
@@ -105,11 +114,11 @@ impl Git<'_> {
         }
     }
 
-    fn look_into(&self, tree: AbsPath, pointer: Stamp) -> Result<Arc<Found>, Errno> {
+    fn look_into(&self, tree: AbsPath, pointer: Option<Stamp>) -> Result<Arc<Found>, Errno> {
         let stamps = |git_dir: &AbsPath| {
             let [common, config, worktree, hooks] =
                 [COMMONDIR, "config", "config.worktree", "hooks"].map(|name| self.stamp(&git_dir.join(name)));
-            Ok::<_, Errno>([common?, config?, worktree?, hooks?, Some(pointer)])
+            Ok::<_, Errno>([common?, config?, worktree?, hooks?, pointer])
         };
         let known = lock(&self.named.found).get(&tree).cloned();
         if let Some(known) = known.filter(|known| stamps(&known.git_dir) == Ok(known.stamps)) {
@@ -118,10 +127,9 @@ impl Git<'_> {
         let machine = self.named.machine.refreshed(OS);
         let git_dir = git_directory_of(&machine, &tree).ok_or(Errno::ACCESS)?;
         let stamps = stamps(&git_dir)?;
+        let is_stray = pointer.is_some() && self.files.open(&git_dir, OFlags::PATH | OFlags::DIRECTORY).is_err();
         let mut routes = match stamps {
-            [None, Some(_), ..] | [None, _, _, Some(_), _] => {
-                named_files(&machine, &tree, &git_dir).ok_or(Errno::ACCESS)?
-            }
+            [None, ..] if !is_stray => named_files(&machine, &tree, &git_dir).ok_or(Errno::ACCESS)?,
             _ => Vec::new(),
         };
         // Nothing else is found from here, and the rules for every repository let harmless changes to its parts through.

@@ -160,9 +160,8 @@ impl Remask<'_> {
             self.send_reports(Some(&Timespec::default()))?;
             let mut fds = [self.report, self.watcher.fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
-            if let [launcher, _] = fds
-                && !launcher.revents().is_empty()
-            {
+            let [launcher, _] = fds;
+            if !launcher.revents().is_empty() {
                 self.send_reports(None)?;
                 return control::send(self.report, ControlMessage::Ready);
             }

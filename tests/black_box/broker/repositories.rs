@@ -194,3 +194,19 @@ fn a_repository_that_was_there_is_reported_if_the_command_brings_its_hooks_into_
         }
     });
 }
+
+#[test]
+fn a_relative_hooks_path_of_the_users_holds_in_new_repositories_and_they_still_work() {
+    under_broker(|f| {
+        cloned(f).run("git init -q --bare a/.git; mkdir b c; touch b/.git; cd c; ln -s l l; echo gitdir: l > .git; touch ../b/x x; rm -r ../[bc]").succeeds();
+        f.host("git config --global core.hooksPath .githooks");
+        f.run("set -e; git clone -q --recurse-submodules ~/up d; cp -a d e; rm -rf d").succeeds().lacks("may not");
+        for attempt in [
+            "mkdir -p n/.githooks; git init -q n",
+            "cd e; sed s/bare.*/bare=true/ .git/config > new; rm .git/config; mv new .git/config",
+            "cd e; rm -rf .git/config .git/hooks; mkdir .githooks",
+        ] {
+            f.run(attempt).is_denied().says("may not");
+        }
+    });
+}
