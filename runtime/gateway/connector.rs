@@ -49,8 +49,10 @@ pub(crate) fn become_connector_if_asked() {
     let outcome = job(&arguments.collect::<Vec<_>>());
     let status = outcome.is_err().into();
     if let Some(error) = outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        // One write, or the supervisor's warning could land inside the line.
+        let line = format!("sbxc: {}\n", sbxc_compiler::text::visible(cause(error)));
         // There is nowhere left to report this failing.
-        let _ = writeln!(io::stderr(), "sbxc: {}", sbxc_compiler::text::visible(cause(error)));
+        let _ = io::stderr().write_all(line.as_bytes());
     }
     std::process::exit(status)
 }
