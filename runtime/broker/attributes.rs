@@ -10,7 +10,7 @@ use rustix::path::DecInt;
 use sbxc_compiler::path::AbsPath;
 
 use super::call::Call;
-use super::files::{Files, Object};
+use super::files::{Files, Object, is_for_writing};
 use super::outcome::{Made, Stop};
 use super::request::{Attribute, Subject};
 use crate::sys;
@@ -18,19 +18,7 @@ use crate::sys;
 impl Call<'_> {
     pub fn set(&self, subject: &Subject, attribute: &Attribute) -> Result<Made, Stop> {
         let (object, is_open) = (self.lookup().subject(subject)?, matches!(subject, Subject::Open(_)));
-        let is_length = matches!(attribute, Attribute::Length(_));
-        // Nothing else can see the mode or the times of a file that has no name.
-        let is_exempt = || Ok::<_, Errno>(!is_length && self.shared.files.is_nameless(&object)?);
-        // Whoever can write to a file sets its times anyway.
-        let is_writer = || {
-            let is_times = is_open && matches!(attribute, Attribute::Times(_)) && object.kind().is_file();
-            Ok::<_, Errno>(
-                is_times
-                    && [OFlags::WRONLY, OFlags::RDWR]
-                        .contains(&(rustix::fs::fcntl_getfl(&object.fd)? & OFlags::ACCMODE)),
-            )
-        };
-        let _claim = if !(is_exempt()? || is_writer()?) {
+        let _claim = if self.needs_admission(&object, is_open, attribute)? {
             let (claim, path) = self.claim_object(&object)?;
             self.admit_attribute(&object, &path, attribute)?;
             Some(claim)
@@ -64,6 +52,19 @@ impl Call<'_> {
             Attribute::RemoveExtended(ref name) => rustix::fs::removexattr(alias(), &**name),
         }?;
         Ok(Made::Change)
+    }
+
+    fn needs_admission(&self, object: &Object, is_open: bool, attribute: &Attribute) -> Result<bool, Errno> {
+        Ok(match attribute {
+            Attribute::Length(_) => true,
+            // Nothing else can see the mode or the times of a file that has no name.
+            _ if self.shared.files.is_nameless(object)? => false,
+            // Whoever can write to a file sets its times anyway.
+            Attribute::Times(_) if is_open && object.kind().is_file() => {
+                !is_for_writing(rustix::fs::fcntl_getfl(&object.fd)?)
+            }
+            _ => true,
+        })
     }
 
     fn admit_attribute(&self, object: &Object, path: &AbsPath, attribute: &Attribute) -> Result<(), Stop> {

@@ -69,7 +69,7 @@ impl Call<'_> {
             });
         let name = entry.spelling();
         let (directory, path) = if is_straight { (&cwd, &at.path) } else { (&entry.parent, &name) };
-        let umask = self.process.status()?.number("Umask", 8)? as u32;
+        let umask = self.process.status()?.umask()?;
         self.confirm()?;
         self.shared.insider.bind(socket.as_fd(), directory.as_fd(), path, umask)
     }

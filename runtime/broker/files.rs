@@ -67,6 +67,10 @@ impl Entry {
     }
 }
 
+pub(super) fn is_for_writing(flags: OFlags) -> bool {
+    [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE))
+}
+
 /// The kernel adds this to the path of a file that has lost its name. A name can also end so.
 pub(super) fn without_mark(path: &AbsPath) -> Option<AbsPath> {
     let name = path.name().strip_suffix(b" (deleted)").filter(|name| !matches!(*name, b"" | b"." | b".."))?;

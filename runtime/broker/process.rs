@@ -102,7 +102,7 @@ impl Process<'_> {
     /// Gives the broker's own thread the caller's umask, so that default ACLs work as they do outside.
     pub fn lend_umask(&self) -> Result<Status, Errno> {
         let status = self.status()?;
-        let umask = status.number("Umask", 8)? as u32;
+        let umask = status.umask()?;
         if self.recent.umask.replace(Some(umask)) != Some(umask) {
             rustix::process::umask(Mode::from_raw_mode(umask));
         }
@@ -127,6 +127,10 @@ impl Status {
         let value = lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"));
         let last = value.and_then(|value| str::from_utf8(value).ok()?.split_whitespace().next_back());
         last.and_then(|number| u64::from_str_radix(number, radix).ok()).ok_or(Errno::IO)
+    }
+
+    pub fn umask(&self) -> Result<u32, Errno> {
+        Ok(self.number("Umask", 8)? as u32)
     }
 
     /// Whether a signal waits for this very thread. The kernel gives one for the process to its first thread.

@@ -8,6 +8,7 @@ use sbxc_compiler::backend::broker::Level;
 use sbxc_compiler::backend::seccomp::notify::PathCall;
 use sbxc_compiler::limits::PATH_BYTES;
 
+use super::files::is_for_writing;
 use super::outcome::Stop;
 use crate::notify::Caller;
 
@@ -96,9 +97,10 @@ pub(super) fn is_safe_in_kernel(call: PathCall, arguments: &[u64; 6], level: Lev
     use PathCall::*;
     let opens_safely = |flags: u64| {
         let flags = OFlags::from_bits_retain(flags as u32);
-        let writes = [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE));
         // Old Landlock does not govern truncation.
-        writes || flags.contains(OFlags::PATH) || (level == Level::Changes && !flags.contains(OFlags::TRUNC))
+        is_for_writing(flags)
+            || flags.contains(OFlags::PATH)
+            || (level == Level::Changes && !flags.contains(OFlags::TRUNC))
     };
     match call {
         Open => opens_safely(arguments[1]),

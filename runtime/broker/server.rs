@@ -15,8 +15,7 @@ use super::report::Reporter;
 use super::request::{self, Request};
 use super::shifts::{Shifts, Term};
 use crate::notify::{ARCH, Caller, Tap};
-use crate::sys::lock;
-use crate::sys::{self, Answer};
+use crate::sys::{self, Answer, lock};
 
 /// How often to look whether a staged file has been closed, while no call comes.
 const CLOSE_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };

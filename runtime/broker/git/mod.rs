@@ -213,11 +213,12 @@ impl<'a> Git<'a> {
 
     /// A mode can switch a hook or a configuration off, so it is as good as a removal.
     pub fn admit_attributes(&self, path: &AbsPath) -> Result<(), Stop> {
-        match self.check_is_unnamed(path, false) {
-            Err(_) if is(path.name(), ".git") => {}
-            // This may be what opens the directory again.
-            Err(Stop::Failed(_)) if self.find(path)?.is_some_and(|found| found.kind().is_dir()) => {}
-            other => other?,
+        if !is(path.name(), ".git") {
+            match self.check_is_unnamed(path, false) {
+                // This may be what opens the directory again.
+                Err(Stop::Failed(_)) if self.find(path)?.is_some_and(|found| found.kind().is_dir()) => {}
+                other => other?,
+            }
         }
         self.check_is_dispensable(path)
     }
