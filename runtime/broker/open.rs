@@ -161,7 +161,8 @@ impl Call<'_> {
     /// `/dev/tty` stands for the terminal of whoever opens it.
     fn open_terminal(&self, device: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
         let (files, (session, terminal)) = (self.shared.files, self.process.session()?);
-        if terminal != 0 && session == rustix::process::getsid(None)?.as_raw_pid() {
+        // A session whose leader is outside the launcher's PID namespace has the number 0.
+        if terminal != 0 && session == nix::unistd::getsid(None).map_err(crate::sys::errno)?.as_raw() {
             return files.reopen(&device.fd, flags);
         }
         let terminal = u64::from(terminal);

@@ -1,6 +1,7 @@
 //! Takes calls from the seccomp listener, and answers them.
 
 use std::os::fd::{AsFd as _, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, OnceLock};
 use std::thread::Scope;
 
@@ -123,7 +124,9 @@ impl<'a> Server<'a> {
             git.install_staged(false);
         }
         // All that the work had open is closed by now, so the caller finds no file busy or locked.
-        let answer = match self.work_on(notification, recent) {
+        // Where a panic unwinds, as in a program that embeds sbxc, the caller would otherwise wait for ever.
+        let worked = catch_unwind(AssertUnwindSafe(|| self.work_on(notification, recent)));
+        let answer = match worked.unwrap_or(Err(Answer::Fail(Errno::IO))) {
             Ok(Made::Change) => Answer::Succeed(0),
             Ok(Made::Open { file, closes_on_exec, is_busy_program }) => {
                 match sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program) {

@@ -6,6 +6,7 @@
 pub mod lab;
 mod ran;
 mod requirement;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -19,6 +20,7 @@ use nix::sys::signal::{SigHandler, Signal};
 pub use ran::Ran;
 #[allow(unused_imports, reason = "each test crate uses a part of it")]
 pub use requirement::{BROKER, BWRAP, GIT, PYTHON3, Requirement, TOOLS, cannot_run, have, have_all, require, skip};
+use watchdog::Watchdog;
 
 /// An ordinary user, for when the tests run as root.
 const ORDINARY: u32 = 61234;
@@ -115,6 +117,7 @@ pub struct Fixture {
     flags: Vec<OsString>,
     /// False for `--broker never`.
     pub offers_broker: bool,
+    _watchdog: Option<Watchdog>,
 }
 
 impl Fixture {
@@ -144,6 +147,7 @@ impl Fixture {
             profile: "shell".into(),
             flags: Vec::new(),
             offers_broker: true,
+            _watchdog: Watchdog::in_ci(&root),
             cwd: project.clone(),
             root,
             home,

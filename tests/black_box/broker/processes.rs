@@ -164,6 +164,11 @@ os.write(terminal, b'7\\n')
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))";
         python(f.policy(SEALED), program).prints("7");
         f.run("setsid -w cat /dev/tty").exits(1).says("No such device or address");
+        // The launcher's session then has no number.
+        let apart = "set -- unshare --map-current-user --pid --fork --mount-proc \"$@\"";
+        if f.user == crate::support::User::Ordinary {
+            f.run_through(apart, ["/usr/bin/python3", "-c", program]).prints("7");
+        }
     });
 }
 
