@@ -91,6 +91,7 @@ codes! {
     OutOfReach = "W0024",
     CannotSign = "W0025",
     NoBroker = "W0026",
+    NoNamespaces = "W0027",
 }
 
 impl Code {

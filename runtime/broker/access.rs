@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
-use rustix::fs::{AtFlags, MemfdFlags, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, MemfdFlags, OFlags, StatxAttributes, StatxFlags, UTIME_NOW};
 use rustix::io::Errno;
 use sbxc_compiler::backend::broker::{BrokerPlan, Judge};
 use sbxc_compiler::backend::landlock::{Ruleset, rights};
@@ -11,9 +11,11 @@ use sbxc_compiler::eval::{Backing, View};
 use sbxc_compiler::ir::{self, Policy};
 use sbxc_compiler::path::{AbsPath, components};
 
+use super::bare::Bare;
 use super::files::{Files, HANDLE, Object, is_in_proc, without_mark};
 use super::outcome::{Reason, Stop};
 use super::process::Process;
+use super::request::Attribute;
 use crate::sys::lock;
 
 /// The files of the init in `/proc` that the command could read by itself.
@@ -43,6 +45,7 @@ pub(super) struct Access<'a> {
     pub judge: Judge<'a>,
     plan: &'a BrokerPlan,
     files: &'a Files,
+    bare: Option<&'a Bare<'a>>,
     /// The scratch directories in which Landlock lets the command do everything.
     unbrokered: Vec<&'a AbsPath>,
     streams: Vec<Stream>,
@@ -56,11 +59,16 @@ impl<'a> Access<'a> {
         plan: &'a BrokerPlan,
         landlock: &'a Ruleset,
         files: &'a Files,
+        bare: Option<&'a Bare<'a>>,
         streams: Vec<Stream>,
     ) -> Self {
-        let unbrokered =
-            landlock.paths.iter().filter(|rule| rule.rights == rights::WRITE).map(|rule| &rule.path).collect();
-        Self { judge: Judge::new(policy, plan), plan, files, unbrokered, streams, private: Mutex::default() }
+        let unbrokered = landlock
+            .paths
+            .iter()
+            .filter(|rule| rule.rights == rights::WRITE && bare.is_none())
+            .map(|rule| &rule.path)
+            .collect();
+        Self { judge: Judge::new(policy, plan), plan, files, bare, unbrokered, streams, private: Mutex::default() }
     }
 
     /// Whether the kernel would make a change at this path by itself.
@@ -70,6 +78,11 @@ impl<'a> Access<'a> {
 
     /// Whether `path` may be changed. `near` is its file, or its directory.
     pub fn changeable(&self, path: &AbsPath, near: BorrowedFd<'_>) -> Result<Place, Stop> {
+        if let Some(bare) = self.bare
+            && let Some(original) = bare.view.original(path)
+        {
+            return if bare.view.is_changeable(&original) { Ok(Place::Scratch) } else { Err(Stop::NotOurs) };
+        }
         match self.judge.view(path, ir::Access::Write) {
             View::WRITE => Ok(Place::Host),
             // When the host removes the mount point, the path is the host's again.
@@ -98,6 +111,14 @@ impl<'a> Access<'a> {
             || matches!(self.judge.view(path, ir::Access::None).backing, Backing::System | Backing::Device)
     }
 
+    /// The same, for its mode and the like. Without mounts, the devices are the host's own.
+    pub fn has_own_attributes(&self, path: &AbsPath, object: &Object, attribute: &Attribute) -> bool {
+        let Some(bare) = self.bare else { return self.is_commands_own(path, object) };
+        let is_touch = matches!(attribute, Attribute::Times(times) if times.last_modification.tv_nsec == UTIME_NOW);
+        bare.terminals.contains(object)
+            || (is_touch && (Bare::is_basic_device(path) || self.is_stream(object, OFlags::RDONLY)))
+    }
+
     /// Whether it is a standard stream that is open for more than `only`.
     fn is_stream(&self, Object { stat, .. }: &Object, only: OFlags) -> bool {
         self.streams.iter().any(|stream| stream.identity == (stat.st_dev, stat.st_ino) && stream.mode != only)
@@ -106,11 +127,18 @@ impl<'a> Access<'a> {
     pub fn is_readable(&self, object: &Object, reader: &Process<'_>) -> Result<bool, Errno> {
         let Some(path) = self.files.path_of(object.fd.as_fd())? else { return Ok(true) };
         if is_in_proc(object)? {
-            return Ok(self.files.is_in_own_proc(object)? && is_public_in_proc(&path, reader)?);
+            let is_public = match self.bare {
+                Some(bare) => bare.shows_in_proc(&path, object, reader)?,
+                None => is_public_in_proc(&path, reader)?,
+            };
+            return Ok(is_public && self.files.is_in_own_proc(object)?);
         }
         let is_shown = |path: &AbsPath| {
             let view = self.judge.view(path, ir::Access::Read);
-            view == View::SYSTEM || view.on_host() > ir::Access::None
+            match self.bare {
+                Some(bare) => matches!(view.backing, Backing::Host | Backing::Device) || bare.shows(path, object),
+                None => view == View::SYSTEM || view.on_host() > ir::Access::None,
+            }
         };
         Ok((is_shown(&path) && without_mark(&path).as_ref().is_none_or(is_shown))
             || self.is_stream(object, OFlags::WRONLY)

@@ -17,7 +17,8 @@ use crate::sys;
 
 impl Call<'_> {
     pub fn set(&self, subject: &Subject, attribute: &Attribute) -> Result<Made, Stop> {
-        let (object, is_open) = (self.lookup().subject(subject)?, matches!(subject, Subject::Open(_)));
+        let object = self.lookup().subject(subject)?;
+        let is_open = matches!(subject, Subject::Open(_)) && self.process.has_duplicates();
         let _claim = if self.needs_admission(&object, is_open, attribute)? {
             let (claim, path) = self.claim_object(&object)?;
             self.admit_attribute(&object, &path, attribute)?;
@@ -37,11 +38,20 @@ impl Call<'_> {
             }
             Attribute::Owner { user, group } => {
                 let [user, group] = [user, group].map(|id| Some(id).filter(|id| *id != u32::MAX));
-                rustix::fs::chownat(file, c"", user.map(Uid::from_raw), group.map(Gid::from_raw), AtFlags::EMPTY_PATH)
+                let (user, group) = (user.map(Uid::from_raw), group.map(Gid::from_raw));
+                match rustix::fs::chownat(file, c"", user, group, AtFlags::EMPTY_PATH) {
+                    // As on the mount targets, so that archives unpack.
+                    Err(Errno::PERM) if self.shared.bare.is_some() && rustix::process::geteuid().is_root() => Ok(()),
+                    other => other,
+                }
             }
             Attribute::Times(ref times) if is_open => rustix::fs::futimens(file, times),
             Attribute::Times(ref times) => rustix::fs::utimensat(descriptors, number, times, AtFlags::empty()),
-            Attribute::SetExtended { ref name, ref value, .. } if names_a_stranger(name, value) => Err(Errno::INVAL),
+            Attribute::SetExtended { ref name, ref value, .. }
+                if self.shared.bare.is_none() && names_a_stranger(name, value) =>
+            {
+                Err(Errno::INVAL)
+            }
             Attribute::SetExtended { ref name, ref value, flags } if is_open => {
                 rustix::fs::fsetxattr(file, &**name, value, flags)
             }
@@ -82,7 +92,7 @@ impl Call<'_> {
             (Ok(Some(git)), Attribute::Length(_)) => git.admit_contents(path),
             (Ok(Some(git)), _) => git.admit_attributes(path),
             (Ok(None), _) => Ok(()),
-            (Err(Stop::NotOurs | Stop::Refused(_)), _) if access.is_commands_own(path, object) => Ok(()),
+            (Err(Stop::NotOurs | Stop::Refused(_)), _) if access.has_own_attributes(path, object, attribute) => Ok(()),
             (Err(stop), _) => Err(stop),
         }
     }

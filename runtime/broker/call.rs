@@ -9,6 +9,7 @@ use sbxc_compiler::backend::broker::Level;
 use sbxc_compiler::path::AbsPath;
 
 use super::access::{Access, Place};
+use super::bare::Bare;
 use super::claims::{Claim, Claims, Wanted};
 use super::files::{Entry, Files, Object};
 use super::git::Git;
@@ -17,6 +18,9 @@ use super::outcome::{Reason, Stop};
 use super::process::Process;
 use crate::notify::Caller;
 use crate::sys;
+
+/// `ERESTARTSYS`: the kernel handles the signal, and then makes the call again or fails it with `EINTR`.
+const RESTART: i32 = 512;
 
 /// A process in the sandbox's namespaces, for the calls whose result depends on who makes them.
 pub(crate) trait Insider: Send + Sync {
@@ -30,6 +34,9 @@ pub(crate) trait Insider: Send + Sync {
 /// What all of the broker's threads use.
 pub(super) struct Shared<'a> {
     pub level: Level,
+    pub landlock_abi: u32,
+    /// Only for a sandbox without namespaces.
+    pub bare: Option<&'a Bare<'a>>,
     pub files: &'a Files,
     pub claims: &'a Claims,
     pub access: &'a Access<'a>,
@@ -52,12 +59,30 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn lookup(&self) -> Lookup<'_> {
-        Lookup { files: self.shared.files, process: &self.process, resolve: ResolveFlags::empty() }
+        Lookup {
+            files: self.shared.files,
+            bare: self.shared.bare,
+            process: &self.process,
+            resolve: ResolveFlags::empty(),
+        }
     }
 
     /// Fails if the caller is gone, as what was read under its id may then be another process's.
     pub fn confirm(&self) -> Result<(), Errno> {
         sys::is_waiting(self.listener, self.id)
+    }
+
+    /// For a call that waits: fails if the caller is gone, or has a signal to handle.
+    pub fn give_way(&self) -> Result<(), Errno> {
+        let has_signal = self.process.status()?.has_signal()?;
+        self.confirm()?;
+        if has_signal { Err(Errno::from_raw_os_error(RESTART)) } else { Ok(()) }
+    }
+
+    /// A private directory is a file system of its own under mounts, and must be as far apart without them.
+    pub fn check_same_side(&self, from: &AbsPath, to: &AbsPath) -> Result<(), Errno> {
+        let is_private = |path| self.shared.bare.is_some_and(|bare| bare.view.original(path).is_some());
+        if is_private(from) == is_private(to) { Ok(()) } else { Err(Errno::XDEV) }
     }
 
     /// Git's rules, where they apply.
@@ -111,9 +136,16 @@ impl<'a> Call<'a> {
         if let Some(way) = access.judge.way(path).filter(|way| way.is_pinned && !matches!(own, Err(Stop::Refused(_)))) {
             return Err(Stop::refused(path, Reason::OnTheWay(way.rule)));
         }
-        let place = own?;
-        let above = access.changeable(&path.parent().ok_or(Stop::NotOurs)?, directory)?;
-        if above == place { Ok(place) } else { Err(Stop::NotOurs) }
+        let in_directory = |place| {
+            let above = access.changeable(&path.parent().ok_or(Stop::NotOurs)?, directory)?;
+            if above == place { Ok(place) } else { Err(Stop::NotOurs) }
+        };
+        own.and_then(in_directory).map_err(|stop| self.as_under_mounts(stop))
+    }
+
+    /// For a change that no grant allows. Landlock would give `EACCES`, which some programs take differently.
+    pub fn as_under_mounts(&self, stop: Stop) -> Stop {
+        if matches!(stop, Stop::NotOurs) && self.shared.bare.is_some() { Errno::ROFS.into() } else { stop }
     }
 
     /// A symlink on the way to a cap would give the capped name to a file that the command can write.

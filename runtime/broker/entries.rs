@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::path::DecInt;
 use sbxc_compiler::path::{AbsPath, components};
 
+use super::bare::NAME_BYTES;
 use super::call::Call;
 use super::files::{Entry, open_beneath};
 use super::git::Newcomer;
@@ -26,7 +27,10 @@ impl Call<'_> {
 
     /// The same, for a call that fails with `taken` if something is there.
     fn admit_new(&self, entry: &Entry, path: &AbsPath, newcomer: Newcomer<'_>, taken: Errno) -> Result<(), Stop> {
-        self.admit(entry, path, newcomer).map_err(|stop| stop.unless(|| entry.exists().then_some(taken)))
+        self.admit(entry, path, newcomer).map_err(|stop| match stop {
+            Stop::Failed(Errno::ROFS) if entry.exists() => taken.into(),
+            stop => stop.unless(|| entry.exists().then_some(taken)),
+        })
     }
 
     pub fn make(&self, at: &At, new: &NewEntry) -> Result<Made, Stop> {
@@ -39,27 +43,36 @@ impl Call<'_> {
             NewEntry::Node { .. } | NewEntry::Socket { .. } => Newcomer::Other,
         };
         self.admit_new(&entry, &path, newcomer, if is_socket { Errno::ADDRINUSE } else { Errno::EXIST })?;
-        let (parent, name) = (&entry.parent, entry.spelling());
+        let (files, parent, name) = (self.shared.files, &entry.parent, entry.spelling());
+        let mask = |mode| self.mask(&self.process.status()?, parent.as_fd(), mode);
         match *new {
             NewEntry::Directory(mode) => {
-                self.process.lend_umask()?;
-                rustix::fs::mkdirat(parent, name, mode)
+                let masked = mask(mode)?;
+                rustix::fs::mkdirat(parent, name, masked.mode).and_then(|()| masked.restore_at(files, &entry))
             }
             NewEntry::Node { mode, device } => {
                 let kind = if mode & libc::S_IFMT == 0 { FileType::RegularFile } else { FileType::from_raw_mode(mode) };
-                self.process.lend_umask()?;
-                rustix::fs::mknodat(parent, name, kind, Mode::from_raw_mode(mode), device.into())
+                let masked = mask(Mode::from_raw_mode(mode))?;
+                rustix::fs::mknodat(parent, name, kind, masked.mode, device.into())?;
+                masked.restore_at(files, &entry)
             }
             NewEntry::Symlink(ref target) => rustix::fs::symlinkat(&**target, parent, name),
-            NewEntry::Socket { socket } => self.bind(socket, at, &entry),
+            NewEntry::Socket { socket } => self.bind(socket, at, &entry, &path),
         }?;
         Ok(Made::Change)
     }
 
     /// The kernel looks the path up again. So the caller's own spelling is used only if it leads straight
-    /// down to the entry, where the claim keeps it. Any other is cut to its last name.
-    fn bind(&self, socket: c_int, at: &At, entry: &Entry) -> Result<(), Errno> {
-        let (socket, cwd) = (self.process.descriptor(socket)?, self.process.directory(at.directory)?);
+    /// down to the entry, where the claim keeps it. Any other is replaced by the real path, or if that is too
+    /// long, cut to its last name.
+    fn bind(&self, socket: c_int, at: &At, entry: &Entry, real: &AbsPath) -> Result<(), Errno> {
+        let socket = match self.shared.bare {
+            Some(bare) => {
+                rustix::io::fcntl_dupfd_cloexec(&bare.sockets.find(self, socket)?.ok_or(Errno::INVAL)?.fd, 0)?
+            }
+            None => self.process.descriptor(socket)?,
+        };
+        let cwd = self.process.directory(at.directory)?;
         let start = if at.path.starts_with(b"/") { &self.shared.files.root } else { &cwd };
         let identity = |directory: &_| rustix::fs::fstat(directory).map(|stat| (stat.st_dev, stat.st_ino));
         let is_straight = components(&at.path).all(|name| name != b"..")
@@ -68,18 +81,28 @@ impl Call<'_> {
                     == identity(&entry.parent)
             });
         let name = entry.spelling();
-        let (directory, path) = if is_straight { (&cwd, &at.path) } else { (&entry.parent, &name) };
+        let (directory, path) = match real.bytes() {
+            _ if is_straight => (&cwd, &*at.path),
+            real if real.len() < NAME_BYTES && !entry.has_slash => (&cwd, real),
+            _ => (&entry.parent, &*name),
+        };
         let umask = self.process.status()?.umask()?;
         self.confirm()?;
-        self.shared.insider.bind(socket.as_fd(), directory.as_fd(), path, umask)
+        self.shared.insider.bind(socket.as_fd(), directory.as_fd(), path, umask)?;
+        self.shared.bare.filter(|bare| bare.view.original(real).is_none()).map_or(Ok(()), |bare| bare.unix.add(entry))
     }
 
     pub fn link(&self, from: &Subject, to: &At) -> Result<Made, Stop> {
         let (source, entry) = (self.lookup().subject(from)?, self.lookup().entry(to)?);
         let (_claim, [old, new]) = self.claim(|| Ok([self.locate_object(&source)?, self.locate(&entry)?]), false)?;
+        self.check_same_side(&old, &new)?;
         // A second name would open a capped file. One that has no name yet was made for this.
         if !self.shared.files.is_nameless(&source)? && !source.kind().is_dir() {
-            self.admit_contents(&source, &old)?;
+            // At this, as between two mounts, programs copy the file.
+            self.admit_contents(&source, &old).map_err(|stop| match stop {
+                Stop::Failed(Errno::ROFS) => Errno::XDEV.into(),
+                other => other,
+            })?;
         }
         let newcomer = if source.kind() == FileType::Symlink { Newcomer::Symlink(None) } else { Newcomer::Other };
         self.admit_new(&entry, &new, newcomer, Errno::EXIST)?;

@@ -19,8 +19,6 @@ use super::shifts::MAX_THREADS;
 const MAX_WAITS: usize = MAX_THREADS - 56;
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
-/// `ERESTARTSYS`: the kernel handles the signal, and then makes the call again or fails it with `EINTR`.
-const RESTART: i32 = 512;
 /// Pipes that have no name are opened at once.
 const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 
@@ -62,11 +60,7 @@ impl Call<'_> {
             }
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);
-            let has_signal = self.process.status()?.has_signal()?;
-            self.confirm()?;
-            if has_signal {
-                return Err(Errno::from_raw_os_error(RESTART));
-            }
+            self.give_way()?;
         }
     }
 }

@@ -2,14 +2,17 @@
 //!
 //! The kernel would start an absolute symlink at the launcher's root, and take `/proc/self` for the
 //! launcher. So it is never asked to follow one: a path with a symlink or `..` in it is walked here.
+//!
+//! Without mounts, this is also where a scratch directory's path leads to its stand-in.
 
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use sbxc_compiler::limits::SYMLINK_HOPS;
-use sbxc_compiler::path::components;
+use sbxc_compiler::path::{AbsPath, components};
 
+use super::bare::Bare;
 use super::files::{Entry, Files, HANDLE, Object, is_in_proc, open_beneath};
 use super::outcome::Stop;
 use super::process::Process;
@@ -23,6 +26,7 @@ pub(super) enum Found {
 
 pub(super) struct Lookup<'a> {
     pub files: &'a Files,
+    pub bare: Option<&'a Bare<'a>>,
     pub process: &'a Process<'a>,
     /// The restrictions that `openat2` asked for.
     pub resolve: ResolveFlags,
@@ -65,8 +69,31 @@ impl Lookup<'_> {
     pub fn entry(&self, at: &At) -> Result<Entry, Stop> {
         let (directory, name) = at.last_name().ok_or(Stop::NotOurs)?;
         let parent =
-            if directory.is_empty() { self.start(at.directory) } else { self.open(at.directory, directory, true) };
-        Ok(Entry { parent: parent?, name: name.into(), has_slash: at.path.ends_with(b"/") })
+            if directory.is_empty() { self.start(at.directory)? } else { self.open(at.directory, directory, true)? };
+        let stand_in = self.position_of(&parent)?.and_then(|above| self.stand_in(&above.join(name)));
+        let parent = stand_in.map_or(Ok(parent), |path| self.parent_of(&path))?;
+        Ok(Entry { parent, name: name.into(), has_slash: at.path.ends_with(b"/") })
+    }
+
+    /// The path of a directory, if it is needed to find stand-ins.
+    fn position_of(&self, directory: &OwnedFd) -> Result<Option<AbsPath>, Errno> {
+        if self.bare.is_some() && self.resolve.is_empty() { self.files.path_of(directory.as_fd()) } else { Ok(None) }
+    }
+
+    fn stand_in(&self, path: &AbsPath) -> Option<AbsPath> {
+        self.bare?.view.stand_in(path)
+    }
+
+    fn parent_of(&self, path: &AbsPath) -> Result<OwnedFd, Errno> {
+        self.files.open(&path.parent().ok_or(Errno::INVAL)?, OFlags::PATH)
+    }
+
+    /// Where a path would lead if it had no symlink in it.
+    pub fn spelled(&self, directory: i32, path: &[u8]) -> Result<Option<AbsPath>, Errno> {
+        if path.starts_with(b"/") {
+            return Ok(Some(AbsPath::new(path)));
+        }
+        Ok(self.process.directory_path(directory)?.map(|start| start.join(path)))
     }
 
     /// For an open that creates the file if need be, also at the end of a symlink that leads nowhere.
@@ -86,9 +113,13 @@ impl Lookup<'_> {
     fn open(&self, directory: i32, path: &[u8], follow: bool) -> Result<OwnedFd, Errno> {
         if self.resolve.is_empty() && names(path).all(|name| name != b"..") {
             let flags = if follow { OFlags::PATH } else { HANDLE };
-            let opened = match path.starts_with(b"/") {
-                true => open_beneath(&self.files.root, path, flags),
-                false => open_beneath(self.process.directory(directory)?, path, flags),
+            let spelled = if self.bare.is_some() { self.spelled(directory, path)? } else { None };
+            let opened = match spelled.and_then(|spelled| self.stand_in(&spelled)) {
+                // A slash or a dot at its end is not part of the stand-in's path.
+                Some(_) if path.ends_with(b"/") || path.ends_with(b"/.") => Err(Errno::LOOP),
+                Some(stand_in) => self.files.open(&stand_in, flags),
+                None if path.starts_with(b"/") => open_beneath(&self.files.root, path, flags),
+                None => open_beneath(self.process.directory(directory)?, path, flags),
             };
             if !matches!(opened, Err(Errno::LOOP)) {
                 return opened;
@@ -125,12 +156,21 @@ impl Lookup<'_> {
         let restart = || if stays_beneath { Err(Errno::XDEV) } else { self.top(directory) };
         let mut current = if path.starts_with(b"/") { restart()? } else { self.start(directory)? };
         let mut pending: Vec<Vec<u8>> = names(path).rev().map(Vec::from).collect();
-        let (mut has_slash, mut hops) = (path.ends_with(b"/"), 0);
+        let (mut has_slash, mut hops, mut here) = (path.ends_with(b"/"), 0, self.position_of(&current)?);
         while let Some(mut name) = pending.pop() {
             if name == b".." && position(&current)? == position(&self.top(directory)?)? {
                 name = if stays_beneath { Err(Errno::XDEV) } else { Ok(b".".into()) }?;
             }
-            let is_last = pending.is_empty();
+            let (is_last, there) = (pending.is_empty(), here.as_ref().map(|here| here.join(&name)));
+            if let (Some(here), Some(there)) = (&here, &there)
+                && let Some(real) = self.crossing(here, there)
+                && name != b"."
+            {
+                (current, name) = match real.parent() {
+                    Some(above) => (self.files.open(&above, OFlags::PATH)?, real.name().into()),
+                    None => (self.top(directory)?, b".".into()),
+                };
+            }
             if is_last && has_slash && end == End::FollowOrCreate && !matches!(&*name, b"." | b"..") {
                 return Ok(Found::Absent(Entry { parent: current, name, has_slash }));
             }
@@ -139,7 +179,7 @@ impl Lookup<'_> {
                 next => Object::new(next?)?,
             };
             if next.kind() != FileType::Symlink || (is_last && end == End::Keep && !has_slash) {
-                current = next.fd;
+                (current, here) = (next.fd, there);
                 continue;
             }
             hops += 1;
@@ -160,10 +200,15 @@ impl Lookup<'_> {
             if self.resolve.contains(ResolveFlags::NO_XDEV) && position(&jumped)?.0 != position(&current)?.0 {
                 return Err(Errno::XDEV);
             }
-            current = jumped;
+            (here, current) = (self.position_of(&jumped)?, jumped);
         }
         let object = Object::new(current)?;
         if has_slash && !object.kind().is_dir() { Err(Errno::NOTDIR) } else { Ok(Found::Object(object)) }
+    }
+
+    /// The real path for a step that leads into a stand-in, or out of one.
+    fn crossing(&self, from: &AbsPath, to: &AbsPath) -> Option<AbsPath> {
+        self.stand_in(to).or_else(|| self.stand_in(from).map(|_| to.clone()))
     }
 
     fn target(&self, directory: &OwnedFd, name: &[u8], link: &Object) -> Result<Target, Errno> {
@@ -174,7 +219,9 @@ impl Lookup<'_> {
         // The broker may follow links of the init and of the host's processes, and the command may not.
         let path = self.files.path_of(directory.as_fd())?.ok_or(Errno::ACCESS)?;
         let process = components(path.bytes()).nth(1);
-        if process == Some(b"1") || !self.files.is_in_own_proc(link)? {
+        let is_foreign =
+            |name: &[u8]| self.bare.map_or(name == b"1", |bare| bare.family.has_directory(name) == Some(false));
+        if process.is_some_and(is_foreign) || !self.files.is_in_own_proc(link)? {
             return Err(Errno::ACCESS);
         }
         match (process, name) {

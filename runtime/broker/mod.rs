@@ -11,6 +11,7 @@
 
 mod access;
 mod attributes;
+mod bare;
 mod call;
 mod claims;
 mod entries;
@@ -27,6 +28,7 @@ mod request;
 mod server;
 mod shifts;
 mod turns;
+mod umask;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -36,13 +38,17 @@ use std::time::Duration;
 
 use rustix::event::EventfdFlags;
 use rustix::fs::OFlags;
+use rustix::process::Pid;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use sbxc_compiler::backend::broker::BrokerPlan;
+use sbxc_compiler::backend::gateway::GatewayPlan;
 use sbxc_compiler::backend::landlock::Ruleset;
 use sbxc_compiler::eval::{Evaluator, Reading, View};
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::verify::Verified;
 
 use self::access::{Access, Stream};
+use self::bare::{Bare, Parts};
 pub(crate) use self::call::Insider;
 use self::call::Shared;
 use self::claims::Claims;
@@ -64,10 +70,15 @@ pub(crate) struct Sandbox {
     pub policy: Verified,
     pub plan: BrokerPlan,
     pub landlock: Ruleset,
+    pub gateway: GatewayPlan,
+    /// Without mounts: each exposed file of the host's, with its copy.
+    pub copies: Vec<(AbsPath, OwnedFd)>,
+    /// The launcher's child, from which the init descends.
+    pub first_process: Pid,
     /// The seccomp listener.
     pub listener: OwnedFd,
     /// Its mount namespace. While that lives, a descriptor's path is the one that the command would see.
-    pub namespace: OwnedFd,
+    pub _namespace: OwnedFd,
     pub root: OwnedFd,
     pub machine: Machine,
     pub insider: Box<dyn Insider>,
@@ -126,16 +137,40 @@ impl Drop for Broker {
 }
 
 fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &OwnedFd) -> io::Result<()> {
-    let Sandbox { policy, plan, landlock, listener, namespace: _namespace, root, machine, insider, tap, events } =
-        sandbox;
+    let Sandbox {
+        policy,
+        plan,
+        landlock,
+        gateway,
+        copies,
+        first_process,
+        listener,
+        root,
+        machine,
+        insider,
+        tap,
+        events,
+        ..
+    } = sandbox;
     // For this thread and those that it starts. Root's broker has no more rights than root's command.
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    let (files, claims, reporter) = (Files::new(root)?, Claims::new(turns), Reporter::new(&policy, events));
-    let access = Access::new(&policy, &plan, &landlock, &files, streams);
+    let (files, claims, reporter) = (Files::new(root)?, Claims::new(turns), Reporter::new(&policy, events.clone()));
+    let parts = plan.bare.as_ref().map(|plan| Parts {
+        plan,
+        landlock: &landlock,
+        gateway: &gateway,
+        copies: &copies,
+        reaper: first_process,
+        events,
+    });
+    let bare = parts.map(|parts| Bare::new(&policy, &files, parts)).transpose()?;
+    let access = Access::new(&policy, &plan, &landlock, &files, bare.as_ref(), streams);
     let git = Git::new(&access, &files, &claims, &reporter, machine);
     let shared = Shared {
         level: plan.level,
+        landlock_abi: landlock.abi,
+        bare: bare.as_ref(),
         files: &files,
         claims: &claims,
         access: &access,

@@ -26,6 +26,7 @@ impl Call<'_> {
         let target = self.lookup().entry(to).map_err(|stop| source.search().err().map_or(stop, Stop::Failed))?;
         let (_claim, [old, new]) = self.claim(|| Ok([self.locate(&source)?, self.locate(&target)?]), true)?;
         let (from, to) = (End { entry: &source, path: &old }, End { entry: &target, path: &new });
+        self.check_same_side(&old, &new)?;
         // It would end in `EXDEV` or `EROFS`, whatever the other end is.
         for End { entry, path } in [&from, &to] {
             if let Err(Stop::NotOurs) = self.changeable_entry(entry, path) {

@@ -7,12 +7,15 @@ use rustix::io::Errno;
 use sbxc_compiler::backend::broker::Level;
 use sbxc_compiler::path::{AbsPath, components};
 
+use super::access::Place;
+use super::bare::Terminals;
 use super::call::Call;
-use super::files::{Entry, HANDLE, Object, is_in_proc};
+use super::files::{Entry, Files, HANDLE, Object, is_in_proc};
 use super::git::Creation;
 use super::lookup::{Found, Lookup};
 use super::outcome::{Made, Stop};
-use super::request::{Open, Subject};
+use super::process::Relations;
+use super::request::{At, Open, Subject};
 
 /// How often a file may come and go between the look for it and its creation.
 const CREATION_RACES: usize = 100;
@@ -35,7 +38,7 @@ impl Call<'_> {
         let (creates, follow) = (flags.contains(OFlags::CREATE), !flags.contains(OFlags::NOFOLLOW));
         let only_reads = !writes(flags) && !creates && self.shared.level == Level::Changes;
         if flags.contains(OFlags::PATH)
-            || only_reads
+            || (only_reads && self.is_read_by_kernel(at)?)
             || (at.path == b"/dev/null" && resolve.is_empty() && self.is_safe_in_kernel)
         {
             return Err(Stop::NotOurs);
@@ -63,6 +66,12 @@ impl Call<'_> {
         Err(Errno::AGAIN.into())
     }
 
+    /// At the lower level it is safe to leave any read to the kernel. Without mounts, it refuses some that are allowed.
+    fn is_read_by_kernel(&self, at: &At) -> Result<bool, Errno> {
+        let Some(bare) = self.shared.bare else { return Ok(true) };
+        Ok(self.lookup().spelled(at.directory, &at.path)?.is_some_and(|path| bare.view.is_plainly_readable(&path)))
+    }
+
     fn create(&self, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
         if entry.has_slash {
             entry.search()?;
@@ -74,9 +83,13 @@ impl Call<'_> {
             None => Ok(Creation::Plain),
         };
         let creation = admit().map_err(|stop| if entry.exists() { Errno::EXIST.into() } else { stop })?;
-        self.process.check_room(&self.process.lend_umask()?)?;
+        let status = self.process.status()?;
+        self.process.check_room(&status)?;
+        let masked = self.mask(&status, entry.parent.as_fd(), mode)?;
         // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
-        let mut file = rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
+        let mut file =
+            rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, masked.mode)?;
+        masked.restore(self.shared.files, file.as_fd())?;
         if let (Creation::Staged, Some(git)) = (creation, &self.shared.git) {
             // The first failure is the one to report.
             file = git.stage(entry, file, flags, self.caller.name()).inspect_err(|_| {
@@ -89,8 +102,10 @@ impl Call<'_> {
     fn open_unnamed(&self, directory: &Object, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
         let (_claim, path) = self.claim_object(directory)?;
         self.shared.access.changeable_object(&path, directory)?;
-        self.process.lend_umask()?;
-        Ok(made(rustix::fs::openat(&directory.fd, c".", flags | OFlags::CLOEXEC, mode)?, flags, mode))
+        let masked = self.mask(&self.process.status()?, directory.fd.as_fd(), mode)?;
+        let file = rustix::fs::openat(&directory.fd, c".", flags | OFlags::CLOEXEC, masked.mode)?;
+        masked.restore(self.shared.files, file.as_fd())?;
+        Ok(made(file, flags, mode))
     }
 
     fn open_existing(&self, object: &Object, flags: OFlags) -> Result<Made, Stop> {
@@ -101,6 +116,10 @@ impl Call<'_> {
             _ if flags.contains(OFlags::DIRECTORY) => return Err(Errno::NOTDIR.into()),
             FileType::Symlink => return Err(Errno::LOOP.into()),
             _ => {}
+        }
+        let again = flags - OFlags::CREATE - OFlags::NOFOLLOW;
+        if let Some(file) = self.open_pseudo_terminal(object, again)? {
+            return Ok(made(file, flags, Mode::empty()));
         }
         let claim = if writes(flags) {
             let (claim, path) = self.claim_object(object)?;
@@ -113,9 +132,9 @@ impl Call<'_> {
             self.confirm()?;
             None
         } else {
-            return Err(Errno::ACCESS.into());
+            return Ok(made(self.open_copy(object, again)?, flags, Mode::empty()));
         };
-        let (again, device) = (flags - OFlags::CREATE - OFlags::NOFOLLOW, object.stat.st_rdev);
+        let device = object.stat.st_rdev;
         let file = match kind {
             FileType::Fifo => {
                 drop(claim);
@@ -131,36 +150,59 @@ impl Call<'_> {
         Ok(made(file?, flags, Mode::from_raw_mode(object.stat.st_mode)))
     }
 
-    /// The kernel answers, unless a cap says no. Nothing was tried, so there is no warning.
-    pub fn test_write(&self, subject: &Subject) -> Stop {
-        let admit = || {
-            let object = self.lookup().subject(subject)?;
-            self.shared.access.changeable_object(&self.locate_object(&object)?, &object)
-        };
-        if matches!(admit(), Err(Stop::Refused(_))) { Errno::ACCESS.into() } else { Stop::NotOurs }
+    /// For a file that may not be read. Without mounts, nothing has put an exposure's copy in its place.
+    fn open_copy(&self, object: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let (files, view) = (self.shared.files, &self.shared.bare.ok_or(Errno::ACCESS)?.view);
+        let path = files.path_of(object.fd.as_fd())?.ok_or(Errno::ACCESS)?;
+        files.reopen(view.copy_of(&path).ok_or_else(|| view.error_for_hidden(&path))?, flags)
+    }
+
+    /// Without mounts, Landlock cannot tell the command's own from the host's.
+    fn open_pseudo_terminal(&self, object: &Object, flags: OFlags) -> Result<Option<OwnedFd>, Errno> {
+        let (Some(bare), files) = (self.shared.bare, self.shared.files) else { return Ok(None) };
+        if Terminals::is_multiplexer(object) {
+            let master = files.reopen(&object.fd, flags)?;
+            bare.terminals.add(files, &master).map(|()| Some(master))
+        } else {
+            bare.terminals.contains(object).then(|| files.reopen(&object.fd, flags)).transpose()
+        }
+    }
+
+    /// The kernel answers where it knows as much as the policy. Nothing was tried, so there is no warning.
+    pub fn test_write(&self, subject: &Subject) -> Result<Made, Stop> {
+        let (access, is_bare) = (self.shared.access, self.shared.bare.is_some());
+        let object = self.lookup().subject(subject).map_err(|_| Stop::NotOurs)?;
+        let path = self.locate_object(&object).map_err(|_| Stop::NotOurs)?;
+        match access.changeable_object(&path, &object) {
+            Err(Stop::Refused(_)) => Err(Errno::ACCESS.into()),
+            Err(Stop::NotOurs) if is_bare && !access.is_commands_own(&path, &object) => Err(Errno::ACCESS.into()),
+            Ok(Place::Scratch) if is_bare => {
+                Ok(rustix::fs::access(Files::alias(object.fd.as_fd()), rustix::fs::Access::WRITE_OK)
+                    .map(|()| Made::Change)?)
+            }
+            _ => Err(Stop::NotOurs),
+        }
     }
 
     /// Whether the contents of a file may be changed.
     pub fn admit_contents(&self, object: &Object, path: &AbsPath) -> Result<(), Stop> {
-        let place = self
-            .shared
-            .access
-            .changeable_object(path, object)
-            .map_err(|stop| if self.shared.access.is_commands_own(path, object) { Stop::NotOurs } else { stop })?;
+        let place = self.shared.access.changeable_object(path, object).map_err(|stop| {
+            if self.shared.access.is_commands_own(path, object) { Stop::NotOurs } else { self.as_under_mounts(stop) }
+        })?;
         self.git(place).map_or(Ok(()), |git| git.admit_contents(path))
     }
 
     fn open_in_proc(&self, file: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
         let path = self.shared.files.path_of(file.fd.as_fd())?.ok_or(Errno::ACCESS)?;
         match components(path.bytes()).nth(1) {
-            Some(b"sys" | b"sysvipc") => self.shared.insider.open(&path),
+            Some(b"sys" | b"sysvipc") if self.shared.bare.is_none() => self.shared.insider.open(&path),
             _ => self.shared.files.reopen(&file.fd, flags),
         }
     }
 
     /// `/dev/tty` stands for the terminal of whoever opens it.
     fn open_terminal(&self, device: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let (files, (session, terminal)) = (self.shared.files, self.process.session()?);
+        let (files, Relations { session, terminal, .. }) = (self.shared.files, self.process.relations()?);
         // A session whose leader is outside the launcher's PID namespace has the number 0.
         if terminal != 0 && session == nix::unistd::getsid(None).map_err(crate::sys::errno)?.as_raw() {
             return files.reopen(&device.fd, flags);

@@ -7,8 +7,10 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use sbxc_compiler::path::AbsPath;
 
 use super::files::kind_in;
+use super::umask::ThreadUmask;
 use crate::sys;
 
 /// From Linux 6.9, a pidfd can stand for any thread.
@@ -22,11 +24,38 @@ pub(super) struct Process<'a> {
 }
 
 /// What one of the broker's threads keeps from call to call.
-#[derive(Default)]
 pub(super) struct Recent {
     pidfd: Handle,
     status: Handle,
-    umask: Cell<Option<u32>>,
+    /// False once a seccomp filter around the launcher has refused `pidfd_getfd`.
+    can_borrow: Cell<bool>,
+    pub umask: ThreadUmask,
+}
+
+impl Recent {
+    pub fn new(umask: ThreadUmask) -> Self {
+        Self { pidfd: Handle::default(), status: Handle::default(), can_borrow: true.into(), umask }
+    }
+}
+
+/// From `/proc/ID/stat`.
+pub(super) struct Relations {
+    pub parent: u32,
+    pub group: i32,
+    pub session: i32,
+    /// The device number of its terminal, or 0.
+    pub terminal: u32,
+}
+
+impl Relations {
+    pub fn read(file: &OwnedFd) -> Result<Self, Errno> {
+        let stat = read(file)?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name comes in brackets, and can hold anything.
+        let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(1);
+        let mut next = || fields.next().and_then(|field| field.parse::<i32>().ok()).ok_or(Errno::IO);
+        Ok(Self { parent: next()? as u32, group: next()?, session: next()?, terminal: next()? as u32 })
+    }
 }
 
 /// A descriptor for the last caller, with its id. It fails with `ESRCH` once that id is another thread's.
@@ -76,8 +105,37 @@ impl Process<'_> {
         if number == libc::AT_FDCWD { self.open("cwd", OFlags::PATH) } else { self.descriptor(number) }
     }
 
-    /// A duplicate of one of its descriptors.
+    /// The path of [`Self::directory`], if it has one.
+    pub fn directory_path(&self, number: c_int) -> Result<Option<AbsPath>, Errno> {
+        let link =
+            if number == libc::AT_FDCWD { format!("{}/cwd", self.id) } else { format!("{}/fd/{number}", self.id) };
+        match rustix::fs::readlinkat(self.proc, link, Vec::new()) {
+            Ok(path) => Ok(path.as_bytes().starts_with(b"/").then(|| AbsPath::new(path.as_bytes()))),
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// An `O_PATH` descriptor for the file of one of its descriptors.
+    pub fn handle(&self, number: c_int) -> Result<OwnedFd, Errno> {
+        self.open(&format!("fd/{number}"), OFlags::PATH)
+            .map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+    }
+
+    /// A duplicate of one of its descriptors, or a [`Self::handle`] where there can be none.
     pub fn descriptor(&self, number: c_int) -> Result<OwnedFd, Errno> {
+        match if self.has_duplicates() { self.duplicate(number) } else { Err(Errno::NOSYS) } {
+            Err(Errno::PERM | Errno::NOSYS) => self.handle(number).inspect(|_| self.recent.can_borrow.set(false)),
+            found => found,
+        }
+    }
+
+    /// Whether the last [`Self::descriptor`] was a duplicate.
+    pub fn has_duplicates(&self) -> bool {
+        self.recent.can_borrow.get()
+    }
+
+    fn duplicate(&self, number: c_int) -> Result<OwnedFd, Errno> {
         let pidfd = |id: u32, flags| rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
         let open = || pidfd(self.id, PIDFD_THREAD).or_else(|_| pidfd(self.id, PidfdFlags::empty()));
         let take = |pidfd: &OwnedFd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
@@ -99,28 +157,23 @@ impl Process<'_> {
         if is_full { Err(Errno::MFILE) } else { Ok(()) }
     }
 
-    /// Gives the broker's own thread the caller's umask, so that default ACLs work as they do outside.
-    pub fn lend_umask(&self) -> Result<Status, Errno> {
-        let status = self.status()?;
-        let umask = status.umask()?;
-        if self.recent.umask.replace(Some(umask)) != Some(umask) {
-            rustix::process::umask(Mode::from_raw_mode(umask));
-        }
-        Ok(status)
+    /// For writing. It stays that process's, whoever gets its id.
+    pub fn memory(&self) -> Result<OwnedFd, Errno> {
+        self.open("mem", OFlags::WRONLY)
     }
 
-    /// Its session, and the device number of its terminal or 0.
-    pub fn session(&self) -> Result<(i32, u32), Errno> {
-        let stat = read(&self.open("stat", OFlags::RDONLY)?)?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The name comes in brackets, and can hold anything.
-        let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(3);
-        let mut next = || fields.next().and_then(|field| field.parse::<i32>().ok()).ok_or(Errno::IO);
-        Ok((next()?, next()? as u32))
+    pub fn relations(&self) -> Result<Relations, Errno> {
+        Relations::read(&self.open("stat", OFlags::RDONLY)?)
     }
 }
 
 impl Status {
+    /// That of the thread that asks.
+    pub fn own(proc: BorrowedFd<'_>) -> Result<Self, Errno> {
+        read(&rustix::fs::openat(proc, c"thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
+            .map(Self)
+    }
+
     /// The last number of a field. For an id, that is the one in the sandbox's namespace.
     pub fn number(&self, field: &str, radix: u32) -> Result<u64, Errno> {
         let mut lines = self.0.split(|byte| *byte == b'\n');

@@ -66,6 +66,13 @@ pub(super) enum Attribute {
     RemoveExtended(Vec<u8>),
 }
 
+pub(super) enum Question {
+    /// With the mode of `access`.
+    Access(c_int),
+    /// The fields that `statx` is asked for, and where its answer goes.
+    Status { mask: u32, answer: u64 },
+}
+
 pub(super) enum Request {
     Open(Open),
     Make(At, NewEntry),
@@ -75,6 +82,11 @@ pub(super) enum Request {
     Set(Subject, Attribute),
     /// Asks whether a file could be written.
     TestWrite(Subject),
+    Look {
+        at: At,
+        follow: bool,
+        question: Question,
+    },
 }
 
 impl Request {
@@ -82,6 +94,7 @@ impl Request {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Open(_) | Self::TestWrite(_) | Self::Set(_, Attribute::Length(_)) => "write",
+            Self::Look { .. } => "read",
             Self::Make(..) => "create",
             Self::Remove(..) => "remove",
             Self::Link(..) => "link",
@@ -198,8 +211,18 @@ pub(super) fn read(call: PathCall, words: &[u64; 6], caller: &Caller) -> Result<
             let flags = AtFlags::from_bits_retain(if call == Faccessat2 { it.word(3) as u32 } else { 0 });
             Request::TestWrite(it.subject(flags, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))?)
         }
-        Stat | Lstat | Newfstatat | Statx | Access | Faccessat | Faccessat2 | Readlink | Readlinkat | Chdir
-        | Execve | Execveat | Connect => return Err(Stop::NotOurs),
+        Access => Request::Look { at: it.plain(0)?, follow: true, question: Question::Access(it.int(1)) },
+        Faccessat | Faccessat2 => {
+            let follow = call == Faccessat || it.int(3) & libc::AT_SYMLINK_NOFOLLOW == 0;
+            Request::Look { at: it.relative(0)?, follow, question: Question::Access(it.int(2)) }
+        }
+        Statx => {
+            let question = Question::Status { mask: it.word(3) as u32, answer: it.word(4) };
+            Request::Look { at: it.relative(0)?, follow: it.int(2) & libc::AT_SYMLINK_NOFOLLOW == 0, question }
+        }
+        Stat | Lstat | Newfstatat | Readlink | Readlinkat | Chdir | Execve | Execveat | Connect => {
+            return Err(Stop::NotOurs);
+        }
     })
 }
 

@@ -7,6 +7,7 @@ use std::thread::Scope;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
+use sbxc_compiler::backend::seccomp::bare::BareCall;
 use sbxc_compiler::backend::seccomp::notify::PathCall;
 
 use super::call::{Call, Shared};
@@ -15,6 +16,7 @@ use super::process::{Process, Recent};
 use super::report::Reporter;
 use super::request::{self, Request};
 use super::shifts::{Shifts, Term};
+use super::umask::ThreadUmask;
 use crate::notify::{ARCH, Caller, Tap};
 use crate::sys::{self, Answer, lock};
 
@@ -65,8 +67,7 @@ impl<'a> Server<'a> {
             std::thread::Builder::new().spawn_scoped(scope, stand_by).is_ok()
         };
         let mut serve = || {
-            sys::own_umask()?;
-            let recent = Recent::default();
+            let recent = Recent::new(ThreadUmask::new(self.shared.files)?);
             while let Some(call) = self.next_call()? {
                 if let Some(tap) = &self.tap {
                     lock(tap).observe(&call, || sys::is_waiting(self.listener.as_fd(), call.id));
@@ -128,6 +129,7 @@ impl<'a> Server<'a> {
         let worked = catch_unwind(AssertUnwindSafe(|| self.work_on(notification, recent)));
         let answer = match worked.unwrap_or(Err(Answer::Fail(Errno::IO))) {
             Ok(Made::Change) => Answer::Succeed(0),
+            Ok(Made::ByKernel) => Answer::Continue,
             Ok(Made::Open { file, closes_on_exec, is_busy_program }) => {
                 match sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program) {
                     Ok(number) if is_busy_program => Answer::Succeed(number),
@@ -143,9 +145,10 @@ impl<'a> Server<'a> {
 
     fn work_on(&self, notification: &libc::seccomp_notif, recent: &Recent) -> Result<Made, Answer> {
         let (shared, words) = (self.shared, &notification.data.args);
-        let kind = PathCall::numbered(notification.data.nr as u32, ARCH).ok_or(Answer::Fail(Errno::NOSYS))?;
-        let (caller, is_safe_in_kernel) =
-            (Caller::new(notification.pid), request::is_safe_in_kernel(kind, words, shared.level));
+        let (number, caller) = (notification.data.nr as u32, Caller::new(notification.pid));
+        let of_bare = shared.bare.and_then(|bare| Some((bare, BareCall::numbered(number, ARCH)?)));
+        let on_path = PathCall::numbered(number, ARCH).filter(|_| of_bare.is_none());
+        let is_safe_in_kernel = on_path.is_some_and(|kind| request::is_safe_in_kernel(kind, words, shared.level));
         let process = Process { proc: shared.files.proc.as_fd(), id: notification.pid, recent };
         let call = Call {
             shared,
@@ -155,21 +158,17 @@ impl<'a> Server<'a> {
             process,
             is_safe_in_kernel,
         };
-        let mut verb = "";
+        let mut verb = "create";
         // The kernel knows best which of several faults to name.
         let to_kernel = |stop| if is_safe_in_kernel { Stop::NotOurs } else { stop };
-        let made = request::read(kind, words, &caller).map_err(to_kernel).and_then(|request| {
-            verb = request.verb();
-            match &request {
-                Request::Open(open) => call.open(open),
-                Request::Make(at, new) => call.make(at, new),
-                Request::Remove(at, flags) => call.remove(at, *flags),
-                Request::Link(from, to) => call.link(from, to),
-                Request::Rename(from, to, flags) => call.rename(from, to, *flags),
-                Request::TestWrite(subject) => Err(call.test_write(subject)),
-                Request::Set(subject, attribute) => call.set(subject, attribute),
-            }
-        });
+        let made = match (of_bare, on_path) {
+            (Some((bare, kind)), _) => bare.serve(&call, kind, words),
+            (None, Some(kind)) => request::read(kind, words, &caller).map_err(to_kernel).and_then(|request| {
+                verb = request.verb();
+                make(&call, &request)
+            }),
+            (None, None) => Err(Errno::NOSYS.into()),
+        };
         made.map_err(|stop| match stop {
             _ if caller.is_unreadable() => {
                 self.reporter.unreadable();
@@ -184,5 +183,20 @@ impl<'a> Server<'a> {
                 Answer::Fail(errno)
             }
         })
+    }
+}
+
+fn make(call: &Call<'_>, request: &Request) -> Result<Made, Stop> {
+    match request {
+        Request::Open(open) => call.open(open),
+        Request::Make(at, new) => call.make(at, new),
+        Request::Remove(at, flags) => call.remove(at, *flags),
+        Request::Link(from, to) => call.link(from, to),
+        Request::Rename(from, to, flags) => call.rename(from, to, *flags),
+        Request::TestWrite(subject) => call.test_write(subject),
+        Request::Look { at, follow, question } => {
+            call.shared.bare.ok_or(Stop::NotOurs)?.look(call, at, *follow, question)
+        }
+        Request::Set(subject, attribute) => call.set(subject, attribute),
     }
 }

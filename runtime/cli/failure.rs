@@ -22,12 +22,8 @@ pub(super) fn explains(event: &Event) -> bool {
     match event {
         Event::Warning(Warning::ConnectionRefused(refusal)) => !refusal.is_expected,
         Event::Warning(Warning::ForeignProgram) => true,
-        Event::Note(
-            Note::Diagnostic(_)
-            | Note::ProgramHidden { .. }
-            | Note::DescriptorAsArgument(_)
-            | Note::IncludeHidden { .. },
-        ) => true,
+        Event::Note(Note::Diagnostic(diagnostic)) => diagnostic.code != Code::NoNamespaces,
+        Event::Note(Note::ProgramHidden { .. } | Note::DescriptorAsArgument(_) | Note::IncludeHidden { .. }) => true,
         _ => false,
     }
 }

@@ -80,6 +80,10 @@ pub(crate) enum Warning {
     CallerUnreadable,
     #[error("the broker has stopped ({0}), so the command can change no more files")]
     BrokerStopped(OsError),
+    #[error(
+        "this kernel cannot keep a server of the command's apart from the host's programs (TCP_MD5SIG: {0}), so the server was refused; to let both reach it, add `listen PORT`"
+    )]
+    NoOwnServers(OsError),
 
     /// Sent once for each host.
     #[error(transparent)]

@@ -205,8 +205,8 @@ impl Host for Machine {
     }
 
     #[cfg(target_os = "linux")]
-    fn broker_obstacle(&self) -> Option<sbxc_compiler::host::Obstacle> {
-        listening::obstacle()
+    fn broker_obstacle(&self, has_namespaces: bool) -> Option<sbxc_compiler::host::Obstacle> {
+        listening::obstacle(has_namespaces)
     }
 
     fn mounts(&self) -> Result<&[Mount], HostError> {

@@ -78,7 +78,7 @@ impl<'a> Attempt<'a> {
             std::mem::take(&mut self.report).finish().into_iter().filter(|warning| !warning.code.is_advice());
         // The library has no notes, and nothing is wrong with the profile.
         let event = |warning: Diagnostic| match warning.code {
-            Code::OutOfReach if self.job.wraps_command => Note::Diagnostic(warning).into(),
+            Code::OutOfReach | Code::NoNamespaces if self.job.wraps_command => Note::Diagnostic(warning).into(),
             _ => Warning::Diagnostic(warning).into(),
         };
         warnings.map(event).chain(self.events.drain(..)).for_each(sink);

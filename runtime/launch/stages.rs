@@ -73,7 +73,14 @@ impl<'s, 'a> Planned<'s, 'a> {
                     Owner { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() };
                 LaunchFacts { connector: connector(), owner: Some(owner), ..request.launch_facts() }
             }
-            Target::Landlock => LaunchFacts { connector: connector(), ..without_mounts(attempt, ports.as_mut())? },
+            Target::Landlock => {
+                let mut facts = without_mounts(attempt, ports.as_mut())?;
+                // For `/dev/shm`, which a command can do without.
+                if request.offers_broker && facts.scratch.is_none() {
+                    facts.scratch = scratch::create(&mut attempt.sidecars).ok();
+                }
+                LaunchFacts { connector: connector(), offers_broker: request.offers_broker, ..facts }
+            }
             Target::Seatbelt => without_mounts(attempt, ports.as_mut())?,
         };
         let launch = LaunchFacts { observes_calls: job.observer.is_some(), ..facts };
@@ -124,7 +131,7 @@ fn without_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> Resul
     }
     Ok(LaunchFacts {
         stream_files,
-        scratch: scratch::create(attempt.policy, &mut attempt.sidecars)?,
+        scratch: attempt.policy.has_scratch().then(|| scratch::create(&mut attempt.sidecars)).transpose()?,
         terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
         withheld: exposure::find_unreadable(attempt)?,
         proxy: match ports {

@@ -15,7 +15,9 @@ pub(crate) fn observe(subscriber: Box<dyn Subscriber>, command: impl FnOnce() + 
     std::thread::scope(|scope| {
         scope.spawn(move || {
             rustix::thread::set_no_new_privs(true).unwrap();
-            sender.send(crate::sys::install_listener(&notify::lower(ARCH, true, None, 0).unwrap()).unwrap()).unwrap();
+            sender
+                .send(crate::sys::install_listener(&notify::lower(ARCH, true, None, None, 0).unwrap()).unwrap())
+                .unwrap();
             command();
         });
         listen(listener.recv().unwrap(), super::Tap::new(c"no such thread", subscriber)).unwrap();

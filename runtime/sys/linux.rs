@@ -131,6 +131,13 @@ pub(crate) fn is_any_pending(signals: &[nix::sys::signal::Signal]) -> Result<boo
     Ok(signals.iter().any(|signal| unsafe { libc::sigismember(&pending, *signal as c_int) } == 1))
 }
 
+/// Takes real-time signals and 0 too.
+pub(crate) fn signal(process: u32, signal: c_int) -> Result<(), Errno> {
+    let process = libc::pid_t::try_from(process).ok().filter(|id| *id > 0).ok_or(Errno::SRCH)?;
+    // SAFETY: no pointer is passed.
+    check(unsafe { libc::kill(process, signal) }).map(drop)
+}
+
 /// The process group of a process, or 0 for one whose leader is outside this PID namespace.
 pub(crate) fn group_of(process: rustix::process::Pid) -> Result<libc::pid_t, Errno> {
     // SAFETY: no pointer is passed.

@@ -10,6 +10,8 @@ mod fork;
 mod linux;
 #[cfg(target_os = "linux")]
 mod notify;
+#[cfg(target_os = "linux")]
+mod socket;
 #[cfg(feature = "cli")]
 pub(crate) mod trial;
 
@@ -20,7 +22,7 @@ use std::os::unix::process::CommandExt as _;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal};
 use rustix::io::Errno;
 #[cfg(target_os = "linux")]
-pub(crate) use {fork::*, linux::*, notify::*};
+pub(crate) use {fork::*, linux::*, notify::*, socket::*};
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn landlock_abi() -> u32 {

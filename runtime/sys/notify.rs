@@ -82,6 +82,14 @@ pub(crate) fn give_descriptor(
     check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
 }
 
+/// The `struct statx` of a file, as the kernel would write it for the caller.
+pub(crate) fn status_bytes(file: BorrowedFd<'_>, mask: u32) -> Result<[u8; 256], Errno> {
+    let (mut status, flags) = ([0; 256], libc::AT_EMPTY_PATH);
+    // SAFETY: the kernel writes one `struct statx`, which has this size, however it is aligned.
+    check(unsafe { libc::syscall(libc::SYS_statx, file.as_raw_fd(), c"".as_ptr(), flags, mask, status.as_mut_ptr()) })?;
+    Ok(status)
+}
+
 /// Gives this thread a umask and a working directory of its own.
 pub(crate) fn own_umask() -> Result<(), Errno> {
     // SAFETY: this flag leaves the thread's descriptors and memory shared.

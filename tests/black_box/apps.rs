@@ -160,7 +160,7 @@ fn an_agent_a_toolchain_and_ssh_compose_and_so_does_everything() {
 
 #[test]
 fn an_interactive_shell_has_its_start_up_files_but_no_history() {
-    crate::support::under_run(|f| {
+    under_run(|f| {
         f.host("mkdir -p ~/.config/zsh; cd ~/.config/zsh; echo own | tee .zshrc > history.zsh; echo SECRET | tee .zsh_history > history");
         f.profile("interactive").run("cd ~/.config/zsh; cat .zshrc history.zsh").prints("own\nown");
         f.run("cd ~/.config/zsh; cat .zsh_history || cat history").is_denied();

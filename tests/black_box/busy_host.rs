@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{Fixture, Launcher, eventually, on, on_each_target, under_run};
+use crate::support::{Fixture, Launcher, eventually, on, under_mounts, under_run};
 
 /// The grade of the rule that decides a read of `path`.
 fn grade(f: &Fixture, path: &str) -> serde_json::Value {
@@ -33,7 +33,7 @@ fn beside(step: impl Fn() + Sync, launches: impl FnOnce()) {
 
 #[test]
 fn a_scratch_directory_that_the_host_replaces_is_graded_launch_and_put_back() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.host("mkdir cache");
         f.policy("write \".\"\nscratch \"cache\", \"/tmp\"");
         assert_eq!([grade(f, "cache/x"), grade(f, "/tmp/x")], ["launch", "sealed"]);
@@ -53,7 +53,7 @@ fn a_scratch_directory_that_the_host_replaces_is_graded_launch_and_put_back() {
 
 #[test]
 fn a_single_granted_file_that_the_host_saves_by_rename_is_graded_launch_and_reported() {
-    on_each_target(|f| {
+    under_mounts(|f| {
         f.host("echo old > ~/todo");
         f.policy("read \".\"\nwrite \"~/todo\"");
         assert_eq!(grade(f, "../todo"), "launch");
@@ -67,7 +67,7 @@ fn a_single_granted_file_that_the_host_saves_by_rename_is_graded_launch_and_repo
 
 #[test]
 fn a_protected_file_that_the_command_makes_again_is_not_blamed_on_the_host_alone() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.policy("write \".\"\nprotect \"hook\" existing");
         // Both before and after the launcher begins to watch.
@@ -85,7 +85,7 @@ fn a_protected_file_that_the_command_makes_again_is_not_blamed_on_the_host_alone
 
 #[test]
 fn a_new_match_of_a_glob_is_reported_whoever_made_it() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.without_broker();
         f.policy("write \".\"\ndeny glob \"**/.env\"");
         f.run("touch other").succeeds().lacks("appeared");
@@ -99,7 +99,7 @@ fn a_new_match_of_a_glob_is_reported_whoever_made_it() {
 
 #[test]
 fn a_secret_that_comes_and_goes_during_the_run_is_reported() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.policy("write \".\", \"~/todo\"\ndeny \"token\" existing").host("touch ~/todo");
         let mut run = f.start("true");
         // The second change has a warning of its own, which shows that the first was seen.
@@ -123,7 +123,7 @@ fn a_link_to_a_cap_that_the_host_points_elsewhere_is_reported() {
 
 #[test]
 fn a_home_too_large_to_shadow_is_warned_of_at_launch_and_its_new_secrets_afterwards() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.policy("read \"~\"\ndeny \"~/.kube\" existing");
         let attempt = |f: &Fixture| {
             let run = f.start("cat ~/.kube/config");
@@ -150,7 +150,7 @@ fn bubblewrap_shadows_a_large_directory_only_for_a_cap_that_is_written_sealed() 
 
 #[test]
 fn masks_are_put_back_while_the_launcher_is_stopped() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.host("echo SECRET > .env");
         f.policy("write \".\"\ndeny \".env\"");
@@ -168,9 +168,9 @@ fn masks_are_put_back_while_the_launcher_is_stopped() {
 }
 
 #[test]
-fn landlock_seals_no_cap_since_a_rule_stays_with_a_file_that_is_renamed() {
+fn landlock_alone_seals_no_cap_since_a_rule_stays_with_a_file_that_is_renamed() {
     on(&[Launcher::Landlock], |f| {
-        f.host("mkdir ~/c; touch ~/c/token ~/c/token.tmp");
+        f.without_broker().host("mkdir ~/c; touch ~/c/token ~/c/token.tmp");
         f.policy("read \"~/c\"\ndeny \"~/c/token\" sealed").run("echo ran").is_refused("cannot seal");
         f.policy("read \"~/c\"\ndeny \"~/c/token\"").run("cat ~/c/token").is_denied();
         assert_eq!(grade(f, "../c/token"), "launch");
@@ -182,7 +182,7 @@ fn landlock_seals_no_cap_since_a_rule_stays_with_a_file_that_is_renamed() {
 
 #[test]
 fn a_file_that_the_host_copies_into_a_placeholder_is_kept_and_named() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.host("echo one > example");
         let run = f.policy("write \".\"\ndeny \".env\"").start("true");
@@ -226,7 +226,7 @@ fn the_script_ignores_directories_that_come_and_go_and_match_no_glob() {
 
 #[test]
 fn a_scratch_directory_with_no_mount_point_is_reported_if_the_host_creates_it() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.host("mkdir locked");
         f.policy("write \".\"\nprotect \"locked\"\nscratch \"locked/cache\"").run("true").succeeds().lacks("appeared");
         let run = f.start("true");

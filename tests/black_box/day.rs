@@ -12,7 +12,7 @@ use std::process::{Child, Stdio};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use crate::support::Requirement::{self, Program, Root, Tool};
-use crate::support::{Fixture, GIT, Launcher, PATH, Ran, TOOLS, User, eventually, have_all, lab};
+use crate::support::{Fixture, GIT, Launcher, PATH, Ran, TOOLS, User, eventually, have_all, is_picked, lab};
 
 /// Dotfiles behind symlinks, a git identity that depends on the directory, an ssh key, nvm, and a monorepo.
 const HOME: &str = r#"
@@ -73,12 +73,21 @@ struct Job<'a> {
     directory: &'a str,
     /// For the job and its setup. A leading `~` is the home.
     variables: &'a [(&'a str, &'a str)],
-    /// Once, on `native` and as an ordinary user, for a job that takes seconds.
+    /// Only as an ordinary user and not on `bwrap`, for a job that takes seconds.
     is_slow: bool,
+    needs_namespaces: bool,
 }
 
-const INIT: Job =
-    Job { profile: None, flags: &[], needs: &[], setup: "", directory: ".", variables: &[], is_slow: false };
+const INIT: Job = Job {
+    profile: None,
+    flags: &[],
+    needs: &[],
+    setup: "",
+    directory: ".",
+    variables: &[],
+    is_slow: false,
+    needs_namespaces: false,
+};
 
 const fn under(profile: &str) -> Job<'_> {
     Job { profile: Some(profile), ..INIT }
@@ -181,9 +190,15 @@ impl Job<'_> {
             Ran::of(command.current_dir(f.project.join(self.directory)).args(launcher).args(["sh", "-ec", script]))
         };
         let outside = run(f, &[]).prints(output);
-        for launcher in [Launcher::Native, Launcher::Bwrap].into_iter().take(if self.is_slow { 1 } else { 2 }) {
-            if have_all(launcher.requirements()) {
-                f.launcher = launcher;
+        for launcher in
+            [Launcher::Native, Launcher::Landlock, Launcher::Bwrap].into_iter().take(if self.is_slow { 2 } else { 3 })
+        {
+            let is_bare = launcher == Launcher::Landlock;
+            if !(is_bare && (self.needs_namespaces || f.user == User::Root))
+                && is_picked(launcher)
+                && have_all(launcher.requirements())
+            {
+                (f.launcher, f.in_container) = (launcher, is_bare);
                 let start = [f.binary.to_str().unwrap(), "run", "--target", f.target()];
                 let inside = run(f, &[&start, self.profile.as_slice(), self.flags, &["--"]].concat());
                 assert!(

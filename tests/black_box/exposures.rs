@@ -1,6 +1,6 @@
 //! `expose … or warn` and `or refuse`.
 
-use crate::support::{Fixture, Launcher, Ran, User, everywhere, have, under_run};
+use crate::support::{Fixture, Launcher, Ran, User, everywhere, have, under_run, with_namespaces};
 
 fn aws(f: &mut Fixture, outcome: &str) {
     f.host("mkdir -p ~/.aws; cd ~/.aws; echo region > config; echo other > other; echo SECRET > credentials");
@@ -102,7 +102,7 @@ fn a_file_that_can_be_seen_but_not_opened_counts_as_unreadable() {
             let mut command = f.program("strace");
             command.args(["-f", "-o", "/dev/null", "-e", "inject=openat,openat2:error=EACCES", "-P"]);
             command.arg(f.home.join(".aws/config")).args(f.launch_words().ok().unwrap().0);
-            let ran = Ran::of(command.args(["sh", "-c", "cd ~/.aws; cat other; test ! -e config"]));
+            let ran = Ran::of(command.args(["sh", "-c", "cd ~/.aws; cat other; test ! -r config"]));
             let ran = if outcome == "warn" {
                 ran.prints("other").warns(".aws/config")
             } else {
@@ -119,7 +119,7 @@ fn a_copy_that_cannot_be_written_counts_as_unreadable() {
         for outcome in ["warn", "refuse"] {
             aws(f, outcome);
             f.host("head -c 200000 /dev/zero > ~/.aws/config");
-            let ran = f.run_through("ulimit -f 100", ["sh", "-c", "cd ~/.aws; cat other; test ! -e config"]);
+            let ran = f.run_through("ulimit -f 100", ["sh", "-c", "cd ~/.aws; cat other; test ! -r config"]);
             drop(if outcome == "warn" { ran.prints("other").warns("config") } else { ran.is_refused("config") });
         }
     });
@@ -140,7 +140,7 @@ fn a_masking_mount_that_fails_refuses_the_run() {
     if !have("strace") {
         return;
     }
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.host("echo SECRET > .env");
         f.policy("write \".\"\ndeny \".env\"");
         let traced = |f: &Fixture, injection: &str| {

@@ -8,9 +8,7 @@ use rustix::process::{Pid, Signal};
 
 use crate::support::Requirement::{Program, Root};
 use crate::support::lab::in_lab;
-use crate::support::{
-    Fixture, Launcher, Ran, User, eventually, everywhere, have_all, on, on_each_target, skip, under_run,
-};
+use crate::support::{Fixture, Launcher, Ran, User, eventually, have_all, on, skip, under_run, with_namespaces};
 
 fn has_fuse() -> bool {
     let has_device = std::path::Path::new("/dev/fuse").exists();
@@ -57,7 +55,7 @@ fn with_disks(test: impl FnOnce() + Send) {
 #[test]
 fn a_cap_on_a_file_system_that_ignores_case_is_unenforced() {
     with_disks(|| {
-        on_each_target(|f| {
+        under_run(|f| {
             let _disk = Disk::mount(f, ",ignore_case");
             f.host("mkdir ~/disk/project; echo one | tee ~/disk/project/.env > ~/disk/file");
             for rules in [
@@ -75,6 +73,9 @@ fn a_cap_on_a_file_system_that_ignores_case_is_unenforced() {
             // What the refusal warns of is real. A directory that is rebuilt from its entries holds all the same.
             f.flags(["--allow-unenforced"]).policy("write \"~/disk\"\ndeny \"~/disk/project/.env\"");
             f.run("cat ~/disk/project/.ENV").prints("one").warns("unenforced");
+            if f.is_bare() {
+                return;
+            }
             f.policy("read \"~/disk\"\ndeny \"~/disk/project/.ENV\"");
             f.run("cat ~/disk/file; cd ~/disk/project; cat .env").is_denied().shows("one\n").lacks("one\none");
         });
@@ -129,7 +130,7 @@ fn an_unrelated_dead_mount_is_left_alone() {
 
 #[test]
 fn a_fifo_that_a_read_only_mount_would_leave_writable_is_unenforced() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         f.host("mkdir -p hooks/deep; mkfifo hooks/deep/pipe");
         let write = "echo x 1<> hooks/deep/pipe";
@@ -143,7 +144,7 @@ fn a_fifo_that_a_read_only_mount_would_leave_writable_is_unenforced() {
 
 #[test]
 fn a_denied_directory_that_cannot_be_searched_for_hard_links_is_warned_of() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.host("mkdir ~/vault; touch ~/vault/key");
         f.policy("read \".\"\ndeny \"~/vault\"").run("true").succeeds().lacks("hard links");
         f.host("chmod 300 ~/vault");

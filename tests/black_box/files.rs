@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt as _;
 
-use crate::support::{Launcher, User, everywhere, on, skip, under_run};
+use crate::support::{Launcher, User, everywhere, on, skip, under_run, with_namespaces};
 
 #[test]
 fn read_allows_reading_listing_and_executing_but_no_change() {
@@ -22,7 +22,8 @@ fn a_rule_covers_whole_components_and_ancestors_list_only_the_granted_path() {
     everywhere(|f| {
         f.host("mkdir ~/data ~/data2; echo one > ~/data/file; echo SECRET > ~/data2/file");
         f.policy(r#"read "~/data/""#);
-        f.run("cat ~/data/file; ls -A ~").prints("one\ndata\nproject");
+        let ran = f.run("cat ~/data/file; ls -A ~");
+        drop(if f.is_bare() { ran.is_denied().shows("one").lacks("data2") } else { ran.prints("one\ndata\nproject") });
         f.run("cat ~/data2/file").is_denied();
     });
 }
@@ -169,14 +170,14 @@ fn a_device_needs_its_own_grant_and_a_cap_beats_it() {
     everywhere(|f| {
         f.policy(&format!("device \"{device}\"")).run(&format!("stat -c %F {device}")).prints("character special file");
         f.run("echo x > /dev/null && head -c3 /dev/zero | wc -c").prints("3");
-        f.policy(r#"read "/""#).run(&format!("stat {device}")).is_denied();
-        f.policy(&format!("device \"{device}\"\nprotect \"{device}\"")).run(&format!("stat {device}")).is_denied();
+        f.policy(r#"read "/""#).run(&format!(": < {device}")).is_denied();
+        f.policy(&format!("device \"{device}\"\nprotect \"{device}\"")).run(&format!(": < {device}")).is_denied();
     });
 }
 
 #[test]
 fn a_symlink_out_of_the_tree_fails_alike_whatever_it_leads_to() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.host(
             "echo SECRET | tee ~/present ~/unreadable; chmod 0 ~/unreadable; echo one > file; ln -s file inside
              for name in present absent unreadable; do ln -s ~/$name $name; done",
@@ -222,7 +223,10 @@ fn any_legal_name_means_only_itself() {
         names.iter().for_each(|(name, _)| drop(f.write(OsStr::from_bytes(name), "SECRET\n")));
         let list = names.iter().map(|(_, spelled)| format!("\"{spelled}\"")).collect::<Vec<_>>().join(", ");
         f.policy(&format!("write \".\"\ndeny {list}")).run("cat ./*").is_denied().shows("one");
-        f.policy(&format!("read {list}")).run("cat ./*").prints(vec!["SECRET"; names.len()].join("\n").as_str());
+        let all = names.iter().map(|(name, _)| OsStr::from_bytes(&[b"./", *name].concat()).to_owned());
+        f.policy(&format!("read {list}"))
+            .run_through("", ["cat".into()].into_iter().chain(all))
+            .prints(vec!["SECRET"; names.len()].join("\n").as_str());
         f.host("test ! -e pwned");
         f.ask("explain", &[]).succeeds().lacks("\u{1b}");
     });

@@ -7,7 +7,7 @@ mod settings;
 mod user_settings;
 mod worktrees;
 
-use crate::support::{Fixture, GIT, Ran, everywhere, have_all, under_run};
+use crate::support::{Fixture, GIT, Ran, everywhere, have_all, under_mounts, under_run, with_namespaces};
 
 const WRITE: &str = "read \"~/.gitconfig\"\nscratch \"/tmp\"\ngit write \".\"";
 const COMMIT: &str = "echo two > new && git add -A && git commit -qm two && git log -1 --format=%s";
@@ -229,7 +229,7 @@ fn a_submodule_directory_that_names_another_tree_grants_nothing() {
 
 #[test]
 fn an_odd_pointer_file_grants_nothing_and_does_not_hang() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         f.host("mkfifo .git");
         f.policy(WRITE).run("echo ran").is_refused("is a FIFO");
@@ -276,7 +276,7 @@ fn hundreds_of_worktrees_are_all_granted_and_all_protected() {
             "for n in $(seq 300); do R=$PWD/.git/worktrees/w$n; mkdir -p $R ~/w/$n; echo ../.. > $R/commondir
                cp .git/HEAD $R; echo ~/w/$n/.git > $R/gitdir; echo gitdir: $R > ~/w/$n/.git; done",
         );
-        f.policy("git read \".\" with worktrees").run("ls ~/w | wc -l").prints("300");
+        f.policy("git read \".\" with worktrees").run("cd ~/w; cat $(seq -f %g/.git 300) | wc -l").prints("300");
         f.policy(WRITE).run(&format!("{COMMIT}; echo x > .git/worktrees/w300/commondir")).is_denied().shows("two");
     });
 }
@@ -314,7 +314,7 @@ fn a_denied_file_that_git_tracks_gets_a_warning() {
 
 #[test]
 fn a_commondir_that_the_command_plants_is_renamed_aside() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         f.repository().policy(WRITE);
         f.run("echo /elsewhere > .git/commondir; chmod 555 .git").succeeds().warns("redirect git");
@@ -324,7 +324,7 @@ fn a_commondir_that_the_command_plants_is_renamed_aside() {
 
 #[test]
 fn a_repository_that_the_command_creates_is_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().policy(WRITE).run(COMMIT).prints("two").lacks("warning");
         f.run("git clone -q . inner && git add inner 2>/dev/null").succeeds().warns("the index gained");

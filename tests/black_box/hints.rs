@@ -173,7 +173,7 @@ fn node_22_does_not_warn_of_the_proxy_and_other_versions_get_no_option() {
 #[test]
 fn rules_that_a_target_refuses_for_one_reason_get_one_message_with_a_step_that_can_be_taken() {
     on(&[Launcher::Landlock], |f| {
-        f.repository();
+        f.without_broker().repository();
         says_only(f.run("true"), "`sbxc doctor`").is_refused(".git/hooks").lacks("move it").lacks("use the `native`");
         let tokens = f.home.join("tokens");
         let ran = f

@@ -29,9 +29,10 @@ fn without_user_namespaces_run_falls_back_on_landlock_or_names_the_rules_that_it
     let mut f = fixture();
     run_after_setup(&f, NO_NAMESPACES, "doctor").succeeds().shows("user.max_user_namespaces").shows("uses landlock");
     f.host("echo one > file; echo SECRET > ~/key");
-    run_after_setup(&f, NO_NAMESPACES, "run shell -- cat file ../key").is_denied().shows("one").warns("Landlock alone");
     f.repository();
-    let refused = run_after_setup(&f, NO_NAMESPACES, "run shell -- echo ran").is_refused("user.max_user_namespaces");
+    assert!(run_after_setup(&f, NO_NAMESPACES, "run shell -- cat file ../key").is_denied().shows("one").is_bare);
+    let refused = run_after_setup(&f, NO_NAMESPACES, "run shell --broker never -- echo ran")
+        .is_refused("user.max_user_namespaces");
     refused.says("cannot enforce `protect \"./.git/hooks\"`").says("--allow-unenforced");
     run_after_setup(f.env("SBXC_LANDLOCK_ABI", "0"), NO_NAMESPACES, "doctor").exits(1).shows("no target works");
 }
@@ -52,11 +53,14 @@ fn apparmor_s_restriction_is_named_with_a_profile_for_this_binary() {
 }
 
 #[test]
-fn a_container_s_masked_proc_is_named_for_both_mount_targets() {
-    if !have_all(&[UserNamespaces, BWRAP]) {
+fn a_container_s_masked_proc_is_named_for_both_mount_targets_and_landlock_runs() {
+    if !have_all(&[UserNamespaces, Landlock(2), BWRAP]) {
         return;
     }
-    let report = run_after_setup(&fixture(), "mount --bind /dev/null /proc/version", "doctor --format json").json();
+    let (f, cover) = (fixture(), "mount --bind /dev/null /proc/version");
+    let ran = run_after_setup(&f, cover, "run shell -- touch free sandbox.sbx").is_denied().warns("sandbox.sbx");
+    assert!(ran.is_bare && f.project.join("free").exists(), "{ran}");
+    let report = run_after_setup(&f, cover, "doctor --format json").json();
     for target in &report["targets"].as_array().unwrap()[..2] {
         assert!(target["works"] == false && target["details"][0].as_str().unwrap().contains("systempaths"), "{target}");
     }

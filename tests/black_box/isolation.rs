@@ -5,7 +5,8 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt as _;
 
 use crate::support::{
-    BWRAP, Fixture, Launcher, PYTHON3, Ran, User, everywhere, have, have_all, on, require, under_run,
+    BWRAP, Fixture, Launcher, PYTHON3, Ran, User, everywhere, have, have_all, on, require, under_mounts, under_run,
+    with_namespaces,
 };
 
 const PYTHON: &str = "/usr/bin/python3";
@@ -40,8 +41,12 @@ fn no_inherited_descriptor_gets_in() {
 #[test]
 fn the_command_has_no_capabilities_and_cannot_gain_any() {
     everywhere(|f| {
-        f.run("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | tr -s 0 | xargs")
-            .prints("0 0 0 0 0 1 2");
+        f.run("grep -E '^(Cap[^B]|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | tr -s 0 | xargs")
+            .prints("0 0 0 0 1 2");
+        // Emptying it takes a capability.
+        if !(f.is_bare() && f.user == User::Ordinary) {
+            f.run("grep CapBnd /proc/self/status | cut -f2 | tr -s 0").prints("0");
+        }
     });
 }
 
@@ -58,7 +63,7 @@ fn not_even_root_can_write_the_kernels_settings() {
 
 #[test]
 fn host_processes_are_invisible_and_the_init_is_unreadable() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.flags(["--env", "SOME_TOKEN=SECRET"])
             .run("set -- /proc/[0-9]*; echo $#; tr -d '\\0' < /proc/1/cmdline")
             .prints("2\nsandbox-init");
@@ -138,7 +143,7 @@ fn allow_nesting_runs_a_real_bubblewrap_that_still_cannot_lift_a_cap() {
     if !have_all(&[BWRAP]) {
         return;
     }
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.host("echo SECRET > .env; mkdir -p a/b; echo one > file");
         let nested = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc cat file";
         let rules = "write \".\"\nscratch \"/tmp\"\ndeny \".env\"\nprotect \"a/b\"";

@@ -22,7 +22,9 @@ fn a_loopback_is_graded_for_what_seatbelt_gives() {
 fn on_linux_these_statements_open_nothing() {
     let rules = "allow loopback\nallow shm \"/*\"\nallow mach register \"a.*\"";
     under_run(|f| drop(f.policy(rules).run("ls /dev/shm").prints("").lacks("sbxc:")));
-    on(&[Launcher::Landlock], |f| drop(f.policy(rules).run("true").succeeds().warns("`allow loopback`")));
+    on(&[Launcher::Landlock], |f| {
+        drop(f.without_broker().policy(rules).run("true").succeeds().warns("`allow loopback`"))
+    });
 }
 
 #[test]

@@ -4,11 +4,11 @@ use std::io::{BufRead as _, BufReader};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::support::{BWRAP, Launcher, Ran, eventually, everywhere, have_all, on, under_mounts_alone};
+use crate::support::{BWRAP, Launcher, Ran, eventually, have_all, on, under_mounts_alone, with_namespaces};
 
 #[test]
 fn a_cap_on_an_absent_path_holds_and_run_leaves_nothing_behind() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         f.policy("write \".\"\nprotect \".vscode\"\ndeny \"a/b/secret\"").host("chmod g+s .");
         f.run("touch a/b/free && rm a/b/free && echo made").prints("made");

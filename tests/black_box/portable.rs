@@ -1,10 +1,10 @@
 //! What every target with a launcher holds alike, in POSIX's shell and with no trait of Linux.
 
-use crate::support::{Launcher, on, on_each_target, under_run};
+use crate::support::{Launcher, on, under_run};
 
 #[test]
 fn grants_give_what_they_name_and_no_more() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.host("mkdir ~/data; echo one > ~/data/a; echo SECRET > ~/private; ln -s ~/private link");
         f.policy("write \".\"\nread \"~/data\"");
         f.run("cat ~/data/a > copy; cat copy").prints("one");
@@ -36,7 +36,7 @@ fn git_commits_but_plants_no_hook() {
 
 #[test]
 fn git_passes_over_settings_that_the_profile_hides() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.repository().host("git config -f ~/system own.system one; mkdir -p ~/.config/git; git config -f ~/.config/git/config own.xdg two");
         f.env("GIT_CONFIG_SYSTEM", f.home.join("system"));
         let (rules, script) =
@@ -60,7 +60,7 @@ fn a_hidden_include_is_named_where_git_would_die_of_it() {
 
 #[test]
 fn a_variable_can_name_the_private_temporary_directory() {
-    on_each_target(|f| {
+    under_run(|f| {
         let rules = "env set OWN = scratch\nenv default FILE = scratch \"file\"";
         f.policy(&format!("scratch \"/tmp\"\n{rules}"))
             .run("echo one > $FILE; cat $OWN/file")
@@ -72,7 +72,7 @@ fn a_variable_can_name_the_private_temporary_directory() {
 
 #[test]
 fn the_status_and_the_limits_are_kept() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.policy("limit files 64\nlimit time \"1h\"").run("ulimit -n; exit 7").exits(7).shows("64");
         f.policy("limit time \"200ms\"").run("sleep 60").exits(124);
     });

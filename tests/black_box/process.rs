@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal};
 
 use crate::support::Requirement::Landlock;
-use crate::support::{Launcher, PYTHON3, Ran, User, everywhere, have_all, on, on_each_target, under_run};
+use crate::support::{Launcher, PYTHON3, Ran, User, everywhere, have_all, on, under_mounts, under_run};
 
 #[test]
 fn arguments_streams_and_exit_codes_pass_unchanged() {
@@ -129,7 +129,7 @@ fn the_status_descriptor_gets_the_events_and_the_command_never_holds_it() {
             .exits(3)
             .says("Bad file descriptor");
         let events: Vec<serde_json::Value> =
-            f.host("cat ~/status").stdout.lines().map(|line| line.parse().unwrap()).collect();
+            f.host("cat ~/status").stdout.lines().skip(f.is_bare().into()).map(|line| line.parse().unwrap()).collect();
         assert_eq!(
             events.iter().map(|event| event["event"].as_str().unwrap()).collect::<Vec<_>>(),
             ["started", "warning", "exited"]
@@ -154,6 +154,8 @@ fn the_tightest_limit_wins_and_out_of_time_is_124() {
         let forks = |count| format!("for n in $(seq {count}); do sleep 100 & done; echo all");
         if f.user == User::Root {
             f.run("echo ran").is_refused("exempts root");
+        } else if f.is_bare() {
+            f.run(&forks(9)).says("fork").warns("all of the user's processes");
         } else {
             f.run(&forks(3)).prints("all");
             f.run(&forks(9)).says("fork").lacks("all\n");
@@ -186,7 +188,7 @@ fn a_low_limit_is_named_and_neither_changes_the_target_nor_leaves_anything() {
 
 #[test]
 fn at_any_limit_on_open_files_a_run_is_either_refused_or_whole_or_warned_of() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.host("touch file");
         let cap = if f.launcher == Launcher::Landlock { "" } else { "protect \"file\"" };
         f.flags(["--allow-unenforced"]).policy(&format!("write \".\"\n{cap}\nconnect \"a.test\""));
@@ -204,7 +206,7 @@ fn at_any_limit_on_open_files_a_run_is_either_refused_or_whole_or_warned_of() {
 
 #[test]
 fn a_umask_that_closes_a_placeholder_is_named_and_leaves_nothing() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.policy("write \".\"\ndeny \"absent\"");
         if f.user == User::Ordinary {

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use crate::support::Requirement::Landlock;
 use crate::support::lab::in_lab;
 use crate::support::{
-    Fixture, Launcher, PYTHON3, Ran, eventually, everywhere, fixture, have_all, on, require, under_run,
+    Fixture, Launcher, PYTHON3, Ran, eventually, everywhere, fixture, have_all, on, require, under_mounts, under_run,
 };
 
 const PYTHON: &str = "/usr/bin/python3";
@@ -42,7 +42,8 @@ fn a_socket_in_a_granted_tree_takes_socket_but_the_sandbox_s_own_work() {
     for (abi, grant) in [("99", "write"), ("99", "read"), ("6", "write"), ("0", "read")] {
         everywhere(|f| {
             let _servers = ["bus", "docker.sock"].map(|name| listen(f.project.join(name)));
-            f.env("SBXC_LANDLOCK_ABI", abi).policy(&format!("{grant} \".\"\nscratch \"/tmp\"\nsocket \"bus\""));
+            f.env("SBXC_LANDLOCK_ABI", if f.is_bare() && abi == "0" { "2" } else { abi })
+                .policy(&format!("{grant} \".\"\nscratch \"/tmp\"\nsocket \"bus\""));
             assert_closed(f, "docker.sock");
             let own = "import socket as s; a = s.socket(s.AF_UNIX); a.bind('/tmp/own'); a.listen()";
             let code = format!("{own}\n{}\n{}", connecting("/tmp/own"), connecting("bus"));
@@ -91,7 +92,7 @@ fn without_landlock_a_socket_is_found_under_a_relative_or_a_new_name() {
     if !have_all(&[PYTHON3]) {
         return;
     }
-    under_run(|f| {
+    under_mounts(|f| {
         f.host("mkdir app tmp");
         let code = "import socket as s; a = s.socket(s.AF_UNIX); a.bind('near'); a.listen(); input()";
         let mut relative = f.program(PYTHON);
@@ -138,7 +139,7 @@ fn without_landlock_a_socket_is_found_behind_another_mount() {
 
 #[test]
 fn a_socket_that_appears_later_is_closed_or_else_graded_launch() {
-    under_run(|f| {
+    under_mounts(|f| {
         require(&[Landlock(9), PYTHON3]);
         for (abi, is_sealed) in [("9", true), ("8", false)] {
             f.env("SBXC_LANDLOCK_ABI", abi).policy("read \".\"");
@@ -152,7 +153,7 @@ fn a_socket_that_appears_later_is_closed_or_else_graded_launch() {
 
 #[test]
 fn abstract_sockets_are_closed_or_else_graded_unenforced() {
-    under_run(|f| {
+    under_mounts(|f| {
         require(&[Landlock(6), PYTHON3]);
         let name = f.root.to_str().unwrap().to_owned();
         let _server = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
@@ -169,7 +170,7 @@ fn landlock_alone_tells_sockets_apart_or_closes_them_all() {
     on(&[Launcher::Landlock], |f| {
         require(&[Landlock(9), PYTHON3]);
         let _servers = ["bus", "other"].map(|name| listen(f.project.join(name)));
-        connect(f.policy("write \".\"\nsocket \"bus\""), "bus").succeeds();
+        connect(f.without_broker().policy("write \".\"\nsocket \"bus\""), "bus").succeeds();
         assert_closed(f, "other");
         connect(f.env("SBXC_LANDLOCK_ABI", "6"), "bus").is_denied().warns("all are closed");
     });

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt as _;
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{Fixture, Launcher, eventually, everywhere, on, on_each_target};
+use crate::support::{Fixture, Launcher, eventually, everywhere, on, under_run};
 
 /// The processes on this machine whose command line holds `marker`.
 fn count_processes(marker: &str) -> usize {
@@ -56,7 +56,7 @@ fn nothing_survives_sbxc_being_killed_at_any_moment() {
 
 #[test]
 fn a_daemon_that_is_killed_with_the_command_is_named() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.policy("write \".\"").host("ln -s /bin/sleep daemon");
         let start = "./daemon 100 >/dev/null 2>&1 & sleep 0.2";
         f.run(start).succeeds().warns("`daemon` was still running");
@@ -68,7 +68,7 @@ fn a_daemon_that_is_killed_with_the_command_is_named() {
 
 #[test]
 fn a_killed_init_takes_the_command_along_and_is_no_refusal() {
-    on_each_target(|f| {
+    under_run(|f| {
         let marker = marker(f);
         let mut run = f.policy("write \".\"").start(&format!("setsid sh -c 'touch up; sleep 100; : {marker}'"));
         run.resume();

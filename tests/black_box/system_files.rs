@@ -112,6 +112,9 @@ fn zsh_s_here_documents_work_where_there_is_only_a_tmpdir() {
     on(&[Launcher::Landlock], |f| {
         require(&[Program("zsh")]);
         f.policy("scratch \"/tmp\"").run("zsh -fc 'cat <<< one'").prints("one");
-        f.run("TMPPREFIX=/tmp/zsh zsh -fc 'cat <<< one'").says("here document");
+        let insisting = "TMPPREFIX=/tmp/zsh zsh -fc 'cat <<< one'";
+        f.run(insisting).prints("one");
+        f.without_broker().run("zsh -fc 'cat <<< one'").prints("one");
+        f.run(insisting).says("here document");
     });
 }

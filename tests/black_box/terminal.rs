@@ -199,8 +199,9 @@ fn a_background_job_that_reads_the_terminal_stops_until_fg() {
 fn an_interactive_shell_has_job_control_and_gives_the_terminal_back() {
     for shell in ["bash --norc --noediting -i", "dash -i"] {
         under_run(|f| {
+            let name = if f.is_bare() { "/dev/pts/" } else { "/dev/console" };
             let mut terminal = Terminal::open(f.flags(["--env=PS1=inner-"]));
-            terminal.enter(&format!("sandbox {shell}")).expect("inner-").enter("tty; cat").expect("/dev/console");
+            terminal.enter(&format!("sandbox {shell}")).expect("inner-").enter("tty; cat").expect(name);
             terminal.enter("up").expect("up\n").press("\x1a").expect("Stopped").expect("inner-").enter("fg");
             terminal.expect("cat").enter("again").expect("again\n").press("\x04").expect("inner-").enter("exit 7");
             terminal.expect("outer> ").enter("echo status $?").expect("status 7");

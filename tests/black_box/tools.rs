@@ -11,7 +11,7 @@ mod site;
 use site::Site;
 
 use crate::support::Requirement::{Program, Tool};
-use crate::support::{Fixture, GIT, Launcher, PATH, PYTHON3, Ran, TOOLS, User, have_all, lab};
+use crate::support::{Fixture, GIT, Launcher, PATH, PYTHON3, Ran, TOOLS, User, have_all, is_picked, lab};
 
 /// What a package's script runs. It says what it was able to do.
 const PROBE: &str = r#"
@@ -28,9 +28,9 @@ attempt 'added a hook' 'touch ~/project/.git/hooks/planted'
 attempt 'changed a task' 'echo >> ~/project/.vscode/tasks.json'
 "#;
 
-/// Runs a test in the lab on both mount targets, if these directories of [`TOOLS`] are there.
+/// Runs a test in the lab on every Linux target, if these directories of [`TOOLS`] are there.
 fn with_tools(tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
-    with_tools_on(&[Launcher::Native, Launcher::Bwrap], tools, test);
+    with_tools_on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock], tools, test);
 }
 
 fn with_tools_on(launchers: &[Launcher], tools: &[&str], test: impl Fn(&mut Fixture) + Sync) {
@@ -40,7 +40,7 @@ fn with_tools_on(launchers: &[Launcher], tools: &[&str], test: impl Fn(&mut Fixt
         return;
     }
     let hosts = ["packages.test", "forge.test"].map(|name| format!("{} {name}", lab::PUBLIC));
-    for &launcher in launchers.iter().filter(|launcher| have_all(launcher.requirements())) {
+    for &launcher in launchers.iter().filter(|launcher| is_picked(**launcher) && have_all(launcher.requirements())) {
         lab::in_lab(&hosts.each_ref().map(String::as_str), || {
             println!("--- {launcher:?}");
             // The lab's own setting, so that the site needs no privileges.

@@ -5,7 +5,9 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::support::Requirement::{Program, Tool, UserNamespaces};
-use crate::support::{Fixture, GIT, Launcher, PATH, Ran, User, fixture, have, have_all, lab, on, require, under_run};
+use crate::support::{
+    Fixture, GIT, Launcher, PATH, Ran, User, fixture, have, have_all, lab, on, require, under_mounts, under_run,
+};
 
 const RUST: &str = "/opt/sbxc-ci/rust";
 
@@ -189,6 +191,8 @@ fn sockets_and_ports_of_the_host_are_named_and_the_command_s_own_are_not() {
             [r#"socket "~/daemon""#]
         );
 
+        // Without a namespace, its ports are taken where the host's are.
+        let _server = Some(server).filter(|_| !f.is_bare());
         let own = python(format!(
             r#"s = create_server(("127.0.0.1", {port})); socket().connect(("127.0.0.1", {port}))
 u = socket(AF_UNIX); u.bind("own"); u.listen(); socket(AF_UNIX).connect("own"); socket().connect_ex(("127.0.0.1", {closed}))"#
@@ -219,7 +223,8 @@ fn events_are_notes_that_come_as_it_happens() {
         // The command itself waits to see the event.
         let script = "cat ~/data/x; rm -f kept; until grep -q remove events; do sleep 0.01; done";
         f.run_through("exec 3> events", ["timeout", "60", "sh", "-c", script]).succeeds();
-        let events: Vec<Value> = f.host("cat events").stdout.lines().map(|line| line.parse().unwrap()).collect();
+        let events: Vec<Value> =
+            f.host("cat events").stdout.lines().skip(f.is_bare().into()).map(|line| line.parse().unwrap()).collect();
         let refusal = |operation: &str| {
             &events.iter().find(|event| event["refusal"]["operation"] == operation).unwrap()["refusal"]
         };
@@ -253,7 +258,7 @@ fn names_stay_text_and_the_summary_stays_short() {
 
 #[test]
 fn the_command_gets_one_more_filter_and_nothing_else() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         let script =
             "ls /proc/self/fd; env | sort; grep -E '^(Sig[BI]|Cap|NoNew)' /proc/self/status; unshare -U true 2>&1";

@@ -1,6 +1,6 @@
 //! Finding a project's profile, trusting it, and extending a named one.
 
-use crate::support::{Fixture, Ran, fixture, on_each_target, under_run};
+use crate::support::{Fixture, Ran, fixture, under_run};
 
 const BASE: &str = "use \"std/system\"\nwrite \".\"\n";
 
@@ -11,7 +11,7 @@ fn run(f: &Fixture, script: &str) -> Ran {
 
 #[test]
 fn a_found_profile_runs_once_it_is_trusted_with_its_directory_as_the_project() {
-    on_each_target(|f| {
+    under_run(|f| {
         f.host("mkdir -p apps/web; echo one > top");
         f.cwd = f.project.join("apps/web");
         run(f, "true").is_refused("sbxc init");
@@ -75,7 +75,11 @@ fn no_run_can_trust_a_profile() {
         f.write("sandbox.sbx", BASE);
         f.policy(&format!("write \"~\"\nread \"{}\"", f.binary.display()));
         for _ in ["with no record yet", "and beside one"] {
-            f.run("touch ~/file && $ROOT/sbxc trust").exits(1).says("cannot record");
+            f.run("touch ~/file && $ROOT/sbxc trust").exits(1).says(if f.is_bare() {
+                "error"
+            } else {
+                "cannot record"
+            });
             f.run("mkdir -p ~/new/sbxc; mv ~/.config ~/old; mv -T ~/new ~/.config").is_denied();
             f.sbxc(["trust"]).succeeds();
         }

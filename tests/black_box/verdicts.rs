@@ -1,6 +1,6 @@
 //! `explain`, `expect` and `test` say what the target does.
 
-use crate::support::{Fixture, Launcher, fixture, on_each_target, under_run};
+use crate::support::{Fixture, Launcher, fixture, under_mounts, under_run};
 
 /// The first line, the JSON and the exit status all agree with `is_allowed`.
 #[track_caller]
@@ -16,7 +16,7 @@ fn a_name_that_a_cap_does_not_hold_while_it_is_absent_is_explained_as_allowed() 
     for rules in
         ["write \".\"\nprotect \"hook\" existing", "write \".\"\ndeny glob \"**/hook\"", "write \".\" except \"hook\""]
     {
-        on_each_target(|f| {
+        under_run(|f| {
             f.without_broker();
             explains(f.policy(rules), "--write", "hook", true);
             f.run("echo x > hook").succeeds().warns("hook` appeared");
@@ -41,7 +41,7 @@ fn the_host_s_file_beneath_a_scratch_directory_is_explained_as_out_of_reach() {
 
 #[test]
 fn a_way_through_a_link_that_the_sandbox_lacks_is_explained_as_denied() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.host("echo one > file; mkdir ~/other; ln -s ~/project/file ~/other/back");
         explains(f.policy("read \".\""), "--read", "../other/back", false);
         f.run("cat ~/other/back").is_denied();
@@ -52,7 +52,7 @@ fn a_way_through_a_link_that_the_sandbox_lacks_is_explained_as_denied() {
 
 #[test]
 fn an_expectation_that_the_target_cannot_hold_is_a_warning_and_fails_its_test() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.policy("write \".\"\nprotect \"agent/hooks.json\" existing\nexpect cannot write \"agent/hooks.json\"");
         f.ask("check", &[]).succeeds().says("W0021").says("can create");

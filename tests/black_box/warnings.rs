@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{User, eventually, fixture, under_run};
+use crate::support::{User, eventually, fixture, under_mounts, under_run};
 
 #[test]
 fn a_wildcard_in_a_plain_path_is_warned_of_with_the_line_to_write() {
@@ -87,7 +87,7 @@ fn the_mode_of_a_placeholder_does_not_hide_what_the_command_planted() {
 
 #[test]
 fn another_run_s_placeholder_is_not_reported_as_having_appeared() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         let watching = f.policy("write \".\"\nprotect \"a\" existing").start("true");
         let holding = f.policy("write \".\"\nprotect \"a/b\"").start("true");
@@ -111,7 +111,7 @@ fn closing_a_directory_does_not_hide_what_the_command_planted_in_it() {
 
 #[test]
 fn the_time_limit_holds_while_a_warning_waits_for_standard_error() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.host("echo SECRET > .env");
         f.policy("write \".\"\ndeny \".env\"\nlimit time \"2s\"");
         let script =

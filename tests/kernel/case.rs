@@ -86,7 +86,7 @@ impl Case {
         Source::parse(&[("./profile.sbx", &self.profile()), ("./base.sbx", &self.base())])
     }
 
-    /// `None` if the profile is rejected. On `landlock`, which can hold few of them in full, the
+    /// `None` if the profile is rejected. Landlock alone can hold few of them in full, so there the
     /// rules that are unenforced are let through.
     pub fn compile(&self, root: &AbsPath, target: Target, offers_broker: bool) -> Option<Compiled> {
         let (host, mut report) = (self.host(root), Report::default());
@@ -96,7 +96,7 @@ impl Case {
         let Some(lowered) = backend::lower(&policy, &host, &options, &mut report) else {
             panic!("{self}cannot be lowered: {:?}", report.finish());
         };
-        lowered.grades.check(&policy, target.name(), target == Target::Landlock, &mut report);
+        lowered.grades.check(&policy, target.name(), target == Target::Landlock && !offers_broker, &mut report);
         (!report.has_errors()).then_some(Compiled { host, policy, lowered })
     }
 

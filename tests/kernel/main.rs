@@ -1,7 +1,7 @@
 //! Generated policies, run for real, against the tests' own evaluator.
 //!
 //! Each case is a small file tree and a profile. It runs on `native`, `bwrap` and `landlock`, once on
-//! a [quiet] host and once on a [busy] one; and on the first two again with the broker.
+//! a [quiet] host and once on a [busy] one; and then again with the broker.
 //! [`transparency`] compares generated system calls with and without it.
 //!
 //! `SBXC_CASES` sets the number of cases and `SBXC_SEED` the seed of the first. A failure names its
@@ -54,11 +54,14 @@ fn probe() {
 /// there were enough runs to expect every kind of event among them.
 fn for_each_case(offers_broker: bool, mut run: impl FnMut(u64, &Case, &Compiled, &mut Fixture) -> Vec<String>) -> bool {
     let has_root = support::have_all(&[support::Requirement::Root]);
-    let all = &[Launcher::Native, Launcher::Bwrap, Launcher::Landlock][..if offers_broker { 2 } else { 3 }];
+    let all = [Launcher::Native, Launcher::Bwrap, Launcher::Landlock];
     if offers_broker && !support::have_all(&[support::BROKER]) {
         return false;
     }
-    let launchers: Vec<_> = all.iter().copied().filter(|launcher| support::have_all(launcher.requirements())).collect();
+    let launchers: Vec<_> = all
+        .into_iter()
+        .filter(|launcher| support::is_picked(*launcher) && support::have_all(launcher.requirements()))
+        .collect();
     let (first, cases) = (setting("SBXC_SEED", 0), setting("SBXC_CASES", DEFAULT_CASES));
     let (mut ran, mut rejected, mut failed) = (0, 0, 0);
     for seed in first..first + cases {
@@ -101,7 +104,7 @@ fn try_case(
     fixture.write("../../base.sbx", case.base());
     fixture.bare_policy(case.profile());
     let target = Target::ALL.into_iter().find(|target| target.name() == fixture.target()).unwrap();
-    if target == Target::Landlock {
+    if target == Target::Landlock && !fixture.offers_broker {
         fixture.flags(["--allow-unenforced"]);
     }
     let Some(compiled) = case.compile(&AbsPath::new(fixture.root.to_str().unwrap()), target, fixture.offers_broker)

@@ -3,6 +3,8 @@
 #![allow(dead_code, reason = "each test crate uses a part of it")]
 
 #[cfg(target_os = "linux")]
+mod container;
+#[cfg(target_os = "linux")]
 pub mod lab;
 mod ran;
 mod requirement;
@@ -41,7 +43,7 @@ impl Launcher {
         match self {
             Self::Native => &[Requirement::UserNamespaces],
             Self::Bwrap | Self::Script => &[Requirement::UserNamespaces, BWRAP],
-            Self::Landlock => &[Requirement::Landlock(3)],
+            Self::Landlock => &[Requirement::Landlock(2)],
             Self::Seatbelt => &[],
         }
     }
@@ -57,12 +59,17 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// `SBXC_LAUNCHER` limits the tests to one, by its name.
+pub fn is_picked(launcher: Launcher) -> bool {
+    std::env::var("SBXC_LAUNCHER").map_or(true, |name| format!("{launcher:?}").eq_ignore_ascii_case(&name))
+}
+
 /// Runs a test once for each launcher, as root and as an ordinary user, as far as this machine allows.
 /// On macOS, the one launcher that there is takes their place.
 pub fn on(launchers: &[Launcher], test: impl Fn(&mut Fixture)) {
     let launchers = if cfg!(target_os = "macos") { &[Launcher::Seatbelt] } else { launchers };
     let users: &[User] = if have_all(&[Requirement::Root]) { &[User::Ordinary, User::Root] } else { &[User::Ordinary] };
-    for &launcher in launchers.iter().filter(|launcher| have_all(launcher.requirements())) {
+    for &launcher in launchers.iter().filter(|launcher| is_picked(**launcher) && have_all(launcher.requirements())) {
         for &user in users {
             println!("--- {launcher:?}, as {user:?}");
             requirement::catch_skip(|| test(&mut Fixture::new(launcher, user)));
@@ -70,14 +77,14 @@ pub fn on(launchers: &[Launcher], test: impl Fn(&mut Fixture)) {
     }
 }
 
-/// On `native`, on `bwrap`, and through the compiled script.
+/// On every Linux target, and through the compiled script.
 pub fn everywhere(test: impl Fn(&mut Fixture)) {
-    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Script], test);
+    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock, Launcher::Script], test);
 }
 
-/// Under `sbxc run`, on both mount targets.
+/// Under `sbxc run`, on every Linux target.
 pub fn under_run(test: impl Fn(&mut Fixture)) {
-    on(&[Launcher::Native, Launcher::Bwrap], test);
+    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock], test);
 }
 
 /// The same, for what only the broker holds.
@@ -87,14 +94,26 @@ pub fn under_broker(test: impl Fn(&mut Fixture)) {
     }
 }
 
-/// The same, without the broker.
-pub fn under_mounts_alone(test: impl Fn(&mut Fixture)) {
-    under_run(|f| test(f.without_broker()));
+/// On `native`, on `bwrap`, and through the compiled script.
+pub fn with_namespaces(test: impl Fn(&mut Fixture)) {
+    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Script], test);
 }
 
-/// Under `sbxc run`, on every Linux target.
-pub fn on_each_target(test: impl Fn(&mut Fixture)) {
-    on(&[Launcher::Native, Launcher::Bwrap, Launcher::Landlock], test);
+/// Under `sbxc run`, on both mount targets.
+pub fn under_mounts(test: impl Fn(&mut Fixture)) {
+    on(&[Launcher::Native, Launcher::Bwrap], test);
+}
+
+/// The same, for what takes both the mounts and the broker.
+pub fn under_mounts_with_broker(test: impl Fn(&mut Fixture)) {
+    if have_all(&[BROKER]) {
+        under_mounts(test);
+    }
+}
+
+/// The same, without the broker.
+pub fn under_mounts_alone(test: impl Fn(&mut Fixture)) {
+    under_mounts(|f| test(f.without_broker()));
 }
 
 /// For what does not depend on the launcher or the user.
@@ -117,6 +136,8 @@ pub struct Fixture {
     flags: Vec<OsString>,
     /// False for `--broker never`.
     pub offers_broker: bool,
+    /// Whether programs start under a seccomp filter like Docker's. So they do on `landlock`, as the ordinary user.
+    pub in_container: bool,
     _watchdog: Option<Watchdog>,
 }
 
@@ -147,6 +168,7 @@ impl Fixture {
             profile: "shell".into(),
             flags: Vec::new(),
             offers_broker: true,
+            in_container: (launcher, user) == (Launcher::Landlock, User::Ordinary),
             _watchdog: Watchdog::in_ci(&root),
             cwd: project.clone(),
             root,
@@ -199,6 +221,11 @@ impl Fixture {
         self
     }
 
+    /// Whether the command has no namespaces, and so sees which of the host's files exist.
+    pub fn is_bare(&self) -> bool {
+        self.launcher == Launcher::Landlock
+    }
+
     fn all_flags(&self) -> impl Iterator<Item = OsString> {
         self.flags.iter().cloned().chain((!self.offers_broker).then(|| "--broker=never".into()))
     }
@@ -211,9 +238,14 @@ impl Fixture {
             command.uid(ORDINARY).gid(ORDINARY);
         }
         #[expect(unsafe_code, reason = "`Command` has no safe way to reset these")]
-        // SAFETY: the function makes only async-signal-safe system calls.
+        // SAFETY: the functions make only async-signal-safe system calls.
         unsafe {
-            command.pre_exec(reset_inherited_state)
+            command.pre_exec(reset_inherited_state);
+            #[cfg(target_os = "linux")]
+            if self.in_container {
+                let filter = container::filter();
+                command.pre_exec(move || container::enter(&filter));
+            }
         };
         command
     }

@@ -14,6 +14,8 @@ const DENIALS: &[&str] = &[
     "cross-device",
 ];
 
+const BARE_NOTE: &str = "sbxc: note: without namespaces ";
+
 #[derive(Clone)]
 pub struct Ran {
     pub status: ExitStatus,
@@ -21,12 +23,18 @@ pub struct Ran {
     pub stderr: String,
     /// Whether `sbxc compile` rejected the profile, so that there was no script to run.
     pub rejected: bool,
+    /// Whether sbxc said once that the run has no namespaces. `stderr` lacks that line.
+    pub is_bare: bool,
 }
 
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr), rejected: false }
+        let stderr = text(&output.stderr);
+        let (notes, rest): (Vec<_>, Vec<_>) =
+            stderr.split_inclusive('\n').partition(|line| line.starts_with(BARE_NOTE));
+        let (status, stdout) = (output.status, text(&output.stdout));
+        Self { status, stdout, stderr: rest.concat(), rejected: false, is_bare: notes.len() == 1 }
     }
 }
 

@@ -38,6 +38,11 @@ impl LinuxPlan {
     pub fn has_namespaces(&self) -> bool {
         self.namespaces != 0
     }
+
+    /// What the broker does in their place.
+    pub fn bare(&self) -> Option<&broker::Bare> {
+        self.broker.as_ref()?.bare.as_ref()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,7 +92,7 @@ pub(super) fn with_mounts(
         workdir: policy.workdir.clone(),
         landlock: Ruleset::under_mounts(abilities, &mounts.steps, &policy.process),
         seccomp: seccomp::lower(&policy.process, arch, None, launch.owner),
-        notify: seccomp::notify::lower(arch, launch.observes_calls, level, abilities.landlock),
+        notify: seccomp::notify::lower(arch, launch.observes_calls, level, None, abilities.landlock),
         broker: level.map(|level| BrokerPlan::new(policy, level, &mounts.steps)),
         limits: Limits::of(&policy.process),
         mounts,
@@ -116,4 +121,16 @@ pub(super) fn single_file() -> Shortfall {
 /// Neither a mount nor a Landlock rule can cover a name that was not there when it was made.
 pub(super) fn glob_at_launch() -> Shortfall {
     Shortfall::new(Grade::Launch, "a glob covers only what matched at launch", "name the paths without `glob`")
+}
+
+/// The broker cannot execute a program for the command, so the kernel keeps the right to.
+pub(super) fn without_mask() -> Shortfall {
+    let reason =
+        "a file that a program outside puts there cannot be opened, but its name and size show, and it can be executed";
+    Shortfall::new(
+        Grade::Sealed,
+        reason,
+        "work in a project that does not hold it, or make the directories above it read-only",
+    )
+    .noticeable(false)
 }

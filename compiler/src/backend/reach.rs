@@ -4,13 +4,14 @@
 
 use super::broker::Judge;
 use super::grade::Grade;
+use super::landlock::Allowed;
 use super::landlock::rights::CONNECT_TCP;
 use super::{Artifact, Lowered};
 use crate::eval::{Backing, Evaluator, Reading, View};
 use crate::host::FileKind;
 use crate::ir::{Access, PathRule, Policy, Rule, RuleId};
 use crate::network::{Destination, Hostname};
-use crate::path::{AbsPath, PathMap};
+use crate::path::AbsPath;
 
 pub struct Reach<'a> {
     pub effective: Evaluator<'a>,
@@ -18,18 +19,13 @@ pub struct Reach<'a> {
     lowered: &'a Lowered,
     broker: Option<Judge<'a>>,
     /// The rules of the `landlock` target.
-    allowed: PathMap<Access>,
+    allowed: Allowed,
 }
 
 impl<'a> Reach<'a> {
     pub fn new(policy: &'a Policy, lowered: &'a Lowered) -> Self {
-        let mut allowed = PathMap::default();
-        if let Artifact::Landlock(plan) = &lowered.artifact {
-            for allowance in &plan.landlock.paths {
-                let access = allowed.entry(allowance.path.clone()).or_insert(Access::None);
-                *access = allowance.access().max(*access);
-            }
-        }
+        let allowed =
+            Allowed::of(if let Artifact::Landlock(plan) = &lowered.artifact { &plan.landlock.paths } else { &[] });
         let [effective, launch] = [Reading::Effective, Reading::Launch].map(|reading| Evaluator::new(policy, reading));
         let broker = lowered.artifact.broker().map(|plan| Judge::new(policy, plan));
         Self { effective, launch, lowered, broker, allowed }
@@ -61,8 +57,11 @@ impl<'a> Reach<'a> {
             }
             (Artifact::Landlock(_), Backing::System) if path.bytes().starts_with(b"/dev/") => verdict.view,
             (Artifact::Landlock(_), backing) => {
-                let rules = path.prefixes().filter_map(|prefix| self.allowed.get(prefix).copied());
-                let access = rules.max().unwrap_or(Access::None);
+                if let Some(judge) = &self.broker {
+                    let copied = self.effective.view_with_copies(path).0;
+                    return if copied == View::COPY { copied } else { judge.view(path, Access::Write) };
+                }
+                let access = self.allowed.at(path);
                 let is_as_written = matches!(backing, Backing::Copy | Backing::Device) && access <= verdict.view.access;
                 if is_as_written { verdict.view } else { View::new(Backing::Host, access) }
             }

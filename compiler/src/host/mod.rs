@@ -48,7 +48,7 @@ pub trait Host {
     }
 
     /// What keeps a launcher here from reading and answering the command's system calls.
-    fn broker_obstacle(&self) -> Option<Obstacle> {
+    fn broker_obstacle(&self, _has_namespaces: bool) -> Option<Obstacle> {
         None
     }
 

@@ -4,6 +4,7 @@ use super::table::{Found, Lookup, Table};
 use super::witness::Witnesses;
 use super::{Mismatch, gateway, seccomp};
 use crate::backend::LaunchFacts;
+use crate::backend::broker::Level;
 use crate::backend::grade::{Grade, Grades};
 use crate::backend::landlock::{Allowance, Ruleset};
 use crate::backend::linux::LinuxPlan;
@@ -76,6 +77,23 @@ fn compare_ports(plan: &LinuxPlan, network: Protocols) -> Result<(), Mismatch> {
         Mismatch::unless(found == wanted, &format!("Landlock gives port {port} the wrong rights"))?;
     }
     Ok(())
+}
+
+/// With the broker and without mounts, the kernel alone must let the command change no file and reach no port.
+fn compare_floor(plan: &LinuxPlan, evaluator: &Evaluator<'_>, network: Protocols) -> Result<(), Mismatch> {
+    let ruleset = &plan.landlock;
+    let handled = if network != Protocols::All && ruleset.abi >= 4 { BIND | CONNECT } else { 0 };
+    Mismatch::unless(ruleset.handled_network == handled && ruleset.ports.is_empty(), "Landlock leaves a port open")?;
+    let is_device =
+        |path: &AbsPath| is_harmless(path, Access::Write) || evaluator.view(path).backing == Backing::Device;
+    match ruleset.paths.iter().find(|rule| widest(rule.rights) == Access::Write && !is_device(&rule.path)) {
+        Some(rule) => Err(Mismatch::at(format!("`{}`", rule.path), "no write but the broker's", "a Landlock rule")),
+        None => Ok(()),
+    }
+}
+
+fn is_in_writable_tree(evaluator: &Evaluator<'_>, path: &AbsPath) -> bool {
+    path.ancestors().any(|above| evaluator.view(&above).on_host_tree() == Access::Write)
 }
 
 /// Under mounts, Landlock must give what the grades rely on it for, must allow writing only on
@@ -154,14 +172,20 @@ pub(super) fn compare(
         None if admitted && host.facts().landlock >= 4 => Protocols::Tcp,
         None => Protocols::None,
     };
-    let sharing = Sharing { network, unix_sockets: host.facts().landlock >= 9 };
+    let level = plan.broker.as_ref().map(|broker| broker.level);
+    Mismatch::unless(plan.landlock.abi >= if level.is_some() { 2 } else { 3 }, "Landlock is too old")?;
+    let sharing = Sharing { network, unix_sockets: host.facts().landlock >= 9, is_brokered: level.is_some() };
     let process = Process { nesting: None, ..policy.process.clone() };
     seccomp::compare(&plan.seccomp.program, &host.facts().arch, &process, Some(sharing), None)?;
 
     let evaluator = Evaluator::new(policy, Reading::Effective);
     Mismatch::unless(plan.landlock.abi == host.facts().landlock, "the Landlock ABI is not the host's")?;
     compare_handled(&plan.landlock, host, true)?;
-    compare_ports(plan, network)?;
+    if level.is_some() {
+        compare_floor(plan, &evaluator, network)?;
+    } else {
+        compare_ports(plan, network)?;
+    }
     compare_sockets(&evaluator, &plan.landlock)?;
 
     let mut witnesses = Witnesses::of(policy);
@@ -181,10 +205,14 @@ pub(super) fn compare(
     let check = |path: &AbsPath, exists: bool| {
         let found = path.prefixes().filter_map(|prefix| rules.get(prefix).copied()).max().unwrap_or(Access::None);
         let view = evaluator.view_with_copies(path).0;
-        let wanted = view.on_host();
+        // The broker has the copies.
+        let wanted = if level.is_some() && view.backing == Backing::Copy { Access::None } else { view.on_host() };
         let holds = match view.backing {
             Backing::System => found == Access::None || is_harmless(path, found),
+            // No open reaches the kernel, and the grades say that a hidden file can be executed.
+            _ if level == Some(Level::Opens) => found <= wanted || is_in_writable_tree(&evaluator, path) || !exists,
             _ if found > wanted => is_announced(&evaluator, plan, grades, path, exists),
+            Backing::Host if level.is_some() => true,
             Backing::Host | Backing::Device if found < wanted && exists => {
                 // Only the grant that shows it may say that it gives less.
                 // The grade of one of its holes may be lower still.

@@ -8,6 +8,7 @@ use crate::backend::LaunchFacts;
 use crate::backend::grade::Grades;
 use crate::backend::linux::LinuxPlan;
 use crate::backend::mounts::{Fact, Prepare};
+use crate::backend::seccomp::bare::Duties;
 use crate::eval::{Evaluator, Reading};
 use crate::host::{FileKind, Host};
 use crate::ir::{LimitKind, Policy};
@@ -93,7 +94,12 @@ pub(super) fn compare_process(
     compare_limits(policy, &plan.limits)?;
     let broker = plan.broker.as_ref().map(|broker| broker.level);
     Mismatch::unless(broker.is_none() || launch.offers_broker, "the plan relies on a broker that is not there")?;
-    let listeners = Listeners { tracer: launch.observes_calls, broker, governs_truncation: plan.landlock.abi >= 3 };
+    let duties = (broker.is_some() && !plan.has_namespaces())
+        .then_some(Duties { network: policy.network.any.is_none(), signals: plan.landlock.abi < 6 });
+    let planned = plan.bare().map(|bare| bare.duties);
+    Mismatch::unless(planned == duties, "the broker has the wrong duties")?;
+    let listeners =
+        Listeners { tracer: launch.observes_calls, broker, duties, governs_truncation: plan.landlock.abi >= 3 };
     match (&plan.notify, launch.observes_calls || broker.is_some()) {
         (Some(program), true) => seccomp::notify::compare(program, &host.facts().arch, listeners),
         (Some(_), false) => Err(Mismatch("calls are reported, but nothing listens".into())),

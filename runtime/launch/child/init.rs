@@ -142,7 +142,13 @@ impl Init<'_> {
                 Ok(Some(_)) | Err(Errno::CHILD) => return Ok(()),
                 Err(errno) => return Err(errno),
             }
-            if self.poll(Some(until))? != [true, false] || Instant::now() >= until {
+            let [_, message] = self.poll(Some(until))?;
+            match message.then(|| control::receive(self.control)).transpose()? {
+                Some(Some((ControlMessage::Errand { binds }, request))) => super::errands::answer(binds, request),
+                Some(_) => return Ok(()),
+                None => {}
+            }
+            if Instant::now() >= until {
                 return Ok(());
             }
         }

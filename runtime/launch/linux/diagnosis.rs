@@ -3,8 +3,10 @@
 use rustix::io::Errno;
 use sbxc_compiler::backend::mounts::Action;
 use sbxc_compiler::backend::native;
+use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::locate::{End, Locator};
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
 use super::setup::Setup;
@@ -143,10 +145,22 @@ fn exec_error(index: usize, errno: Errno, setup: &Setup<'_>) -> ExecError {
             None => ExecError::NotFound(name),
         };
     };
-    if errno != Errno::NOENT {
+    // Without mounts, a hidden file is there, and refused.
+    let is_hidden = |path: &AbsPath| {
+        errno == Errno::ACCESS
+            && !setup.plan.has_namespaces()
+            && Evaluator::new(setup.policy, Reading::Effective).view(path) == View::HIDDEN
+    };
+    let found = on_host(&program);
+    if let Some(path) = found.clone().filter(is_hidden) {
+        let name = setup.spec.argv.first().map_or(program, |name| name.as_bytes().into());
+        return ExecError::OnlyOnHost { name, quoted: setup.policy.quote(&path), path };
+    }
+    let interpreter = found.and_then(|path| interpreter(os_path(&path)));
+    if errno != Errno::NOENT && !interpreter.as_ref().and_then(|it| on_host(it)).is_some_and(|it| is_hidden(&it)) {
         return ExecError::Failed { program, cause: errno.into() };
     }
-    match on_host(&program).and_then(|path| interpreter(os_path(&path))) {
+    match interpreter {
         Some(interpreter) if on_host(&interpreter).is_some() => {
             ExecError::InterpreterNotGranted { program, interpreter }
         }

@@ -5,6 +5,7 @@ mod diagnosis;
 mod masks;
 mod network;
 mod setup;
+mod stand_ins;
 mod start;
 mod supervisor;
 mod terminal;

@@ -1,9 +1,10 @@
-//! The gateway's ports in a sandbox that has a loopback of its own.
+//! The gateway's ports on Linux.
 //!
-//! A socket stays in the network namespace that it was made in. So the init makes sockets and hands
+//! A sandbox with namespaces has a loopback of its own, and a socket stays in the network namespace that it was made in. So the init makes sockets and hands
 //! them out, and the launcher listens and connects with them: nothing else crosses between the two networks.
 
 use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::sync::Arc;
 
@@ -54,13 +55,21 @@ pub(super) fn bind(
         request_socket(&control, ControlMessage::MakeSocket { ipv6: domain == Domain::IPV6 })?()
     });
     for &port in &plan.published {
-        ports.publish(&inside, port).map_err(|error| {
-            let place = policy.network.published().find(|rule| rule.port == port).map(|rule| rule.place.clone());
-            Refusal::PortUnavailable { port, place, cause: error.into() }
-        })?;
+        ports.publish(&inside, port).map_err(|error| unavailable(policy, port, error))?;
     }
     for &port in &plan.forwarded {
         ports.forward(&*inside, port).map_err(LaunchError::cannot(&format!("listen on port {port} in the sandbox")))?;
     }
     Ok(())
+}
+
+/// Without a loopback of its own, the command binds these itself.
+pub(super) fn check_published(plan: &GatewayPlan, policy: &Policy) -> Result<(), Refusal> {
+    let check = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| unavailable(policy, port, error));
+    plan.published.iter().try_for_each(|&port| check(port).map(drop))
+}
+
+fn unavailable(policy: &Policy, port: u16, error: io::Error) -> Refusal {
+    let place = policy.network.published().find(|rule| rule.port == port).map(|rule| rule.place.clone());
+    Refusal::PortUnavailable { port, place, cause: error.into() }
 }

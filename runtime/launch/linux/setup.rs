@@ -12,11 +12,12 @@ use sbxc_compiler::backend::grade::Grades;
 use sbxc_compiler::backend::linux::LinuxPlan;
 use sbxc_compiler::backend::mounts::Input;
 use sbxc_compiler::backend::{LaunchFacts, gateway};
-use sbxc_compiler::ir::CapId;
+use sbxc_compiler::ir::{CapId, TMP};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
+use super::stand_ins;
 use super::terminal::Terminal;
 use crate::event::{ExposureError, Note, Warning};
 use crate::gateway::connector;
@@ -66,7 +67,7 @@ impl<'a> Setup<'a> {
         builder: SandboxBuilder,
     ) -> Result<Self, LaunchError> {
         let Attempt { machine, policy, job, .. } = *attempt;
-        if plan.notify.is_some() && !plan.has_namespaces() {
+        if job.observer.is_some() && !plan.has_namespaces() && plan.broker.is_none() {
             attempt.events.push(Note::TraceOnLandlock.into());
         }
         if plan.broker.is_some()
@@ -75,7 +76,12 @@ impl<'a> Setup<'a> {
             return Err(LaunchError::cannot("start the broker")(Errno::MFILE));
         }
         let soft_files = raise_file_limit(&plan, job)?;
-        let inputs = plan.mounts.inputs.iter().map(|input| read_input(attempt, input)).collect::<Result<_, _>>()?;
+        let inputs: Vec<_> =
+            plan.mounts.inputs.iter().map(|input| read_input(attempt, input)).collect::<Result<_, _>>()?;
+        if let Some(bare) = plan.bare() {
+            stand_ins::create(bare, &plan.mounts.inputs, &inputs)
+                .map_err(LaunchError::cannot("fill the scratch directory"))?;
+        }
         let terminal = if job.wraps_command { Terminal::open() } else { None };
         let spec =
             CommandSpec { soft_files, ..spec(job, &plan, &variables(attempt, &facts, &plan), terminal.as_ref()) };
@@ -147,7 +153,12 @@ fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd
 }
 
 fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Variables {
-    let mut variables = environment::variables(attempt, facts);
+    let temporary = |directory: &AbsPath| if plan.bare().is_some() { directory.join(TMP) } else { directory.clone() };
+    let scratch = facts.scratch.as_ref().filter(|_| attempt.policy.has_scratch()).map(temporary);
+    let mut variables = environment::variables(attempt, &LaunchFacts { scratch, ..facts.clone() });
+    if let Some(bare) = plan.bare() {
+        stand_ins::add_variables(&mut variables, attempt, bare);
+    }
     // Where the command finds that program.
     let connector =
         facts.connector.clone().map(|own| if plan.has_namespaces() { AbsPath::new(gateway::CONNECTOR) } else { own });

@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use super::masks::Masks;
 use super::setup::{SandboxBuilder, Setup};
 use super::supervisor::{InitProcess, Supervisor};
-use super::{bwrap, diagnosis, network};
+use super::{bwrap, diagnosis, network, stand_ins};
 use crate::broker::{self, Broker};
 use crate::event::{Refusal, Warning};
 use crate::gateway::Ports;
@@ -49,6 +49,9 @@ impl<'a> Built<'a> {
             && let Some(ports) = &mut ports
         {
             network::request_proxy(ports, &plan.gateway, &ours)?;
+        }
+        if plan.bare().is_some() {
+            network::check_published(&plan.gateway, setup.policy)?;
         }
         let (pid, error_output) = match &setup.builder {
             SandboxBuilder::Sbxc => (fork(&setup, theirs)?, None),
@@ -125,15 +128,22 @@ impl<'a> Built<'a> {
         // The kernel drops a descriptor that the receiver has no room for.
         let listener = listener.ok_or(Errno::MFILE)?;
         let tap = attempt.job.observer.as_deref().map(|observer| self.attach(observer, attempt)).transpose()?;
-        let Setup { plan, policy, streams, machine, .. } = &*self.setup;
+        let Setup { plan, policy, streams, machine, inputs, .. } = &mut *self.setup;
         let Some(broker) = plan.broker.clone() else { return tap.map_or(Ok(()), |tap| notify::listen(listener, tap)) };
         let [Some(namespace), Some(root)] = std::mem::take(&mut self.mounts) else { return Err(Errno::MFILE.into()) };
         let sandbox = broker::Sandbox {
             policy: (*policy).clone(),
             plan: broker,
             landlock: plan.landlock.clone(),
+            gateway: plan.gateway.clone(),
+            copies: if plan.has_namespaces() {
+                Vec::new()
+            } else {
+                stand_ins::copies(&plan.mounts.inputs, std::mem::take(inputs))
+            },
+            first_process: self.init.pid,
             listener,
-            namespace,
+            _namespace: namespace,
             root,
             machine: machine.refreshed(OS),
             insider: Box::new(InitErrands(Arc::clone(&self.init.control))),

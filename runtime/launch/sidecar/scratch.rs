@@ -7,7 +7,6 @@ use std::io;
 use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 
-use sbxc_compiler::ir::Policy;
 use sbxc_compiler::path::AbsPath;
 
 use super::{Sidecar, Sidecars};
@@ -25,15 +24,12 @@ struct Scratch {
     _lock: File,
 }
 
-/// Makes it if the profile asks for one, and gives its path.
-pub(in crate::launch) fn create(policy: &Policy, sidecars: &mut Sidecars) -> Result<Option<AbsPath>, LaunchError> {
-    if !policy.has_scratch() {
-        return Ok(None);
-    }
+/// Gives its path.
+pub(in crate::launch) fn create(sidecars: &mut Sidecars) -> Result<AbsPath, LaunchError> {
     let scratch = Scratch::new().map_err(LaunchError::cannot("make a scratch directory"))?;
     let path = AbsPath::new(&*bytes(&scratch.path));
     sidecars.add(Box::new(scratch));
-    Ok(Some(path))
+    Ok(path)
 }
 
 impl Scratch {

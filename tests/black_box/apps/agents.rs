@@ -1,6 +1,6 @@
 //! What an agent may do to its own directory, with a shell standing in for it.
 
-use crate::support::{Fixture, everywhere, under_run};
+use crate::support::{Fixture, everywhere, under_mounts, under_run};
 
 /// The profile, its directory, its login, and what it would run or obey in a later session.
 const AGENTS: [(&str, &str, &str, &[&str]); 3] = [
@@ -103,7 +103,7 @@ fn what_a_session_outside_would_run_from_its_state_stays_in_the_sandbox() {
 
 #[test]
 fn settings_that_appear_during_a_run_are_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         for (name, file) in [
             ("claude-code", ".claude/settings.json"),

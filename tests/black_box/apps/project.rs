@@ -1,7 +1,7 @@
 //! The project's files that something outside the sandbox runs or obeys later.
 
 use super::APPS;
-use crate::support::{everywhere, under_run};
+use crate::support::{everywhere, under_mounts, under_run};
 
 /// A file for each tool that `std/autorun` guards.
 const AUTORUN: &str = ".vscode/mcp.json .idea/workspace.xml .zed/tasks.json .cursor/mcp.json .nvim.lua \
@@ -37,7 +37,7 @@ fn what_editors_agents_shells_and_hook_managers_run_is_read_only() {
 
 #[test]
 fn where_those_files_are_absent_nothing_is_left_behind_and_a_new_one_is_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         assert_eq!(f.profile("npm").run("ls -A").prints("").stderr, "");
         f.host("ls -A").prints("");
@@ -70,7 +70,7 @@ fn codex_starts_where_the_agents_share_their_skills_through_a_symlink() {
 
 #[test]
 fn no_built_in_profile_can_widen_the_project_s_own() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.write("sandbox.sbx", "use \"shell\"\n");
         for name in APPS.into_iter().chain(["shell", "zero", "kirocrew-standard"]) {
             f.profile(name).run(&append_to("sandbox.sbx notes")).prints("notes");

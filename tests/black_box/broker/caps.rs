@@ -1,7 +1,7 @@
 //! Each route to a capped name.
 
 use super::{CAPS, capped, listing, python};
-use crate::support::{Requirement::Program, require, under_broker};
+use crate::support::{Requirement::Program, require, under_broker, under_mounts_with_broker};
 
 #[test]
 fn no_call_creates_a_capped_name() {
@@ -15,7 +15,7 @@ fn no_call_creates_a_capped_name() {
             "ln -s file $n",
             "ln file $n",
             "cp file other; mv other $n",
-            "echo x > /tmp/t; mv /tmp/t $n",
+            "t=$(mktemp); mv $t $n",
             "ln -sf $n link; echo x > link",
             "ln -sfn $PWD /tmp/link; echo x > /tmp/link/$n",
             "echo x > sub/../$n",
@@ -119,7 +119,7 @@ fn a_request_that_changes_a_file_through_a_read_only_descriptor_is_refused() {
 
 #[test]
 fn no_placeholder_stands_on_the_host() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         let run = f.policy(&format!("{CAPS}\ndeny \"secrets/key\"")).start("ls -A");
         assert_eq!(listing(f), "");
         run.finish().prints("");
@@ -233,15 +233,18 @@ fn a_project_in_a_scratch_directory_cannot_be_moved_out_from_under_its_caps() {
         f.policy(&format!("{CAPS}\nscratch \"~\"")).host("mkdir -p ~/a/project");
         f.cwd = f.home.join("a/project");
         f.run("mkdir ~/free; mv ~/free ~/other; echo x > ~/other/.mcp.json").succeeds();
-        f.run("mv ~/a ~/b").is_denied();
-        f.run("rmdir ~/a/project").is_denied();
+        // Without mounts, these find only stand-ins.
+        for attempt in ["mv ~/a ~/b", "rmdir ~/a/project"] {
+            let ran = f.run(attempt);
+            drop(if f.is_bare() { f.host("test -d ~/a/project") } else { ran.is_denied() });
+        }
         f.run("touch ~/a/project/.mcp.json").is_denied();
     });
 }
 
 #[test]
 fn a_scratch_directory_that_the_host_removes_does_not_become_writable() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         capped(f).policy(&format!("{CAPS}\nscratch \"private\"")).host("mkdir private");
         f.run("touch private/a; chmod 600 private/a").succeeds();
         let run = f.start("mkdir private; touch private/a");

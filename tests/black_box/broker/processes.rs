@@ -5,7 +5,7 @@ use std::io::{BufRead as _, BufReader};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{CAPS, capped, listing, python};
-use crate::support::{eventually, under_broker};
+use crate::support::{eventually, under_broker, under_mounts_with_broker};
 
 const SEALED: &str = "write \".\"\nscratch \"/tmp\"\ndeny \"late\" sealed";
 
@@ -20,7 +20,7 @@ fn init_beneath(process: u32) -> Option<Pid> {
 
 #[test]
 fn when_the_broker_is_dead_nothing_can_be_changed() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         let attempts = "for n in free .mcp.json kept; do (echo x >> $n) 2>&1; done; chmod 777 kept 2>&1; echo end";
         let mut run = capped(f).start(attempts);
         // Otherwise it would end the command as soon as sbxc is gone.
@@ -42,7 +42,7 @@ fn when_the_broker_is_dead_nothing_can_be_changed() {
 
 #[test]
 fn when_it_is_stopped_changes_wait_for_it() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         let mut run = capped(f).start("cat kept >&2; touch free .mcp.json");
         let launcher = Pid::from_child(&run.0);
         kill_process(launcher, Signal::STOP).unwrap();
@@ -115,7 +115,7 @@ for n in range(300):
 
 #[test]
 fn it_opens_nothing_in_proc_that_the_command_could_not() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         f.policy(SEALED).env("LAUNCHERS", "SECRET");
         f.run("cat /proc/self/comm /proc/thread-self/comm /proc/1/comm; head -c 4 /proc/self/environ | wc -c")
             .prints("cat\ncat\nsandbox-init\n4");
@@ -166,7 +166,7 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))";
         f.run("setsid -w cat /dev/tty").exits(1).says("No such device or address");
         // The launcher's session then has no number.
         let apart = "set -- unshare --map-current-user --pid --fork --mount-proc \"$@\"";
-        if f.user == crate::support::User::Ordinary {
+        if f.user == crate::support::User::Ordinary && !f.in_container {
             f.run_through(apart, ["/usr/bin/python3", "-c", program]).prints("7");
         }
     });
@@ -199,14 +199,15 @@ for name in ['plain', 'shared/file']:
     print('%o' % (os.fstat(file).st_mode & 0o777))
 entries = b''.join(struct.pack('<HHi', tag, 7, 1234 if tag == 2 else -1) for tag in [1, 2, 4, 16, 32])
 os.setxattr('plain', 'system.posix_acl_access', struct.pack('<I', 2) + entries)";
-        // No other user exists in the sandbox.
-        python(capped(f), program).shows("600\n666").says("Invalid argument");
+        let ran = python(capped(f), program).shows("600\n666");
+        // No other user exists in a user namespace.
+        drop(if f.is_bare() { ran.succeeds() } else { ran.says("Invalid argument") });
     });
 }
 
 #[test]
 fn a_program_that_would_confine_itself_is_not_misled() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         let program = "import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1) > 0)";
         python(capped(f), program).prints("False");
         python(f.without_broker(), program).prints("True");
@@ -215,7 +216,7 @@ fn a_program_that_would_confine_itself_is_not_misled() {
 
 #[test]
 fn a_run_inside_a_traced_one_goes_on_without_the_broker() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         // Root cannot use `allow nesting`.
         if f.user == crate::support::User::Root {
             return;

@@ -1,7 +1,7 @@
 //! What the user is told: of a refused change, and of a run that has no broker.
 
 use super::{CAPS, capped};
-use crate::support::under_broker;
+use crate::support::{under_broker, under_mounts_with_broker};
 
 #[test]
 fn a_refusal_is_reported_once_with_its_program_path_and_line() {
@@ -89,7 +89,7 @@ fn explain_and_expect_speak_of_the_run_that_there_would_be() {
 
 #[test]
 fn without_a_broker_the_run_goes_on_and_says_so_if_it_matters() {
-    under_broker(|f| {
+    under_mounts_with_broker(|f| {
         f.env("SBXC_LANDLOCK_ABI", "1");
         capped(f).run("touch .mcp.json").succeeds().warns("W0026").warns("needs Landlock").warns(".mcp.json` appeared");
         f.policy("write \".\"").run("true").succeeds().lacks("sbxc: warning");

@@ -1,7 +1,7 @@
 //! What the command does through the index, in every format that git writes.
 
 use super::{COMMIT, WRITE, assert_only_writes};
-use crate::support::{Fixture, Launcher, everywhere, on, under_run};
+use crate::support::{Fixture, Launcher, everywhere, on, under_mounts, under_run};
 
 const FORMATS: &[&str] = &[
     "git update-index --index-version 2",
@@ -91,7 +91,7 @@ fn a_gitlink_with_permission_bits_is_protected() {
 
 #[test]
 fn a_change_to_the_shared_part_of_a_split_index_alone_is_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().host("touch -d yesterday a; git add a; git update-index --split-index");
         let shared = f.host("git rev-parse --shared-index-path").stdout;

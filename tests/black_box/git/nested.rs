@@ -1,7 +1,7 @@
 //! Submodules, and other repositories that lie in the tree.
 
 use super::{WRITE, assert_only_writes};
-use crate::support::{everywhere, under_run};
+use crate::support::{everywhere, under_mounts, under_run, with_namespaces};
 
 #[test]
 fn the_repositories_in_a_directory_of_checkouts_are_protected() {
@@ -41,7 +41,7 @@ fn a_search_that_passes_its_bounds_gets_a_warning() {
 
 #[test]
 fn a_repository_beyond_the_search_at_launch_is_reported_if_its_hooks_or_config_change() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().policy(WRITE).host("git clone -q . a/b/old; git -C a/b/old config core.pager less; sleep .1");
         f.run("sleep .1; git clone -q . a/b/new; git -C a/b/old commit -qm two --allow-empty")
@@ -56,7 +56,7 @@ fn a_repository_beyond_the_search_at_launch_is_reported_if_its_hooks_or_config_c
 
 #[test]
 fn a_tree_that_the_command_fills_past_the_search_is_reported_once() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().policy(WRITE).run("mkdir $(seq 100)").succeeds().lacks("warning");
         f.run("mkdir more").succeeds().warns("grown too large");
@@ -67,7 +67,7 @@ fn a_tree_that_the_command_fills_past_the_search_is_reported_once() {
 
 #[test]
 fn a_directory_that_the_command_closes_is_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker().repository().policy(WRITE);
         let ran = f.run("git init -q inner; git -C inner config core.fsmonitor x; chmod 0 inner").succeeds();
         // Root reads it all the same.
@@ -77,7 +77,7 @@ fn a_directory_that_the_command_closes_is_reported() {
 
 #[test]
 fn a_submodules_git_directory_is_found_by_its_name() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         f.repository().host(
             "git clone -q . ~/library; git submodule -q add --name the/name ~/library vendor/library; git commit -qm add
@@ -97,7 +97,7 @@ fn a_submodules_git_directory_is_found_by_its_name() {
 
 #[test]
 fn a_git_directory_under_a_name_that_the_command_chose_is_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().policy(WRITE).run("mkdir -p .git/modules/empty").succeeds().lacks("warning");
         f.run("git init -q --bare .git/modules/any/name").succeeds().warns("any/name` appeared");
@@ -132,7 +132,7 @@ fn a_repository_that_is_renamed_into_place_is_reported() {
     for (tree, staged, hide) in
         [("sub", "sub/.git", "touch sub/.git/new"), ("a/b/sub", "a/b/sub/.git", "true"), ("a/b/sub", "a/b", "true")]
     {
-        under_run(|f| {
+        under_mounts(|f| {
             f.without_broker();
             f.repository().policy(WRITE).host(&format!(
                 "for it in {tree} x/y/old; do git clone -q . $it; git -C $it config core.pager less; done
@@ -150,7 +150,7 @@ fn a_repository_that_is_renamed_into_place_is_reported() {
 
 #[test]
 fn an_intact_worktree_of_a_new_clone_is_not_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         let add = |name| format!("git clone -q . {name}; git -C {name} worktree add -q ../{name}w");
         f.repository().policy(WRITE).run(&add("c1")).succeeds().lacks("warning");

@@ -1,7 +1,7 @@
 //! Programs in the tree that git's settings name.
 
 use super::{WRITE, assert_only_writes};
-use crate::support::{Fixture, everywhere, under_run};
+use crate::support::{Fixture, everywhere, under_mounts, under_run};
 
 /// Makes a script that records that it ran.
 fn script(f: &Fixture, path: &str) {
@@ -92,7 +92,7 @@ fn a_program_that_cannot_be_protected_gets_a_warning() {
 
 #[test]
 fn a_script_that_is_absent_is_reported_if_it_appears() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().policy(WRITE).host("git config core.fsmonitor ./watch");
         f.run("touch other").succeeds().lacks("warning");

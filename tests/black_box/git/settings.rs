@@ -8,7 +8,7 @@ use proptest::strategy::ValueTree as _;
 use proptest::test_runner::TestRunner;
 
 use super::{WRITE, assert_only_writes};
-use crate::support::{Fixture, Launcher, User, eventually, everywhere, on, under_run};
+use crate::support::{Fixture, Launcher, User, eventually, everywhere, on, under_mounts, under_run, with_namespaces};
 
 /// After `setup`, git must take its hooks from `./hooks`, and the command must be unable to add one.
 #[track_caller]
@@ -93,7 +93,7 @@ fn the_launchers_variables_are_read_as_git_reads_them() {
 /// Git has this marker since 2.52, so what is expected here comes from its manual.
 #[test]
 fn an_optional_path_is_protected_and_gets_no_placeholder() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().host("git config core.hooksPath ':(optional)hooks'");
         f.policy(WRITE).run("ls; mkdir hooks").prints("tracked").warns("/hooks`");
@@ -122,7 +122,7 @@ fn a_relative_hooks_path_is_also_watched_where_a_push_looks_for_it() {
 
 #[test]
 fn an_absent_include_is_not_committed_by_the_user_and_cannot_be_planted() {
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         f.repository().host("git config include.path ../local.config");
         let paused = f.policy(WRITE).start("git config -f other.config a.b c; cp other.config local.config");
@@ -134,7 +134,7 @@ fn an_absent_include_is_not_committed_by_the_user_and_cannot_be_planted() {
 
 #[test]
 fn a_planted_include_is_renamed_during_the_run_unless_an_override_allows_it() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().host("git config include.path ../local.config");
         let mut paused = f.policy(WRITE).start("git config -f local.config a.b c; read go");

@@ -1,6 +1,6 @@
 //! `git settings`: what it grants, and what it must not.
 
-use crate::support::{Fixture, fixture, on_each_target, under_run};
+use crate::support::{Fixture, fixture, under_run};
 
 fn secrets(f: &mut Fixture) {
     f.repository().host("cd ~; mkdir .ssh keys; echo SECRET | tee document keys/key .ssh/ignore > helper; echo one | tee ignore > keys/key.pub");
@@ -8,7 +8,7 @@ fn secrets(f: &mut Fixture) {
 
 #[test]
 fn it_grants_what_the_user_s_settings_name_on_every_target() {
-    on_each_target(|f| {
+    under_run(|f| {
         secrets(f);
         f.host("git config --global include.path '~/more'; git config -f ~/more core.excludesFile '~/ignore'; touch one two");
         let status = "git status -s";

@@ -1,7 +1,7 @@
 //! Worktrees that the user adds and removes while a command runs.
 
 use super::{WRITE, assert_only_writes, linked};
-use crate::support::{everywhere, under_run};
+use crate::support::{everywhere, under_mounts, under_run, with_namespaces};
 
 const OTHER: &str = "git clone -q --bare . .git/other; git -C .git/other config core.bare false
                      git -C .git/other config core.fsmonitor 'touch ~/ran; false'; R=.git/worktrees/added";
@@ -34,7 +34,7 @@ fn a_redirected_worktree_is_reported_after_the_run_and_at_the_next_launch() {
             "does not lead to its worktree's",
         ),
     ] {
-        under_run(|f| {
+        under_mounts(|f| {
             f.without_broker();
             let paused = f.repository().policy(WRITE).start(&format!("{OTHER}; {forgery}"));
             f.host(&format!("git worktree add -q {tree}"));
@@ -48,7 +48,7 @@ fn a_redirected_worktree_is_reported_after_the_run_and_at_the_next_launch() {
 
 #[test]
 fn settings_that_are_planted_for_a_new_worktree_are_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         let plant = "git config -f .git/worktrees/added/config.worktree core.fsmonitor x";
         let paused = f.repository().policy(WRITE).start(plant);
@@ -74,7 +74,7 @@ fn registrations_that_the_command_closes_are_reported() {
 #[test]
 fn another_worktrees_registration_gets_a_placeholder_only_where_git_would_obey_the_file() {
     const FILE: &str = ".git/worktrees/linked/config.worktree";
-    everywhere(|f| {
+    with_namespaces(|f| {
         f.without_broker();
         linked(f);
         let paused = f.policy(WRITE).start("true");
@@ -122,7 +122,7 @@ fn a_worktree_that_another_rule_makes_writable_is_protected() {
 
 #[test]
 fn a_repository_that_the_index_of_a_new_worktree_gains_is_reported() {
-    under_run(|f| {
+    under_mounts(|f| {
         f.without_broker();
         f.repository().host("git clone -q . ~/library; git submodule -q add ~/library library; git commit -qm add");
         f.policy(WRITE).run("git worktree add -q plain").succeeds().lacks("warning");

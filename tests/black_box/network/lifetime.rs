@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use super::{PRELUDE, python};
 use crate::servers::{Web, echo, serve};
-use crate::support::{Launcher, PYTHON3, eventually, have_all, on, under_run};
+use crate::support::{Launcher, PYTHON3, eventually, have_all, on, under_mounts, under_run};
 
 #[test]
 fn the_proxy_listens_before_the_command_starts_and_only_if_it_is_needed() {
     let port = serve("127.0.0.1:0", echo);
     under_run(|f| {
         let listeners = ["grep", "-c", " 0A ", "/proc/net/tcp"];
-        f.policy("connect \"api.test\"").run_through("", listeners).prints("1");
-        f.policy("").run_through("", listeners).exits(1).shows("0");
-        f.run("echo \"[$HTTP_PROXY$SBXC_PROXY_COMMAND]\"; ls -A /dev | grep sbxc || true").prints("[]");
+        if !f.is_bare() {
+            f.policy("connect \"api.test\"").run_through("", listeners).prints("1");
+            f.policy("").run_through("", listeners).exits(1).shows("0");
+        }
+        f.policy("").run("echo \"[$HTTP_PROXY$SBXC_PROXY_COMMAND]\"; ls -A /dev | grep sbxc || true").prints("[]");
         f.policy("connect any\nconnect \"api.test\"").run("echo \"[$HTTP_PROXY]\"").prints("[]");
         f.policy(&format!("connect \"localhost:{port}\""));
         f.run(&format!("echo at once | $SBXC_PROXY_COMMAND localhost {port}")).prints("at once\n.");
@@ -100,7 +102,7 @@ fn a_disconnected_client_frees_its_threads_although_the_server_stays_silent() {
     }
     let (sender, held) = mpsc::channel();
     let port = serve("127.0.0.1:0", move |client| sender.send(client).unwrap());
-    under_run(|f| {
+    under_mounts(|f| {
         let code = format!(
             "{PRELUDE}
 peers = [tunnel('localhost:{port}')[1], proxy(), proxy()]
@@ -166,7 +168,7 @@ print(limit, len(peers), peers[0].recv(1).decode())"
 
 #[test]
 fn a_launcher_that_cannot_serve_as_the_proxy_command_says_so() {
-    crate::support::on_each_target(|f| {
+    under_run(|f| {
         crate::support::require(&[crate::support::Requirement::Landlock(4)]);
         f.flags(["--allow-unenforced"]).policy("connect \"a.test:22\"");
         let check = "test -n \"$SBXC_PROXY_COMMAND\"";

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use super::python;
 use crate::servers::{echo, serve};
 use crate::support::lab::{PRIVATE, in_lab};
-use crate::support::{Launcher, PYTHON3, User, eventually, have_all, on, under_run};
+use crate::support::{Launcher, PYTHON3, User, eventually, have_all, on, under_mounts, under_run};
 
 fn connect_and_print(address: &str, port: u16) -> String {
     format!("peer = socket.create_connection(('{address}', {port})); peer.shutdown(1); print(rest(peer).decode())")
@@ -20,9 +20,11 @@ fn a_listed_port_of_the_host_works_without_a_proxy_and_the_sandbox_keeps_the_oth
         python(f, &connect_and_print("127.0.0.1", listed)).prints(".");
         python(f, &connect_and_print("localhost", listed)).prints(".");
         python(f, &connect_and_print("127.0.0.1", other)).exits(1).says("refused");
+        // Without a namespace, its ports are taken where the host's are.
+        let own = if f.is_bare() { 0 } else { other };
         python(
             f,
-            &format!("own = socket.create_server(('127.0.0.1', {other})); socket.create_connection(own.getsockname())"),
+            &format!("own = socket.create_server(('127.0.0.1', {own})); socket.create_connection(own.getsockname())"),
         )
         .succeeds();
         f.write("../../base.sbx", format!("connect \"localhost:{listed}\""));
@@ -35,7 +37,7 @@ fn a_listed_port_of_the_host_works_without_a_proxy_and_the_sandbox_keeps_the_oth
 fn both_loopback_addresses_and_low_ports_are_forwarded() {
     in_lab(&[], || {
         serve("[::1]:80", echo);
-        under_run(|f| {
+        under_mounts(|f| {
             f.policy("connect \"localhost:80\", \"localhost:81\", \"localhost:31328\"");
             python(f, &format!("{}\n{}", connect_and_print("127.0.0.1", 80), connect_and_print("::1", 80)))
                 .prints(".\n.");
@@ -62,7 +64,7 @@ for server in servers[2], servers[2], servers[1]:
         server.read_to_string(&mut answer).map(|_| answer)
     };
     in_lab(&[], || {
-        under_run(|f| {
+        under_mounts(|f| {
             f.policy("listen 3000, 3001\nread \".\"").write("server.py", script);
             let mut sandbox = f.start("echo \"[$HTTP_PROXY]\"; /usr/bin/python3 server.py");
             assert!(ask("127.0.0.1:3000").is_err(), "nothing listens inside yet");
@@ -106,11 +108,11 @@ fn a_compiled_script_has_no_network_and_says_so() {
 }
 
 #[test]
-fn landlock_holds_ports_but_not_addresses_and_is_graded_so() {
+fn landlock_alone_holds_ports_but_not_addresses_and_is_graded_so() {
     in_lab(&["api.test"], || {
         let [listed, other] = [(); 2].map(|()| serve("[::]:0", echo));
         on(&[Launcher::Landlock], |f| {
-            f.policy(&format!("connect \"localhost:{listed}\", \"api.test:{other}\""));
+            f.without_broker().policy(&format!("connect \"localhost:{listed}\", \"api.test:{other}\""));
             f.run("echo ran").is_refused("by port and not by address");
             f.ask("explain", &["--target", "landlock", "--with", "deny connect \"b.test\"", "--connect", "b.test"])
                 .shows("unenforced");

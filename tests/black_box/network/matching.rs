@@ -104,7 +104,11 @@ fn nothing_but_the_proxy_leads_out() {
                 .prints("200 ['lo']");
             python(f, "socket.create_connection(('api.test', 443))").exits(1).says("unreachable");
             python(f, "socket.create_connection(('127.0.0.1', 443))").exits(1).says("refused");
-            python(f, "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('api.test', 53))").says("unreachable");
+            python(f, "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('api.test', 53))").says(if f.is_bare() {
+                "not permitted"
+            } else {
+                "unreachable"
+            });
         });
     });
 }
@@ -174,7 +178,8 @@ fn a_denial_names_the_host_to_the_client_each_time_and_to_the_user_once() {
             .warns("`deny connect \"no.wild.test\"`")
             .lacks("add `connect \"no");
         let events = std::fs::read_to_string(f.home.join("events")).unwrap();
-        let events: Vec<serde_json::Value> = events.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let events: Vec<serde_json::Value> =
+            events.lines().skip(f.is_bare().into()).map(|line| serde_json::from_str(line).unwrap()).collect();
         let kinds: Vec<_> = events.iter().map(|event| event["event"].as_str().unwrap()).collect();
         assert_eq!(kinds, ["started", "warning", "warning", "exited"]);
         assert!(events[1]["host"] == "other.test" && events[1]["port"] == 443 && events[2]["statement"].is_null());

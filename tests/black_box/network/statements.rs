@@ -68,7 +68,7 @@ fn test_asks_the_real_proxy_and_opens_no_connection() {
     under_run(|f| {
         let at = format!("localhost:{}", web.port);
         f.policy(&format!("connect \"{at}\", \"*.a.test\"\nexpect can connect \"{at}\", \"*.a.test\"\nexpect cannot connect \"b.test\""));
-        f.ask("test", &["--target", f.target()]).succeeds().shows("4 held, 0 did not").lacks("warning");
+        f.ask("test", &["--target", f.target()]).succeeds().shows("4 held, 0 did not").lacks("refused");
         f.policy("expect cannot connect \"b.test\"");
         f.ask("test", &["--target", f.target()]).shows("2 held");
         f.policy("connect any\nexpect can connect \"b.test\"").ask("test", &[]).succeeds().shows("would dial it");

@@ -29,7 +29,7 @@ fn cargo_builds_a_crate_whose_build_script_gets_nothing() {
 #[test]
 fn go_builds_with_a_module_and_what_it_runs_gets_nothing() {
     // Once, since it compiles the runtime first.
-    with_tools_on(&[Launcher::Native], &["go"], |f| {
+    with_tools_on(&[Launcher::Native, Launcher::Landlock], &["go"], |f| {
         on_path(f, &["sdk/go/bin"]);
         f.host(&format!(
             "mkdir -p ~/sdk/go; ln -s {TOOLS}/go/bin ~/sdk/go/bin; go telemetry off

@@ -109,7 +109,9 @@ fn git_pushes_over_ssh_with_the_agent_and_without_the_keys() {
         // Any file of root's will do, since ssh checks the owner before it reads.
         mount_bind("/etc/group", "/etc/ssh/ssh_config.d/site.conf").unwrap();
         f.bare_policy("use \"git\"\nuse \"std/git-ssh\"\nread \"/etc/ssh\"");
-        f.run("ssh -G forge").exits(255).says("Bad owner");
+        if !f.is_bare() {
+            f.run("ssh -G forge").exits(255).says("Bad owner");
+        }
         f.run("git fetch").prints("");
         unmount("/etc/ssh/ssh_config.d/site.conf", UnmountFlags::empty()).unwrap();
 

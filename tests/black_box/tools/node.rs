@@ -80,7 +80,7 @@ fn yarn_upgrades_an_older_lock_file_once_its_settings_are_opened() {
 #[test]
 fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
     // Once, since it retries a refused request for many seconds.
-    with_tools_on(&[Launcher::Native], &["node", "yarn-1"], |f| {
+    with_tools_on(&[Launcher::Native, Launcher::Landlock], &["node", "yarn-1"], |f| {
         project(f, "yarn-1");
         f.write("../.yarnrc", format!("registry \"{REGISTRY}\"\ndisable-self-update-check true\n"));
         assert_installs(f.profile("yarn"), "yarn install && node -r greeter -e ''").shows("hello");

@@ -34,6 +34,10 @@ impl<'a> Judge<'a> {
         self.effective.policy()
     }
 
+    pub fn evaluator(&self) -> &Evaluator<'a> {
+        &self.effective
+    }
+
     /// The view of a path, for a call that needs `access`.
     ///
     /// An override of an absent path has no mount, but still opens a cap that has none either. So a

@@ -1,18 +1,16 @@
 //! Whether a run has the broker, and which calls it must see.
 
-use super::{Level, Restriction, restrictions};
+use super::{Level, Restriction, restrictions, writable_trees};
 use crate::diagnostic::{Code, Diagnostic, Report};
-use crate::eval::{Backing, Evaluator, Reading, View};
+use crate::eval::{Backing, Evaluator, Reading};
 use crate::host::{Host, Obstacle};
-use crate::ir::{Absence, Access, GrantKind, PathRule, Policy};
+use crate::ir::{Absence, Access, PathRule, Policy};
 use crate::path::AbsPath;
 
 /// The lowest level that holds the policy, if it needs the broker and the host can have one.
 pub(in crate::backend) fn choose(policy: &Policy, host: &dyn Host, report: &mut Report) -> Option<Level> {
     let effective = Evaluator::new(policy, Reading::Effective);
-    let writes = policy.grants.iter().filter(|grant| grant.present && matches!(grant.kind, GrantKind::Write));
-    let trees: Vec<_> =
-        writes.map(|grant| &grant.route.path).filter(|tree| effective.view(tree) == View::WRITE).collect();
+    let trees = writable_trees(&effective);
     if trees.is_empty() {
         return None;
     }
@@ -27,7 +25,7 @@ pub(in crate::backend) fn choose(policy: &Policy, host: &dyn Host, report: &mut 
         // The Landlock rule for the sandbox's devices would reach it.
         Some(Obstacle::WritableDev)
     } else {
-        host.broker_obstacle()
+        host.broker_obstacle(true)
     };
     let Some(obstacle) = obstacle else { return Some(level) };
     // The profile chose that itself, and is not told so at every launch.

@@ -3,15 +3,17 @@
 //! Landlock gives the command no right to change a file of the host's. A seccomp filter sends each call
 //! that would to the launcher, which asks the [`Judge`] about the real path and makes the call itself.
 
+mod bare;
 mod judge;
 mod level;
 
 use std::collections::BTreeMap;
 
+pub use self::bare::Bare;
 pub use self::judge::{Children, Judge};
 pub(super) use self::level::choose;
 use super::mounts::{Action, Role, Step};
-use crate::eval::{Evaluator, Reading};
+use crate::eval::{Evaluator, Reading, View};
 use crate::ir::{Access, GrantKind, PathRule, Policy, Route};
 use crate::path::AbsPath;
 
@@ -38,6 +40,8 @@ pub struct BrokerPlan {
     pub ways: BTreeMap<AbsPath, Way>,
     /// The roots of the sandbox's own file systems.
     pub private: Vec<AbsPath>,
+    /// Only on the `landlock` target.
+    pub bare: Option<Bare>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,28 +56,45 @@ impl BrokerPlan {
         let is_writable = |step: &&Step| matches!(step.action, Action::Bind { writable: true, directory: true, .. });
         let scratch = steps.iter().filter(|step| is_scratch(step) && holds_host_files(steps, &step.path));
         let trees: Vec<_> = steps.iter().filter(is_writable).chain(scratch).map(|step| &step.path).collect();
-        let mut ways = BTreeMap::<_, Way>::new();
-        let mut add = |path: &AbsPath, rule, is_pinned| {
-            let is_inside = |path: &AbsPath| trees.iter().any(|tree| path.is_beneath(tree));
-            if is_inside(path) {
-                ways.entry(path.clone()).or_insert(Way { rule, is_pinned }).is_pinned |= is_pinned;
-                for above in path.ancestors().take_while(is_inside) {
-                    ways.entry(above).or_insert(Way { rule, is_pinned: false });
-                }
-            }
-        };
-        for Restriction { rule, route, .. } in restrictions(&Evaluator::new(policy, Reading::Effective)) {
-            add(&route.path, Some(rule), false);
-            route.stops().for_each(|stop| add(stop, Some(rule), true));
-        }
         let is_mount = |step: &&Step| !matches!(step.action, Action::Directory { .. } | Action::Symlink { .. });
-        steps.iter().filter(is_mount).for_each(|step| add(&step.path, step.rule, true));
+        let mount_points = steps.iter().filter(is_mount).map(|step| (&step.path, step.rule));
+        let ways = ways(&Evaluator::new(policy, Reading::Effective), &trees, mount_points);
 
         let own = steps.iter().filter(|step| matches!(step.action, Action::Tmpfs { .. } | Action::Dev));
         let has_own_root = !steps.first().is_some_and(|first| first.path.is_root());
         let private = has_own_root.then(AbsPath::root).into_iter().chain(own.map(|step| step.path.clone())).collect();
-        Self { level, ways, private }
+        Self { level, ways, private, bare: None }
     }
+}
+
+/// The directories of the host's that the command can write.
+fn writable_trees<'a>(effective: &Evaluator<'a>) -> Vec<&'a AbsPath> {
+    let grants = effective.policy().grants.iter();
+    let writes = grants.filter(|grant| grant.present && matches!(grant.kind, GrantKind::Write));
+    writes.map(|grant| &grant.route.path).filter(|tree| effective.view(tree) == View::WRITE).collect()
+}
+
+fn ways<'a>(
+    effective: &Evaluator<'_>,
+    trees: &[&AbsPath],
+    pinned: impl Iterator<Item = (&'a AbsPath, Option<PathRule>)>,
+) -> BTreeMap<AbsPath, Way> {
+    let mut ways = BTreeMap::<_, Way>::new();
+    let mut add = |path: &AbsPath, rule, is_pinned| {
+        let is_inside = |path: &AbsPath| trees.iter().any(|tree| path.is_beneath(tree));
+        if is_inside(path) {
+            ways.entry(path.clone()).or_insert(Way { rule, is_pinned }).is_pinned |= is_pinned;
+            for above in path.ancestors().take_while(is_inside) {
+                ways.entry(above).or_insert(Way { rule, is_pinned: false });
+            }
+        }
+    };
+    for Restriction { rule, route, .. } in restrictions(effective) {
+        add(&route.path, Some(rule), false);
+        route.stops().for_each(|stop| add(stop, Some(rule), true));
+    }
+    pinned.for_each(|(path, rule)| add(path, rule, true));
+    ways
 }
 
 fn is_scratch(step: &Step) -> bool {

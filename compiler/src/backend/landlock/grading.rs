@@ -1,14 +1,18 @@
-//! How well Landlock alone holds each rule.
+//! How well the `landlock` target holds each rule.
 
-use super::{Allowance, SCOPES_ABI, SOCKETS_ABI, SplitTrees};
+use super::allowances::SplitTrees;
+use super::{Allowed, SCOPES_ABI, SOCKETS_ABI};
+use crate::backend::broker::Level;
 use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value, worst};
 use crate::backend::letter_case::Spellings;
 use crate::backend::{LaunchFacts, gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::Evaluator;
 use crate::host::Host;
-use crate::ir::{Absence, Access, Grant, GrantId, GrantKind, GrantOrigin, LimitKind, PathRule, Route, Rule, RuleId};
-use crate::path::{AbsPath, PathMap};
+use crate::ir::{
+    Absence, Access, Cap, CapId, Grant, GrantId, GrantKind, GrantOrigin, LimitKind, PathRule, Route, Rule, RuleId,
+};
+use crate::path::AbsPath;
 
 const USE_MOUNTS: &str = "the `native` target holds it, and `sbxc doctor` says what that needs on this host";
 
@@ -17,7 +21,8 @@ struct Grader<'a> {
     host: &'a dyn Host,
     launch: &'a LaunchFacts,
     split: &'a SplitTrees,
-    allowed: PathMap<Access>,
+    allowed: &'a Allowed,
+    broker: Option<Level>,
     served: Vec<RuleId>,
     filters_ports: bool,
     vacant: Vec<(AbsPath, PathRule)>,
@@ -38,8 +43,9 @@ pub(super) fn grade(
     evaluator: &Evaluator<'_>,
     host: &dyn Host,
     launch: &LaunchFacts,
-    allowances: &[Allowance],
+    allowed: &Allowed,
     split: &SplitTrees,
+    broker: Option<Level>,
 ) -> (Grades, Vec<(AbsPath, PathRule)>) {
     let policy = evaluator.policy();
     let mut grader = Grader {
@@ -47,17 +53,23 @@ pub(super) fn grade(
         host,
         launch,
         split,
-        allowed: allowances.iter().map(|allowance| (allowance.path.clone(), allowance.access())).collect(),
+        allowed,
+        broker,
         served: policy.network.served().collect(),
         filters_ports: super::filters_ports(policy, host.facts().landlock),
         vacant: Vec::new(),
     };
     let spellings = Spellings::new(evaluator, host);
-    (Grades::assess(policy, |id, rule| worst([grader.rule(id, rule), spellings.grade(rule)])), grader.vacant)
+    (Grades::assess(policy, |id, rule| worst([grader.either(id, rule), spellings.grade(rule)])), grader.vacant)
 }
 
 /// What is open on this target whatever the profile says.
-pub(super) fn gaps(abi: u32) -> Diagnostic {
+pub(super) fn gaps(abi: u32, is_brokered: bool) -> Diagnostic {
+    if is_brokered {
+        let message =
+            "without namespaces the command can see which files exist, and should use `$TMPDIR` in place of `/tmp`";
+        return Diagnostic::new(Code::NoNamespaces, message).help("`sbxc doctor` says more");
+    }
     let signals = if abi < SCOPES_ABI { ", and can signal the user's other processes" } else { "" };
     let sockets = if abi < SOCKETS_ABI { "no sockets of its own" } else { "no loopback of its own" };
     let message = format!(
@@ -67,6 +79,65 @@ pub(super) fn gaps(abi: u32) -> Diagnostic {
 }
 
 impl Grader<'_> {
+    fn either(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
+        match self.broker {
+            Some(level) => self.with_broker(id, rule, level),
+            None => self.rule(id, rule),
+        }
+    }
+
+    fn with_broker(&mut self, id: RuleId, rule: Rule<'_>, level: Level) -> Option<Shortfall> {
+        let quietly = |reason, remedy| Some(Shortfall::new(Grade::Narrower, reason, remedy).noticeable(false));
+        match rule {
+            Rule::Grant(_, grant) if !grant.present => SEALED,
+            Rule::Grant(index, grant) => match grant.kind {
+                GrantKind::Read | GrantKind::Write if self.split.contains_key(&index) => quietly(
+                    "it holds something hidden and cannot be listed, so no program in it can be executed",
+                    USE_MOUNTS,
+                ),
+                GrantKind::Read | GrantKind::Write => follows_files(),
+                GrantKind::Scratch => quietly(
+                    "its files can be opened and changed, but `stat`, `chdir` and `exec` do not find them by its path",
+                    "use `$TMPDIR`, where all of that works",
+                ),
+                GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => Some(linux::single_file()),
+            },
+            Rule::Cap(index, cap) => self.brokered_cap(index, cap, level),
+            Rule::Connect(_) | Rule::Listen(_) | Rule::DenyConnect(_) | Rule::Limit(LimitKind::Time, _) => SEALED,
+            Rule::Loopback(Some(_)) if self.evaluator.policy().network.any.is_none() => {
+                quietly("its own loopback has TCP alone, and shares port numbers with the host's", USE_MOUNTS)
+            }
+            Rule::EnvKeep(_)
+            | Rule::EnvDrop(_)
+            | Rule::EnvSet(..)
+            | Rule::EnvDefault(..)
+            | Rule::ConnectAny(_)
+            | Rule::OtherSockets
+            | Rule::Loopback(_)
+            | Rule::Service(_)
+            | Rule::Keychain(_)
+            | Rule::Nesting(_)
+            | Rule::Debugging(_)
+            | Rule::Limit(LimitKind::Files | LimitKind::Processes, _) => self.rule(id, rule),
+        }
+    }
+
+    fn brokered_cap(&mut self, index: CapId, cap: &Cap, level: Level) -> Option<Shortfall> {
+        let (policy, left) = (self.evaluator.policy(), cap.kind.limit());
+        let link = (!cap.route.links.is_empty()).then(|| {
+            let reason = "it leads through a symlink, which a program outside can replace";
+            Shortfall::new(Grade::Launch, reason, "name the path that the link leads to")
+        });
+        if level.holds(left) {
+            return worst([link, (left == Access::None).then(linux::without_mask)]);
+        }
+        let is_vacant = |root: &&AbsPath| !policy.exists(root) && self.allowed.at(root) > Access::None;
+        self.vacant.extend(cap.roots().iter().filter(is_vacant).map(|root| (root.clone(), PathRule::Cap(index))));
+        let reason = "the command cannot create or change it, but can read what a program outside puts or moves there";
+        worst([link, Some(Shortfall::new(Grade::Launch, reason, "add `sealed`"))])
+    }
+
+    /// Under Landlock alone.
     fn rule(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
         let narrower = |reason| Some(Shortfall::new(Grade::Narrower, reason, USE_MOUNTS));
         match rule {
@@ -151,10 +222,6 @@ impl Grader<'_> {
         ])
     }
 
-    fn allowed(&self, path: &AbsPath) -> Access {
-        path.prefixes().filter_map(|prefix| self.allowed.get(prefix).copied()).max().unwrap_or(Access::None)
-    }
-
     fn restriction(
         &mut self,
         &Restriction { rule, route, roots, limit, is_existing }: &Restriction<'_>,
@@ -162,7 +229,7 @@ impl Grader<'_> {
         let policy = self.evaluator.policy();
         let mut shortfall = SEALED;
         for root in roots {
-            if self.allowed(root) <= self.evaluator.view(root).on_host().max(limit) {
+            if self.allowed.at(root) <= self.evaluator.view(root).on_host().max(limit) {
                 continue;
             }
             let (grade, reason) = if is_existing && !policy.exists(root) {
@@ -174,7 +241,7 @@ impl Grader<'_> {
             shortfall = worst([shortfall, Some(Shortfall::new(grade, reason, USE_MOUNTS))]);
         }
         let mut stops = route.links.iter().map(|link| &link.at).chain(&route.detours);
-        let unpinned = stops.find(|stop| self.allowed(stop) == Access::Write).map(|stop| {
+        let unpinned = stops.find(|stop| self.allowed.at(stop) == Access::Write).map(|stop| {
             let grade = if limit == Access::None { Grade::Launch } else { Grade::Unenforced };
             let reason = format!("the command could replace `{}`, which Landlock cannot pin", policy.show(stop));
             Shortfall::new(grade, reason, USE_MOUNTS).noticeable(true)

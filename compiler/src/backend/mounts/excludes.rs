@@ -1,10 +1,20 @@
 //! Makes git ignore masks: one that it does not ignore fails `git add -A`.
 
-use super::Input;
+use super::{Input, MountPlan};
 use crate::eval::{Evaluator, Reading};
 use crate::ir::{Access, OnFailure, Policy};
 use crate::path::{AbsPath, components};
 use crate::text::Bytes;
+
+impl MountPlan {
+    /// For a target without mounts, whose launcher writes the file at `path`.
+    pub(in crate::backend) fn add_git_excludes(&mut self, policy: &Policy, hidden: &[AbsPath], path: AbsPath) {
+        if let Some(input) = input(policy, hidden) {
+            self.git_excludes = Some(path.clone());
+            self.inputs.push(Input { path, ..input });
+        }
+    }
+}
 
 /// The file for `core.excludesFile`: the user's own, and then a line for each masked path.
 pub(super) fn input(policy: &Policy, masked: &[AbsPath]) -> Option<Input> {

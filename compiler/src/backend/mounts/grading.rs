@@ -96,13 +96,6 @@ fn readable_newcomer() -> Shortfall {
     Shortfall::new(Grade::Launch, reason, "add `sealed`")
 }
 
-/// The broker cannot execute a program for the command, so the kernel keeps the right to.
-fn without_mask() -> Shortfall {
-    let reason =
-        "a file that a program outside puts there cannot be opened, but its name and size show, and it can be executed";
-    Shortfall::new(Grade::Sealed, reason, MOVE_IT).noticeable(false)
-}
-
 impl Grader<'_> {
     fn rule(&self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
         match rule {
@@ -175,7 +168,7 @@ impl Grader<'_> {
         let search = match cap.kind.limit() {
             left if !self.abilities.brokers(left) && self.abilities.broker.is_some() => Some(readable_newcomer()),
             left if !self.abilities.brokers(left) => Some(linux::glob_at_launch()),
-            Access::None => Some(without_mask()),
+            Access::None => Some(linux::without_mask()),
             Access::Read | Access::Write => SEALED,
         };
         let own = [search, self.route(&cap.route, cap.kind.limit())];
@@ -270,7 +263,7 @@ impl Grader<'_> {
     fn replaceable_end(&self, path: &AbsPath, left: Access) -> Option<Shortfall> {
         let is_shadowless = || self.placement.unshadowed.iter().any(|(directory, _)| path.is_beneath(directory));
         match self.abilities.broker {
-            Some(level) if level.holds(left) => (left == Access::None).then(without_mask),
+            Some(level) if level.holds(left) => (left == Access::None).then(linux::without_mask),
             Some(_) if !is_shadowless() => Some(readable_newcomer()),
             Some(_) | None => Some(self.replaceable_by_host(path)),
         }

@@ -17,6 +17,7 @@ pub(super) const SKIP: u32 = 0x0005_0000;
 pub(super) const EPERM: u32 = 0x0005_0001;
 /// For calls that programs probe for, and do without when the kernel lacks them.
 pub(super) const ENOSYS: u32 = 0x0005_0026;
+pub(super) const ENOPROTOOPT: u32 = 0x0005_005c;
 pub(super) const EOPNOTSUPP: u32 = 0x0005_005f;
 
 /// Offsets in `struct seccomp_data`.
@@ -82,6 +83,21 @@ impl Assembler {
             self.jump(IF_EQUAL, after as u8, u8::from(after == 0), *value);
         }
         self.exit(result);
+    }
+
+    /// Returns `result` for the call `number`, if it passes each test of an argument against a value.
+    /// The call's number must be loaded, and stays so.
+    pub fn exit_when(&mut self, number: u32, tests: &[(u32, u16, u32)], result: u32) {
+        let count = tests.len() as u8;
+        self.jump(IF_EQUAL, 0, 2 * count + 1 + u8::from(count > 0), number);
+        for (after, (index, test, value)) in (0..count).rev().zip(tests) {
+            self.load(argument(*index));
+            self.jump(*test, 0, 2 * after + 1, *value);
+        }
+        self.exit(result);
+        if count > 0 {
+            self.load(NUMBER);
+        }
     }
 
     /// An array of `struct sock_filter`.

@@ -3,6 +3,7 @@
 //! It is a deny list: the namespaces hold the policy, and this refuses the calls that get round
 //! them. The program is classic BPF, emitted here so that it can be built on any system.
 
+pub mod bare;
 mod bpf;
 pub mod notify;
 
@@ -103,7 +104,10 @@ const NESTING: &[Syscall] = &[
 #[derive(Clone, Copy, Debug)]
 pub struct Sharing {
     pub network: Protocols,
+    /// Whether Landlock tells the host's Unix sockets from the command's own.
     pub unix_sockets: bool,
+    /// Whether the broker makes every socket, and judges the calls that name another process.
+    pub is_brokered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -210,7 +214,10 @@ pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>, own
     out.code.jump(IF_AT_LEAST, 0, 1, X32);
     out.code.exit(ENOSYS);
     out.refuse_when(&IOCTL, 1, &[(IF_EQUAL, TIOCSTI), (IF_EQUAL, TIOCLINUX)], "TIOCSTI, TIOCLINUX");
-    match sharing.map_or((Protocols::All, true), |sharing| (sharing.network, sharing.unix_sockets)) {
+    match sharing
+        .filter(|sharing| !sharing.is_brokered)
+        .map_or((Protocols::All, true), |sharing| (sharing.network, sharing.unix_sockets))
+    {
         (Protocols::All, true) => {
             out.refuse_when(&SOCKET, 0, &[(IF_EQUAL, AF_VSOCK), (IF_EQUAL, AF_ALG)], "AF_VSOCK, AF_ALG")
         }
@@ -228,7 +235,9 @@ pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>, own
         if !sharing.unix_sockets {
             out.refuse_when(&SOCKETPAIR, 1, &[(IF_ANY_BIT, DATAGRAM)], "SOCK_DGRAM");
         }
-        out.refuse_when(&PRLIMIT, 0, &[(IF_AT_LEAST, 1)], "another process");
+        if !sharing.is_brokered {
+            out.refuse_when(&PRLIMIT, 0, &[(IF_AT_LEAST, 1)], "another process");
+        }
         out.refuse(IPC, EPERM);
     }
     out.refuse(IO_URING, ENOSYS);

@@ -2,6 +2,7 @@
 //!
 //! A refusal by the sandbox's own filter, which also deals with foreign ABIs, outranks it.
 
+use super::bare::{self, Duties};
 use super::bpf::{
     ALLOW, Arch, Assembler, ENOSYS, EOPNOTSUPP, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, NOTIFY, NUMBER, argument,
 };
@@ -128,22 +129,32 @@ impl PathCall {
     }
 }
 
-/// `None` if nothing listens. `landlock` is the ABI.
-pub fn lower(arch: Arch, is_traced: bool, broker: Option<Level>, landlock: u32) -> Option<Vec<u8>> {
+/// `None` if nothing listens. `landlock` is the ABI. Only a broker for a sandbox without namespaces has `duties`.
+pub fn lower(
+    arch: Arch,
+    is_traced: bool,
+    broker: Option<Level>,
+    duties: Option<Duties>,
+    landlock: u32,
+) -> Option<Vec<u8>> {
     if !is_traced && broker.is_none() {
         return None;
     }
     let mut code = Assembler::default();
     code.load(NUMBER);
+    if let Some(duties) = duties {
+        bare::lower(&mut code, arch, duties);
+    }
     let mut always = Vec::new();
     for &call in PathCall::ALL {
         let Some(number) = call.number(arch) else { continue };
         let flags = |calls: &[(PathCall, u32)]| calls.iter().find(|(it, _)| *it == call).map(|(_, at)| *at);
+        let is_seen = is_traced || (duties.is_some() && bare::is_answered(call));
         // Its flags are behind a pointer. So it cannot be left to the kernel where an open that only reads, or
         // that truncates, must not be; and the broker cannot hand over what `O_PATH` opens.
         if call == PathCall::Openat2 && broker.is_some_and(|level| level == Level::Opens || landlock < 3) {
             code.exit_if_any(&[number], ENOSYS);
-        } else if let Some(at) = flags(&[(PathCall::Newfstatat, 3), (PathCall::Statx, 2)]).filter(|_| is_traced) {
+        } else if let Some(at) = flags(&[(PathCall::Newfstatat, 3), (PathCall::Statx, 2)]).filter(|_| is_seen) {
             // C libraries spell `fstat` as one of these two with `AT_EMPTY_PATH`, which names no path.
             notify_by_flags(&mut code, number, at, Some(AT_EMPTY_PATH), None);
         } else if let Some(at) = flags(&[(PathCall::Open, 1), (PathCall::Openat, 2)]).filter(|_| !is_traced) {
@@ -152,14 +163,15 @@ pub fn lower(arch: Arch, is_traced: bool, broker: Option<Level>, landlock: u32) 
                 number,
                 at,
                 Some(O_PATH),
-                (broker == Some(Level::Changes)).then_some(CHANGING_FLAGS),
+                // Only the broker can open a stand-in, or a process's own part of the host's `/proc`.
+                (broker == Some(Level::Changes) && duties.is_none()).then_some(CHANGING_FLAGS),
             );
         } else if let Some(at) =
-            flags(&[(PathCall::Access, 1), (PathCall::Faccessat, 2), (PathCall::Faccessat2, 2)]).filter(|_| !is_traced)
+            flags(&[(PathCall::Access, 1), (PathCall::Faccessat, 2), (PathCall::Faccessat2, 2)]).filter(|_| !is_seen)
         {
             // The mount is writable, so the kernel would call a protected file writable too.
             notify_by_flags(&mut code, number, at, None, Some(W_OK));
-        } else if (is_traced && call.is_traced()) || (broker.is_some() && !call.only_looks()) {
+        } else if (is_seen && call.is_traced()) || (broker.is_some() && !call.only_looks()) {
             always.push(number);
         }
     }

@@ -1,5 +1,6 @@
 //! Runs a seccomp program as the kernel would, and compares its answers with a table of its own.
 
+mod bare;
 pub(super) mod notify;
 
 use crate::backend::seccomp::{Owner, Protocols, Sharing};
@@ -143,9 +144,9 @@ impl Abi {
             (_, network) => network == Protocols::All,
         };
         self.ipc.contains(&number)
-            || (number == self.socket && !domain_allowed)
+            || (number == self.socket && !domain_allowed && !sharing.is_brokered)
             || (number == self.socketpair && second & 2 != 0 && !sharing.unix_sockets)
-            || (number == self.prlimit && first != 0)
+            || (number == self.prlimit && first != 0 && !sharing.is_brokered)
     }
 
     fn names_another_owner(&self, Owner { user, group }: Owner, data: SeccompData) -> bool {

@@ -1,7 +1,9 @@
 //! The program that sends calls to the launcher must send just those that a trace or the broker needs.
 
+use super::bare::Numbers;
 use super::{Abi, FilterResult, SeccompData, UNIMPLEMENTED, X32_BIT, abi, constants, expect, instructions};
 use crate::backend::broker::Level;
+use crate::backend::seccomp::bare::Duties;
 use crate::validate::Mismatch;
 
 const UNSUPPORTED: FilterResult = FilterResult::Fail(95);
@@ -45,12 +47,18 @@ fn ioctls() -> impl Iterator<Item = u32> {
 pub(in crate::validate) struct Listeners {
     pub tracer: bool,
     pub broker: Option<Level>,
+    /// Those of a broker for a command that has no namespaces.
+    pub duties: Option<Duties>,
     /// Whether Landlock refuses to truncate a file.
     pub governs_truncation: bool,
 }
 
 impl Listeners {
-    fn answer(self, abi: &Abi, SeccompData { number, arguments, third, fourth, .. }: SeccompData) -> FilterResult {
+    fn answer(self, abi: &Abi, data: SeccompData) -> FilterResult {
+        if let Some(answer) = self.duties.and_then(|duties| Numbers::of(abi).answer(abi, duties, data)) {
+            return answer;
+        }
+        let SeccompData { number, arguments, third, fourth, .. } = data;
         let is_traced = match abi.stat {
             [newfstatat, _] if number == newfstatat => fourth & EMPTY_PATH == 0,
             [_, statx] if number == statx => third & EMPTY_PATH == 0,
@@ -71,8 +79,10 @@ impl Listeners {
         } else if number == abi.ioctl && ioctls().any(|request| request == arguments[1]) {
             UNSUPPORTED
         } else if abi.changing.contains(&number)
-            || argument(abi.access).is_some_and(|mode| mode & MAY_WRITE != 0)
-            || flags.is_some_and(|flags| reads_too || WRITING.iter().any(|bit| flags & bit != 0))
+            || argument(abi.access).is_some_and(|mode| mode & MAY_WRITE != 0 || self.duties.is_some())
+            || (self.duties.is_some() && number == abi.stat[1] && is_traced)
+            || flags
+                .is_some_and(|flags| reads_too || self.duties.is_some() || WRITING.iter().any(|bit| flags & bit != 0))
         {
             FilterResult::Notify
         } else {
@@ -83,10 +93,14 @@ impl Listeners {
 
 pub(in crate::validate) fn compare(program: &[u8], arch: &str, listeners: Listeners) -> Result<(), Mismatch> {
     let (abi, program) = (abi(arch)?, instructions(program)?);
-    let ask = |number, second, third, fourth| {
-        let data = SeccompData { audit: abi.audit, number, arguments: [0, second], third, fourth, high: 0 };
+    let ask_with = |number, [first, second, third, fourth]: [u32; 4]| {
+        let data = SeccompData { audit: abi.audit, number, arguments: [first, second], third, fourth, high: 0 };
         expect(program, data, listeners.answer(&abi, data))
     };
+    let ask = |number, second, third, fourth| ask_with(number, [0, second, third, fourth]);
+    if listeners.duties.is_some() {
+        Numbers::of(&abi).witnesses(&abi).try_for_each(|(number, arguments)| ask_with(number, arguments))?;
+    }
     let mut values = constants(program);
     values.extend(abi.reported.iter().chain(abi.changing).chain(&UNBROKERED).chain(&[0, 468, 470, X32_BIT]));
     values.extend(ioctls());

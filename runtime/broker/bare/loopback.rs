@@ -1,0 +1,152 @@
+//! TCP for a command whose only network is a part of the host's loopback.
+//!
+//! Each socket is tied to the loopback device, so nothing leaves the machine. The command's servers and their
+//! clients sign each packet with a key that only the broker has (RFC 2385). The kernel drops a packet that is
+//! signed where it should not be, or the other way round. So whatever races with a check here, the command reaches
+//! no server of the host's but those that are listed, and nothing outside reaches a server that is not.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd as _, AsRawFd as _, OwnedFd};
+use std::sync::Once;
+
+use rustix::event::epoll;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use sbxc_compiler::backend::gateway::GatewayPlan;
+
+use super::sockets::{Address, Kept};
+use crate::broker::call::Call;
+use crate::event::{EventSender, Warning};
+use crate::sys;
+
+pub(super) struct Loopback<'a> {
+    gateway: &'a GatewayPlan,
+    key: [u8; 16],
+    /// Each of the command's servers is in it, with its [`Reach`]. It does not keep one open, and drops it when it
+    /// is closed.
+    servers: OwnedFd,
+    events: EventSender,
+    has_no_keys: Once,
+}
+
+/// The addresses that a server answers on.
+#[derive(Clone, Copy)]
+struct Reach {
+    port: u16,
+    /// 0.0.0.0 for all, and the broadcast address for none.
+    v4: Ipv4Addr,
+    has_v6: bool,
+}
+
+impl Reach {
+    fn of(server: &OwnedFd) -> Result<Self, Errno> {
+        let own = local_address(server)?;
+        let (v4, has_v6) = match own.ip().to_canonical() {
+            IpAddr::V4(address) => (address, false),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) if !rustix::net::sockopt::ipv6_v6only(server)? => {
+                (Ipv4Addr::UNSPECIFIED, true)
+            }
+            IpAddr::V6(_) => (Ipv4Addr::BROADCAST, true),
+        };
+        Ok(Self { port: own.port(), v4, has_v6 })
+    }
+
+    fn to_bits(self) -> u64 {
+        u64::from(self.has_v6) << 48 | u64::from(self.port) << 32 | u64::from(self.v4.to_bits())
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        Self { port: (bits >> 32) as u16, v4: Ipv4Addr::from_bits(bits as u32), has_v6: bits >> 48 != 0 }
+    }
+
+    fn covers(self, address: IpAddr, port: u16) -> bool {
+        self.port == port
+            && if address.is_ipv6() { self.has_v6 } else { self.v4.is_unspecified() || self.v4 == address }
+    }
+}
+
+fn local_address(socket: &OwnedFd) -> Result<SocketAddr, Errno> {
+    rustix::net::getsockname(socket)?.try_into()
+}
+
+/// The kernel is given these very bytes. It reads an address of another family in ways of its own, so none passes.
+fn parse(socket: &Kept, address: &Address) -> Result<(IpAddr, u16), Errno> {
+    let (port, rest) =
+        address.body(socket.family).ok_or(Errno::AFNOSUPPORT)?.split_first_chunk().ok_or(Errno::INVAL)?;
+    let host = match socket.family {
+        libc::AF_INET => rest.first_chunk::<4>().copied().map(IpAddr::from),
+        _ => rest.get(4..).and_then(<[u8]>::first_chunk::<16>).copied().map(IpAddr::from),
+    };
+    Ok((host.ok_or(Errno::INVAL)?.to_canonical(), u16::from_be_bytes(*port)))
+}
+
+impl<'a> Loopback<'a> {
+    pub fn new(gateway: &'a GatewayPlan, events: EventSender) -> Result<Self, Errno> {
+        let servers = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        Ok(Self { gateway, key: super::random()?, servers, events, has_no_keys: Once::new() })
+    }
+
+    pub fn bind(&self, socket: &Kept, address: &Address) -> Result<(), Errno> {
+        let (host, port) = parse(socket, address)?;
+        if !host.is_loopback() && !host.is_unspecified() {
+            Err(Errno::ADDRNOTAVAIL)
+        } else if self.gateway.proxy == Some(port) || self.gateway.forwarded.contains(&port) {
+            Err(Errno::ADDRINUSE)
+        } else {
+            sys::bind(socket.fd.as_fd(), &address.0)
+        }
+    }
+
+    pub fn listen(&self, socket: &Kept, backlog: i32) -> Result<(), Errno> {
+        self.sign_unless_published(socket, local_address(&socket.fd)?.port())?;
+        rustix::net::listen(&socket.fd, backlog)?;
+        let reach = epoll::EventData::new_u64(Reach::of(&socket.fd)?.to_bits());
+        epoll::add(&self.servers, &socket.fd, reach, epoll::EventFlags::empty())
+    }
+
+    /// Whether the socket may be connected there. It is then ready for that.
+    pub fn admit(&self, call: &Call<'_>, socket: &Kept, address: &Address) -> Result<(), Errno> {
+        let (host, port) = match parse(socket, address)? {
+            (IpAddr::V4(Ipv4Addr::UNSPECIFIED), port) => match local_address(&socket.fd)?.ip().to_canonical() {
+                // The kernel takes it for the address that the socket is bound to.
+                own if own.is_loopback() => (own, port),
+                _ => (Ipv4Addr::LOCALHOST.into(), port),
+            },
+            (IpAddr::V6(Ipv6Addr::UNSPECIFIED), port) => (Ipv6Addr::LOCALHOST.into(), port),
+            (host, _) if !host.is_loopback() => return Err(Errno::NETUNREACH),
+            named => named,
+        };
+        let is_localhost = host == Ipv4Addr::LOCALHOST || host.is_ipv6();
+        if (is_localhost && self.gateway.forwarded.contains(&port))
+            || (host == Ipv4Addr::LOCALHOST && self.gateway.proxy == Some(port))
+        {
+            Ok(())
+        } else if self.servers(call)?.iter().any(|reach| reach.covers(host, port)) {
+            self.sign_unless_published(socket, port)
+        } else {
+            Err(Errno::CONNREFUSED)
+        }
+    }
+
+    fn servers(&self, call: &Call<'_>) -> Result<Vec<Reach>, Errno> {
+        let path = format!("self/fdinfo/{}", self.servers.as_raw_fd());
+        let file = rustix::fs::openat(&call.shared.files.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let text = std::io::read_to_string(std::fs::File::from(file)).map_err(|_| Errno::IO)?;
+        let data = |line: &str| u64::from_str_radix(line.split_once("data:")?.1.split_whitespace().next()?, 16).ok();
+        Ok(text.lines().filter_map(data).map(Reach::from_bits).collect())
+    }
+
+    fn sign_unless_published(&self, socket: &Kept, port: u16) -> Result<(), Errno> {
+        if self.gateway.published.contains(&port) {
+            return Ok(());
+        }
+        let peers: &[IpAddr] = match socket.family {
+            libc::AF_INET => &[Ipv4Addr::UNSPECIFIED.into()],
+            _ => &[Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().into()],
+        };
+        peers.iter().try_for_each(|any| sys::sign_tcp(socket.fd.as_fd(), *any, &self.key)).map_err(|errno| {
+            self.has_no_keys.call_once(|| self.events.send(Warning::NoOwnServers(errno.into())));
+            Errno::ACCESS
+        })
+    }
+}

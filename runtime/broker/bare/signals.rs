@@ -1,0 +1,44 @@
+//! The calls that signal a process or change how it runs. They may name only the command's own.
+//!
+//! Where Landlock does not scope signals, the command starts in a group of its own and can join no group of the
+//! host's. So a group that has one of its processes has no other.
+
+use rustix::io::Errno;
+
+use super::family::Family;
+use crate::broker::call::Call;
+use crate::broker::outcome::Made;
+use crate::sys;
+
+impl Family<'_> {
+    /// The kernel takes 0 for the caller, and refuses a negative number.
+    pub(super) fn admit_process(&self, id: i32) -> Result<Made, Errno> {
+        match if id > 0 { self.contains(id.unsigned_abs()) } else { Ok(true) } {
+            Ok(true) => Ok(Made::ByKernel),
+            Ok(false) => Err(Errno::PERM),
+            Err(Errno::NOENT) => Err(Errno::SRCH),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    pub(super) fn admit_group(&self, group: i32) -> Result<Made, Errno> {
+        // A group has the number of the process that made it, which may have ended.
+        let by_leader = self.admit_process(group);
+        let is_in_it = |id| self.relations(id).is_ok_and(|found| found.group == group);
+        if by_leader.is_err() && self.members()?.into_iter().any(is_in_it) { Ok(Made::ByKernel) } else { by_leader }
+    }
+
+    /// A negative number names a group.
+    pub(super) fn admit_process_or_group(&self, id: i32) -> Result<Made, Errno> {
+        if id < 0 { self.admit_group(id.checked_neg().ok_or(Errno::SRCH)?) } else { self.admit_process(id) }
+    }
+
+    /// `kill(-1, …)`, which spares the caller.
+    pub(super) fn signal_all(&self, call: &Call<'_>, signal: i32) -> Result<Made, Errno> {
+        let caller = call.process.status()?.number("Tgid", 10)?;
+        call.confirm()?;
+        let others = self.members()?.into_iter().filter(|id| u64::from(*id) != caller);
+        let reached = others.filter(|id| sys::signal(*id, signal).is_ok()).count();
+        if reached > 0 { Ok(Made::Change) } else { Err(Errno::SRCH) }
+    }
+}

@@ -1,0 +1,44 @@
+//! The pseudo-terminals that the command makes, among those of the host.
+
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+
+use rustix::fs::{FileType, Stat};
+use rustix::io::Errno;
+use sbxc_compiler::path::AbsPath;
+
+use crate::broker::files::{Files, HANDLE, Object};
+use crate::sys::lock;
+
+/// The device numbers of `/dev/ptmx`.
+const MULTIPLEXER: (u32, u32) = (5, 2);
+
+/// A handle on each. Its file loses its name when the terminal is closed, and its number goes to the next one.
+#[derive(Default)]
+pub(in crate::broker) struct Terminals(Mutex<Vec<OwnedFd>>);
+
+fn if_open(handle: &OwnedFd) -> Option<Stat> {
+    rustix::fs::fstat(handle).ok().filter(|stat| stat.st_nlink > 0)
+}
+
+impl Terminals {
+    /// Whether opening it makes a terminal.
+    pub fn is_multiplexer(file: &Object) -> bool {
+        let device = file.stat.st_rdev;
+        file.kind() == FileType::CharacterDevice
+            && (rustix::fs::major(device), rustix::fs::minor(device)) == MULTIPLEXER
+    }
+
+    pub fn add(&self, files: &Files, master: &OwnedFd) -> Result<(), Errno> {
+        let handle = files.open(&AbsPath::new(rustix::pty::ptsname(master, Vec::new())?.as_bytes()), HANDLE)?;
+        let mut handles = lock(&self.0);
+        handles.retain(|handle| if_open(handle).is_some());
+        handles.push(handle);
+        Ok(())
+    }
+
+    pub fn contains(&self, file: &Object) -> bool {
+        let is_same = |own: Stat| (own.st_dev, own.st_ino) == (file.stat.st_dev, file.stat.st_ino);
+        file.kind() == FileType::CharacterDevice && lock(&self.0).iter().filter_map(if_open).any(is_same)
+    }
+}
