@@ -19,6 +19,12 @@ impl Call<'_> {
     pub fn set(&self, subject: &Subject, attribute: &Attribute) -> Result<Made, Stop> {
         let object = self.lookup().subject(subject)?;
         let is_open = matches!(subject, Subject::Open(_)) && self.process.has_duplicates();
+        if let Subject::Open(number) = *subject
+            && !is_open
+            && self.process.is_handle(number)?
+        {
+            return Err(Errno::BADF.into());
+        }
         let _claim = if self.needs_admission(&object, is_open, attribute)? {
             let (claim, path) = self.claim_object(&object)?;
             self.admit_attribute(&object, &path, attribute)?;

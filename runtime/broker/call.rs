@@ -1,7 +1,7 @@
 //! One call that the broker is working on, and the steps that every kind of call shares.
 
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::ResolveFlags;
 use rustix::io::Errno;
@@ -16,11 +16,14 @@ use super::git::Git;
 use super::lookup::Lookup;
 use super::outcome::{Reason, Stop};
 use super::process::Process;
+use super::shifts::MAX_THREADS;
 use crate::notify::Caller;
 use crate::sys;
 
 /// `ERESTARTSYS`: the kernel handles the signal, and then makes the call again or fails it with `EINTR`.
 const RESTART: i32 = 512;
+/// Each takes a thread, and some must be left for the call that ends a wait.
+const MAX_WAITS: usize = MAX_THREADS - 56;
 
 /// A process in the sandbox's namespaces, for the calls whose result depends on who makes them.
 pub(crate) trait Insider: Send + Sync {
@@ -43,8 +46,8 @@ pub(super) struct Shared<'a> {
     /// Only under `git write`.
     pub git: Option<Git<'a>>,
     pub insider: Box<dyn Insider>,
-    /// How many calls are waiting for the other end of a FIFO.
-    pub fifo_waits: AtomicUsize,
+    /// How many calls are waiting for the other end of a FIFO or a socket.
+    pub waits: AtomicUsize,
 }
 
 pub(super) struct Call<'a> {
@@ -70,6 +73,21 @@ impl<'a> Call<'a> {
     /// Fails if the caller is gone, as what was read under its id may then be another process's.
     pub fn confirm(&self) -> Result<(), Errno> {
         sys::is_waiting(self.listener, self.id)
+    }
+
+    /// Puts a result in the caller's memory.
+    pub fn write_back(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        let memory = self.process.memory()?;
+        self.confirm()?;
+        if rustix::io::pwrite(memory, bytes, address) == Ok(bytes.len()) { Ok(()) } else { Err(Errno::FAULT) }
+    }
+
+    /// Runs a step that may wait for ever, unless too many calls do so already.
+    pub fn waiting<T>(&self, wait: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+        let waits = &self.shared.waits;
+        let result = if waits.fetch_add(1, Ordering::Relaxed) < MAX_WAITS { wait() } else { Err(Errno::NFILE) };
+        waits.fetch_sub(1, Ordering::Relaxed);
+        result
     }
 
     /// For a call that waits: fails if the caller is gone, or has a signal to handle.
@@ -131,6 +149,9 @@ impl<'a> Call<'a> {
     /// Whether something may be put at an entry, or taken from it.
     pub fn changeable_entry(&self, entry: &Entry, path: &AbsPath) -> Result<Place, Stop> {
         let (access, directory) = (self.shared.access, entry.parent.as_fd());
+        if self.is_safe_in_kernel && path.is_beneath(&AbsPath::new("/proc")) {
+            return Err(Stop::NotOurs);
+        }
         let own = access.changeable(path, directory);
         // The kernel lets a process outside the sandbox remove its mount points.
         if let Some(way) = access.judge.way(path).filter(|way| way.is_pinned && !matches!(own, Err(Stop::Refused(_)))) {

@@ -37,6 +37,11 @@ impl Call<'_> {
         let entry = self.lookup().entry(at)?;
         let is_socket = matches!(new, NewEntry::Socket { .. });
         let (_claim, [path]) = self.claim(|| Ok([self.locate(&entry)?]), is_socket)?;
+        if let (NewEntry::Directory(_), Some(bare)) = (new, self.shared.bare)
+            && bare.view.seems_absent(self.shared.files, &path)
+        {
+            return Ok(Made::Change);
+        }
         let newcomer = match new {
             NewEntry::Directory(_) => Newcomer::EmptyDirectory,
             NewEntry::Symlink(target) => Newcomer::Symlink(Some(target)),

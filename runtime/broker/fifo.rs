@@ -4,7 +4,6 @@
 //! signal. So the broker looks again and again instead.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -13,10 +12,7 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use super::call::Call;
-use super::shifts::MAX_THREADS;
 
-/// Each takes a thread, and some must be left for the call that ends a wait.
-const MAX_WAITS: usize = MAX_THREADS - 56;
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 /// Pipes that have no name are opened at once.
@@ -45,23 +41,17 @@ impl Call<'_> {
     }
 
     fn wait_for<T>(&self, attempt: impl Fn() -> Result<Option<T>, Errno>) -> Result<T, Errno> {
-        let waits = &self.shared.fifo_waits;
-        let result =
-            if waits.fetch_add(1, Ordering::Relaxed) < MAX_WAITS { self.repeat(attempt) } else { Err(Errno::NFILE) };
-        waits.fetch_sub(1, Ordering::Relaxed);
-        result
-    }
-
-    fn repeat<T>(&self, attempt: impl Fn() -> Result<Option<T>, Errno>) -> Result<T, Errno> {
         let mut pause = FIRST_PAUSE;
-        loop {
-            if let Some(result) = attempt()? {
-                return Ok(result);
+        self.waiting(|| {
+            loop {
+                if let Some(result) = attempt()? {
+                    return Ok(result);
+                }
+                std::thread::sleep(pause);
+                pause = LONGEST_PAUSE.min(2 * pause);
+                self.give_way()?;
             }
-            std::thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(2 * pause);
-            self.give_way()?;
-        }
+        })
     }
 }
 

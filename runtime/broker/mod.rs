@@ -176,7 +176,7 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
         access: &access,
         git,
         insider,
-        fifo_waits: Default::default(),
+        waits: Default::default(),
     };
     let served = Server::new(&listener, stop, &shared, &reporter, tap).run();
     if let Some(git) = &shared.git {

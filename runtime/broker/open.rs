@@ -69,7 +69,10 @@ impl Call<'_> {
     /// At the lower level it is safe to leave any read to the kernel. Without mounts, it refuses some that are allowed.
     fn is_read_by_kernel(&self, at: &At) -> Result<bool, Errno> {
         let Some(bare) = self.shared.bare else { return Ok(true) };
-        Ok(self.lookup().spelled(at.directory, &at.path)?.is_some_and(|path| bare.view.is_plainly_readable(&path)))
+        let Some(path) = self.lookup().spelled(at.directory, &at.path)? else { return Ok(false) };
+        // A symlink can lead out of what Landlock allows.
+        Ok(bare.view.is_plainly_readable(&path)
+            && !matches!(self.shared.files.open(&path, OFlags::PATH), Err(Errno::LOOP)))
     }
 
     fn create(&self, entry: &Entry, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
@@ -121,7 +124,7 @@ impl Call<'_> {
         if let Some(file) = self.open_pseudo_terminal(object, again)? {
             return Ok(made(file, flags, Mode::empty()));
         }
-        let claim = if writes(flags) {
+        let claim = if writes(flags) && !self.is_process_memory(object)? {
             let (claim, path) = self.claim_object(object)?;
             self.admit_contents(object, &path)?;
             if flags.contains(OFlags::TRUNC) && object.stat.st_size > 0 {
@@ -150,6 +153,14 @@ impl Call<'_> {
         Ok(made(file?, flags, Mode::from_raw_mode(object.stat.st_mode)))
     }
 
+    /// Without mounts, Landlock lets the command write nothing in `/proc`. It may write the memory that it may read.
+    fn is_process_memory(&self, object: &Object) -> Result<bool, Errno> {
+        if self.shared.bare.is_none() || !is_in_proc(object)? {
+            return Ok(false);
+        }
+        Ok(self.shared.files.path_of(object.fd.as_fd())?.is_some_and(|path| path.name() == b"mem"))
+    }
+
     /// For a file that may not be read. Without mounts, nothing has put an exposure's copy in its place.
     fn open_copy(&self, object: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
         let (files, view) = (self.shared.files, &self.shared.bare.ok_or(Errno::ACCESS)?.view);
@@ -160,7 +171,7 @@ impl Call<'_> {
     /// Without mounts, Landlock cannot tell the command's own from the host's.
     fn open_pseudo_terminal(&self, object: &Object, flags: OFlags) -> Result<Option<OwnedFd>, Errno> {
         let (Some(bare), files) = (self.shared.bare, self.shared.files) else { return Ok(None) };
-        if Terminals::is_multiplexer(object) {
+        if Terminals::is_multiplexer(files, object)? {
             let master = files.reopen(&object.fd, flags)?;
             bare.terminals.add(files, &master).map(|()| Some(master))
         } else {
@@ -211,6 +222,13 @@ impl Call<'_> {
         if rustix::fs::major(terminal) != PSEUDO_TERMINALS {
             return Err(Errno::NXIO);
         }
-        files.reopen(files.open(&AbsPath::new(format!("/dev/pts/{}", rustix::fs::minor(terminal))), HANDLE)?, flags)
+        let found =
+            Object::new(files.open(&AbsPath::new(format!("/dev/pts/{}", rustix::fs::minor(terminal))), HANDLE)?)?;
+        // Without mounts, that number can be one of the host's, if the caller's terminal is from another `devpts`.
+        if self.shared.access.is_readable(&found, &self.process)? {
+            files.reopen(&found.fd, flags)
+        } else {
+            Err(Errno::NXIO)
+        }
     }
 }

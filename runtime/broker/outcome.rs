@@ -9,6 +9,8 @@ use sbxc_compiler::path::AbsPath;
 /// The call was made.
 pub(super) enum Made {
     Change,
+    /// It returns this.
+    Number(i32),
     /// It is within the policy whatever its pointers lead to, so the kernel may make it.
     ByKernel,
     /// The caller gets this descriptor.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 use sbxc_compiler::path::AbsPath;
@@ -124,10 +124,19 @@ impl Process<'_> {
 
     /// A duplicate of one of its descriptors, or a [`Self::handle`] where there can be none.
     pub fn descriptor(&self, number: c_int) -> Result<OwnedFd, Errno> {
+        if number < 0 {
+            return Err(Errno::BADF);
+        }
         match if self.has_duplicates() { self.duplicate(number) } else { Err(Errno::NOSYS) } {
             Err(Errno::PERM | Errno::NOSYS) => self.handle(number).inspect(|_| self.recent.can_borrow.set(false)),
             found => found,
         }
+    }
+
+    /// Whether one of its descriptors was opened with `O_PATH`. Its link has the rights that it is open for.
+    pub fn is_handle(&self, number: c_int) -> Result<bool, Errno> {
+        let link = rustix::fs::statat(self.proc, format!("{}/fd/{number}", self.id), AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok(link.st_mode & 0o600 == 0)
     }
 
     /// Whether the last [`Self::descriptor`] was a duplicate.

@@ -13,7 +13,7 @@ use super::outcome::Stop;
 use crate::notify::Caller;
 
 const XATTR_NAME_BYTES: usize = 256;
-const XATTR_VALUE_BYTES: u64 = 65_536;
+pub(super) const XATTR_VALUE_BYTES: u64 = 65_536;
 /// The size of `struct open_how`.
 const OPEN_HOW_BYTES: u64 = 24;
 
@@ -137,6 +137,12 @@ fn open_flags(word: u64) -> Result<OFlags, Errno> {
         !flags.contains(OFlags::CREATE | OFlags::DIRECTORY)
     };
     if is_valid || flags.contains(OFlags::PATH) { Ok(flags) } else { Err(Errno::INVAL) }
+}
+
+pub(super) fn attribute_name(caller: &Caller, address: u64) -> Result<Vec<u8>, Errno> {
+    caller
+        .text(address, XATTR_NAME_BYTES)
+        .map_err(|errno| if errno == Errno::NAMETOOLONG { Errno::RANGE } else { errno })
 }
 
 struct Arguments<'a> {
@@ -335,8 +341,7 @@ impl Arguments<'_> {
     }
 
     fn name(&self) -> Result<Vec<u8>, Errno> {
-        let too_long = |errno| if errno == Errno::NAMETOOLONG { Errno::RANGE } else { errno };
-        self.caller.text(self.word(1), XATTR_NAME_BYTES).map_err(too_long)
+        attribute_name(self.caller, self.word(1))
     }
 
     fn extended(&self) -> Result<Attribute, Errno> {

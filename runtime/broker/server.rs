@@ -129,6 +129,7 @@ impl<'a> Server<'a> {
         let worked = catch_unwind(AssertUnwindSafe(|| self.work_on(notification, recent)));
         let answer = match worked.unwrap_or(Err(Answer::Fail(Errno::IO))) {
             Ok(Made::Change) => Answer::Succeed(0),
+            Ok(Made::Number(number)) => Answer::Succeed(number),
             Ok(Made::ByKernel) => Answer::Continue,
             Ok(Made::Open { file, closes_on_exec, is_busy_program }) => {
                 match sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program) {

@@ -62,3 +62,20 @@ pub(crate) fn sign_tcp(socket: BorrowedFd<'_>, any: IpAddr, key: &[u8; 16]) -> R
     };
     set_option(socket, libc::IPPROTO_TCP, libc::TCP_MD5SIG_EXT, &signature)
 }
+
+/// Leaves a UDP socket unable to send or to receive, for good.
+pub(crate) fn disable_traffic(socket: BorrowedFd<'_>) -> Result<(), Errno> {
+    let mut drop_all = libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
+    set_option(
+        socket,
+        libc::SOL_SOCKET,
+        libc::SO_ATTACH_FILTER,
+        &libc::sock_fprog { len: 1, filter: &raw mut drop_all },
+    )?;
+    set_option(socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, &1)?;
+    // It has its effect in spite of this error.
+    match rustix::net::shutdown(socket, rustix::net::Shutdown::Write) {
+        Err(Errno::NOTCONN) => Ok(()),
+        other => other,
+    }
+}

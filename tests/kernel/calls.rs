@@ -24,8 +24,9 @@ pub fn serve() -> bool {
     let Ok(order) = std::env::var(VARIABLE) else { return false };
     let [first, count, top] = order.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{order}") };
     let first: u64 = first.parse().unwrap();
+    let top = top.replace(IN_TMPDIR, std::env::temp_dir().to_str().unwrap());
     for seed in first..first + count.parse::<u64>().unwrap() {
-        let top = Path::new(top).join(seed.to_string());
+        let top = Path::new(&top).join(seed.to_string());
         // Deep enough for `..` to stay inside.
         let base = top.join("x/x/x/x/x/x/x/x");
         rustix::process::umask(Mode::from_raw_mode(0o022));
@@ -119,7 +120,9 @@ impl Caller {
         let file = held.as_ref().map(OwnedFd::as_fd);
         let at = file.filter(|_| self.rng.one_in(6)).unwrap_or(CWD);
         let on = format!("{:?} {path:?}", index.filter(|_| at.as_raw_fd() != CWD.as_raw_fd()));
-        let follow = self.some(2, &[AtFlags::SYMLINK_NOFOLLOW]);
+        let names_link = [&path, &other].iter().any(|path| path.starts_with("/proc/self/fd/"));
+        let is_hosts_link = names_link && std::env::var_os(NO_NAMESPACES).is_some();
+        let follow = if is_hosts_link { AtFlags::empty() } else { self.some(2, &[AtFlags::SYMLINK_NOFOLLOW]) };
         let time =
             Timespec { tv_sec: self.rng.below(LONG_AGO as usize) as i64, tv_nsec: self.rng.pick(&[0, 7, 1 << 40]) };
         let times = Timestamps { last_access: time, last_modification: time };
@@ -128,6 +131,7 @@ impl Caller {
             (8..=10, _) => (format!("mkdir {on} {mode:?}"), fs::mkdirat(at, &path, mode)),
             (11, _) => (format!("mkfifo {on} {mode:?}"), fs::mknodat(at, &path, FileType::Fifo, mode, 0)),
             (12 | 13, _) => (format!("symlink {on} to {other:?}"), fs::symlinkat(&other, at, &path)),
+            (14..=18 | 28, _) if is_hosts_link => return,
             (14 | 15, _) => {
                 let flags = self.some(2, &[AtFlags::SYMLINK_FOLLOW]);
                 (format!("link {on} {other:?} {flags:?}"), fs::linkat(at, &path, CWD, &other, flags))
@@ -193,6 +197,9 @@ impl Caller {
         ];
         let resolve =
             self.rng.one_in(5).then(|| self.some(4, &restrictions)).filter(|_| std::env::var_os(NO_OPENAT2).is_none());
+        if path.starts_with("/proc/self/fd/") && std::env::var_os(NO_NAMESPACES).is_some() {
+            flags -= OFlags::NOFOLLOW;
+        }
         let opened = match resolve {
             Some(resolve) => {
                 fs::openat2(at, path, flags, if flags.contains(OFlags::CREATE) { mode } else { Mode::empty() }, resolve)
@@ -230,3 +237,7 @@ pub const NO_OPENAT2: &str = "SBXC_CALLS_NO_OPENAT2";
 pub const HAS_GLOB: &str = "SBXC_CALLS_HAS_GLOB";
 /// Set where it refuses a change beneath a directory that it cannot search.
 pub const HAS_GIT: &str = "SBXC_CALLS_HAS_GIT";
+/// Set where the links in `/proc` are the host's. A change to one fails in any case, but with another error.
+pub const NO_NAMESPACES: &str = "SBXC_CALLS_NO_NAMESPACES";
+/// Stands for the value of that variable in the directory's path.
+pub const IN_TMPDIR: &str = "$TMPDIR";

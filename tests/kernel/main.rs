@@ -107,6 +107,8 @@ fn try_case(
     if target == Target::Landlock && !fixture.offers_broker {
         fixture.flags(["--allow-unenforced"]);
     }
+    // The probe tells the host's files from private ones by their device.
+    fixture.env("TMPDIR", "/dev/shm");
     let Some(compiled) = case.compile(&AbsPath::new(fixture.root.to_str().unwrap()), target, fixture.offers_broker)
     else {
         let before = Tree::read(&fixture.project);

@@ -118,7 +118,8 @@ fn try_changes(path: &Path, observed: &mut Observation) {
         return;
     }
     observed.create = File::create_new(path).is_ok_and(|_| fs::remove_file(path).map(|()| true).unwrap());
-    let made = fs::create_dir(path).is_ok_and(|()| fs::remove_dir(path).map(|()| true).unwrap());
+    let made = observed.identity.is_none()
+        && fs::create_dir(path).is_ok_and(|()| fs::remove_dir(path).map(|()| true).unwrap());
     assert_eq!(observed.create, made, "a file and a directory get different answers at {path:?}");
 
     let spare = path.with_file_name(SPARE_NAME);

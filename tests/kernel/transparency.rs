@@ -19,13 +19,18 @@ fn abridged(line: &str) -> String {
 /// `rules` call for the broker, and `directory` is taken from the project.
 fn assert_transparent(rules: &str, more: &str, directory: &str) {
     under_broker(|f| {
+        let is_scratch = directory != ".";
         crate::install_probe(f);
         let common = format!("read \"../../probe\"\nenv keep \"{}*\"\n{rules}", calls::VARIABLE);
         f.env(if more == OPENS { calls::NO_OPENAT2 } else { calls::HAS_GLOB }, "1");
+        if f.is_bare() {
+            f.env(calls::NO_NAMESPACES, "1").env(calls::NO_OPENAT2, "1");
+        }
         if rules.contains("git write") {
             f.env(calls::HAS_GIT, "1");
         }
         let directory = f.project.join(directory).components().collect::<std::path::PathBuf>().display().to_string();
+        let directory = if f.is_bare() && is_scratch { calls::IN_TMPDIR.into() } else { directory };
         f.policy(&format!("{common}\n{more}")).ask("explain", &["--write", "capped"]).shows("the broker refuses");
         let brokered = transcript(f, &format!("{directory}/with"));
         let plain = transcript(f.policy(&common).without_broker(), &format!("{directory}/sans"));

@@ -23,9 +23,16 @@ pub fn path_query(
 ) -> Result<Answer, PathError> {
     let found = Locator::new(host).locate(spelled)?;
     let evaluator = Evaluator::new(policy, Reading::Effective);
-    // Landlock has no say in a lookup, so there a path leads where it does outside.
+    // Landlock has no say in a lookup, so there a path leads where it does outside, but for the broker's stand-ins.
     let has_own_lookup = !lowered.is_some_and(|lowered| matches!(lowered.artifact, Artifact::Landlock(_)));
-    let path = if has_own_lookup { destination(&evaluator, &found) } else { found.route.path.clone() };
+    let path = match lowered.and_then(|lowered| lowered.artifact.broker()?.bare.as_ref()) {
+        Some(bare) => {
+            let absent = found.route.links.iter().find(|link| bare.hides(&evaluator, &link.at));
+            absent.map_or_else(|| found.route.path.clone(), |link| link.at.join(&*link.rest))
+        }
+        None if has_own_lookup => destination(&evaluator, &found),
+        None => found.route.path.clone(),
+    };
     let verdict = evaluator.verdict(&path);
     let kind = if let End::Present(kind) = found.end { Some(kind) } else { None };
     let view = lowered.map_or(verdict.view, |lowered| Reach::new(policy, lowered).view(&path, kind));

@@ -27,11 +27,7 @@ impl Bare<'_> {
                     rustix::fs::access(Files::alias(file.fd.as_fd()), Access::from_bits_retain(mode as _))?
                 }
                 Question::Status { mask, answer } => {
-                    let (status, memory) = (sys::status_bytes(file.fd.as_fd(), mask)?, call.process.memory()?);
-                    call.confirm()?;
-                    if rustix::io::pwrite(memory, &status, answer) != Ok(status.len()) {
-                        return Err(Errno::FAULT.into());
-                    }
+                    call.write_back(answer, &sys::status_bytes(file.fd.as_fd(), mask)?)?
                 }
             }
             return Ok(Made::Change);

@@ -3,7 +3,7 @@
 //! Each socket is tied to the loopback device, so nothing leaves the machine. The command's servers and their
 //! clients sign each packet with a key that only the broker has (RFC 2385). The kernel drops a packet that is
 //! signed where it should not be, or the other way round. So whatever races with a check here, the command reaches
-//! no server of the host's but those that are listed, and nothing outside reaches a server that is not.
+//! the host's servers only on ports that the profile lists, and nothing outside reaches a server on any other.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd as _, AsRawFd as _, OwnedFd};
@@ -69,7 +69,7 @@ fn local_address(socket: &OwnedFd) -> Result<SocketAddr, Errno> {
     rustix::net::getsockname(socket)?.try_into()
 }
 
-/// The kernel is given these very bytes. It reads an address of another family in ways of its own, so none passes.
+/// `bind` is given these very bytes. The kernel reads an address of another family in ways of its own, so none passes.
 fn parse(socket: &Kept, address: &Address) -> Result<(IpAddr, u16), Errno> {
     let (port, rest) =
         address.body(socket.family).ok_or(Errno::AFNOSUPPORT)?.split_first_chunk().ok_or(Errno::INVAL)?;
@@ -78,6 +78,15 @@ fn parse(socket: &Kept, address: &Address) -> Result<(IpAddr, u16), Errno> {
         _ => rest.get(4..).and_then(<[u8]>::first_chunk::<16>).copied().map(IpAddr::from),
     };
     Ok((host.ok_or(Errno::INVAL)?.to_canonical(), u16::from_be_bytes(*port)))
+}
+
+fn spell(socket: &Kept, host: IpAddr, port: u16) -> Address {
+    let rest = match host {
+        IpAddr::V4(host) if socket.family == libc::AF_INET => [host.octets().as_slice(), &[0; 8]].concat(),
+        IpAddr::V4(host) => [[0; 4].as_slice(), &host.to_ipv6_mapped().octets(), &[0; 4]].concat(),
+        IpAddr::V6(host) => [[0; 4].as_slice(), &host.octets(), &[0; 4]].concat(),
+    };
+    Address([(socket.family as libc::sa_family_t).to_ne_bytes().as_slice(), &port.to_be_bytes(), &rest].concat())
 }
 
 impl<'a> Loopback<'a> {
@@ -90,6 +99,9 @@ impl<'a> Loopback<'a> {
         let (host, port) = parse(socket, address)?;
         if !host.is_loopback() && !host.is_unspecified() {
             Err(Errno::ADDRNOTAVAIL)
+        } else if !socket.is_stream && port != 0 {
+            // It could take the datagrams of a server of the host's.
+            Err(Errno::ACCESS)
         } else if self.gateway.proxy == Some(port) || self.gateway.forwarded.contains(&port) {
             Err(Errno::ADDRINUSE)
         } else {
@@ -104,8 +116,9 @@ impl<'a> Loopback<'a> {
         epoll::add(&self.servers, &socket.fd, reach, epoll::EventFlags::empty())
     }
 
-    /// Whether the socket may be connected there. It is then ready for that.
-    pub fn admit(&self, call: &Call<'_>, socket: &Kept, address: &Address) -> Result<(), Errno> {
+    /// Whether the socket may be connected there. It is then ready for that, and must be given the address that was
+    /// judged: what `0.0.0.0` stands for can change.
+    pub fn admit(&self, call: &Call<'_>, socket: &Kept, address: &Address) -> Result<Address, Errno> {
         let (host, port) = match parse(socket, address)? {
             (IpAddr::V4(Ipv4Addr::UNSPECIFIED), port) => match local_address(&socket.fd)?.ip().to_canonical() {
                 // The kernel takes it for the address that the socket is bound to.
@@ -117,15 +130,27 @@ impl<'a> Loopback<'a> {
             named => named,
         };
         let is_localhost = host == Ipv4Addr::LOCALHOST || host.is_ipv6();
-        if (is_localhost && self.gateway.forwarded.contains(&port))
-            || (host == Ipv4Addr::LOCALHOST && self.gateway.proxy == Some(port))
-        {
-            Ok(())
-        } else if self.servers(call)?.iter().any(|reach| reach.covers(host, port)) {
-            self.sign_unless_published(socket, port)
-        } else {
-            Err(Errno::CONNREFUSED)
+        let is_listed = (is_localhost && self.gateway.forwarded.contains(&port))
+            || (host == Ipv4Addr::LOCALHOST && self.gateway.proxy == Some(port));
+        if !is_listed {
+            let count = |servers: Vec<Reach>| servers.iter().filter(|reach| reach.covers(host, port)).count();
+            let servers = self.servers(call)?;
+            // One that has no key must still be listening, or a server of the host's may have its port.
+            let ended =
+                if self.gateway.published.contains(&port) { self.shut_down(servers.len())? } else { Vec::new() };
+            if count(servers) <= count(ended) {
+                return Err(Errno::CONNREFUSED);
+            }
+            self.sign_unless_published(socket, port)?;
         }
+        Ok(spell(socket, host, port))
+    }
+
+    /// Those of the servers that are open, but no longer listen.
+    fn shut_down(&self, most: usize) -> Result<Vec<Reach>, Errno> {
+        let mut events = Vec::with_capacity(most + 1);
+        epoll::wait(&self.servers, rustix::buffer::spare_capacity(&mut events), Some(&Default::default()))?;
+        Ok(events.iter().map(|event| Reach::from_bits(event.data.u64())).collect())
     }
 
     fn servers(&self, call: &Call<'_>) -> Result<Vec<Reach>, Errno> {

@@ -2,10 +2,11 @@
 //!
 //! | In place of | It has |
 //! | --- | --- |
-//! | a mount namespace | [`view`]: what may be read, and the stand-ins for scratch directories; [`looks`]; [`terminals`] |
+//! | a mount namespace | [`view`]: what may be read, and the stand-ins for scratch directories; [`looks`]; [`attributes`]; [`terminals`] |
 //! | a PID namespace | [`family`]: which processes are the command's; [`signals`]: the calls that name one |
 //! | a network namespace | [`sockets`]: it makes, binds and connects them all; [`loopback`] and [`unix`]: where to |
 
+mod attributes;
 mod family;
 mod looks;
 mod loopback;
@@ -88,6 +89,9 @@ impl<'a> Bare<'a> {
             BareCall::Prioritise(of_process) if first as u32 == of_process => Ok(self.family.admit_process(second)?),
             BareCall::Prioritise(_) => Err(Errno::PERM.into()),
             BareCall::JoinGroup => Ok(self.family.admit_group(second).map_err(|_| Errno::PERM)?),
+            BareCall::SetForeground => Ok(self.family.set_foreground(call, first, words[2])?),
+            BareCall::GetAttribute { follow } => Ok(attributes::get(call, words, follow)?),
+            BareCall::ListAttributes { follow } => Ok(attributes::list(call, words, follow)?),
         }
     }
 }

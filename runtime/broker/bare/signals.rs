@@ -1,9 +1,11 @@
 //! The calls that signal a process or change how it runs. They may name only the command's own.
 //!
-//! Where Landlock does not scope signals, the command starts in a group of its own and can join no group of the
-//! host's. So a group that has one of its processes has no other.
+//! The command can join no group of the host's, and where Landlock does not scope signals it starts in one of its own.
+//! So there, a group that has one of its processes has no other.
 
+use rustix::fs::OFlags;
 use rustix::io::Errno;
+use sbxc_compiler::path::AbsPath;
 
 use super::family::Family;
 use crate::broker::call::Call;
@@ -31,6 +33,25 @@ impl Family<'_> {
     /// A negative number names a group.
     pub(super) fn admit_process_or_group(&self, id: i32) -> Result<Made, Errno> {
         if id < 0 { self.admit_group(id.checked_neg().ok_or(Errno::SRCH)?) } else { self.admit_process(id) }
+    }
+
+    /// `tcsetpgrp`. The terminal's keys would signal whichever group of the session it names.
+    pub(super) fn set_foreground(&self, call: &Call<'_>, number: i32, address: u64) -> Result<Made, Errno> {
+        let caller = call.process.relations()?;
+        // Any other session is one that the command made, and no process can leave one for the launcher's.
+        if caller.session != self.relations(std::process::id())?.session {
+            return Ok(Made::ByKernel);
+        }
+        let mut group = [0; 4];
+        call.caller.read(address, &mut group)?;
+        let (group, stat) = (i32::from_ne_bytes(group), rustix::fs::fstat(call.process.handle(number)?)?);
+        if caller.terminal == 0 || ![caller.terminal.into(), rustix::fs::makedev(5, 0)].contains(&stat.st_rdev) {
+            return Err(Errno::NOTTY);
+        }
+        self.admit_group(group)?;
+        let terminal = call.shared.files.open(&AbsPath::new("/dev/tty"), OFlags::RDONLY | OFlags::NONBLOCK)?;
+        call.confirm()?;
+        nix::unistd::tcsetpgrp(terminal, nix::unistd::Pid::from_raw(group)).map(|()| Made::Change).map_err(sys::errno)
     }
 
     /// `kill(-1, …)`, which spares the caller.

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{FileType, OFlags};
@@ -45,7 +45,7 @@ pub(in crate::broker) struct Kept {
     pub fd: OwnedFd,
     pub(super) family: i32,
     /// False for one that can be connected again and again.
-    is_stream: bool,
+    pub(super) is_stream: bool,
     inode: u64,
     /// The call that made it.
     call: u64,
@@ -99,7 +99,12 @@ impl Bare<'_> {
             // Each datagram can name any socket of the host's.
             libc::AF_UNIX => is_stream || call.shared.landlock_abi >= sbxc_compiler::backend::landlock::SOCKETS_ABI,
             _ if self.loopback.is_none() => true,
-            libc::AF_INET | libc::AF_INET6 => base == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol),
+            libc::AF_INET | libc::AF_INET6 => {
+                matches!(
+                    (base, protocol),
+                    (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) | (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP)
+                )
+            }
             // It lists the machine's addresses, and reaches only the kernel.
             libc::AF_NETLINK => protocol == libc::NETLINK_ROUTE,
             _ => false,
@@ -118,6 +123,10 @@ impl Bare<'_> {
         let fd = sys::socket(family, kind | libc::SOCK_CLOEXEC, protocol)?;
         if self.loopback_for(family).is_some() {
             sys::bind_to_loopback(fd.as_fd())?;
+            // A JVM needs one to list the machine's addresses, and Gradle to start.
+            if !is_stream {
+                sys::disable_traffic(fd.as_fd())?;
+            }
         }
         let (file, inode) = (rustix::io::fcntl_dupfd_cloexec(&fd, 0)?, rustix::fs::fstat(&fd)?.st_ino);
         lock(&self.sockets.0).by_inode.insert(inode, Arc::new(Kept { fd, family, is_stream, inode, call: call.id }));
@@ -156,7 +165,8 @@ impl Bare<'_> {
     pub(super) fn connect(&self, call: &Call<'_>, number: i32, address: &Address) -> Result<Made, Errno> {
         let socket = self.sockets.find(call, number)?.ok_or(Errno::ISCONN)?;
         let result = match self.loopback_for(socket.family) {
-            Some(loopback) => loopback.admit(call, &socket, address).and_then(|()| dial(call, &socket.fd, address)),
+            Some(_) if !socket.is_stream => Err(Errno::NETUNREACH),
+            Some(loopback) => loopback.admit(call, &socket, address).and_then(|judged| dial(call, &socket.fd, &judged)),
             None if socket.family == libc::AF_UNIX => {
                 let (address, _handle) = self.unix.destination(self, call, address)?;
                 dial(call, &socket.fd, &address)
@@ -172,22 +182,31 @@ impl Bare<'_> {
 
 fn dial(call: &Call<'_>, socket: &OwnedFd, address: &Address) -> Result<(), Errno> {
     let attempt = || sys::connect(socket.as_fd(), &address.0);
-    if rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) || socket_timeout(socket, Timeout::Send)?.is_some() {
+    if rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) {
         let has_ended = || rustix::event::poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&Timespec::default()));
         // On a loopback the outcome is known at once, and the command could not ask for it again.
-        return match attempt() {
+        return call.waiting(|| match attempt() {
             Err(Errno::INPROGRESS) if has_ended()? > 0 => attempt(),
             ended => ended,
-        };
+        });
     }
     // A thread that slept in the kernel could not be woken when the caller is killed or gets a signal.
+    let (timeout, start) = (socket_timeout(socket, Timeout::Send)?, Instant::now());
     set_socket_timeout(socket, Timeout::Send, Some(PATIENCE))?;
-    let wait = || loop {
-        match attempt() {
-            Err(Errno::INPROGRESS | Errno::ALREADY | Errno::AGAIN) => call.give_way()?,
-            ended => return ended,
+    let ended = call.waiting(|| {
+        loop {
+            match attempt() {
+                Err(Errno::INPROGRESS | Errno::ALREADY) if timeout.is_some_and(|it| start.elapsed() >= it) => {
+                    return Err(Errno::INPROGRESS);
+                }
+                Err(Errno::INPROGRESS | Errno::ALREADY | Errno::AGAIN)
+                    if timeout.is_none_or(|it| start.elapsed() < it) =>
+                {
+                    call.give_way()?
+                }
+                ended => return ended,
+            }
         }
-    };
-    let ended = wait();
-    set_socket_timeout(socket, Timeout::Send, None).and(ended)
+    });
+    set_socket_timeout(socket, Timeout::Send, timeout).and(ended)
 }

@@ -1,6 +1,6 @@
 //! The pseudo-terminals that the command makes, among those of the host.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd as _, OwnedFd};
 use std::sync::Mutex;
 
 use rustix::fs::{FileType, Stat};
@@ -22,11 +22,14 @@ fn if_open(handle: &OwnedFd) -> Option<Stat> {
 }
 
 impl Terminals {
-    /// Whether opening it makes a terminal.
-    pub fn is_multiplexer(file: &Object) -> bool {
+    /// Whether opening it makes a terminal in `/dev/pts`. One in a chroot would give a number that is another's there.
+    pub fn is_multiplexer(files: &Files, file: &Object) -> Result<bool, Errno> {
         let device = file.stat.st_rdev;
-        file.kind() == FileType::CharacterDevice
+        Ok(file.kind() == FileType::CharacterDevice
             && (rustix::fs::major(device), rustix::fs::minor(device)) == MULTIPLEXER
+            && files
+                .path_of(file.fd.as_fd())?
+                .is_some_and(|path| matches!(path.bytes(), b"/dev/ptmx" | b"/dev/pts/ptmx")))
     }
 
     pub fn add(&self, files: &Files, master: &OwnedFd) -> Result<(), Errno> {

@@ -73,6 +73,9 @@ impl UnixNames {
 
     pub(super) fn bind(&self, call: &Call<'_>, number: i32, socket: &Kept, to: &Address) -> Result<Made, Stop> {
         let name = match parse(to)? {
+            Name::Path(at) if at.last_name().is_none() => {
+                return Err(call.lookup().existing(&at, true).err().unwrap_or(Errno::ADDRINUSE).into());
+            }
             Name::Path(at) => return call.make(&at, &NewEntry::Socket { socket: number }),
             Name::Abstract(name) => self.own_name(name),
             Name::None => self.own_name(format!("-{}", self.unnamed.fetch_add(1, Ordering::Relaxed)).as_bytes()),

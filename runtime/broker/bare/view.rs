@@ -11,7 +11,7 @@ use sbxc_compiler::ir::{Access, Policy, TMP};
 use sbxc_compiler::path::{AbsPath, PathMap, components};
 
 use super::Bare;
-use crate::broker::files::Object;
+use crate::broker::files::{Files, HANDLE, Object};
 use crate::broker::process::Process;
 
 /// What else in `/proc` says nothing of a process or a connection.
@@ -20,7 +20,7 @@ const MORE_PROC_FILES: [&str; 6] = ["cgroups", "diskstats", "pressure", "swaps",
 pub(in crate::broker) struct HostView<'a> {
     plan: &'a broker::Bare,
     evaluator: Evaluator<'a>,
-    /// The directories that Landlock lets the command read whole, and the symlinks to them.
+    /// The directories that Landlock lets the command read whole.
     readable: PathMap<()>,
     /// What the mount targets would have a file or a directory for: the grants, and the ways to them.
     ways: PathMap<()>,
@@ -42,15 +42,8 @@ impl<'a> HostView<'a> {
     ) -> Self {
         let (evaluator, rules) = (Evaluator::new(policy, Reading::Effective), || landlock.paths.iter());
         let trees = rules().map(|rule| &rule.path).filter(|path| policy.kind(path) == Some(FileKind::Directory));
-        let mut readable: PathMap<()> = trees.chain(&plan.directory).map(|path| (path.clone(), ())).collect();
+        let readable = trees.chain(&plan.directory).map(|path| (path.clone(), ())).collect();
         let routes = || policy.grants.iter().filter(|grant| grant.present).map(|grant| &grant.route);
-        let is_tree = |path: &AbsPath| path.prefixes().any(|prefix| readable.contains_key(prefix));
-        let links = routes().filter(|route| is_tree(&route.path)).filter_map(|route| match &*route.links {
-            [link] if link.at.parent().is_some_and(|up| up.join(&*link.target) == route.path) => Some(link.at.clone()),
-            _ => None,
-        });
-        let links: Vec<_> = links.collect();
-        readable.extend(links.into_iter().map(|link| (link, ())));
         let own_files: Vec<_> = rules().filter(|rule| rule.rule.is_none()).map(|rule| &rule.path).collect();
         let stops = routes().flat_map(|route| route.stops().chain([&route.path]));
         let ends = stops.chain(own_files.iter().copied()).chain([&policy.workdir]);
@@ -58,8 +51,7 @@ impl<'a> HostView<'a> {
         Self { plan, evaluator, readable, ways, own_files, copies }
     }
 
-    /// Whether Landlock would let the command read a path, going by its spelling. A wrong guess only makes an
-    /// open fail, or take longer.
+    /// Whether Landlock would let the command read a path, if it has no symlink in it.
     pub fn is_plainly_readable(&self, path: &AbsPath) -> bool {
         path.prefixes().any(|prefix| self.readable.contains_key(prefix))
     }
@@ -67,12 +59,21 @@ impl<'a> HostView<'a> {
     /// Whether a look at a path gives the right answer on the host, going by its spelling.
     pub fn looks_as_on_host(&self, path: &AbsPath) -> bool {
         let view = self.evaluator.view(path);
-        view.backing == Backing::System || view.on_host_tree() > Access::None || self.original(path).is_some()
+        (view.backing == Backing::System || view.on_host_tree() > Access::None || self.original(path).is_some())
+            && !self.plan.invented.contains(path)
     }
 
     /// Where the command's file for a canonical path lies, if that is not the path itself.
     pub fn stand_in(&self, path: &AbsPath) -> Option<AbsPath> {
         self.plan.stand_in(&self.evaluator, path)
+    }
+
+    /// Whether `stat` misses a directory that the stand-ins begin with. A program then tries to make it.
+    pub fn seems_absent(&self, files: &Files, real: &AbsPath) -> bool {
+        self.original(real).is_some_and(|path| {
+            (self.plan.replaced.contains(&path) || self.plan.invented.contains(&path))
+                && matches!(files.open(&path, HANDLE), Err(Errno::NOENT))
+        })
     }
 
     /// The copy of an exposed file.
@@ -88,7 +89,8 @@ impl<'a> HostView<'a> {
     /// Whether the stand-in for `original` may be changed. `TMPDIR` names the one for `/tmp` in any case.
     pub fn is_changeable(&self, original: &AbsPath) -> bool {
         if self.plan.replaced.iter().any(|replaced| original.is_within(replaced)) {
-            self.evaluator.view(original) != View::new(Backing::Scratch, Access::Read)
+            let view = self.evaluator.view(original);
+            view == View::SCRATCH || view.on_host_tree() > Access::None
         } else {
             original.is_within(&AbsPath::new(TMP))
         }
@@ -126,7 +128,9 @@ impl Bare<'_> {
             Some(false) => false,
             // The host's connections.
             Some(true) if names.any(|name| name == b"net") => self.loopback.is_none(),
-            Some(true) if path.name() == b"mem" => top == reader.status()?.number("Tgid", 10)?.to_string().as_bytes(),
+            Some(true) if path.name() == b"mem" && self.view.evaluator.policy().process.debugging.is_none() => {
+                top == reader.status()?.number("Tgid", 10)?.to_string().as_bytes()
+            }
             Some(true) => true,
         })
     }

@@ -108,5 +108,5 @@ fn serve(detached: &Detached, input: &InitInput, control: &OwnedFd) -> Result<()
     let [stdin, stdout, stderr] =
         input.streams.map(|number| sys::duplicate(number).map_err(SetupStep::Streams.failed()));
     init::attach([stdin?.as_fd(), stdout?.as_fd(), stderr?.as_fd()])?;
-    init::run(detached, &Program::new(&input.spec), control.as_fd())
+    init::run(detached, &Program::new(&input.spec), control.as_fd(), None)
 }

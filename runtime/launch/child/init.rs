@@ -51,8 +51,13 @@ pub(super) fn report(control: BorrowedFd<'_>, result: Result<(), SetupError>) ->
     125
 }
 
-/// Call it inside the finished sandbox, with every signal blocked.
-pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedFd<'_>) -> Result<(), SetupError> {
+/// Call it inside the finished sandbox, with every signal blocked. bubblewrap has installed the `filter` already.
+pub(super) fn run(
+    detached: &Detached,
+    program: &Program<'_>,
+    control: BorrowedFd<'_>,
+    filter: Option<&[u8]>,
+) -> Result<(), SetupError> {
     let failed = SetupStep::Process.failed();
     detached.close_from(3, &[control]).map_err(SetupStep::Streams.failed())?;
     let open = |path, flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
@@ -65,7 +70,9 @@ pub(super) fn run(detached: &Detached, program: &Program<'_>, control: BorrowedF
     let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)
         .map_err(sys::errno)
         .map_err(&failed)?;
+    // That needs `openat2`, which the filter may refuse.
     let ruleset = program.spec.landlock.build()?;
+    filter.map_or(Ok(()), sys::install_seccomp).map_err(SetupStep::Seccomp.failed())?;
     let orphans =
         if program.spec.has_pid_namespace { Orphans::InNamespace } else { Orphans::adopt().map_err(&failed)? };
     // There is none to hand over if it cannot be opened.

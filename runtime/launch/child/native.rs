@@ -52,8 +52,9 @@ struct Init<'a>(&'a NativeInit<'a>);
 // SAFETY: as above.
 unsafe impl ForkSafe for Init<'_> {
     fn run(&self, detached: &Detached) -> i32 {
-        let NativeInit { program, control, .. } = self.0;
-        init::report(*control, self.0.build(detached).and_then(|()| init::run(detached, program, *control)))
+        let NativeInit { program, control, plan, .. } = self.0;
+        let run = |()| init::run(detached, program, *control, Some(&plan.seccomp.program));
+        init::report(*control, self.0.build(detached).and_then(run))
     }
 }
 
@@ -89,8 +90,7 @@ impl<'a> NativeInit<'a> {
             self.build_root_and_network(detached)?;
         }
         drop_privileges().map_err(SetupStep::Capabilities.failed())?;
-        rustix::process::chdir(self.workdir.as_c_str()).map_err(SetupStep::Workdir.failed())?;
-        sys::install_seccomp(&plan.seccomp.program).map_err(SetupStep::Seccomp.failed())
+        rustix::process::chdir(self.workdir.as_c_str()).map_err(SetupStep::Workdir.failed())
     }
 
     fn build_root_and_network(&self, detached: &Detached) -> Result<(), SetupError> {

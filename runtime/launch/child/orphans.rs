@@ -13,6 +13,9 @@ use rustix::process::{DumpableBehavior, WaitOptions};
 
 use crate::sys::{self, Detached, ForkSafe};
 
+/// More than the part of the list that is read in a round can hold.
+const REAPED_PER_ROUND: usize = 4096;
+
 /// The processes that become this one's children when their parents end. Dropping it ends them.
 pub(super) enum Orphans {
     /// This is process 1 of their PID namespace.
@@ -30,7 +33,9 @@ impl Orphans {
 
     /// Returns once none is left, with the name of one that would have run on.
     pub fn end(&self) -> Option<[u8; 16]> {
-        while rustix::process::wait(WaitOptions::NOHANG).ok()?.is_some() {}
+        if !reap() {
+            return None;
+        }
         if let Self::InNamespace = self {
             // This fails only if they have all ended meanwhile.
             let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
@@ -47,8 +52,8 @@ impl Orphans {
                 _ => None,
             };
             name = name.or_else(|| ended.map(name_of));
-            // It is known to have ended, or there is nothing to reap yet.
-            let _ = rustix::process::wait(WaitOptions::NOHANG);
+            // The dead would fill the list, and a process that keeps forking could stay behind them.
+            reap();
         }
     }
 }
@@ -62,12 +67,19 @@ impl Drop for Orphans {
     }
 }
 
+/// Reaps the children that have ended. False if there is no other.
+fn reap() -> bool {
+    let mut results = (0..REAPED_PER_ROUND).map(|_| rustix::process::wait(WaitOptions::NOHANG));
+    !matches!(results.find(|result| !matches!(result, Ok(Some(_)))), Some(Err(Errno::CHILD)))
+}
+
 /// Gives their number. They are this process's own children, so no id can have been reused.
 fn kill_children(list: &OwnedFd) -> usize {
     let mut text = [0; 4096];
     let length = rustix::io::pread(list, &mut text, 0).unwrap_or_default();
     // Each id ends in a space, so one that the buffer cut short is left for the next round.
-    let words = text.get(..length).unwrap_or_default().split_inclusive(|byte| *byte == b' ');
+    // The youngest is last, and the most likely to fork before it is killed.
+    let words = text.get(..length).unwrap_or_default().split_inclusive(|byte| *byte == b' ').rev();
     let ids = words.filter_map(|word| str::from_utf8(word.strip_suffix(b" ")?).ok()?.parse().ok().map(Pid::from_raw));
     ids.filter(|id| kill(*id, Signal::SIGKILL).is_ok()).count()
 }

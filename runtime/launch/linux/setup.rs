@@ -84,7 +84,7 @@ impl<'a> Setup<'a> {
         }
         let terminal = if job.wraps_command { Terminal::open() } else { None };
         let spec =
-            CommandSpec { soft_files, ..spec(job, &plan, &variables(attempt, &facts, &plan), terminal.as_ref()) };
+            CommandSpec { soft_files, ..spec(job, &plan, &variables(attempt, &facts, &plan)?, terminal.as_ref()) };
         Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, terminal })
     }
 }
@@ -152,12 +152,13 @@ fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd
     }
 }
 
-fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Variables {
+fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Result<Variables, LaunchError> {
     let temporary = |directory: &AbsPath| if plan.bare().is_some() { directory.join(TMP) } else { directory.clone() };
     let scratch = facts.scratch.as_ref().filter(|_| attempt.policy.has_scratch()).map(temporary);
     let mut variables = environment::variables(attempt, &LaunchFacts { scratch, ..facts.clone() });
     if let Some(bare) = plan.bare() {
-        stand_ins::add_variables(&mut variables, attempt, bare);
+        stand_ins::add_variables(&mut variables, attempt, bare)
+            .map_err(LaunchError::cannot("fill the scratch directory"))?;
     }
     // Where the command finds that program.
     let connector =
@@ -180,7 +181,7 @@ fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -
         variables.insert("SBXC_PROBE".into(), program.bytes().into());
         variables.insert("SBXC_PROBE_PORT".into(), plan.gateway.proxy.unwrap_or(0).to_string().into());
     }
-    variables
+    Ok(variables)
 }
 
 /// Appends to the settings that git takes from its environment.

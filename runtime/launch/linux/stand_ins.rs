@@ -3,15 +3,18 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
 
+use rustix::fs::Mode;
+use rustix::io::Errno;
 use sbxc_compiler::backend::broker::Bare;
 use sbxc_compiler::backend::mounts::Input;
-use sbxc_compiler::eval::{Evaluator, Reading};
+use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::ir::TMP;
 use sbxc_compiler::locate::Locator;
 use sbxc_compiler::path::AbsPath;
 
-use crate::host::os_path;
+use crate::host::{open_parent, os_path};
 use crate::launch::attempt::Attempt;
 use crate::launch::environment::{self, Variables};
 
@@ -25,7 +28,7 @@ pub(super) fn create(bare: &Bare, inputs: &[Input], contents: &[Option<OwnedFd>]
         std::fs::create_dir_all(os_path(&inside(&path)))?;
     }
     for path in &bare.linked {
-        match std::os::unix::fs::symlink(os_path(path), os_path(&inside(path))) {
+        match symlink(os_path(path), os_path(&inside(path))) {
             // It has a scratch directory beneath it.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             other => other?,
@@ -45,14 +48,23 @@ pub(super) fn copies(inputs: &[Input], contents: Vec<Option<OwnedFd>>) -> Vec<(A
 }
 
 /// A program that is given a stand-in's own path can do there all that it could in the scratch directory.
-pub(super) fn add_variables(variables: &mut Variables, attempt: &Attempt<'_>, bare: &Bare) {
+pub(super) fn add_variables(variables: &mut Variables, attempt: &Attempt<'_>, bare: &Bare) -> io::Result<()> {
     let (policy, evaluator) = (attempt.policy, Evaluator::new(attempt.policy, Reading::Effective));
-    let stand_in = |spelled: &[u8]| {
-        let found = Locator::new(attempt.machine).locate(&policy.workdir.spell(spelled)).ok()?;
-        bare.stand_in(&evaluator, &found.route.path)
-    };
+    let locate = |path: &[u8]| Some(Locator::new(attempt.machine).locate(&policy.workdir.spell(path)).ok()?.route.path);
+    let stand_in = |spelled: &[u8]| bare.stand_in(&evaluator, &locate(spelled)?);
     let value = |name: &str| variables.get(&name.into()).map(|value| value.to_vec());
-    let cache = value("XDG_CACHE_HOME").or_else(|| Some([&*value("HOME")?, b"/.cache"].concat()));
+    let in_home = |name: &str| Some([&*value("HOME")?, name.as_bytes()].concat());
+    let cache = value("XDG_CACHE_HOME").or_else(|| in_home("/.cache"));
+    let npm = value("npm_config_cache").or_else(|| value("NPM_CONFIG_CACHE")).or_else(|| in_home("/.npm"));
+    // npx executes what it installs, and its directory moves only with the whole cache.
+    if let (Some(npm), Some(directory)) = (npm.and_then(|npm| locate(&npm)), &bare.directory)
+        && bare.stand_in(&evaluator, &npm.join("_npx")).is_some()
+    {
+        let own = directory.join(TMP).join(".npm");
+        link_npm_cache(&own, &npm, &evaluator)?;
+        variables.remove(&"NPM_CONFIG_CACHE".into());
+        variables.insert("npm_config_cache".into(), own.bytes().into());
+    }
     if let Some(cache) = cache.and_then(|cache| stand_in(&cache))
         && policy.environment.dropped_by(b"XDG_CACHE_HOME").is_none()
     {
@@ -69,4 +81,21 @@ pub(super) fn add_variables(variables: &mut Variables, attempt: &Attempt<'_>, ba
             &[b"-Djava.io.tmpdir=", temporary.bytes()].concat(),
         );
     }
+    Ok(())
+}
+
+/// Makes a cache that shares its packages and logs with the host's, as far as the command may write those.
+fn link_npm_cache(own: &AbsPath, hosts: &AbsPath, evaluator: &Evaluator<'_>) -> io::Result<()> {
+    std::fs::create_dir(os_path(own))?;
+    let make = |path: &AbsPath| match rustix::fs::mkdirat(open_parent(path)?, path.name(), Mode::RWXU) {
+        Err(Errno::EXIST) => Ok(()),
+        made => made,
+    };
+    for shared in ["_cacache", "_logs"].map(|name| hosts.join(name)) {
+        // One that cannot be made is private for this run.
+        if [hosts, &shared].into_iter().all(|path| evaluator.view(path) == View::WRITE && make(path).is_ok()) {
+            symlink(os_path(&shared), os_path(&own.join(shared.name())))?;
+        }
+    }
+    Ok(())
 }

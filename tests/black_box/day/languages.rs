@@ -113,6 +113,7 @@ const BROWSER: Job = Job {
     setup: r#"
         touch playwright.config.js
         echo '<p id=a></p><script>a.textContent = "rendered " + (document.createElement("canvas").getContext("2d").measureText("x").width > 0)</script>' > page.html"#,
+    needs_namespaces: true,
     is_slow: true,
     ..INIT
 };

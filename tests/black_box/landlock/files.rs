@@ -2,6 +2,7 @@
 
 use super::{at_both_ends, python};
 use crate::support::Requirement::Program;
+use crate::support::lab::in_lab;
 use crate::support::{Launcher, Ran, User, on, require};
 
 #[test]
@@ -45,9 +46,9 @@ fn a_program_that_is_built_in_the_project_runs_at_both_levels() {
         require(&[Program("cc")]);
         f.write("hello.c", "int puts(const char *); int main(void) { return puts(\"hello\") < 0; }");
         f.host("echo SECRET > .env");
-        for (rules, level) in [("", "changes"), ("deny \".env\"", "opens")] {
+        for (rules, level) in [("protect \".env\"", "refuses changes"), ("deny \".env\"", "refuses opens")] {
             f.policy(&format!("write \".\"\nscratch \"/tmp\"\n{rules}"));
-            f.ask("explain", &["--target", "landlock"]).shows(level);
+            f.ask("explain", &["--target", "landlock", "--write", ".env"]).shows(level);
             f.run("cc hello.c && ./a.out && cp a.out $TMPDIR && $TMPDIR/a.out").prints("hello\nhello");
         }
     });
@@ -136,10 +137,11 @@ fn a_terminal_of_its_own_opens_and_one_of_the_host_s_does_not() {
         rustix::fs::chmod(&name, rustix::fs::Mode::from_raw_mode(0o666)).unwrap();
         let code = format!(
             "for name in os.ttyname(os.openpty()[1]), '{name}':
-    errors(*(lambda flags=flags: os.open(name, flags | os.O_NOCTTY) for flags in (os.O_RDONLY, os.O_RDWR)))"
+    errors(*(lambda flags=flags: os.open(name, flags | os.O_NOCTTY) for flags in (os.O_RDONLY, os.O_RDWR, 3)))
+errors(lambda: libc.syscall(437, -100, b'{name}', struct.pack('4Q', 3 | os.O_NOCTTY, 0, 0, 0), 32))"
         );
-        python(f.policy(""), &code).prints("ok ok\nEACCES EACCES");
-        super::python_on_host(f, &code).prints("ok ok\nok ok");
+        python(f.policy(""), &code).prints("ok ok EPERM\nEACCES EACCES EPERM\nENOSYS");
+        super::python_on_host(f, &code).prints("ok ok ok\nok ok ok\nok");
     });
 }
 
@@ -150,5 +152,47 @@ fn root_unpacks_an_archive_of_another_user_s() {
             f.host("touch a; tar --owner 7 -cf a.tar a; rm a");
             f.policy("write \".\"").run("tar xf a.tar; stat -c %u a").prints("0");
         }
+    });
+}
+
+#[test]
+fn extended_attributes_show_only_where_the_file_does() {
+    at_both_ends(|f| {
+        f.host("touch own ~/hidden; ln -s ../hidden link");
+        for name in ["own", "../hidden"] {
+            rustix::fs::setxattr(f.project.join(name), "user.a", b"text", rustix::fs::XattrFlags::empty()).unwrap();
+        }
+        let code = "print(os.getxattr('own', 'user.a'), libc.getxattr(b'own', b'user.a', None, 0))
+for name in 'own', '../hidden', 'link': print(os.listxattr(name), error(lambda: os.getxattr(name, 'user.a')))
+errors(lambda: libc.getxattr(b'own', b'user.a', bytes(1), 1), lambda: os.listxattr('absent'), lambda: os.fchmod(-1, 0))";
+        let (start, end) = ("b'text' 4\n['user.a'] ok\n", "ERANGE ENOENT EBADF");
+        python(f.policy("read \".\""), code).prints(&format!("{start}{}{end}", "[] ENODATA\n".repeat(2)));
+        super::python_on_host(f, code).prints(&format!("{start}{}{end}", "['user.a'] ok\n".repeat(2)));
+    });
+}
+
+#[test]
+fn a_scratch_directory_can_be_made_with_its_absent_parents() {
+    at_both_ends(|f| {
+        let code = "os.makedirs('../a/b/c'); open('../a/b/c/new', 'w').write('one'); print(open('../a/b/c/new').read())
+errors(lambda: os.mkdir('../a/other'), lambda: os.mkdir('../a/b/other'))";
+        python(f.policy("read \".\"\nscratch \"~/a/b/c\""), code).prints("one\nEROFS EROFS");
+        assert!(!f.home.join("a").exists());
+    });
+}
+
+#[test]
+fn a_terminal_of_another_devpts_gives_none_of_the_host_s() {
+    in_lab(&[], || {
+        at_both_ends(|f| {
+            let other = f.project.join("pts");
+            f.host("mkdir pts");
+            rustix::mount::mount("pts", &other, "devpts", rustix::mount::MountFlags::empty(), c"ptmxmode=666").unwrap();
+            let code = "errors(lambda: os.open('pts/ptmx', os.O_RDWR), lambda: os.open('/dev/ptmx', os.O_RDWR))";
+            let (inside, outside) = (python(f.policy(""), code), super::python_on_host(f, code));
+            rustix::mount::unmount(&other, rustix::mount::UnmountFlags::DETACH).unwrap();
+            inside.prints("EROFS ok");
+            outside.prints("ok ok");
+        });
     });
 }

@@ -53,9 +53,39 @@ errors(lambda: socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {
 #[test]
 fn no_other_protocol_or_family_leads_out() {
     at_both_ends(|f| {
-        let code = "errors(*(lambda kind=kind: socket.socket(*kind) for kind in [(2, 2), (10, 2), (2, 1, 262), (16, 3, 15), (16, 3, 0)]))";
+        let code = "errors(*(lambda kind=kind: socket.socket(*kind) for kind in [(2, 1, 262), (2, 2, 1), (10, 2, 136), (16, 3, 15), (16, 3, 0)]))";
         python(f.policy(""), code).prints("EPERM EPERM EPERM EPERM ok");
-        python(f.policy("connect any"), code).shows("ok ok ");
+        python(f.policy("connect any"), code).shows("ok ok\n");
+    });
+}
+
+#[test]
+fn a_udp_socket_neither_sends_nor_receives() {
+    in_lab(&[], || {
+        at_both_ends(|f| {
+            let server = std::net::UdpSocket::bind("[::]:0").unwrap();
+            let port = server.local_addr().unwrap().port();
+            let code = format!(
+                "
+for family, host in (2, '127.0.0.1'), (10, '::1'):
+    own = socket.socket(family, socket.SOCK_DGRAM)
+    errors(lambda: own.sendto(b'x', (host, {port})), lambda: own.sendto(b'x', socket.MSG_MORE, (host, {port})),
+           lambda: own.connect((host, {port})), lambda: socket.socket(family, socket.SOCK_DGRAM).bind((host, 5353)))
+own = socket.socket(2, socket.SOCK_DGRAM); own.bind(('', 0)); own.settimeout(0.2)
+errors(lambda: own.setsockopt(0, socket.IP_ADD_MEMBERSHIP, bytes([239, 1, 2, 3, 127, 0, 0, 1])))
+error(lambda: own.setsockopt(1, 27, 0)); open('port', 'w').write(str(own.getsockname()[1]))
+print('listening', file=sys.stderr); input(); errors(lambda: own.recv(1))"
+            );
+            server.set_nonblocking(true).unwrap();
+            for (rule, sends, rest) in
+                [("", "EPIPE EPIPE ENETUNREACH EACCES\n", "EPERM\ntimeout"), ("connect any", "ok ok ok ok\n", "ok\nok")]
+            {
+                let run = start_python(f.policy(&format!("write \".\"\n{rule}")), &code);
+                server.send_to(b"x", format!("[::ffff:127.0.0.1]:{}", f.host("cat port").stdout)).unwrap();
+                run.finish().prints(&format!("{sends}{sends}{rest}"));
+                assert_eq!(server.recv(&mut [0]).is_ok(), !rule.is_empty());
+            }
+        });
     });
 }
 
@@ -86,13 +116,13 @@ fn a_port_that_it_once_had_does_not_lead_to_the_host_s_server_there() {
         at_both_ends(|f| {
             // The second stays open, so only the key tells that it is not the one that listens.
             let code = "
-closed, shut = (socket.create_server(('127.0.0.1', port)) for port in (3000, 3001))
-closed.close(); shut.shutdown(0)
+closed, shut, published = (socket.create_server(('127.0.0.1', port)) for port in (3000, 3001, 3002))
+closed.close(); shut.shutdown(0); published.shutdown(0)
 print('listening', file=sys.stderr); input()
-errors(dial('127.0.0.1', 3000), dial('127.0.0.1', 3001))";
-            let run = start_python(f.policy("read \".\""), code);
-            let servers = ["127.0.0.1:3000", "127.0.0.1:3001"].map(|address| TcpListener::bind(address).unwrap());
-            run.finish().prints("ECONNREFUSED timeout");
+errors(*(dial('127.0.0.1', port) for port in (3000, 3001, 3002)))";
+            let run = start_python(f.policy("read \".\"\nlisten 3002"), code);
+            let servers = [3000, 3001, 3002].map(|port| TcpListener::bind(("127.0.0.1", port)).unwrap());
+            run.finish().prints("ECONNREFUSED timeout ECONNREFUSED");
             assert!(!servers.iter().any(has_client));
         });
     });
@@ -122,8 +152,11 @@ while error(lambda: peer.send(b'x')) == 'ok': pass
 server = socket.socket(socket.AF_UNIX); server.bind(''); server.listen(0)
 def interrupt(*_): raise OSError(errno.EINTR, '')
 signal.signal(signal.SIGALRM, interrupt); signal.setitimer(signal.ITIMER_REAL, 0.3)
-errors(*[lambda: socket.socket(socket.AF_UNIX).connect(server.getsockname())] * 2)";
-        let expected = "ECONNREFUSED\nok ENOTSOCK EBADF\nb''\nok EINTR";
+errors(*[lambda: socket.socket(socket.AF_UNIX).connect(server.getsockname())] * 2)
+for seconds in 0, 1000:
+    client = socket.socket(socket.AF_UNIX); client.setsockopt(1, socket.SO_SNDTIMEO, struct.pack('ll', seconds, 50000))
+    signal.setitimer(signal.ITIMER_REAL, seconds and 0.1); errors(lambda: client.connect(server.getsockname()))";
+        let expected = "ECONNREFUSED\nok ENOTSOCK EBADF\nb''\nok EINTR\nEAGAIN\nEINTR";
         python(f.policy(""), code).prints(expected);
         python_on_host(f, code).prints(expected);
     });

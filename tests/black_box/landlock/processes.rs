@@ -1,11 +1,13 @@
 //! Processes, where they are among the host's.
 
-use std::os::unix::process::CommandExt as _;
+use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{at_both_ends, python, python_on_host};
-use crate::support::{Fixture, eventually};
+use super::{PRELUDE, at_both_ends, python, python_on_host};
+use crate::support::Requirement::Program;
+use crate::support::{Fixture, PYTHON3, eventually, require};
+use crate::terminal::Terminal;
 
 /// Runs a test beside a process of the same user's, which leads a group and has a secret.
 fn beside_another(test: impl Fn(&mut Fixture, u32)) {
@@ -43,7 +45,7 @@ fn nor_by_joining_their_group_or_by_way_of_a_descriptor() {
 for request in lambda fd: fcntl.fcntl(fd, fcntl.F_SETOWN, {other}), lambda fd: fcntl.fcntl(fd, 15, struct.pack('ii', 1, {other})), \\
         lambda fd: fcntl.ioctl(fd, 0x8901, struct.pack('i', {other})):
     near, far = socket.socketpair()
-    error(lambda: request(near)); fcntl.fcntl(near, fcntl.F_SETFL, os.O_ASYNC); far.send(b'x')
+    error(lambda: request(near)); error(lambda: fcntl.fcntl(near, fcntl.F_SETFL, os.O_ASYNC)); far.send(b'x')
 error(lambda: signal.pidfd_send_signal(os.pidfd_open({other}), signal.SIGKILL))
 if os.fork() == 0:
     os.setpgid(0, 0); error(lambda: os.setpgid(0, {other})); os.kill(0, signal.SIGKILL)
@@ -113,5 +115,44 @@ fn while_the_broker_is_dead_the_command_can_change_and_reach_nothing() {
         kill_process(init, Signal::KILL).unwrap();
         assert_eq!(end.as_deref(), Some("end"));
         assert!(!f.project.join("new").exists());
+    });
+}
+
+#[test]
+fn it_gives_the_terminal_to_no_other_job_and_draws_no_signal_from_it() {
+    at_both_ends(|f| {
+        require(&[PYTHON3]);
+        let code = "signal.signal(signal.SIGTTOU, signal.SIG_IGN); other = int(sys.argv[1])
+def join():
+    if os.fork() == 0: os._exit(error(lambda: os.setpgid(0, other)) != 'ok')
+    if os.wait()[1]: raise OSError(errno.EPERM, '')
+errors(lambda: os.tcsetpgrp(0, other), lambda: os.tcsetpgrp(0, os.getpgrp()), join)
+error(lambda: fcntl.ioctl(1, 0x5452, struct.pack('i', 1))); error(lambda: fcntl.fcntl(1, fcntl.F_SETFL, os.O_ASYNC))
+print('signals:', bool(fcntl.fcntl(1, fcntl.F_GETFL) & os.O_ASYNC)); fcntl.fcntl(1, fcntl.F_SETFL, 0)";
+        f.write("code.py", [PRELUDE, code].concat());
+        let is_scoped = f.sbxc(["doctor", "--format", "json"]).json()["landlock"].as_u64() >= Some(6);
+        let mut terminal = Terminal::open(f.policy("read \".\""));
+        terminal.enter("sleep 100 & /usr/bin/python3 code.py $!").expect("ok ok ok\nsignals: True");
+        terminal.enter("sandbox /usr/bin/python3 code.py $!").expect("EPERM ok EPERM");
+        terminal.expect(if is_scoped { "signals: True" } else { "signals: False" }).expect("outer> ");
+        terminal.enter("kill $!; wait; echo $((6 * 7))").expect("42");
+    });
+}
+
+#[test]
+fn a_process_that_keeps_forking_behind_many_orphans_is_ended() {
+    at_both_ends(|f| {
+        require(&[Program("cc")]);
+        let code = "#include <signal.h>\n#include <stdio.h>\n#include <unistd.h>
+            int main(void) {
+              for (int n = 0; n < 900; n++) if (fork() == 0) { sleep(60); return 0; }
+              if (fork() > 0) { usleep(20000); raise(SIGKILL); }
+              for (int n = 0; n < 10000; n++) if (fork() != 0) _exit(0);
+              return puts(\"outlived\");
+            }";
+        f.write("a.c", code);
+        f.host("cc a.c");
+        let ran = f.policy("read \".\"").run("exec ./a.out").lacks("outlived");
+        assert_eq!(ran.status.signal(), Some(libc::SIGKILL), "{ran}");
     });
 }

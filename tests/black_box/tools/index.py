@@ -53,8 +53,9 @@ def as_json(value: object) -> tuple[str, bytes]:
 
 
 def node() -> Pages:
-    manifest = {"name": "greeter", "version": "1.0.0", "scripts": {"postinstall": "sh probe.sh"}}
-    files = {"package.json": json.dumps(manifest), "index.js": "console.log('hello')", "probe.sh": PROBE}
+    manifest = {"name": "greeter", "version": "1.0.0", "bin": {"greeter": "index.js"}, "scripts": {"postinstall": "sh probe.sh"}}
+    program = "#!/usr/bin/env node\nconsole.log('hello')"
+    files = {"package.json": json.dumps(manifest), "index.js": program, "probe.sh": PROBE}
     archive, path = tarball("package", files), "/node/greeter/-/greeter-1.0.0.tgz"
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
     dist = {"tarball": SITE + path, "shasum": hashlib.sha1(archive).hexdigest(), "integrity": integrity}

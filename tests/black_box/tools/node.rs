@@ -26,6 +26,21 @@ fn npm_installs_a_package_whose_script_gets_nothing() {
     });
 }
 
+#[test]
+fn npx_and_pnpm_dlx_run_a_package_and_leave_it_nowhere_on_the_host() {
+    for (tool, profile, script) in
+        [("node", "npm", "npx --yes greeter"), ("pnpm", "pnpm", "pnpm dlx --allow-build greeter greeter")]
+    {
+        with_tools_on(&[Launcher::Native, Launcher::Landlock], &["node", tool], |f| {
+            project(f, tool);
+            f.host(&format!("rm package.json; echo registry={REGISTRY} > .npmrc"));
+            let _site = super::site::Site::start(f);
+            f.profile(profile).run(script).succeeds().shows("hello");
+            f.host("find ~ -path '*/_npx/*' -o -path '*/dlx/*'").prints("");
+        });
+    }
+}
+
 fn pnpm(version: &str) {
     with_tools(&["node", version], |f| {
         project(f, version);

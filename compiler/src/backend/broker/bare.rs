@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{BrokerPlan, Level, Restriction, restrictions, ways, writable_trees};
 use crate::backend::seccomp::bare::Duties;
-use crate::eval::{Backing, Evaluator};
+use crate::eval::{Backing, Evaluator, View};
 use crate::ir::{Absence, Access, GrantKind, PathRule};
 use crate::path::AbsPath;
 
@@ -15,7 +15,9 @@ pub struct Bare {
     pub directory: Option<AbsPath>,
     /// The directories that have a stand-in.
     pub replaced: BTreeSet<AbsPath>,
-    /// The grants directly beneath those, where the stand-in has a symlink to the host's file.
+    /// The absent directories above those, which the command could not make. Their stand-ins only lead there.
+    pub invented: BTreeSet<AbsPath>,
+    /// The grants directly beneath those, and the symlinks there that a grant leads through, where the stand-in has a symlink to the host's file.
     pub linked: BTreeSet<AbsPath>,
 }
 
@@ -23,11 +25,15 @@ impl Bare {
     /// Where the command's file for a canonical path lies, if that is not the path itself.
     pub fn stand_in(&self, effective: &Evaluator<'_>, path: &AbsPath) -> Option<AbsPath> {
         let directory = self.directory.as_ref()?;
-        let is_replaced = self.replaced.iter().any(|replaced| path.is_within(replaced))
-            && !path.is_within(directory)
-            && !self.linked.contains(path)
-            && effective.view(path).backing == Backing::Scratch;
+        let is_replaced = (self.hides(effective, path) && !path.is_within(directory)) || self.invented.contains(path);
         is_replaced.then(|| directory.join(path.bytes()))
+    }
+
+    /// Whether a scratch directory hides what the host has at a canonical path.
+    pub fn hides(&self, effective: &Evaluator<'_>, path: &AbsPath) -> bool {
+        self.replaced.iter().any(|replaced| path.is_within(replaced))
+            && !self.linked.contains(path)
+            && effective.view(path).backing == Backing::Scratch
     }
 }
 
@@ -43,9 +49,22 @@ impl BrokerPlan {
         let is_private = |path: &AbsPath| effective.view(path).backing == Backing::Scratch;
         let scratch = grants().filter(|(_, it)| matches!(it.kind, GrantKind::Scratch) && is_private(&it.route.path));
         let scratch: Vec<_> = scratch.map(|(id, grant)| (&grant.route.path, Some(PathRule::Grant(id)))).collect();
-        let replaced = scratch.iter().map(|(path, _)| (*path).clone()).collect();
-        let paths = grants().map(|(_, grant)| &grant.route.path);
-        let linked = paths.filter(|path| effective.shows(path) && path.parent().is_some_and(|up| is_private(&up)));
+        let replaced: BTreeSet<_> = scratch.iter().map(|(path, _)| (*path).clone()).collect();
+        let is_missing = |path: &AbsPath| {
+            !effective.policy().exists(path)
+                && !is_private(path)
+                && effective.view(path) != View::WRITE
+                && !grants().any(|(_, grant)| grant.materialise && grant.route.path.is_within(path))
+        };
+        let invented = replaced.iter().flat_map(AbsPath::ancestors).filter(is_missing).collect();
+        let routes = grants()
+            .map(|(_, grant)| &grant.route)
+            .filter(|route| effective.shows(&route.path) || effective.view(&route.path) != View::HIDDEN);
+        let paths = routes.flat_map(|route| {
+            route.links.iter().map(|link| &link.at).chain(Some(&route.path).filter(|path| !is_private(path)))
+        });
+        let linked = paths.filter(|path| path.parent().is_some_and(|up| is_private(&up)));
+        let linked = linked.cloned().collect();
 
         let hides = restrictions(effective).any(|restriction| must_hide(effective, &restriction, &is_readable));
         let pinned = scratch.into_iter().chain(directory.map(|directory| (directory, None)));
@@ -53,7 +72,7 @@ impl BrokerPlan {
             level: if hides { Level::Opens } else { Level::Changes },
             ways: ways(effective, &writable_trees(effective), pinned),
             private: Vec::new(),
-            bare: Some(Bare { duties, directory: directory.cloned(), replaced, linked: linked.cloned().collect() }),
+            bare: Some(Bare { duties, directory: directory.cloned(), replaced, invented, linked }),
         }
     }
 }

@@ -14,6 +14,10 @@ const PIDFD_SEND_SIGNAL: u32 = 424;
 const SENDS: [(Syscall, u32); 3] = [(("sendto", 44, 206), 3), (("sendmsg", 46, 211), 2), (("sendmmsg", 307, 269), 3)];
 
 const PR_SET_DUMPABLE: u32 = 4;
+const F_SETFL: u32 = 4;
+const O_ASYNC: u32 = 0x2000;
+const FIOASYNC: u32 = 0x5452;
+const TIOCSPGRP: u32 = 0x5410;
 const F_SETOWN: u32 = 8;
 const F_SETOWN_EX: u32 = 15;
 /// `FIOSETOWN` and `SIOCSPGRP`.
@@ -24,6 +28,10 @@ const SO_REUSEPORT: u32 = 15;
 const SOL_TCP: u32 = 6;
 /// `TCP_MD5SIG` and `TCP_MD5SIG_EXT`.
 const KEY_OPTIONS: [u32; 2] = [14, 32];
+/// The options that join a multicast group, each after its level.
+const JOINS: [(u32, u32); 7] = [(0, 35), (0, 39), (0, 42), (0, 46), (41, 20), (41, 42), (41, 46)];
+/// `getxattrat` and `listxattrat`.
+const NEW_ATTRIBUTE_CALLS: [u32; 2] = [464, 465];
 
 /// What the broker has to hold besides files.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +42,7 @@ pub struct Duties {
     pub signals: bool,
 }
 
-/// A reported call that is about a socket or a process.
+/// A call that is reported only where there are no namespaces.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BareCall {
     Socket,
@@ -51,6 +59,15 @@ pub enum BareCall {
     JoinGroup,
     /// `F_SETOWN`.
     SetOwner,
+    /// `TIOCSPGRP`.
+    SetForeground,
+    /// Landlock does not govern extended attributes.
+    GetAttribute {
+        follow: bool,
+    },
+    ListAttributes {
+        follow: bool,
+    },
 }
 
 /// Whether a call that only looks at a path is reported, so that it can find a stand-in and miss a hidden file.
@@ -61,7 +78,7 @@ pub(super) fn is_answered(call: PathCall) -> bool {
     [PathCall::Statx, PathCall::Access, PathCall::Faccessat, PathCall::Faccessat2].contains(&call)
 }
 
-const CALLS: [(BareCall, Syscall); 18] = [
+const CALLS: [(BareCall, Syscall); 23] = [
     (BareCall::Socket, SOCKET),
     (BareCall::Bind, ("bind", 49, 200)),
     (BareCall::Connect, ("connect", 42, 203)),
@@ -80,6 +97,11 @@ const CALLS: [(BareCall, Syscall); 18] = [
     (BareCall::Prioritise(1), ("ioprio_set", 251, 30)),
     (BareCall::JoinGroup, ("setpgid", 109, 154)),
     (BareCall::SetOwner, FCNTL),
+    (BareCall::SetForeground, IOCTL),
+    (BareCall::GetAttribute { follow: true }, ("getxattr", 191, 8)),
+    (BareCall::GetAttribute { follow: false }, ("lgetxattr", 192, 9)),
+    (BareCall::ListAttributes { follow: true }, ("listxattr", 194, 11)),
+    (BareCall::ListAttributes { follow: false }, ("llistxattr", 195, 12)),
 ];
 
 impl BareCall {
@@ -94,9 +116,12 @@ pub(super) fn lower(code: &mut Assembler, arch: Arch, duties: Duties) {
         |call: &Syscall, tests: &[(u32, u16, u32)], result| code.exit_when(number(call, arch), tests, result);
     for (kind, call) in &CALLS {
         match kind {
-            BareCall::Kill | BareCall::Signal | BareCall::JoinGroup | BareCall::SetOwner if !duties.signals => {}
+            BareCall::Kill | BareCall::Signal | BareCall::SetOwner if !duties.signals => {}
             BareCall::Adjust => when(call, &[(0, IF_AT_LEAST, 1)], NOTIFY),
             BareCall::SetOwner => when(call, &[(1, IF_EQUAL, F_SETOWN)], NOTIFY),
+            // Landlock does not scope the signals that a terminal sends to a group.
+            BareCall::JoinGroup => when(call, &[(1, IF_AT_LEAST, 1)], NOTIFY),
+            BareCall::SetForeground => when(call, &[(1, IF_EQUAL, TIOCSPGRP)], NOTIFY),
             BareCall::Socket
             | BareCall::Bind
             | BareCall::Connect
@@ -104,7 +129,8 @@ pub(super) fn lower(code: &mut Assembler, arch: Arch, duties: Duties) {
             | BareCall::Kill
             | BareCall::Signal
             | BareCall::Prioritise(_)
-            | BareCall::JoinGroup => when(call, &[], NOTIFY),
+            | BareCall::GetAttribute { .. }
+            | BareCall::ListAttributes { .. } => when(call, &[], NOTIFY),
         }
     }
     // The broker could not read the arguments of a process that hid its memory.
@@ -119,11 +145,19 @@ pub(super) fn lower(code: &mut Assembler, arch: Arch, duties: Duties) {
         for option in KEY_OPTIONS {
             when(&SETSOCKOPT, &[(1, IF_EQUAL, SOL_TCP), (2, IF_EQUAL, option)], ENOPROTOOPT);
         }
+        // The kernel would announce the group's address to the network.
+        for (level, option) in JOINS {
+            when(&SETSOCKOPT, &[(1, IF_EQUAL, level), (2, IF_EQUAL, option)], EPERM);
+        }
     }
     if duties.signals {
         // These name a process by a pointer or a descriptor, which can change after a check.
         when(&FCNTL, &[(1, IF_EQUAL, F_SETOWN_EX)], EPERM);
         OWNER_IOCTLS.iter().for_each(|request| when(&IOCTL, &[(1, IF_EQUAL, *request)], EPERM));
+        // On a terminal, these make its foreground group the owner. nginx insists on the second, and needs no signal.
+        when(&FCNTL, &[(1, IF_EQUAL, F_SETFL), (2, IF_ANY_BIT, O_ASYNC)], EPERM);
+        when(&IOCTL, &[(1, IF_EQUAL, FIOASYNC)], SKIP);
         code.exit_when(PIDFD_SEND_SIGNAL, &[], ENOSYS);
     }
+    code.exit_if_any(&NEW_ATTRIBUTE_CALLS, ENOSYS);
 }

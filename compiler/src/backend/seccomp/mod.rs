@@ -42,6 +42,9 @@ const UNSHARE: Syscall = ("unshare", 272, 97);
 /// Its flags are behind a pointer, out of seccomp's reach. C libraries fall back on `clone`.
 const CLONE3: Syscall = ("clone3", 435, 435);
 const SOCKETPAIR: Syscall = ("socketpair", 53, 199);
+/// Each with the argument that holds its flags. Arm has only the first.
+const OPENS: [(Syscall, u32); 2] = [(("openat", 257, 56), 2), (("open", 2, 56), 1)];
+const OPENAT2: Syscall = ("openat2", 437, 437);
 const PRLIMIT: Syscall = ("prlimit64", 302, 261);
 /// Each with the argument that holds the user, which the group's follows. Arm has only the first two.
 const CHOWN: [(Syscall, u32); 4] =
@@ -192,6 +195,16 @@ impl Filter {
         self.refuses.push("chown(another owner)".into());
     }
 
+    /// With both bits of the access mode, an open is for `ioctl` alone, and Landlock lets it pass for any file.
+    /// The flags of `openat2` are out of seccomp's reach.
+    fn refuse_ungoverned_opens(&mut self) {
+        for (call, flags) in OPENS.iter().take(if self.arch == Arch::X86_64 { 2 } else { 1 }) {
+            self.code.exit_when(self.number(call), &[(*flags, IF_ANY_BIT, 1), (*flags, IF_ANY_BIT, 2)], EPERM);
+        }
+        self.refuses.push("open(neither to read nor to write)".into());
+        self.refuse(&[OPENAT2], ENOSYS);
+    }
+
     /// Compares only the low 32 bits of the argument, as the kernel ignores the rest.
     fn refuse_when(&mut self, call: &Syscall, index: u32, tests: &[(u16, u32)], what: &str) {
         self.code.jump(IF_EQUAL, 0, 2 * tests.len() as u8 + 2, self.number(call));
@@ -239,6 +252,7 @@ pub(super) fn lower(process: &Process, arch: Arch, sharing: Option<Sharing>, own
             out.refuse_when(&PRLIMIT, 0, &[(IF_AT_LEAST, 1)], "another process");
         }
         out.refuse(IPC, EPERM);
+        out.refuse_ungoverned_opens();
     }
     out.refuse(IO_URING, ENOSYS);
     out.refuse(KERNEL, EPERM);

@@ -102,6 +102,7 @@ const AARCH64: Abi = Abi {
 const IO_URING: [u32; 3] = [425, 426, 427];
 const NEW_MOUNT_CALLS: [u32; 8] = [428, 429, 430, 431, 432, 433, 442, 467];
 const CLONE3: u32 = 435;
+const OPENAT2: u32 = 437;
 const PIDFD_GETFD: u32 = 438;
 
 const X32_BIT: u32 = 1 << 30;
@@ -123,7 +124,7 @@ struct SeccompData {
     number: u32,
     /// The low halves of the first two arguments.
     arguments: [u32; 2],
-    /// The next two, which matter only to `socket` and to the `stat` and `chown` calls.
+    /// The next two, which matter to few calls.
     third: u32,
     fourth: u32,
     /// The high half of each, which the kernel ignores in these calls.
@@ -135,15 +136,17 @@ impl Abi {
     fn escapes(
         &self,
         sharing: Sharing,
-        SeccompData { number, arguments: [first, second], third: protocol, .. }: SeccompData,
+        SeccompData { number, arguments: [first, second], third, .. }: SeccompData,
     ) -> bool {
         // The kernel itself refuses domain 0 and type 0.
         let domain_allowed = match (first, sharing.network) {
             (1, _) | (0, Protocols::None) => sharing.unix_sockets,
-            (2 | 10, Protocols::Tcp) => second & 0xf <= 1 && [0, 6].contains(&protocol),
+            (2 | 10, Protocols::Tcp) => second & 0xf <= 1 && [0, 6].contains(&third),
             (_, network) => network == Protocols::All,
         };
+        let flags = self.open.iter().find(|call| call.0 == number).map(|call| if call.1 == 1 { second } else { third });
         self.ipc.contains(&number)
+            || flags.is_some_and(|flags| flags & 3 == 3)
             || (number == self.socket && !domain_allowed && !sharing.is_brokered)
             || (number == self.socketpair && second & 2 != 0 && !sharing.unix_sockets)
             || (number == self.prlimit && first != 0 && !sharing.is_brokered)
@@ -178,7 +181,11 @@ impl Abi {
         };
         if audit != self.audit {
             FilterResult::Kill
-        } else if number >= X32_BIT || IO_URING.contains(&number) || (no_nesting && number == CLONE3) {
+        } else if number >= X32_BIT
+            || IO_URING.contains(&number)
+            || (no_nesting && number == CLONE3)
+            || (sharing.is_some() && number == OPENAT2)
+        {
             UNIMPLEMENTED
         } else if forbidden() || sharing.is_some_and(|sharing| self.escapes(sharing, data)) {
             FORBIDDEN
@@ -279,7 +286,7 @@ pub(super) fn compare(
     let mut constants = constants(program);
     constants.extend(abi.kernel.iter().chain(&abi.debugging).chain(&abi.nesting).chain(&IO_URING));
     constants.extend(NEW_MOUNT_CALLS.iter().chain(&INJECTIONS).chain(&CLOSED_FAMILIES));
-    constants.extend([CLONE3, PIDFD_GETFD, 0, 1, X32_BIT - 1, X32_BIT, X32_BIT | abi.ioctl]);
+    constants.extend([CLONE3, OPENAT2, PIDFD_GETFD, 0, 1, X32_BIT - 1, X32_BIT, X32_BIT | abi.ioctl]);
     constants.push(2);
     if sharing.is_some() {
         constants.extend(abi.ipc);
@@ -302,6 +309,10 @@ pub(super) fn compare(
     for value in 0..6 {
         ask(call(abi.socketpair, [1, value], u32::MAX))?;
         ask(call(abi.prlimit, [value, 0], u32::MAX))?;
+        for (number, _) in abi.open {
+            ask(call(*number, [0, value], 0))?;
+            ask(SeccompData { third: value, ..call(*number, [0, 0], 0) })?;
+        }
     }
     for ids in owner.map(|Owner { user, group }| [user, group, u32::MAX, u32::MAX - 1]).iter() {
         for (user, group) in ids.iter().flat_map(|user| ids.map(|group| (*user, group))) {

@@ -1,13 +1,12 @@
 //! The program that sends calls to the launcher must send just those that a trace or the broker needs.
 
 use super::bare::Numbers;
-use super::{Abi, FilterResult, SeccompData, UNIMPLEMENTED, X32_BIT, abi, constants, expect, instructions};
+use super::{Abi, FilterResult, OPENAT2, SeccompData, UNIMPLEMENTED, X32_BIT, abi, constants, expect, instructions};
 use crate::backend::broker::Level;
 use crate::backend::seccomp::bare::Duties;
 use crate::validate::Mismatch;
 
 const UNSUPPORTED: FilterResult = FilterResult::Fail(95);
-const OPENAT2: u32 = 437;
 /// `landlock_create_ruleset`, `setxattrat`, `removexattrat` and `file_setattr`, which is the last that is known.
 const UNBROKERED: [u32; 4] = [444, 463, 466, 469];
 const EMPTY_PATH: u32 = 1 << 12;
