@@ -49,7 +49,7 @@ impl Call<'_> {
         };
         self.admit_new(&entry, &path, newcomer, if is_socket { Errno::ADDRINUSE } else { Errno::EXIST })?;
         let (files, parent, name) = (self.shared.files, &entry.parent, entry.spelling());
-        let mask = |mode| self.mask(&self.process.status()?, parent.as_fd(), mode);
+        let mask = |mode| self.process.mask(&self.process.status()?, parent.as_fd(), mode);
         match *new {
             NewEntry::Directory(mode) => {
                 let masked = mask(mode)?;
@@ -72,9 +72,7 @@ impl Call<'_> {
     /// long, cut to its last name.
     fn bind(&self, socket: c_int, at: &At, entry: &Entry, real: &AbsPath) -> Result<(), Errno> {
         let socket = match self.shared.bare {
-            Some(bare) => {
-                rustix::io::fcntl_dupfd_cloexec(&bare.sockets.find(self, socket)?.ok_or(Errno::INVAL)?.fd, 0)?
-            }
+            Some(bare) => rustix::io::fcntl_dupfd_cloexec(&bare.socket(self, socket)?.ok_or(Errno::INVAL)?.fd, 0)?,
             None => self.process.descriptor(socket)?,
         };
         let cwd = self.process.directory(at.directory)?;

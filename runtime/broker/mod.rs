@@ -12,6 +12,7 @@
 mod access;
 mod attributes;
 mod bare;
+mod bare_calls;
 mod call;
 mod claims;
 mod entries;

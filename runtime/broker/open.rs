@@ -88,7 +88,7 @@ impl Call<'_> {
         let creation = admit().map_err(|stop| if entry.exists() { Errno::EXIST.into() } else { stop })?;
         let status = self.process.status()?;
         self.process.check_room(&status)?;
-        let masked = self.mask(&status, entry.parent.as_fd(), mode)?;
+        let masked = self.process.mask(&status, entry.parent.as_fd(), mode)?;
         // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
         let mut file =
             rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, masked.mode)?;
@@ -105,7 +105,7 @@ impl Call<'_> {
     fn open_unnamed(&self, directory: &Object, flags: OFlags, mode: Mode) -> Result<Made, Stop> {
         let (_claim, path) = self.claim_object(directory)?;
         self.shared.access.changeable_object(&path, directory)?;
-        let masked = self.mask(&self.process.status()?, directory.fd.as_fd(), mode)?;
+        let masked = self.process.mask(&self.process.status()?, directory.fd.as_fd(), mode)?;
         let file = rustix::fs::openat(&directory.fd, c".", flags | OFlags::CLOEXEC, masked.mode)?;
         masked.restore(self.shared.files, file.as_fd())?;
         Ok(made(file, flags, mode))

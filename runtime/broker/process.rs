@@ -10,7 +10,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 use sbxc_compiler::path::AbsPath;
 
 use super::files::kind_in;
-use super::umask::ThreadUmask;
+use super::umask::{Masked, ThreadUmask};
 use crate::sys;
 
 /// From Linux 6.9, a pidfd can stand for any thread.
@@ -29,12 +29,14 @@ pub(super) struct Recent {
     status: Handle,
     /// False once a seccomp filter around the launcher has refused `pidfd_getfd`.
     can_borrow: Cell<bool>,
-    pub umask: ThreadUmask,
+    umask: ThreadUmask,
 }
 
 impl Recent {
-    pub fn new(umask: ThreadUmask) -> Self {
-        Self { pidfd: Handle::default(), status: Handle::default(), can_borrow: true.into(), umask }
+    pub fn new(proc: BorrowedFd<'_>) -> Result<Self, Errno> {
+        let own = rustix::fs::openat(proc, c"thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let umask = ThreadUmask::new(Status(read(&own)?).umask()?);
+        Ok(Self { pidfd: Handle::default(), status: Handle::default(), can_borrow: true.into(), umask })
     }
 }
 
@@ -166,6 +168,11 @@ impl Process<'_> {
         if is_full { Err(Errno::MFILE) } else { Ok(()) }
     }
 
+    /// How to make a file in `directory` as it would.
+    pub fn mask(&self, status: &Status, directory: BorrowedFd<'_>, mode: Mode) -> Result<Masked, Errno> {
+        Ok(self.recent.umask.mask(status.umask()?, directory, mode))
+    }
+
     /// For writing. It stays that process's, whoever gets its id.
     pub fn memory(&self) -> Result<OwnedFd, Errno> {
         self.open("mem", OFlags::WRONLY)
@@ -177,12 +184,6 @@ impl Process<'_> {
 }
 
 impl Status {
-    /// That of the thread that asks.
-    pub fn own(proc: BorrowedFd<'_>) -> Result<Self, Errno> {
-        read(&rustix::fs::openat(proc, c"thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
-            .map(Self)
-    }
-
     /// The last number of a field. For an id, that is the one in the sandbox's namespace.
     pub fn number(&self, field: &str, radix: u32) -> Result<u64, Errno> {
         let mut lines = self.0.split(|byte| *byte == b'\n');

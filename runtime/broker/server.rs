@@ -16,7 +16,6 @@ use super::process::{Process, Recent};
 use super::report::Reporter;
 use super::request::{self, Request};
 use super::shifts::{Shifts, Term};
-use super::umask::ThreadUmask;
 use crate::notify::{ARCH, Caller, Tap};
 use crate::sys::{self, Answer, lock};
 
@@ -67,7 +66,7 @@ impl<'a> Server<'a> {
             std::thread::Builder::new().spawn_scoped(scope, stand_by).is_ok()
         };
         let mut serve = || {
-            let recent = Recent::new(ThreadUmask::new(self.shared.files)?);
+            let recent = Recent::new(self.shared.files.proc.as_fd())?;
             while let Some(call) = self.next_call()? {
                 if let Some(tap) = &self.tap {
                     lock(tap).observe(&call, || sys::is_waiting(self.listener.as_fd(), call.id));

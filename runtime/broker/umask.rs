@@ -7,9 +7,7 @@ use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 use rustix::path::DecInt;
 
-use super::call::Call;
 use super::files::{Entry, Files, HANDLE};
-use super::process::Status;
 use crate::sys;
 
 /// The umask of one of the broker's threads.
@@ -20,9 +18,24 @@ pub(super) struct ThreadUmask {
 }
 
 impl ThreadUmask {
-    pub fn new(files: &Files) -> Result<Self, Errno> {
-        let is_own = sys::own_umask().is_ok();
-        Ok(Self { is_own, bits: Status::own(files.proc.as_fd())?.umask()?.into() })
+    /// `bits` are what the thread has now.
+    pub fn new(bits: u32) -> Self {
+        Self { is_own: sys::own_umask().is_ok(), bits: bits.into() }
+    }
+
+    /// For a new file in `directory`, of a caller whose umask is `theirs`.
+    pub fn mask(&self, theirs: u32, directory: BorrowedFd<'_>, mode: Mode) -> Masked {
+        if self.is_own && self.bits.replace(theirs) != theirs {
+            rustix::process::umask(Mode::from_raw_mode(theirs));
+        }
+        // The kernel applies no umask in a directory that has a default ACL.
+        let has_acl =
+            || rustix::fs::getxattr(Files::alias(directory), c"system.posix_acl_default", &mut [0_u8; 0]).is_ok();
+        if self.bits.get() == theirs || has_acl() {
+            return Masked { mode, lost: Mode::empty() };
+        }
+        let mode = mode - Mode::from_raw_mode(theirs);
+        Masked { mode, lost: mode & Mode::from_raw_mode(self.bits.get()) }
     }
 }
 
@@ -32,23 +45,6 @@ pub(super) struct Masked {
     pub mode: Mode,
     /// The bits that the launcher's umask takes away, and the caller's does not.
     lost: Mode,
-}
-
-impl Call<'_> {
-    pub fn mask(&self, status: &Status, directory: BorrowedFd<'_>, mode: Mode) -> Result<Masked, Errno> {
-        let (ours, theirs) = (&self.process.recent.umask, status.umask()?);
-        if ours.is_own && ours.bits.replace(theirs) != theirs {
-            rustix::process::umask(Mode::from_raw_mode(theirs));
-        }
-        // The kernel applies no umask in a directory that has a default ACL.
-        let has_acl =
-            || rustix::fs::getxattr(Files::alias(directory), c"system.posix_acl_default", &mut [0_u8; 0]).is_ok();
-        if ours.bits.get() == theirs || has_acl() {
-            return Ok(Masked { mode, lost: Mode::empty() });
-        }
-        let mode = mode - Mode::from_raw_mode(theirs);
-        Ok(Masked { mode, lost: mode & Mode::from_raw_mode(ours.bits.get()) })
-    }
 }
 
 impl Masked {

@@ -50,7 +50,7 @@ pub(crate) enum Warning {
         "`{path}` became a symlink during the run, and {rule} covers where it leads only from the next launch; review what is there"
     )]
     LinkAppeared { path: AbsPath, rule: CitedRule },
-    #[error("`{path}` was moved, removed or replaced during the run, and the command still has the old one, wherever that is now{}; start it again to give it the new one", if *.is_writable { ", so what it writes does not reach this path" } else { "" })]
+    #[error("`{path}` was moved, removed or replaced during the run, and the command may still have the old one, wherever that is now{}; start it again to give it the new one", if *.is_writable { ", so what it writes does not reach this path" } else { "" })]
     GrantStale { path: AbsPath, is_writable: bool },
     #[error(
         "cannot check whether the command created `{path}`: {cause}; make the directories above it accessible, and look"

@@ -85,10 +85,14 @@ impl<'s, 'a> Planned<'s, 'a> {
         };
         let launch = LaunchFacts { observes_calls: job.observer.is_some(), ..facts };
         let options = Options { target, standalone: false, launch };
-        match request.lower(policy, machine, &options, &mut attempt.report) {
-            Some(lowered) => Ok(Self { attempt, facts: options.launch, lowered, ports }),
-            None => Err(LaunchError::rejected(std::mem::take(&mut attempt.report))),
+        let Some(lowered) = request.lower(policy, machine, &options, &mut attempt.report) else {
+            return Err(LaunchError::rejected(std::mem::take(&mut attempt.report)));
+        };
+        // Under mounts or the broker, a hidden file seems absent.
+        if job.wraps_command && options.launch.owner.is_none() && lowered.artifact.broker().is_none() {
+            attempt.events.extend(hidden_settings::note(policy).map(Into::into));
         }
+        Ok(Self { attempt, facts: options.launch, lowered, ports })
     }
 
     pub fn stage(self, sink: EventSink<'_>) -> Result<Staged<'s, 'a>, LaunchError> {
@@ -126,9 +130,6 @@ fn without_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> Resul
     let streams = attempt.job.streams();
     let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
     let stream_files = streams.into_iter().filter_map(crate::host::file_behind).collect();
-    if attempt.job.wraps_command {
-        attempt.events.extend(hidden_settings::note(attempt.policy).map(Into::into));
-    }
     Ok(LaunchFacts {
         stream_files,
         scratch: attempt.policy.has_scratch().then(|| scratch::create(&mut attempt.sidecars)).transpose()?,

@@ -1,4 +1,5 @@
-//! What the broker adds to real work, against `--broker never`. Run it as an ordinary user.
+//! What the broker adds to real work, on `native` against `--broker never`, and on `landlock` against no sandbox.
+//! Run it as an ordinary user.
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a benchmark fails by panicking")]
 
@@ -35,7 +36,7 @@ const CASES: [(&str, usize, &str); 6] = [
     (
         "npm install of 50 packages",
         7,
-        "cd out; echo {} > package.json; npm install --offline --no-audit --cache /tmp/npm ../*.tgz",
+        "cd out; echo {} > package.json; npm install --offline --no-audit --cache $(mktemp -d) ../*.tgz",
     ),
     ("python -m venv, with pip", 5, "python3 -m venv out"),
     ("unpacking 2,500 small files", 15, "tar xf tree.tar -C out"),
@@ -59,7 +60,7 @@ fn milliseconds(mut command: Command, script: &str) -> f64 {
     let timed = format!(
         "rm -rf out; mkdir out; sync -f .; a=$(date +%s%N); ({script}) > /dev/null; echo $(($(date +%s%N) - a))"
     );
-    let output = command.args(["--", "sh", "-ec", &timed]).stdout(std::process::Stdio::piped()).output().unwrap();
+    let output = command.args(["sh", "-ec", &timed]).stdout(std::process::Stdio::piped()).output().unwrap();
     assert!(output.status.success(), "{script} failed: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().parse::<f64>().unwrap() / 1e6
 }
@@ -70,30 +71,43 @@ fn main() {
     }
     let home = Home::new();
     assert!(home.command("sh").args(["-ec", SETUP]).status().unwrap().success());
-    let path = std::env::var("PATH").unwrap();
     let sysroot =
         String::from_utf8(Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout).unwrap();
     let sysroot = sysroot.trim();
-    let rules = format!(
-        "use \"std/tool\"\nread {sysroot:?}\nenv set CARGO_HOME = \"/tmp\"\nenv set PATH = \"{sysroot}/bin:{path}\"\n"
-    );
+    let path = format!("{sysroot}/bin:{}", std::env::var("PATH").unwrap());
+    let rules = format!("use \"std/tool\"\nread {sysroot:?}\nenv set CARGO_HOME = scratch\n");
     let (changes, opens) =
         (home.profile("changes", &rules), home.profile("opens", &format!("{rules}deny \".env\" sealed")));
     // `cargo bench --bench broker -- WORD` runs the cases that hold the word.
     let word = std::env::args().nth(1).filter(|word| !word.starts_with('-')).unwrap_or_default();
     for (what, rounds, script) in CASES.into_iter().filter(|(what, ..)| what.contains(&word)) {
-        let mut samples = [(); 3].map(|()| Vec::new());
+        let mut samples = [(); 6].map(|()| Vec::new());
         for _ in 0..rounds {
-            for ((profile, broker), samples) in
-                [(&changes, "never"), (&changes, "auto"), (&opens, "auto")].into_iter().zip(&mut samples)
-            {
-                let mut command = home.sbxc(&["run", profile, "--target", "native", "--broker", broker]);
+            let run =
+                |profile, target, broker| home.sbxc(&["run", profile, "--target", target, "--broker", broker, "--"]);
+            let (mut host, temporary) = (home.command("env"), tempfile::tempdir().unwrap());
+            host.env("TMPDIR", temporary.path()).env("CARGO_HOME", temporary.path());
+            let commands = [
+                run(&changes, "native", "never"),
+                run(&changes, "native", "auto"),
+                run(&opens, "native", "auto"),
+                host,
+                run(&changes, "landlock", "auto"),
+                run(&opens, "landlock", "auto"),
+            ];
+            for (mut command, samples) in commands.into_iter().zip(&mut samples) {
                 command.env("PATH", &path);
                 samples.push(milliseconds(command, script));
             }
         }
-        let [never, changes, opens] = samples.map(median);
-        println!("{what:44} {never:7.0} ms without  {:5.2}x changes  {:5.2}x opens", changes / never, opens / never);
+        println!("{what}");
+        let medians = samples.map(median);
+        for (title, times) in
+            ["native,   against no broker ", "landlock, against no sandbox"].iter().zip(medians.chunks(3))
+        {
+            let [changes, opens] = [times[1], times[2]].map(|time| time / times[0]);
+            println!("  {title} {:7.0} ms  {changes:5.2}x changes  {opens:5.2}x opens", times[0]);
+        }
     }
     let mut interrupted = home.sbxc(&["run", &changes, "--target", "native", "--", "python3", "-c", INTERRUPTED]);
     assert!(interrupted.stdout(std::process::Stdio::inherit()).status().unwrap().success());

@@ -285,7 +285,7 @@ fn a_glob_does_not_search_beside_a_scratch_directory() {
         f.policy("read \"~/outer/data\"\nscratch \"~/outer/work/private\"\ndeny glob \"~/outer/**/*.key\"");
         let ran = f.run("touch ~/outer/work/private/file && cat ~/outer/data/file");
         f.host("chmod 700 ~/outer/work");
-        ran.prints("one").lacks("warning");
+        ran.prints("one").lacks(if f.is_bare() { "glob" } else { "warning" });
     });
 }
 

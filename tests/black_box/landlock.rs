@@ -5,11 +5,12 @@ mod files;
 mod network;
 mod processes;
 
+use crate::support::Requirement::Landlock;
 use crate::support::{Fixture, Launcher, PYTHON3, Ran, on, require};
 
 /// With the broker: at Debian 12's ABI, and at this kernel's.
 fn at_both_ends(test: impl Fn(&mut Fixture)) {
-    for abi in ["2", "99"] {
+    for abi in ["2", "99"].into_iter().take(if Landlock(3).is_met() { 2 } else { 1 }) {
         on(&[Launcher::Landlock], |f| test(f.env("SBXC_LANDLOCK_ABI", abi)));
     }
 }

@@ -52,7 +52,7 @@ fn a_hidden_include_is_named_where_git_would_die_of_it() {
     on(&[Launcher::Landlock], |f| {
         f.repository().host("touch ~/more; git config --global include.path '~/more'");
         let rules = "git read \".\"\nread \"~/.gitconfig\"";
-        f.policy(rules).run("git log").exits(128).says("add `read \"~/more\"`");
+        f.without_broker().policy(rules).run("git log").exits(128).says("add `read \"~/more\"`");
         f.policy(&format!("{rules}\ngit settings")).run("git log").succeeds().lacks("git will stop");
         f.policy("git read \".\"").run("git log").succeeds().lacks("git will stop");
     });

@@ -364,7 +364,8 @@ fn a_cap_beneath_a_scratch_directory_still_applies_to_the_host_s_file() {
         f.run("ls -A ~/tmp; cat file link ~/.aws/config").is_denied().shows("one").warns("which is denied");
         // The profile and the configuration lie in the scratch directory now.
         f.policy(&format!("write \".\"\nscratch \"{}\"", f.root.display()));
-        f.run("ls -A $ROOT ~ | xargs -n1 basename").shows("home\n").lacks("profile").succeeds();
+        let ran = f.run("ls -A $ROOT ~ | xargs -n1 basename").shows("home\n").succeeds();
+        assert!(!ran.stdout.contains("profile"), "{ran}");
     });
 }
 

@@ -296,7 +296,7 @@ fn a_trace_inside_a_trace_is_refused() {
 fn landlock_says_what_its_trace_lacks() {
     on(&[Launcher::Landlock], |f| {
         f.host("mkdir ~/data; touch ~/data/x ~/seen");
-        f.policy("read \".\"\nscratch \"/tmp\"").flags(["--trace"]);
+        f.without_broker().policy("read \".\"\nscratch \"/tmp\"").flags(["--trace"]);
         let ran =
             f.run("test -e ~/seen && touch $TMPDIR/x && cat ~/data/x").says("not what the target refuses besides");
         assert_eq!(suggested(&ran.lacks("~/seen")), [r#"read "~/data""#]);

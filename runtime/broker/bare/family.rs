@@ -24,7 +24,7 @@ fn number(name: &[u8]) -> Option<u32> {
 }
 
 impl<'a> Family<'a> {
-    pub(super) fn new(files: &'a Files, reaper: Pid) -> Self {
+    pub fn new(files: &'a Files, reaper: Pid) -> Self {
         Self { files, reaper: reaper.as_raw_pid().unsigned_abs() }
     }
 
@@ -32,12 +32,12 @@ impl<'a> Family<'a> {
         rustix::fs::openat(&self.files.proc, path, flags | OFlags::CLOEXEC, Mode::empty())
     }
 
-    pub(super) fn relations(&self, id: u32) -> Result<Relations, Errno> {
+    pub fn relations(&self, id: u32) -> Result<Relations, Errno> {
         Relations::read(&self.open(format!("{id}/stat"), OFlags::RDONLY)?)
     }
 
     /// It fails if there is no such process or thread.
-    pub(super) fn contains(&self, id: u32) -> Result<bool, Errno> {
+    pub fn contains(&self, id: u32) -> Result<bool, Errno> {
         let (mut parent, mut depth) = (self.relations(id)?.parent, 0);
         for _ in 0..MAX_DEPTH {
             if parent == self.reaper || parent == 0 {
@@ -82,7 +82,7 @@ impl<'a> Family<'a> {
     }
 
     /// It can miss a process that starts or is adopted meanwhile.
-    pub(super) fn members(&self) -> Result<Vec<u32>, Errno> {
+    pub fn members(&self) -> Result<Vec<u32>, Errno> {
         let (mut members, mut pending) = (Vec::new(), self.children(self.reaper)?);
         while let Some(id) = pending.pop() {
             let children = self.children(id)?;
@@ -93,7 +93,7 @@ impl<'a> Family<'a> {
     }
 
     /// The inode numbers of the sockets that its processes have open.
-    pub(super) fn open_sockets(&self) -> Result<Vec<u64>, Errno> {
+    pub fn open_sockets(&self) -> Result<Vec<u64>, Errno> {
         let mut inodes = Vec::new();
         for id in self.members()? {
             let inode = |descriptor| {

@@ -15,11 +15,11 @@ use rustix::io::Errno;
 use sbxc_compiler::backend::gateway::GatewayPlan;
 
 use super::sockets::{Address, Kept};
-use crate::broker::call::Call;
+use crate::broker::files::Files;
 use crate::event::{EventSender, Warning};
 use crate::sys;
 
-pub(super) struct Loopback<'a> {
+pub(in crate::broker) struct Loopback<'a> {
     gateway: &'a GatewayPlan,
     key: [u8; 16],
     /// Each of the command's servers is in it, with its [`Reach`]. It does not keep one open, and drops it when it
@@ -118,7 +118,7 @@ impl<'a> Loopback<'a> {
 
     /// Whether the socket may be connected there. It is then ready for that, and must be given the address that was
     /// judged: what `0.0.0.0` stands for can change.
-    pub fn admit(&self, call: &Call<'_>, socket: &Kept, address: &Address) -> Result<Address, Errno> {
+    pub fn admit(&self, files: &Files, socket: &Kept, address: &Address) -> Result<Address, Errno> {
         let (host, port) = match parse(socket, address)? {
             (IpAddr::V4(Ipv4Addr::UNSPECIFIED), port) => match local_address(&socket.fd)?.ip().to_canonical() {
                 // The kernel takes it for the address that the socket is bound to.
@@ -134,7 +134,7 @@ impl<'a> Loopback<'a> {
             || (host == Ipv4Addr::LOCALHOST && self.gateway.proxy == Some(port));
         if !is_listed {
             let count = |servers: Vec<Reach>| servers.iter().filter(|reach| reach.covers(host, port)).count();
-            let servers = self.servers(call)?;
+            let servers = self.servers(files)?;
             // One that has no key must still be listening, or a server of the host's may have its port.
             let ended =
                 if self.gateway.published.contains(&port) { self.shut_down(servers.len())? } else { Vec::new() };
@@ -153,9 +153,9 @@ impl<'a> Loopback<'a> {
         Ok(events.iter().map(|event| Reach::from_bits(event.data.u64())).collect())
     }
 
-    fn servers(&self, call: &Call<'_>) -> Result<Vec<Reach>, Errno> {
+    fn servers(&self, files: &Files) -> Result<Vec<Reach>, Errno> {
         let path = format!("self/fdinfo/{}", self.servers.as_raw_fd());
-        let file = rustix::fs::openat(&call.shared.files.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let file = rustix::fs::openat(&files.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         let text = std::io::read_to_string(std::fs::File::from(file)).map_err(|_| Errno::IO)?;
         let data = |line: &str| u64::from_str_radix(line.split_once("data:")?.1.split_whitespace().next()?, 16).ok();
         Ok(text.lines().filter_map(data).map(Reach::from_bits).collect())

@@ -3,35 +3,28 @@
 //! That copy is the only way to act on the socket, as containers refuse `pidfd_getfd`.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd as _, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
-use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_timeout};
 
-use super::Bare;
-use crate::broker::call::Call;
-use crate::broker::outcome::{Made, Stop};
+use super::family::Family;
+use crate::notify::Caller;
 use crate::sys::{self, lock};
 
 /// The most sockets that are neither connected nor listening. Each takes one of the launcher's descriptors.
 const MAX_KEPT: usize = 512;
 /// After this many new ones, those that the command has closed are looked for.
 const SWEEP_AFTER: usize = 64;
-/// How long a connect that waits goes without a look at its caller.
-const PATIENCE: Duration = Duration::from_millis(20);
 
 /// A `struct sockaddr` of any family.
-pub(super) struct Address(pub Vec<u8>);
+pub(in crate::broker) struct Address(pub Vec<u8>);
 
 impl Address {
-    pub fn read(call: &Call<'_>, pointer: u64, length: i32) -> Result<Self, Errno> {
+    pub fn read(caller: &Caller, pointer: u64, length: i32) -> Result<Self, Errno> {
         let length = usize::try_from(length).ok().filter(|length| *length <= size_of::<libc::sockaddr_storage>());
         let mut bytes = vec![0; length.ok_or(Errno::INVAL)?];
-        call.caller.read(pointer, &mut bytes)?;
+        caller.read(pointer, &mut bytes)?;
         Ok(Self(bytes))
     }
 
@@ -43,9 +36,9 @@ impl Address {
 
 pub(in crate::broker) struct Kept {
     pub fd: OwnedFd,
-    pub(super) family: i32,
+    pub family: i32,
     /// False for one that can be connected again and again.
-    pub(super) is_stream: bool,
+    pub is_stream: bool,
     inode: u64,
     /// The call that made it.
     call: u64,
@@ -63,150 +56,42 @@ struct Table {
 
 impl Sockets {
     /// `None` for one that is connected or listens, or that the broker did not make.
-    pub fn find(&self, call: &Call<'_>, number: i32) -> Result<Option<Arc<Kept>>, Errno> {
-        let stat = rustix::fs::fstat(call.process.handle(number)?)?;
-        call.confirm()?;
-        if FileType::from_raw_mode(stat.st_mode) != FileType::Socket {
-            return Err(Errno::NOTSOCK);
+    pub fn find(&self, inode: u64) -> Option<Arc<Kept>> {
+        lock(&self.0).by_inode.get(&inode).cloned()
+    }
+
+    /// `call` is the id of the one that asked for it.
+    pub fn keep(&self, fd: OwnedFd, family: i32, is_stream: bool, call: u64) -> Result<(), Errno> {
+        let inode = rustix::fs::fstat(&fd)?.st_ino;
+        lock(&self.0).by_inode.insert(inode, Arc::new(Kept { fd, family, is_stream, inode, call }));
+        Ok(())
+    }
+
+    /// Fails if no further one can be kept.
+    pub fn make_room(&self, family: &Family<'_>, listener: BorrowedFd<'_>) -> Result<(), Errno> {
+        let count = || lock(&self.0).by_inode.len();
+        let due = MAX_KEPT.min(lock(&self.0).swept + SWEEP_AFTER);
+        if count() >= due {
+            self.sweep(family, listener)?;
         }
-        Ok(lock(&self.0).by_inode.get(&stat.st_ino).cloned())
+        if count() < MAX_KEPT { Ok(()) } else { Err(Errno::NFILE) }
     }
 
-    /// While the broker has a copy, the command's own `close` has no effect.
-    fn release(&self, socket: &Kept) {
-        lock(&self.0).by_inode.remove(&socket.inode);
-    }
-}
-
-impl Bare<'_> {
     /// Closes the copies of those that the command has closed.
-    fn sweep(&self, call: &Call<'_>) -> Result<(), Errno> {
-        let mut closed = lock(&self.sockets.0).by_inode.clone();
-        closed.retain(|_, socket| sys::is_waiting(call.listener, socket.call).is_err());
-        for inode in self.family.open_sockets()? {
+    pub fn sweep(&self, family: &Family<'_>, listener: BorrowedFd<'_>) -> Result<(), Errno> {
+        let mut closed = lock(&self.0).by_inode.clone();
+        closed.retain(|_, socket| sys::is_waiting(listener, socket.call).is_err());
+        for inode in family.open_sockets()? {
             closed.remove(&inode);
         }
-        let mut table = lock(&self.sockets.0);
+        let mut table = lock(&self.0);
         table.by_inode.retain(|inode, _| !closed.contains_key(inode));
         table.swept = table.by_inode.len();
         Ok(())
     }
 
-    pub(super) fn make_socket(&self, call: &Call<'_>, family: i32, kind: i32, protocol: i32) -> Result<Made, Errno> {
-        let base = kind & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
-        let is_stream = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(&base);
-        let is_allowed = match family {
-            // Each datagram can name any socket of the host's.
-            libc::AF_UNIX => is_stream || call.shared.landlock_abi >= sbxc_compiler::backend::landlock::SOCKETS_ABI,
-            _ if self.loopback.is_none() => true,
-            libc::AF_INET | libc::AF_INET6 => {
-                matches!(
-                    (base, protocol),
-                    (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) | (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP)
-                )
-            }
-            // It lists the machine's addresses, and reaches only the kernel.
-            libc::AF_NETLINK => protocol == libc::NETLINK_ROUTE,
-            _ => false,
-        };
-        if !is_allowed {
-            return Err(Errno::PERM);
-        }
-        let count = || lock(&self.sockets.0).by_inode.len();
-        let due = MAX_KEPT.min(lock(&self.sockets.0).swept + SWEEP_AFTER);
-        if count() >= due {
-            self.sweep(call)?;
-        }
-        if count() >= MAX_KEPT {
-            return Err(Errno::NFILE);
-        }
-        let fd = sys::socket(family, kind | libc::SOCK_CLOEXEC, protocol)?;
-        if self.loopback_for(family).is_some() {
-            sys::bind_to_loopback(fd.as_fd())?;
-            // A JVM needs one to list the machine's addresses, and Gradle to start.
-            if !is_stream {
-                sys::disable_traffic(fd.as_fd())?;
-            }
-        }
-        let (file, inode) = (rustix::io::fcntl_dupfd_cloexec(&fd, 0)?, rustix::fs::fstat(&fd)?.st_ino);
-        lock(&self.sockets.0).by_inode.insert(inode, Arc::new(Kept { fd, family, is_stream, inode, call: call.id }));
-        Ok(Made::Open { file, closes_on_exec: kind & libc::SOCK_CLOEXEC != 0, is_busy_program: false })
+    /// While the broker has a copy, the command's own `close` has no effect.
+    pub fn release(&self, socket: &Kept) {
+        lock(&self.0).by_inode.remove(&socket.inode);
     }
-
-    fn loopback_for(&self, family: i32) -> Option<&super::Loopback<'_>> {
-        self.loopback.as_ref().filter(|_| [libc::AF_INET, libc::AF_INET6].contains(&family))
-    }
-
-    pub(super) fn bind(&self, call: &Call<'_>, number: i32, address: &Address) -> Result<Made, Stop> {
-        let socket = self.sockets.find(call, number)?.ok_or(Errno::INVAL)?;
-        let bind = || match self.loopback_for(socket.family) {
-            Some(loopback) => Ok(loopback.bind(&socket, address).map(|()| Made::Change)?),
-            None if socket.family == libc::AF_UNIX => self.unix.bind(call, number, &socket, address),
-            None => Ok(sys::bind(socket.fd.as_fd(), &address.0).map(|()| Made::Change)?),
-        };
-        match bind() {
-            // The address may be held by the copy of a socket that the command has closed.
-            Err(Stop::Failed(Errno::ADDRINUSE)) => self.sweep(call).map_err(Stop::from).and_then(|()| bind()),
-            ended => ended,
-        }
-    }
-
-    pub(super) fn listen(&self, call: &Call<'_>, number: i32, backlog: i32) -> Result<Made, Errno> {
-        // A second call could only change the backlog.
-        let Some(socket) = self.sockets.find(call, number)? else { return Ok(Made::Change) };
-        match self.loopback_for(socket.family) {
-            Some(loopback) => loopback.listen(&socket, backlog),
-            None => rustix::net::listen(&socket.fd, backlog),
-        }?;
-        self.sockets.release(&socket);
-        Ok(Made::Change)
-    }
-
-    pub(super) fn connect(&self, call: &Call<'_>, number: i32, address: &Address) -> Result<Made, Errno> {
-        let socket = self.sockets.find(call, number)?.ok_or(Errno::ISCONN)?;
-        let result = match self.loopback_for(socket.family) {
-            Some(_) if !socket.is_stream => Err(Errno::NETUNREACH),
-            Some(loopback) => loopback.admit(call, &socket, address).and_then(|judged| dial(call, &socket.fd, &judged)),
-            None if socket.family == libc::AF_UNIX => {
-                let (address, _handle) = self.unix.destination(self, call, address)?;
-                dial(call, &socket.fd, &address)
-            }
-            None => dial(call, &socket.fd, address),
-        };
-        if socket.is_stream && matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::ISCONN)) {
-            self.sockets.release(&socket);
-        }
-        result.map(|()| Made::Change)
-    }
-}
-
-fn dial(call: &Call<'_>, socket: &OwnedFd, address: &Address) -> Result<(), Errno> {
-    let attempt = || sys::connect(socket.as_fd(), &address.0);
-    if rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) {
-        let has_ended = || rustix::event::poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&Timespec::default()));
-        // On a loopback the outcome is known at once, and the command could not ask for it again.
-        return call.waiting(|| match attempt() {
-            Err(Errno::INPROGRESS) if has_ended()? > 0 => attempt(),
-            ended => ended,
-        });
-    }
-    // A thread that slept in the kernel could not be woken when the caller is killed or gets a signal.
-    let (timeout, start) = (socket_timeout(socket, Timeout::Send)?, Instant::now());
-    set_socket_timeout(socket, Timeout::Send, Some(PATIENCE))?;
-    let ended = call.waiting(|| {
-        loop {
-            match attempt() {
-                Err(Errno::INPROGRESS | Errno::ALREADY) if timeout.is_some_and(|it| start.elapsed() >= it) => {
-                    return Err(Errno::INPROGRESS);
-                }
-                Err(Errno::INPROGRESS | Errno::ALREADY | Errno::AGAIN)
-                    if timeout.is_none_or(|it| start.elapsed() < it) =>
-                {
-                    call.give_way()?
-                }
-                ended => return ended,
-            }
-        }
-    });
-    set_socket_timeout(socket, Timeout::Send, timeout).and(ended)
 }

@@ -87,13 +87,10 @@ pub(super) fn add_variables(variables: &mut Variables, attempt: &Attempt<'_>, ba
 /// Makes a cache that shares its packages and logs with the host's, as far as the command may write those.
 fn link_npm_cache(own: &AbsPath, hosts: &AbsPath, evaluator: &Evaluator<'_>) -> io::Result<()> {
     std::fs::create_dir(os_path(own))?;
-    let make = |path: &AbsPath| match rustix::fs::mkdirat(open_parent(path)?, path.name(), Mode::RWXU) {
-        Err(Errno::EXIST) => Ok(()),
-        made => made,
-    };
+    let make = |path: &AbsPath| rustix::fs::mkdirat(open_parent(path)?, path.name(), Mode::RWXU);
     for shared in ["_cacache", "_logs"].map(|name| hosts.join(name)) {
-        // One that cannot be made is private for this run.
-        if [hosts, &shared].into_iter().all(|path| evaluator.view(path) == View::WRITE && make(path).is_ok()) {
+        // One that cannot be made, as before the host has a cache, is private for this run.
+        if evaluator.view(&shared) == View::WRITE && matches!(make(&shared), Ok(()) | Err(Errno::EXIST)) {
             symlink(os_path(&shared), os_path(&own.join(shared.name())))?;
         }
     }

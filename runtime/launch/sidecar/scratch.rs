@@ -2,11 +2,15 @@
 //!
 //! Its run holds a lock on it. The kernel drops a killed run's lock, so the next run clears up.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsFd as _, BorrowedFd};
 use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
+use rustix::fs::OFlags;
 use sbxc_compiler::path::AbsPath;
 
 use super::{Sidecar, Sidecars};
@@ -17,11 +21,13 @@ use crate::launch::error::LaunchError;
 
 const PREFIX: &str = "sbxc-scratch-";
 const ATTEMPTS: usize = 20;
+/// How deep a directory that the command has closed can lie, and still be removed.
+const MAX_DEPTH: usize = 200;
 
 /// Dropping it removes the directory.
 struct Scratch {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 /// Gives its path.
@@ -58,14 +64,35 @@ impl Scratch {
             other => other?,
         }
         let is_ours = lock.metadata()?.uid() == rustix::process::geteuid().as_raw() && path.try_exists()?;
-        Ok(is_ours.then(|| Self { path: path.into(), _lock: lock }))
+        Ok(is_ours.then(|| Self { path: path.into(), lock }))
     }
 
     fn remove(&self, sink: EventSink<'_>) {
-        if let Err(error) = fs::remove_dir_all(&self.path) {
+        let removed = fs::remove_dir_all(&self.path).or_else(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                unlock(self.lock.as_fd(), c".", MAX_DEPTH).and_then(|()| fs::remove_dir_all(&self.path))
+            }
+            _ => Err(error),
+        });
+        if let Err(error) = removed {
             sink(Warning::ScratchNotRemoved { path: bytes(&self.path), cause: error.into() }.into());
         }
     }
+}
+
+/// Gives the user all rights on a directory and those in it. Go, for one, makes its modules read-only.
+fn unlock(parent: BorrowedFd<'_>, name: &CStr, depth: usize) -> io::Result<()> {
+    fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink)?;
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let directory = rustix::fs::openat(parent, name, flags, rustix::fs::Mode::empty())?;
+    for entry in rustix::fs::Dir::read_from(&directory)? {
+        let entry = entry?;
+        let (name, kind) = (entry.file_name(), entry.file_type());
+        if depth > 0 && kind.is_dir() && name != c"." && name != c".." {
+            unlock(directory.as_fd(), name, depth - 1)?;
+        }
+    }
+    Ok(())
 }
 
 impl Sidecar for Scratch {

@@ -80,7 +80,8 @@ fn a_protected_file_keeps_its_contents_names_and_attributes() {
             "open(n, 'a')",
             "os.truncate(n, 0)",
             "os.open(n, os.O_RDONLY | os.O_TRUNC)",
-            "os.open(n, 3 | os.O_TRUNC)",
+            // Without namespaces, seccomp refuses this mode for every file.
+            if f.is_bare() { "os.open(n, 2 | os.O_TRUNC)" } else { "os.open(n, 3 | os.O_TRUNC)" },
             "open('/proc/self/fd/%d' % os.open(n, os.O_PATH), 'w')",
             "os.chmod(n, 0o755)",
             "os.fchmod(os.open(n, 0), 0o755)",

@@ -196,3 +196,13 @@ fn a_terminal_of_another_devpts_gives_none_of_the_host_s() {
         });
     });
 }
+
+#[test]
+fn the_private_directory_is_removed_whatever_modes_the_command_left() {
+    at_both_ends(|f| {
+        f.host("mkdir $ROOT/tmp ~/kept; chmod 500 ~/kept");
+        let script = "cd $TMPDIR; mkdir -p a/b/c; touch a/b/c/d; ln -s ~/kept a/b; chmod 0 a/b/c; chmod 500 a/b a .";
+        assert_eq!(f.env("TMPDIR", f.root.join("tmp")).policy("scratch \"/tmp\"").run(script).succeeds().stderr, "");
+        f.host("ls -A $ROOT/tmp; stat -c %a ~/kept").prints("500");
+    });
+}

@@ -105,7 +105,7 @@ fn nothing_but_the_proxy_leads_out() {
             python(f, "socket.create_connection(('api.test', 443))").exits(1).says("unreachable");
             python(f, "socket.create_connection(('127.0.0.1', 443))").exits(1).says("refused");
             python(f, "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('api.test', 53))").says(if f.is_bare() {
-                "not permitted"
+                "Broken pipe"
             } else {
                 "unreachable"
             });

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{BrokerPlan, Level, Restriction, restrictions, ways, writable_trees};
 use crate::backend::seccomp::bare::Duties;
 use crate::eval::{Backing, Evaluator, View};
+use crate::host::Host;
 use crate::ir::{Absence, Access, GrantKind, PathRule};
 use crate::path::AbsPath;
 
@@ -41,6 +42,7 @@ impl BrokerPlan {
     /// `is_readable` says whether Landlock lets the command read a path.
     pub(in crate::backend) fn bare(
         effective: &Evaluator<'_>,
+        host: &dyn Host,
         duties: Duties,
         directory: Option<&AbsPath>,
         is_readable: impl Fn(&AbsPath) -> bool,
@@ -51,7 +53,7 @@ impl BrokerPlan {
         let scratch: Vec<_> = scratch.map(|(id, grant)| (&grant.route.path, Some(PathRule::Grant(id)))).collect();
         let replaced: BTreeSet<_> = scratch.iter().map(|(path, _)| (*path).clone()).collect();
         let is_missing = |path: &AbsPath| {
-            !effective.policy().exists(path)
+            matches!(host.stat(path), Ok(None))
                 && !is_private(path)
                 && effective.view(path) != View::WRITE
                 && !grants().any(|(_, grant)| grant.materialise && grant.route.path.is_within(path))
@@ -61,7 +63,7 @@ impl BrokerPlan {
             .map(|(_, grant)| &grant.route)
             .filter(|route| effective.shows(&route.path) || effective.view(&route.path) != View::HIDDEN);
         let paths = routes.flat_map(|route| {
-            route.links.iter().map(|link| &link.at).chain(Some(&route.path).filter(|path| !is_private(path)))
+            route.links.iter().map(|link| &link.at).chain(Some(&route.path).filter(|path| effective.shows(path)))
         });
         let linked = paths.filter(|path| path.parent().is_some_and(|up| is_private(&up)));
         let linked = linked.cloned().collect();

@@ -10,7 +10,7 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::Evaluator;
 use crate::host::Host;
 use crate::ir::{
-    Absence, Access, Cap, CapId, Grant, GrantId, GrantKind, GrantOrigin, LimitKind, PathRule, Route, Rule, RuleId,
+    Absence, Access, Cap, CapId, Grant, GrantId, GrantKind, GrantOrigin, LimitKind, PathRule, Route, Rule, RuleId, TMP,
 };
 use crate::path::AbsPath;
 
@@ -68,7 +68,7 @@ pub(super) fn gaps(abi: u32, is_brokered: bool) -> Diagnostic {
     if is_brokered {
         let message =
             "without namespaces the command can see which files exist, and should use `$TMPDIR` in place of `/tmp`";
-        return Diagnostic::new(Code::NoNamespaces, message).help("`sbxc doctor` says more");
+        return Diagnostic::new(Code::NoNamespaces, message).help("`sbxc doctor` says how to get them");
     }
     let signals = if abi < SCOPES_ABI { ", and can signal the user's other processes" } else { "" };
     let sockets = if abi < SOCKETS_ABI { "no sockets of its own" } else { "no loopback of its own" };
@@ -99,7 +99,8 @@ impl Grader<'_> {
                 GrantKind::Scratch => quietly(
                     "its files can be opened and changed, but `stat`, `chdir` and `exec` do not find them by its path",
                     "use `$TMPDIR`, where all of that works",
-                ),
+                )
+                .map(|shortfall| shortfall.noticeable(self.is_users_own(grant))),
                 GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => Some(linux::single_file()),
             },
             Rule::Cap(index, cap) => self.brokered_cap(index, cap, level),
@@ -120,6 +121,15 @@ impl Grader<'_> {
             | Rule::Debugging(_)
             | Rule::Limit(LimitKind::Files | LimitKind::Processes, _) => self.rule(id, rule),
         }
+    }
+
+    /// Variables lead programs to the usual stand-ins, and the built-in profiles work with theirs.
+    fn is_users_own(&self, scratch: &Grant) -> bool {
+        let file = self.evaluator.policy().files.get(scratch.place.file());
+        matches!(scratch.origin, GrantOrigin::Written)
+            && scratch.route.path != AbsPath::new(TMP)
+            && !matches!(scratch.route.path.name(), b".cache" | b"_npx")
+            && file.is_some_and(|file| !file.is_built_in)
     }
 
     fn brokered_cap(&mut self, index: CapId, cap: &Cap, level: Level) -> Option<Shortfall> {

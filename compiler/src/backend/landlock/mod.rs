@@ -65,7 +65,7 @@ pub(super) fn lower(
     let allowed = Allowed::of(&paths);
     let duties = is_brokered.then_some(Duties { network: !host_network, signals: abi < SCOPES_ABI });
     let is_readable = |path: &AbsPath| allowed.at(path) > Access::None;
-    let broker = duties.map(|duties| BrokerPlan::bare(&evaluator, duties, launch.scratch.as_ref(), is_readable));
+    let broker = duties.map(|duties| BrokerPlan::bare(&evaluator, host, duties, launch.scratch.as_ref(), is_readable));
     let level = broker.as_ref().map(|broker| broker.level);
     let (grades, vacant) = grading::grade(&evaluator, host, launch, &allowed, &split, level);
     report.push(grading::gaps(abi, is_brokered));

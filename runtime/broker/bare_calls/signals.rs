@@ -7,7 +7,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
-use super::family::Family;
+use crate::broker::bare::Family;
 use crate::broker::call::Call;
 use crate::broker::outcome::Made;
 use crate::sys;

@@ -6,7 +6,7 @@ use std::os::fd::AsFd as _;
 use rustix::fs::{Access, FileType};
 use rustix::io::Errno;
 
-use super::Bare;
+use crate::broker::bare::Bare;
 use crate::broker::call::Call;
 use crate::broker::files::Files;
 use crate::broker::outcome::{Made, Stop};
