@@ -30,6 +30,7 @@ mod server;
 mod shifts;
 mod turns;
 mod umask;
+mod wakeups;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};

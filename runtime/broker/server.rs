@@ -16,6 +16,7 @@ use super::process::{Process, Recent};
 use super::report::Reporter;
 use super::request::{self, Request};
 use super::shifts::{Shifts, Term};
+use super::wakeups::Wakeups;
 use crate::notify::{ARCH, Caller, Tap};
 use crate::sys::{self, Answer, lock};
 
@@ -55,7 +56,7 @@ impl<'a> Server<'a> {
     /// Returns when the command's processes are gone, or the run is over.
     pub fn run(self) -> Result<(), Errno> {
         // An older kernel is only slower.
-        let _ = sys::enable_sync_wakeup(self.listener.as_fd());
+        let _ = sys::set_sync_wakeup(self.listener.as_fd(), true);
         std::thread::scope(|scope| self.lead(scope, Term::default()));
         self.failure.into_inner().map_or(Ok(()), Err)
     }
@@ -67,12 +68,14 @@ impl<'a> Server<'a> {
         };
         let mut serve = || {
             let recent = Recent::new(self.shared.files.proc.as_fd())?;
+            let wakeups = Wakeups::default();
             while let Some(call) = self.next_call()? {
                 if let Some(tap) = &self.tap {
                     lock(tap).observe(&call, || sys::is_waiting(self.listener.as_fd(), call.id));
                 }
                 let is_watched = self.shifts.begin_call(start_standby);
-                self.answer(&call, &recent);
+                let outcome = self.decide(&call, &recent);
+                wakeups.answer(self.listener.as_fd(), call.pid, || self.answer(call.id, outcome));
                 if !is_watched {
                     self.shared.claims.turns.end_lease();
                 }
@@ -118,15 +121,18 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn answer(&self, notification: &libc::seccomp_notif, recent: &Recent) {
-        let (listener, id) = (self.listener.as_fd(), notification.id);
+    fn decide(&self, notification: &libc::seccomp_notif, recent: &Recent) -> Result<Made, Answer> {
         if let Some(git) = &self.shared.git {
             git.install_staged(false);
         }
-        // All that the work had open is closed by now, so the caller finds no file busy or locked.
         // Where a panic unwinds, as in a program that embeds sbxc, the caller would otherwise wait for ever.
-        let worked = catch_unwind(AssertUnwindSafe(|| self.work_on(notification, recent)));
-        let answer = match worked.unwrap_or(Err(Answer::Fail(Errno::IO))) {
+        catch_unwind(AssertUnwindSafe(|| self.work_on(notification, recent))).unwrap_or(Err(Answer::Fail(Errno::IO)))
+    }
+
+    /// All that the work had open is closed by now, so the caller finds no file busy or locked.
+    fn answer(&self, id: u64, outcome: Result<Made, Answer>) {
+        let listener = self.listener.as_fd();
+        let answer = match outcome {
             Ok(Made::Change) => Answer::Succeed(0),
             Ok(Made::Number(number)) => Answer::Succeed(number),
             Ok(Made::ByKernel) => Answer::Continue,

@@ -15,7 +15,7 @@ use crate::sys::{self, Answer};
 pub(crate) fn listen(listener: OwnedFd, mut tap: Tap) -> io::Result<()> {
     let run = move || {
         // An older kernel is only slower.
-        let _ = sys::enable_sync_wakeup(listener.as_fd());
+        let _ = sys::set_sync_wakeup(listener.as_fd(), true);
         loop {
             let mut fds = [PollFd::new(&listener, PollFlags::IN)];
             let polled = rustix::event::poll(&mut fds, None);

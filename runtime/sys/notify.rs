@@ -21,9 +21,10 @@ pub(crate) fn install_listener(program: &[u8]) -> Result<OwnedFd, Errno> {
 }
 
 /// Has the caller and the listener take turns on one processor. It needs Linux 6.6.
-pub(crate) fn enable_sync_wakeup(listener: BorrowedFd<'_>) -> Result<(), Errno> {
+pub(crate) fn set_sync_wakeup(listener: BorrowedFd<'_>, is_on: bool) -> Result<(), Errno> {
+    let flags = if is_on { SYNC_WAKE_UP } else { 0 };
     // SAFETY: this request takes a number.
-    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) }).map(drop)
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, flags) }).map(drop)
 }
 
 pub(crate) fn receive_notification(listener: BorrowedFd<'_>) -> Result<libc::seccomp_notif, Errno> {
