@@ -39,6 +39,7 @@ impl Call<'_> {
         let (_claim, [path]) = self.claim(|| Ok([self.locate(&entry)?]), is_socket)?;
         if let (NewEntry::Directory(_), Some(bare)) = (new, self.shared.bare)
             && bare.view.seems_absent(self.shared.files, &path)
+            && entry.exists()
         {
             return Ok(Made::Change);
         }

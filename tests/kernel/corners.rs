@@ -50,3 +50,8 @@ fn a_scratch_directory_is_made_with_its_parents_in_a_shadow() {
 fn a_denied_grant_deep_in_a_scratch_directory_is_masked() {
     assert_agrees(&["a/", "a/b/", "a/b/c"], "scratch \"a\"\ndeny \"a/b/c\"", r#"read "a/b/c""#);
 }
+
+#[test]
+fn a_scratch_directory_inside_another_can_be_written() {
+    assert_agrees(&["a/"], "read \".\"\nscratch \"a\", \"a/b\"", "");
+}

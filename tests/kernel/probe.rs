@@ -114,7 +114,7 @@ fn try_changes(path: &Path, observed: &mut Observation) {
         file.set_len(length).unwrap();
     }
     // Past a link the entry has another name, under which it is tried; this one may lead through it.
-    if path.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real != parent)) {
+    if path.ancestors().skip(1).any(Path::is_symlink) {
         return;
     }
     observed.create = File::create_new(path).is_ok_and(|_| fs::remove_file(path).map(|()| true).unwrap());
