@@ -53,9 +53,9 @@ errors(lambda: socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {
 #[test]
 fn no_other_protocol_or_family_leads_out() {
     at_both_ends(|f| {
-        let code = "errors(*(lambda kind=kind: socket.socket(*kind) for kind in [(2, 1, 262), (2, 2, 1), (10, 2, 136), (16, 3, 15), (16, 3, 0)]))";
-        python(f.policy(""), code).prints("EPERM EPERM EPERM EPERM ok");
-        python(f.policy("connect any"), code).shows("ok ok\n");
+        let code = "errors(*(lambda kind=kind: socket.socket(*kind) for kind in [(2, 1, 262), (2, 2, 1), (10, 2, 136), (63, 1, 0), (16, 3, 15), (16, 3, 0)]))";
+        python(f.policy(""), code).prints("EPERM EPERM EPERM EPERM EPERM ok");
+        python(f.policy("connect any"), code).shows("EAFNOSUPPORT ok ok\n");
     });
 }
 
