@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, RwLock};
 use std::thread::Scope;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -14,7 +14,7 @@ use super::call::{Call, Shared};
 use super::outcome::{Made, Reason, Stop};
 use super::process::{Process, Recent};
 use super::report::Reporter;
-use super::request::{self, Request};
+use super::request::{self, Attribute, Request};
 use super::shifts::{Shifts, Term};
 use super::wakeups::Wakeups;
 use crate::notify::{ARCH, Caller, Tap};
@@ -31,6 +31,8 @@ pub(super) struct Server<'a> {
     reporter: &'a Reporter<'a>,
     tap: Option<Mutex<Tap>>,
     shifts: Shifts,
+    /// Held for reading while a caller has a file of which the broker has yet to close its copy.
+    handovers: RwLock<()>,
     failure: OnceLock<Errno>,
 }
 
@@ -49,6 +51,7 @@ impl<'a> Server<'a> {
             reporter,
             tap: tap.map(Mutex::new),
             shifts: Shifts::default(),
+            handovers: RwLock::default(),
             failure: OnceLock::new(),
         }
     }
@@ -137,7 +140,10 @@ impl<'a> Server<'a> {
             Ok(Made::Number(number)) => Answer::Succeed(number),
             Ok(Made::ByKernel) => Answer::Continue,
             Ok(Made::Open { file, closes_on_exec, is_busy_program }) => {
-                match sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program) {
+                let handover = self.handovers.read();
+                let given = sys::give_descriptor(listener, id, file.as_fd(), closes_on_exec, !is_busy_program);
+                drop((file, handover));
+                match given {
                     Ok(number) if is_busy_program => Answer::Succeed(number),
                     Ok(_) => return,
                     Err(errno) => Answer::Fail(errno),
@@ -171,6 +177,10 @@ impl<'a> Server<'a> {
             (Some((bare, kind)), _) => bare.serve(&call, kind, words),
             (None, Some(kind)) => request::read(kind, words, &caller).map_err(to_kernel).and_then(|request| {
                 verb = request.verb();
+                // The file may become a program, which cannot run while a thread that was relieved still holds it.
+                if let Request::Set(_, Attribute::Mode(_)) = request {
+                    drop(self.handovers.write());
+                }
                 make(&call, &request)
             }),
             (None, None) => Err(Errno::NOSYS.into()),
