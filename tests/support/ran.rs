@@ -27,12 +27,21 @@ pub struct Ran {
     pub is_bare: bool,
 }
 
+/// Landlock grants a directory with a `deny` beneath it entry by entry, and other tests remove theirs meanwhile.
+fn is_about_another_test(line: &str) -> bool {
+    let rest = ["/var/tmp/", "/tmp/"].iter().find_map(|up| line.strip_prefix("sbxc: warning: `")?.strip_prefix(up));
+    rest.and_then(|rest| rest.split_once("` was moved, removed or replaced"))
+        .is_some_and(|(name, _)| !name.contains('/'))
+}
+
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let stderr = text(&output.stderr);
-        let (notes, rest): (Vec<_>, Vec<_>) =
-            stderr.split_inclusive('\n').partition(|line| line.starts_with(BARE_NOTE));
+        let (notes, rest): (Vec<_>, Vec<_>) = stderr
+            .split_inclusive('\n')
+            .filter(|line| !is_about_another_test(line))
+            .partition(|line| line.starts_with(BARE_NOTE));
         let (status, stdout) = (output.status, text(&output.stdout));
         Self { status, stdout, stderr: rest.concat(), rejected: false, is_bare: notes.len() == 1 }
     }
