@@ -362,6 +362,8 @@ fn a_checkout_that_cannot_be_written_needs_no_placeholder() {
     everywhere(|f| {
         f.repository().policy(WRITE).host("git config --global safe.directory '*'");
         if f.user == crate::support::User::Root || !crate::support::is_root() {
+            crate::support::require(&[crate::support::Requirement::UserNamespaces]);
+            f.in_container = false;
             let mut command = f.program("unshare");
             command.args([
                 "-Urm",

@@ -1,6 +1,7 @@
 //! Carve-outs, trust, and denies that outlast the host's changes.
 
-use crate::support::{Fixture, Launcher, everywhere, under_run, with_namespaces};
+use crate::support::Requirement::UserNamespaces;
+use crate::support::{Fixture, Launcher, everywhere, require, under_run, with_namespaces};
 
 const AGENT: &str = r#"
     let config = env XDG_CONFIG_HOME or "~/.config"
@@ -275,6 +276,7 @@ fn ordinary_hard_links_cause_no_search_and_no_warning() {
 fn a_second_mount_of_a_secret_is_denied_too() {
     for rules in ["deny \"~/data/keys\"", "deny glob \"~/data/**/id\"", "deny glob \"~/**/keys\""] {
         under_run(|f| {
+            require(&[UserNamespaces]);
             f.host("mkdir -p ~/data/keys mirror; echo SECRET > ~/data/keys/id; echo one > ~/data/file");
             f.policy(&format!("write \".\"\n{rules}"));
             let (words, _) = f.launch_words().ok().unwrap();
