@@ -3,7 +3,7 @@
 use super::{at_both_ends, python};
 use crate::support::Requirement::Program;
 use crate::support::lab::in_lab;
-use crate::support::{Launcher, Ran, User, on, require};
+use crate::support::{Launcher, PYTHON3, Ran, User, on, require};
 
 #[test]
 fn every_built_in_profile_starts_unasked_with_one_line_and_no_unenforced_rule() {
@@ -185,6 +185,7 @@ errors(lambda: os.mkdir('../a/other'), lambda: os.mkdir('../a/b/other'))";
 fn a_terminal_of_another_devpts_gives_none_of_the_host_s() {
     in_lab(&[], || {
         at_both_ends(|f| {
+            require(&[PYTHON3]);
             let other = f.project.join("pts");
             f.host("mkdir pts");
             rustix::mount::mount("pts", &other, "devpts", rustix::mount::MountFlags::empty(), c"ptmxmode=666").unwrap();
