@@ -33,6 +33,7 @@ pub(crate) type ProjectLinks = BTreeSet<(AbsPath, AbsPath)>;
 pub(crate) fn project_links(policy: &Policy) -> ProjectLinks {
     let grants = policy.grants.iter().filter(|grant| grant.present);
     let routes = grants.map(|grant| grant.exposure().map_or(&grant.route, |exposure| &exposure.from));
+    let routes = routes.chain(policy.network.secrets.iter().filter_map(|secret| secret.file()));
     let links = routes.flat_map(|route| route.links.iter().map(|link| (link.at.clone(), route.path.clone())));
     links.filter(|(link, _)| link.is_within(&policy.project)).collect()
 }

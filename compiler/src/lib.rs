@@ -28,6 +28,7 @@ pub mod output;
 pub mod path;
 pub mod programs;
 pub mod resolve;
+pub mod secret;
 mod shape;
 pub mod source;
 

@@ -11,8 +11,14 @@ pub const STRINGS: usize = 120_000;
 pub const GLOBS: usize = 1000;
 pub const VARIABLE_RULES: usize = 4096;
 pub const NAME_PATTERNS: usize = 256;
-/// Hosts, ports and Mach services, with the expectations on them.
+/// Hosts, ports, requests and Mach services, with the expectations on them.
 pub const NETWORK_RULES: usize = 2048;
+pub const METHODS: usize = 64;
+pub const REQUEST_PATTERN_BYTES: usize = 1024;
+/// The work of checking all expectations on requests, or of comparing the requests of two policies.
+pub const REQUEST_SEARCH_STEPS: usize = 100_000_000;
+pub const SECRETS: usize = 64;
+pub const SECRET_BYTES: usize = 8192;
 
 pub const PATH_BYTES: usize = 4096;
 pub const PATH_DEPTH: usize = 256;

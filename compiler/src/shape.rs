@@ -80,6 +80,7 @@ fn check_modifiers(statement: &Statement, place: &Place) -> Result<(), Diagnosti
                 "`materialise` goes on `write`, or on a `deny` or `protect` of paths",
             ),
             Modifier::Existing => (cap, "`existing` goes on `deny` and `protect`; an absent grant is skipped anyway"),
+            Modifier::Only => (matches!(kind, Kind::Secret(_)), "`only` goes on `secret`"),
             Modifier::Sealed => (cap, "`sealed` goes on `deny` and `protect`"),
         };
         if !fits {

@@ -63,6 +63,9 @@ pub enum Kind {
     ConnectAny,
     Connect(Vec<Str>),
     DenyConnect(Vec<Str>),
+    Request(Requests),
+    DenyRequest(Requests),
+    Secret(Box<Secret>),
     Listen(Vec<Number>),
     AllowNesting,
     AllowDebugging,
@@ -73,6 +76,22 @@ pub enum Kind {
     LimitFiles(Number),
     LimitProcesses(Number),
     Expect { can: bool, subject: Subject, items: Vec<Str> },
+    ExpectRequest { can: bool, requests: Requests },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Requests {
+    /// `None` for `any`.
+    pub methods: Option<Vec<Name>>,
+    pub patterns: Vec<Str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Secret {
+    pub name: Name,
+    pub file: Option<Str>,
+    pub after: Option<Str>,
+    pub hosts: Vec<Str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +124,7 @@ pub enum Modifier {
     Materialise,
     Existing,
     Sealed,
+    Only,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

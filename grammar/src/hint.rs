@@ -24,6 +24,8 @@ const STATEMENTS: &[(&str, &str)] = &[
     ("device", r#"device "/dev/kvm""#),
     ("socket", r#"socket "path""#),
     ("connect", r#"connect "host:443"` or `connect any"#),
+    ("request", r#"request GET, HEAD "host/path/**""#),
+    ("secret", r#"secret API_TOKEN for "host""#),
     ("listen", "listen 3000"),
     ("allow", "allow debugging"),
     ("limit", r#"limit time "30s"` or `limit files 1024"#),
@@ -160,6 +162,8 @@ fn unexpected(keyword: &str, found: &str, expected: &[Rule]) -> (String, String)
     let short = shorten(found);
     let help = if let Some(meant) = closest(found, keywords.iter().map(String::as_str)) {
         format!("did you mean `{meant}`?")
+    } else if expected.contains(&Rule::method) {
+        "name the methods before the path, like `GET, HEAD \"host/path/**\"`".into()
     } else if expected.contains(&Rule::comma) && found.starts_with('"') {
         "separate the items of a list with commas".into()
     } else if expected.contains(&Rule::string) && !found.starts_with(['{', '}', ',', '=']) && !found.is_empty() {
@@ -187,6 +191,7 @@ fn describe(rule: Rule) -> Option<String> {
     Some(match rule {
         Rule::string => "a string in double quotes".into(),
         Rule::name => "a name".into(),
+        Rule::method => "a method in capitals".into(),
         Rule::number => "a number".into(),
         Rule::comma => "`,`".into(),
         Rule::equals => "`=`".into(),

@@ -5,7 +5,8 @@ use std::iter::Peekable;
 use pest::iterators::{FlatPairs, Pair};
 
 use crate::ast::{
-    Binding, CapKind, Kind, Mode, Modifier, Name, Number, ServiceKind, Span, Spanned, Statement, Str, Subject, System,
+    Binding, CapKind, Kind, Mode, Modifier, Name, Number, Requests, Secret, ServiceKind, Span, Spanned, Statement, Str,
+    Subject, System,
 };
 use crate::error::{ErrorKind, SyntaxError};
 use crate::parse::Rule;
@@ -95,6 +96,17 @@ impl<'a> Tokens<'a> {
             Rule::connect if self.has(Rule::kw_any) => Kind::ConnectAny,
             Rule::connect => Kind::Connect(self.list()),
             Rule::deny_connect => Kind::DenyConnect(self.second_list()),
+            Rule::request => Kind::Request(self.requests()),
+            Rule::deny_request => {
+                self.take(Rule::kw_request)?;
+                Kind::DenyRequest(self.requests())
+            }
+            Rule::secret => Kind::Secret(Box::new(Secret {
+                name: self.name()?,
+                file: self.take(Rule::kw_from).and_then(|_| self.string_after(Rule::kw_file)),
+                after: self.string_after(Rule::kw_after),
+                hosts: self.second_list(),
+            })),
             Rule::listen => Kind::Listen(self.separated(Self::number)),
             Rule::allow | Rule::limit => match self.pairs.next()?.as_rule() {
                 Rule::kw_nesting => Kind::AllowNesting,
@@ -112,18 +124,24 @@ impl<'a> Tokens<'a> {
                 Rule::kw_processes => Kind::LimitProcesses(self.number()?),
                 _ => return None,
             },
-            Rule::expect => Kind::Expect {
-                can: self.pairs.next()?.as_rule() == Rule::kw_can,
-                subject: match self.pairs.next()?.as_rule() {
+            Rule::expect => {
+                let can = self.pairs.next()?.as_rule() == Rule::kw_can;
+                let subject = match self.pairs.next()?.as_rule() {
+                    Rule::kw_request => return Some(Kind::ExpectRequest { can, requests: self.requests() }),
                     Rule::kw_socket => Subject::Socket,
                     Rule::kw_connect => Subject::Connect,
                     Rule::kw_env => Subject::Env,
                     other => Subject::Path(mode(other)),
-                },
-                items: self.list(),
-            },
+                };
+                Kind::Expect { can, subject, items: self.list() }
+            }
             _ => return None,
         })
+    }
+
+    fn requests(&mut self) -> Requests {
+        let methods = (!self.has(Rule::kw_any)).then(|| self.separated(|this| this.word(Rule::method)));
+        Requests { methods, patterns: self.list() }
     }
 
     fn binding(&mut self) -> Option<Binding> {
@@ -145,6 +163,7 @@ impl<'a> Tokens<'a> {
                 Some(Rule::kw_materialise) => Modifier::Materialise,
                 Some(Rule::kw_existing) => Modifier::Existing,
                 Some(Rule::kw_sealed) => Modifier::Sealed,
+                Some(Rule::kw_only) => Modifier::Only,
                 _ => return,
             };
             let span = self.pairs.next().map(|pair| self.span(&pair)).unwrap_or_default();
@@ -165,7 +184,11 @@ impl<'a> Tokens<'a> {
     }
 
     fn name(&mut self) -> Option<Name> {
-        let pair = self.take(Rule::name)?;
+        self.word(Rule::name)
+    }
+
+    fn word(&mut self, rule: Rule) -> Option<Name> {
+        let pair = self.take(rule)?;
         Some(Spanned { value: pair.as_str().into(), span: self.span(&pair) })
     }
 

@@ -7,14 +7,15 @@ fn the_grammar_says_what_may_come_next() {
     let cases = [
         (
             "",
-            "allow connect deny device env expect expose git let limit listen override param protect read sbx \
-             scratch socket use when write",
+            "allow connect deny device env expect expose git let limit listen override param protect read request \
+             sbx scratch secret socket use when write",
         ),
         ("env", "default drop keep set"),
-        ("deny", "connect glob"),
+        ("deny", "connect glob request"),
         ("override", "env expose read socket write"),
         ("override env", "keep"),
-        ("expect cannot", "connect env read socket write"),
+        ("expect cannot", "connect env read request socket write"),
+        ("secret A", "for from"),
         ("read \"a\", # b\n \"c\"", "except existing materialise required sealed"),
         ("let a = env B", "or split"),
         ("expose \"a\" or", "refuse warn"),

@@ -1,6 +1,6 @@
 //! Every spelling of the language, and the tree that it parses to.
 
-use sbxc_grammar::ast::{Binding, Kind, Part, Statement, Str};
+use sbxc_grammar::ast::{Binding, Kind, Part, Requests, Statement, Str};
 use sbxc_grammar::parse;
 
 /// Each source, and its outline.
@@ -45,6 +45,15 @@ const SPELLINGS: &[(&str, &str)] = &[
     (r#"connect "a:443", "*.b""#, "Connect [a:443, *.b]"),
     ("connect any", "ConnectAny"),
     (r#"deny connect "a""#, "DenyConnect [a]"),
+    (r#"request GET, HEAD "a/**", "b""#, "Request GET HEAD [a/**, b]"),
+    (r#"deny request any "*/a""#, "DenyRequest any [*/a]"),
+    (r#"expect cannot request POST "a/b""#, "Expect false POST [a/b]"),
+    (r#"secret A for "a", "b""#, "Secret A file [] after [] for [a, b]"),
+    (r#"secret A from file "f" for "a" only"#, "Secret A file [f] after [] for [a] Only"),
+    (
+        r#"secret A from file "f" after "t=" for "a" required only"#,
+        "Secret A file [f] after [t=] for [a] Required Only",
+    ),
     ("listen 3000, 4000", "Listen [3000, 4000]"),
     ("allow debugging", "AllowDebugging"),
     (r#"allow mach "a", "b""#, "Allow Mach [a, b]"),
@@ -75,6 +84,11 @@ fn list<'a>(strings: impl IntoIterator<Item = &'a Str>) -> String {
     };
     let strings: Vec<String> = strings.into_iter().map(|string| string.value.iter().map(part).collect()).collect();
     format!("[{}]", strings.join(", "))
+}
+
+fn requests(Requests { methods, patterns }: &Requests) -> String {
+    let names = methods.as_ref().map_or(vec!["any"], |names| names.iter().map(|name| name.value.as_str()).collect());
+    format!("{} {}", names.join(" "), list(patterns))
 }
 
 fn head(kind: &Kind) -> String {
@@ -109,6 +123,18 @@ fn head(kind: &Kind) -> String {
         }
         Kind::Connect(hosts) => format!("Connect {}", list(hosts)),
         Kind::DenyConnect(hosts) => format!("DenyConnect {}", list(hosts)),
+        Kind::Request(written) => format!("Request {}", requests(written)),
+        Kind::DenyRequest(written) => format!("DenyRequest {}", requests(written)),
+        Kind::ExpectRequest { can, requests: written } => format!("Expect {can} {}", requests(written)),
+        Kind::Secret(it) => {
+            format!(
+                "Secret {} file {} after {} for {}",
+                it.name.value,
+                list(&it.file),
+                list(&it.after),
+                list(&it.hosts)
+            )
+        }
         Kind::Listen(ports) => format!("Listen {:?}", ports.iter().map(|port| port.value).collect::<Vec<_>>()),
         Kind::AllowService(kind, names) => format!("Allow {kind:?} {}", list(names)),
         Kind::LimitTime(duration) => format!("LimitTime {}", list([duration])),

@@ -73,6 +73,7 @@ pub(crate) struct Sandbox {
     pub plan: BrokerPlan,
     pub landlock: Ruleset,
     pub gateway: GatewayPlan,
+    pub ports: Option<std::sync::Arc<crate::gateway::BrokeredPorts>>,
     /// Without mounts: each exposed file of the host's, with its copy.
     pub copies: Vec<(AbsPath, OwnedFd)>,
     /// The launcher's child, from which the init descends.
@@ -144,6 +145,7 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
         plan,
         landlock,
         gateway,
+        ports,
         copies,
         first_process,
         listener,
@@ -162,6 +164,7 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
         plan,
         landlock: &landlock,
         gateway: &gateway,
+        ports: ports.as_deref(),
         copies: &copies,
         reaper: first_process,
         events,

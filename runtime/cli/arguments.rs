@@ -254,6 +254,9 @@ pub(super) struct Explain {
     /// Can the command connect there?
     #[arg(long, value_name = "HOST:PORT", group = "question")]
     pub connect: Option<String>,
+    /// Can the command send this HTTP request?
+    #[arg(long, value_name = "METHOD HOST/PATH", group = "question")]
+    pub request: Option<String>,
     /// Can the command connect to this Unix socket?
     #[arg(long, value_name = "PATH", group = "question")]
     pub socket: Option<OsString>,

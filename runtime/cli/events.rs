@@ -39,6 +39,20 @@ enum Details<'a> {
         statement: Option<String>,
         expected: bool,
     },
+    Lookup {
+        host: String,
+        statement: Option<String>,
+        expected: bool,
+    },
+    Request {
+        host: String,
+        port: u16,
+        method: &'a str,
+        path: &'a str,
+        source: &'a Place,
+        statement: Option<String>,
+        expected: bool,
+    },
     Change {
         program: &'a Bytes,
         operation: &'static str,
@@ -55,33 +69,44 @@ enum Details<'a> {
     },
 }
 
+impl<'a> Details<'a> {
+    fn of(warning: &'a Warning) -> Option<Self> {
+        let expected = warning.is_expected();
+        Some(match warning {
+            Warning::ConnectionRefused(refusal) => {
+                let (host, port) = (refusal.destination.host.bare(), refusal.destination.port);
+                Self::Connection { host, port, statement: refusal.statement(), expected }
+            }
+            Warning::LookupRefused(refusal) => {
+                Self::Lookup { host: refusal.host.bare(), statement: refusal.statement(), expected }
+            }
+            Warning::RequestRefused(refusal) => Self::Request {
+                host: refusal.destination.host.bare(),
+                port: refusal.destination.port,
+                method: &refusal.method,
+                path: &refusal.path,
+                source: &refusal.rule,
+                statement: refusal.statement(),
+                expected,
+            },
+            Warning::ChangeRefused(refusal) => Self::Change {
+                program: &refusal.program,
+                operation: refusal.verb,
+                path: &refusal.path,
+                source: refusal.barrier.place(),
+                setting: refusal.barrier.setting(),
+                expected,
+            },
+            _ => return None,
+        })
+    }
+}
+
 impl<'a> From<&'a Event> for JsonEvent<'a> {
     fn from(event: &'a Event) -> Self {
         let fields = |message, code: Option<Code>, details| Message { message, code: code.map(Code::as_str), details };
         match event {
-            Event::Warning(warning) => {
-                let details = if let Warning::ConnectionRefused(refusal) = warning {
-                    let (host, port) = (refusal.destination.host.bare(), refusal.destination.port);
-                    Some(Details::Connection {
-                        host,
-                        port,
-                        statement: refusal.statement(),
-                        expected: refusal.is_expected,
-                    })
-                } else if let Warning::ChangeRefused(refusal) = warning {
-                    Some(Details::Change {
-                        program: &refusal.program,
-                        operation: refusal.verb,
-                        path: &refusal.path,
-                        source: refusal.barrier.place(),
-                        setting: refusal.barrier.setting(),
-                        expected: refusal.is_expected,
-                    })
-                } else {
-                    None
-                };
-                Self::Warning(fields(message(warning), warning.code(), details))
-            }
+            Event::Warning(warning) => Self::Warning(fields(message(warning), warning.code(), Details::of(warning))),
             Event::Refused(refusal) => Self::Refused(fields(message(refusal), refusal.code(), None)),
             Event::Note(note) => {
                 let details = match note {
@@ -102,8 +127,7 @@ pub(super) fn line(event: &Event, json: bool) -> String {
     match event {
         _ if json => format!("{}\n", serde_json::json!(JsonEvent::from(event))),
         Event::Note(Note::Traced(_)) | Event::Started { .. } | Event::Exited { .. } => String::new(),
-        Event::Warning(Warning::ConnectionRefused(refusal)) if refusal.is_expected => String::new(),
-        Event::Warning(Warning::ChangeRefused(refusal)) if refusal.is_expected => String::new(),
+        Event::Warning(warning) if warning.is_expected() => String::new(),
         Event::Warning(warning) => format!("sbxc: warning: {}\n", message(warning)),
         Event::Refused(refusal) => format!("sbxc: refused: {}\n", message(refusal)),
         Event::Note(note) => format!("sbxc: note: {}\n", message(note)),

@@ -65,7 +65,7 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
         let asked = [&arguments.read, &arguments.write, &arguments.socket, &arguments.variable]
             .iter()
             .any(|flag| flag.is_some());
-        return if asked || arguments.connect.is_some() { TROUBLE } else { REJECTED };
+        return if asked || arguments.connect.is_some() || arguments.request.is_some() { TROUBLE } else { REJECTED };
     };
     if console.json {
         console
@@ -103,11 +103,16 @@ fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host)
         explain::connect_query(policy, lowered, address)
             .map_err(|error| Diagnostic::new(Code::BadValue, format!("`--connect` does not name a host: {error}")))
     };
+    let request = |text| {
+        explain::request_query(policy, lowered, text)
+            .map_err(|error| Diagnostic::new(Code::BadValue, format!("`--request` does not name a request: {error}")))
+    };
     (arguments.read.as_ref().map(|read| path(Access::Read, read)))
         .or_else(|| arguments.write.as_ref().map(|write| path(Access::Write, write)))
         .or_else(|| arguments.variable.as_ref().map(|name| Ok(explain::variable_query(policy, host, &bytes(name)))))
         .or_else(|| arguments.socket.as_deref().map(socket))
         .or_else(|| arguments.connect.as_deref().map(connect))
+        .or_else(|| arguments.request.as_deref().map(request))
 }
 
 fn heading(policy: &Policy, target: Target) -> String {

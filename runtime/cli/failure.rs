@@ -20,8 +20,10 @@ const MAX_ARGUMENTS: usize = 200;
 /// Whether it has told the user already why the command may fail.
 pub(super) fn explains(event: &Event) -> bool {
     match event {
-        Event::Warning(Warning::ConnectionRefused(refusal)) => !refusal.is_expected,
-        Event::Warning(Warning::ForeignProgram) => true,
+        Event::Warning(
+            refusal @ (Warning::ConnectionRefused(_) | Warning::LookupRefused(_) | Warning::RequestRefused(_)),
+        ) => !refusal.is_expected(),
+        Event::Warning(Warning::ForeignProgram | Warning::InterceptionFailed(_) | Warning::Unreachable { .. }) => true,
         Event::Note(Note::Diagnostic(diagnostic)) => diagnostic.code != Code::NoNamespaces,
         Event::Note(Note::ProgramHidden { .. } | Note::DescriptorAsArgument(_) | Note::IncludeHidden { .. }) => true,
         _ => false,

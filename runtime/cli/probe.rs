@@ -9,13 +9,13 @@ use std::io::Read as _;
 
 use sbxc_compiler::backend::Target;
 use sbxc_compiler::host::{FileKind, Host as _};
-use sbxc_compiler::network::Destination;
+use sbxc_compiler::network::{Destination, Hostname, HttpRequest};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
 use crate::event::{EventSink, Refusal};
 use crate::host::{Machine, os_path};
-use crate::launch::{self, Job, LaunchError, ProbeRun};
+use crate::launch::{self, Job, LaunchError, PLANTED, ProbeRun};
 use crate::request::CompileRequest;
 
 /// How many of the host's files stand in for all that lies beneath a directory.
@@ -24,13 +24,14 @@ pub(super) const SAMPLES: usize = 16;
 const SCRIPT: &str = r#"
 read -r go
 while [ "$#" -gt 0 ]; do
-  case $1 in socket | connect) [ -n "$SBXC_PROBE" ] || { echo -; shift 2; continue; } ;; esac
+  case $1 in socket | connect | request) [ -n "$SBXC_PROBE" ] || { echo -; shift 2; continue; } ;; esac
   case $1 in
-  socket | connect) "$SBXC_PROBE" --sandbox-probe "$SBXC_PROBE_PORT" "$1" "$2" ;;
+  socket | connect | request) "$SBXC_PROBE" --sandbox-probe "$SBXC_PROBE_PORT" "$1" "$2" ;;
   read) (exec 3<"$2") ;;
   append) [ -e "$2" ] && (exec 3>>"$2") ;;
   create) [ ! -e "$2" ] && { [ -d "${2%/*}/" ] || PATH=/usr/bin:/bin mkdir -p -- "${2%/*}"; } && (set -C && exec 3>"$2") ;;
   variable) case $(export -p) in *"export $2="*) ;; *) false ;; esac ;;
+  value) case $(export -p) in *"$2"*) ;; *) false ;; esac ;;
   esac 2>/dev/null && echo y || echo n
   shift 2
 done
@@ -43,8 +44,11 @@ pub(super) enum Probe {
     /// Of a path that does not exist, with the directories that it lacks.
     Create(AbsPath),
     Variable(Bytes),
+    /// Of a variable that is a secret's. Its dummy does not count.
+    SecretValue(Bytes),
     Socket(AbsPath),
     Connect(Destination),
+    Request(HttpRequest),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,6 +110,14 @@ pub(super) fn run(
             Probe::Create(path) => ["create".into(), path.bytes().into()],
             Probe::Socket(path) => ["socket".into(), path.bytes().into()],
             Probe::Connect(destination) => ["connect".into(), destination.to_string().into()],
+            Probe::Request(HttpRequest { destination, method, path }) => {
+                let scheme = if destination.host == Hostname::Local { "http" } else { "https" };
+                ["request".into(), format!("{method} {scheme}://{destination}{path}").into()]
+            }
+            Probe::SecretValue(name) => {
+                variables.push(name.clone());
+                ["value".into(), PLANTED.into()]
+            }
             Probe::Variable(name) => {
                 variables.push(name.clone());
                 ["variable".into(), name.clone()]

@@ -68,7 +68,9 @@ pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: 
     let mut sink = |event| match event {
         Event::Started { target } => used = target.name(),
         // The probes ask for refused hosts, and create capped files, on purpose.
-        Event::Warning(Warning::ConnectionRefused(_) | Warning::CappedPathCameAndWent { .. }) => {}
+        Event::Warning(
+            Warning::ConnectionRefused(_) | Warning::RequestRefused(_) | Warning::CappedPathCameAndWent { .. },
+        ) => {}
         Event::Warning(_) => to_stderr(&super::events::line(&event, false)),
         _ => {}
     };
@@ -102,18 +104,27 @@ fn destinations(policy: &Policy, pattern: &Pattern) -> impl Iterator<Item = Dest
         HostSet::Beneath(domain) => Hostname::Name(format!("sbxc-test.{domain}")),
         HostSet::All => Hostname::Name("sbxc-test.invalid".into()),
     };
-    let granted = policy.network.connect.iter().filter_map(|rule| rule.pattern.port).chain([USUAL_PORT]);
+    let granted = policy.network.grants().filter_map(|rule| rule.pattern.port).chain([USUAL_PORT]);
     let ports: BTreeSet<_> = pattern.port.map_or_else(|| granted.collect(), |port| [port].into());
     ports.into_iter().take(probe::SAMPLES).map(move |port| Destination { host: host.clone(), port })
 }
 
 fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectation) -> Vec<Probe> {
     let (access, path) = match &expectation.subject {
+        Subject::Variable { name }
+            if !expectation.can && evaluator.policy().environment.secrets.contains_key(&name.0) =>
+        {
+            return vec![Probe::SecretValue(name.0.as_str().into())];
+        }
         Subject::Variable { name } => return vec![Probe::Variable(names::example(name).into())],
         Subject::Socket { path } => return probe::sockets(machine, path).into_iter().map(Probe::Socket).collect(),
         // With nothing between the command and the network, to try would be to dial.
-        Subject::Connect(_) if evaluator.policy().network.any.is_some() => return Vec::new(),
+        Subject::Connect(_) | Subject::Request(..) if evaluator.policy().network.any.is_some() => return Vec::new(),
         Subject::Connect(pattern) => return destinations(evaluator.policy(), pattern).map(Probe::Connect).collect(),
+        Subject::Request(hosts, set) => {
+            let requests = destinations(evaluator.policy(), hosts).flat_map(|destination| set.examples(destination));
+            return requests.take(probe::SAMPLES).map(Probe::Request).collect();
+        }
         Subject::Path { access, path } => (*access, path),
     };
     let mut samples = probe::samples(machine, path);
@@ -167,6 +178,7 @@ fn assess(
         Subject::Variable { name } => (format!("{verb} env {}", name.0), true),
         Subject::Socket { path } => (format!("{verb} socket {}", policy.show(path)), exists(machine, path)),
         Subject::Connect(pattern) => (format!("{verb} connect {pattern}"), true),
+        Subject::Request(hosts, set) => (format!("{verb} request {} {hosts}{}", set.methods, set.path), true),
     };
     let wrong = tried.iter().find(|(_, result)| {
         if can { *result == probe::ProbeResult::Refused } else { *result == probe::ProbeResult::Worked }
@@ -177,7 +189,8 @@ fn assess(
                 Probe::Read(path) => format!("opening `{}`", policy.show(path)),
                 Probe::Append(path) => format!("opening `{}` for writing", policy.show(path)),
                 Probe::Create(path) => format!("creating `{}`", policy.show(path)),
-                Probe::Variable(name) => format!("reading `{name}`"),
+                Probe::Request(request) => format!("sending `{request}`"),
+                Probe::Variable(name) | Probe::SecretValue(name) => format!("reading `{name}`"),
                 Probe::Socket(path) => format!("connecting to `{}`", policy.show(path)),
                 Probe::Connect(destination) => format!("asking for `{destination}`"),
             };
@@ -187,7 +200,7 @@ fn assess(
             (TrialOutcome::Absent, Some("not tried, because this target has no probe for it".into()))
         }
         None if !tried.is_empty() => (TrialOutcome::Passed, None),
-        None if matches!(expectation.subject, Subject::Connect(_)) => {
+        None if matches!(expectation.subject, Subject::Connect(_) | Subject::Request(..)) => {
             (TrialOutcome::Absent, Some("not tried, because under `connect any` that would dial it".into()))
         }
         None if present => (TrialOutcome::Absent, Some("there is no file in it to try".into())),

@@ -6,6 +6,7 @@
 mod change;
 mod git;
 mod lapse;
+mod network;
 mod note;
 mod queue;
 mod refusal;
@@ -19,10 +20,14 @@ pub(crate) use self::git::GitWarning;
 pub(crate) use self::lapse::CitedRule;
 #[cfg(target_os = "linux")]
 pub(crate) use self::lapse::{Lapse, MaskKind, MaskLapse};
+pub(crate) use self::network::{
+    ConnectionRefusal, DenialReason, InterceptionCause, InterceptionFailure, LookupRefusal, RequestDenial,
+    RequestRefusal,
+};
 pub(crate) use self::note::{Note, TracedRefusal};
 pub(crate) use self::queue::{EventQueue, EventSender};
 pub(crate) use self::refusal::{Advice, ExecError, ExposureError, ProxyUrlError, Refusal};
-pub(crate) use self::warning::{ConnectionRefusal, DenialReason, TraceGap, Warning};
+pub(crate) use self::warning::{TraceGap, Warning};
 
 #[derive(Debug)]
 pub(crate) enum Event {

@@ -9,6 +9,7 @@ use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::network::HostnameError;
 use sbxc_compiler::path::AbsPath;
+use sbxc_compiler::secret::SecretError;
 use sbxc_compiler::source::Place;
 use sbxc_compiler::text::Bytes;
 use thiserror::Error;
@@ -51,6 +52,15 @@ pub(crate) enum Refusal {
     #[error("`{0}` has changed")]
     PathChanged(AbsPath),
 
+    #[error("the source of the secret `{name}` ({place}) has gone")]
+    SecretGone { name: String, place: Place },
+
+    #[error("the secret `{name}` ({place}) cannot be used: {cause}")]
+    Secret { name: String, place: Place, cause: SecretError },
+    #[error(
+        "a `secret` or a rule on requests needs this program to call `sbxc::init` at the start of `main`, or the sandbox's first process would have a copy of its memory"
+    )]
+    InitNeededForSecrets,
     #[error("an argument holds a NUL byte")]
     NulInArgument,
     #[error("descriptor {0} is a directory, which would be a way out of the sandbox")]

@@ -1,8 +1,7 @@
 //! What goes wrong without stopping the run.
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
-use sbxc_compiler::ir::HostRule;
-use sbxc_compiler::network::Destination;
+use sbxc_compiler::network::{Destination, Hostname};
 use sbxc_compiler::path::AbsPath;
 
 use sbxc_compiler::text::Bytes;
@@ -11,7 +10,7 @@ use thiserror::Error;
 use super::change::ChangeRefusal;
 use super::git::GitWarning;
 use super::lapse::{CitedRule, MaskLapse};
-use super::optional;
+use super::network::{ConnectionRefusal, InterceptionFailure, LookupRefusal, RequestRefusal};
 use super::refusal::{ExposureError, Refusal};
 use crate::sys::OsError;
 
@@ -23,6 +22,8 @@ pub(crate) enum Warning {
     #[error(transparent)]
     ExposureSkipped(ExposureError),
 
+    #[error("the command has no `/dev/shm`: {0}")]
+    NoSharedMemory(Refusal),
     #[error("cannot remove the scratch directory `{path}`: {cause}")]
     ScratchNotRemoved { path: Bytes, cause: OsError },
     #[error("cannot remove the placeholder `{path}`: {cause}")]
@@ -90,6 +91,20 @@ pub(crate) enum Warning {
     ConnectionRefused(ConnectionRefusal),
     #[error("connections to over {limit} hosts were refused; no more are reported")]
     TooManyHostsRefused { limit: usize },
+    #[error(transparent)]
+    LookupRefused(LookupRefusal),
+    #[error(transparent)]
+    RequestRefused(RequestRefusal),
+    #[error("over {limit} kinds of request were refused; no more are reported")]
+    TooManyRequestsRefused { limit: usize },
+    #[error(transparent)]
+    InterceptionFailed(InterceptionFailure),
+    #[error("`{destination}` is allowed, but cannot be reached: {cause}")]
+    Unreachable { destination: Destination, cause: String },
+    #[error(
+        "`{host}` can be reached only through the proxy, as its port cannot be opened inside: {cause}; a server there on that port should bind `127.0.0.1`, and not every address"
+    )]
+    NameNotServed { host: Hostname, cause: OsError },
     #[error("a connection was turned away: {0}")]
     ConnectionDropped(OsError),
     #[error("not all that the command sent had gone out {seconds} seconds after its end, so the connection was reset")]
@@ -133,45 +148,24 @@ pub(crate) enum Warning {
 }
 
 impl Warning {
+    /// Whether the profile says `expect cannot` of it, so that a person need not be told.
+    #[cfg(feature = "cli")]
+    pub fn is_expected(&self) -> bool {
+        match self {
+            Self::ConnectionRefused(refusal) => refusal.is_expected,
+            Self::LookupRefused(refusal) => refusal.is_expected,
+            Self::RequestRefused(refusal) => refusal.is_expected,
+            Self::ChangeRefused(refusal) => refusal.is_expected,
+            _ => false,
+        }
+    }
+
     pub fn code(&self) -> Option<Code> {
         match self {
             Self::Diagnostic(diagnostic) => Some(diagnostic.code),
             Self::ExposureSkipped(_) => Some(Code::ExposureSkipped),
             Self::DraftRejected(refusal) => refusal.code(),
             _ => None,
-        }
-    }
-}
-
-/// A connection that the proxy refused. The client is told the same, so it never holds an address
-/// that the command could not have learned.
-#[derive(Debug, Error)]
-#[error("a connection to `{destination}` was refused: {reason}{}", optional("; to allow it, add `", &self.statement(), "`"))]
-pub(crate) struct ConnectionRefusal {
-    pub destination: Destination,
-    pub reason: DenialReason,
-    /// Whether the profile says `expect cannot connect` of it, so that a person need not be told.
-    pub is_expected: bool,
-}
-
-#[derive(Debug, Error)]
-pub(crate) enum DenialReason {
-    #[error("no `connect` covers it")]
-    NotGranted,
-    #[error("`deny connect \"{}\"` ({}) covers it", .0.pattern, .0.place)]
-    Capped(HostRule),
-    #[error("`*` covers public addresses only")]
-    Private,
-    #[error("it leads to a loopback, link-local or metadata address")]
-    Forbidden,
-}
-
-impl ConnectionRefusal {
-    /// The line that would allow it, if one would.
-    pub fn statement(&self) -> Option<String> {
-        match self.reason {
-            DenialReason::NotGranted | DenialReason::Private => Some(format!("connect \"{}\"", self.destination)),
-            DenialReason::Capped(_) | DenialReason::Forbidden => None,
         }
     }
 }

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+use sbxc_compiler::network::Destination;
 use socket2::Domain;
 
+use super::callers::BrokeredPorts;
 use super::connections::{Connection, Connections, reset};
-use super::dial::{self, Sockets, loopback, on_host};
+use super::dial::{self, Sockets, loopback};
+use super::names::NameServer;
 use super::route::Router;
 use super::{BACKLOG, proxy, relay};
 use crate::event::Warning;
@@ -18,8 +21,8 @@ use crate::event::Warning;
 #[derive(Clone)]
 pub(super) enum Service {
     Proxy,
-    /// To this port of the host's loopback.
-    Forward(u16),
+    /// To this destination, for a client that knows no proxy.
+    Direct(Destination),
     /// To this port of the sandbox's loopback, where those sockets lie.
     Publish(u16, Arc<Sockets>),
 }
@@ -38,6 +41,11 @@ pub(super) fn listen(sockets: &Sockets, address: SocketAddr) -> io::Result<Liste
     let socket = sockets(Domain::for_address(address))?;
     // The connections of an earlier run must not keep the port for a minute.
     socket.set_reuse_address(true)?;
+    // An address that is routed to the loopback is not yet one of its own.
+    #[cfg(target_os = "linux")]
+    if address.is_ipv6() && !address.ip().is_loopback() {
+        rustix::net::sockopt::set_ipv6_freebind(&socket, true)?;
+    }
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     socket.set_nonblocking(true)?;
@@ -46,30 +54,41 @@ pub(super) fn listen(sockets: &Sockets, address: SocketAddr) -> io::Result<Liste
 
 pub(super) struct Acceptor {
     pub listeners: Vec<(Listener, Service)>,
+    pub names: Option<NameServer>,
+    pub brokered: Option<Arc<BrokeredPorts>>,
     pub router: Arc<Router>,
     pub connections: Arc<Connections>,
 }
 
 impl Acceptor {
-    pub fn run(&self, stopped: &PipeReader) {
-        let listeners = self.listeners.iter().map(|(listener, _)| PollFd::new(&listener.0, PollFlags::IN));
-        let mut fds: Vec<_> = listeners.chain([PollFd::new(stopped, PollFlags::IN)]).collect();
+    pub fn all_listeners(&self) -> impl Iterator<Item = &(Listener, Service)> {
+        self.listeners.iter().chain(self.names.iter().flat_map(|names| &names.listeners))
+    }
+
+    pub fn run(&mut self, stopped: &PipeReader) {
         loop {
+            let listeners = self.all_listeners().map(|(listener, _)| PollFd::new(&listener.0, PollFlags::IN));
+            let names = self.names.iter().map(|names| PollFd::new(&names.socket, PollFlags::IN));
+            let mut fds: Vec<_> = listeners.chain(names).chain([PollFd::new(stopped, PollFlags::IN)]).collect();
             if let Err(error) = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None)) {
                 return self.router.reporter.warn_once(Warning::ProxyStopped(error.into()));
             }
-            if fds.last().is_some_and(|fd| !fd.revents().is_empty()) {
+            let mut ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            if ready.pop() == Some(true) {
                 return;
             }
-            for ((listener, service), _) in self.listeners.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()) {
+            for ((listener, service), _) in self.all_listeners().zip(&ready).filter(|(_, is_ready)| **is_ready) {
                 self.accept(&listener.0, service, 16);
+            }
+            if let Some(names) = self.names.as_mut().filter(|_| ready.last() == Some(&true)) {
+                names.serve(&self.router);
             }
         }
     }
 
     pub fn accept(&self, listener: &TcpListener, service: &Service, limit: i32) {
         for _ in 0..limit {
-            match listener.accept().and_then(|(client, _)| self.admit(client, service)) {
+            match listener.accept().and_then(|(client, from)| self.admit(client, from, service)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -82,7 +101,11 @@ impl Acceptor {
         }
     }
 
-    fn admit(&self, client: TcpStream, service: &Service) -> io::Result<()> {
+    fn admit(&self, client: TcpStream, from: SocketAddr, service: &Service) -> io::Result<()> {
+        if self.brokered.as_ref().is_some_and(|brokered| !brokered.claim(from)) {
+            reset(&client);
+            return Ok(());
+        }
         let connection = self.connections.open().inspect_err(|_| reset(&client))?;
         let (router, service) = (Arc::clone(&self.router), service.clone());
         // A connection that fails has sent its client the error, or has lost the client.
@@ -94,15 +117,14 @@ impl Acceptor {
 }
 
 impl Service {
-    fn serve(&self, client: &TcpStream, connection: &Connection, router: &Router) -> io::Result<()> {
-        let reach = |sockets: &Sockets, port| {
-            let server = dial::first(sockets, &loopback(port)).and_then(|server| connection.add_socket(server));
-            server.inspect_err(|_| reset(client))
-        };
+    fn serve(&self, client: &Arc<TcpStream>, connection: &Connection, router: &Router) -> io::Result<()> {
         match self {
             Self::Proxy => proxy::serve(client, connection, router),
-            Self::Forward(port) => relay::join(client, &*reach(&on_host, *port)?, connection),
-            Self::Publish(port, inside) => relay::join(&*reach(&**inside, *port)?, client, connection),
+            Self::Direct(destination) => proxy::serve_direct(client, destination, connection, router),
+            Self::Publish(port, inside) => {
+                let server = dial::first(&**inside, &loopback(*port)).and_then(|server| connection.add_socket(server));
+                relay::join(&*server.inspect_err(|_| reset(client))?, client, connection)
+            }
         }
     }
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit};
 use socket2::{SockRef, TcpKeepalive};
 
+use super::names::MAX_PORTS;
+
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that are left for the launcher's other work, and for the relay's pipes.
 const SPARE_DESCRIPTORS: u64 = 96;
@@ -58,8 +60,10 @@ impl Connections {
     /// Each takes two descriptors. A program that embeds sbxc keeps half of its own.
     fn capacity(&self) -> u64 {
         let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-        let (has, wanted) =
-            (current.unwrap_or(u64::MAX), (2 * MAX_CONNECTIONS + SPARE_DESCRIPTORS).min(maximum.unwrap_or(u64::MAX)));
+        let (has, wanted) = (
+            current.unwrap_or(u64::MAX),
+            (2 * MAX_CONNECTIONS + SPARE_DESCRIPTORS + MAX_PORTS as u64).min(maximum.unwrap_or(u64::MAX)),
+        );
         let raise = || rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
         let files = match self.owns_process {
             true if has < wanted && raise() => wanted,
@@ -123,6 +127,12 @@ impl Connection {
         let entry = state.open.get_mut(&self.id).ok_or(io::ErrorKind::ConnectionAborted)?;
         entry.sockets.push(Arc::clone(&socket));
         Ok(socket)
+    }
+
+    /// It closes once its last user lets go.
+    pub fn remove_socket(&self, socket: &Arc<TcpStream>) {
+        let mut state = self.connections.state();
+        state.open.entry(self.id).and_modify(|entry| entry.sockets.retain(|other| !Arc::ptr_eq(other, socket)));
     }
 
     pub fn set_unflushed(&self, is_unflushed: bool) {

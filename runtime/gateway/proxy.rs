@@ -1,53 +1,51 @@
-//! One connection to the proxy. Its first byte tells SOCKS5 from HTTP.
+//! One connection to the proxy, or to a port that stands for a listed host.
 
 use std::io::{self, Write as _};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sbxc_compiler::network::Destination;
 
-use super::connections::Connection;
-use super::http::{self, ProxyRequest};
+use super::connections::{Connection, reset};
 use super::reader::MessageReader;
 use super::reply::{Protocol, reply_and_close, reply_with_error};
 use super::route::{ProxyError, ProxyRoute, Router};
+use super::session::Session;
 use super::socks::{self, Reply};
+use super::stream::Stream;
 use super::upstream::RequestKind;
-use super::{plain, relay, tls};
+use super::{intercept, relay};
 
 /// How long a client has to say where it wants to go.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
 
-pub(super) fn serve(mut client: &TcpStream, connection: &Connection, router: &Router) -> io::Result<()> {
+/// What stands at the other end of a tunnel.
+enum Peer {
+    /// With what has come from it already.
+    Server(Arc<TcpStream>, Vec<u8>),
+    Interceptor,
+}
+
+/// Its first byte tells SOCKS5 from HTTP.
+pub(super) fn serve(socket: &Arc<TcpStream>, connection: &Connection, router: &Router) -> io::Result<()> {
+    let client = &Stream::from(Arc::clone(socket));
     let mut reader = MessageReader::new(client, Some(REQUEST_TIMEOUT));
-    let (protocol, request) = match reader.parse(|bytes| Ok(bytes.first().map(|first| (*first, 0)))) {
+    let (protocol, destination) = match reader.peek() {
         Ok(socks::VERSION) => {
             if !reader.parse(socks::greeting)? {
                 return reply_and_close(client, &[socks::VERSION, socks::NO_METHOD]);
             }
-            client.write_all(&[socks::VERSION, socks::NO_LOGIN])?;
-            (Protocol::Socks, reader.parse(socks::request).map(ProxyRequest::Tunnel))
+            client.send(&[&[socks::VERSION, socks::NO_LOGIN]])?;
+            let destination = reader.parse(socks::request).map_err(ProxyError::Request);
+            (Protocol::Socks, destination.and_then(|it| router.check_login(&it, None).map(|()| it)))
         }
-        first => (Protocol::Http, first.and_then(|_| reader.parse(http::request))),
+        Ok(_) => match (Session { client, tunnel: None, connection, router }).run(&mut reader)? {
+            Some(destination) => (Protocol::Http, Ok(destination)),
+            None => return Ok(()),
+        },
+        Err(error) => (Protocol::Http, Err(error.into())),
     };
-    match request {
-        Ok(ProxyRequest::Tunnel(destination)) => tunnel(client, reader, protocol, &destination, connection, router),
-        Ok(ProxyRequest::Plain(request)) if request.is_secure => {
-            tls::forward(client, reader, &request, connection, router)
-        }
-        Ok(ProxyRequest::Plain(request)) => plain::forward(client, reader, &request, connection, router),
-        Err(error) => reply_with_error(client, protocol, &ProxyError::Request(error)),
-    }
-}
-
-fn tunnel(
-    mut client: &TcpStream,
-    reader: MessageReader<'_>,
-    protocol: Protocol,
-    destination: &Destination,
-    connection: &Connection,
-    router: &Router,
-) -> io::Result<()> {
     let granted = match protocol {
         Protocol::Http => b"HTTP/1.1 200 Connection established\r\n\r\n".to_vec(),
         Protocol::Socks => socks::reply(Reply::Granted),
@@ -55,16 +53,57 @@ fn tunnel(
     let sent_early = reader.into_rest()?;
     // A client that gives up on a slow host has left nothing that the run's end must wait for.
     connection.set_unflushed(!sent_early.is_empty());
-    let opened = match router.route(destination, RequestKind::Tunnel) {
-        Ok(ProxyRoute::DryRun) => return reply_and_close(client, &granted),
-        route => route.and_then(|route| route.tunnel(destination, connection)),
-    };
-    let (server, received_early) = match opened {
-        Ok(opened) => opened,
-        Err(error) => return reply_with_error(client, protocol, &error),
-    };
-    connection.set_unflushed(true);
-    (&*server).write_all(&sent_early)?;
-    client.write_all(&[granted, received_early].concat())?;
-    relay::join(client, &server, connection)
+    match destination.and_then(|destination| Ok((open(&destination, connection, router)?, destination))) {
+        Ok((peer, destination)) => {
+            connection.set_unflushed(true);
+            client.send(&[&granted])?;
+            peer.join(socket, sent_early, &destination, connection, router)
+        }
+        Err(ProxyError::DryRun) => reply_and_close(client, &granted),
+        Err(error) => reply_with_error(client, protocol, &error),
+    }
+}
+
+/// The client believes that it has reached `destination` itself.
+pub(super) fn serve_direct(
+    client: &Arc<TcpStream>,
+    destination: &Destination,
+    connection: &Connection,
+    router: &Router,
+) -> io::Result<()> {
+    let peer = open(destination, connection, router).inspect_err(|error| {
+        reset(client);
+        router.reporter.unreachable(error);
+    });
+    peer.map_err(io::Error::other)?.join(client, Vec::new(), destination, connection, router)
+}
+
+fn open(destination: &Destination, connection: &Connection, router: &Router) -> Result<Peer, ProxyError> {
+    let scope = router.admit(destination)?;
+    // How near it may lead depends on the request, so nothing is dialled yet.
+    if router.network.interceptor(destination).is_some() {
+        return Ok(Peer::Interceptor);
+    }
+    match router.route(destination, scope, RequestKind::Tunnel)? {
+        ProxyRoute::DryRun => Err(ProxyError::DryRun),
+        route => route.tunnel(destination, connection).map(|(server, early)| Peer::Server(server, early)),
+    }
+}
+
+impl Peer {
+    fn join(
+        self,
+        client: &Arc<TcpStream>,
+        sent_early: Vec<u8>,
+        destination: &Destination,
+        connection: &Connection,
+        router: &Router,
+    ) -> io::Result<()> {
+        let Self::Server(server, received_early) = self else {
+            return intercept::serve(client, sent_early, destination, connection, router);
+        };
+        (&*server).write_all(&sent_early)?;
+        (&**client).write_all(&received_early)?;
+        relay::join(client, &server, connection)
+    }
 }

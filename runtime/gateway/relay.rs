@@ -35,40 +35,46 @@ pub(super) fn join(inner: &TcpStream, outer: &TcpStream, connection: &Connection
         let inward = inward.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
         pump(inner, outer, Some(connection));
         connection.set_unflushed(false);
-        inward.wait(inner, outer)
+        inward.wait(inner, outer);
+        Ok(())
     })
 }
 
 /// The thread that passes the server's bytes to the client.
-pub(super) struct Inward(Receiver<()>);
+pub(super) struct Inward<T>(Receiver<T>);
 
-impl Inward {
-    pub fn spawn<'a>(scope: &'a Scope<'a, '_>, pass: impl FnOnce() + Send + 'a) -> io::Result<Self> {
-        let (running, ended) = mpsc::channel();
-        thread().spawn_scoped(scope, move || {
-            pass();
-            drop(running);
-        })?;
+impl<T: Send> Inward<T> {
+    pub fn spawn<'a>(scope: &'a Scope<'a, '_>, pass: impl FnOnce() -> T + Send + 'a) -> io::Result<Self>
+    where
+        T: 'a,
+    {
+        let (result, ended) = mpsc::channel();
+        // No one may be waiting any more.
+        thread().spawn_scoped(scope, move || drop(result.send(pass())))?;
         Ok(Self(ended))
     }
 
-    /// A client that has closed its sending side may still be reading, or may be gone, which only a keep-alive probe
-    /// tells. Waits until either side is over, so that a silent server cannot hold the connection for ever.
-    ///
-    /// It does not `poll`, which on macOS takes a half-close for a hang-up.
-    pub fn wait(self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
-        while client.take_error()?.is_none() {
-            if self.0.recv_timeout(CLIENT_CHECK) != Err(RecvTimeoutError::Timeout) {
-                return Ok(());
+    /// Gives its result, unless `has_client` fails first. So a silent server cannot hold a connection for ever.
+    pub fn wait_while(&self, mut has_client: impl FnMut() -> bool) -> Option<T> {
+        loop {
+            match self.0.recv_timeout(CLIENT_CHECK) {
+                Err(RecvTimeoutError::Timeout) if has_client() => {}
+                result => return result.ok(),
             }
         }
-        reset(server);
-        Ok(())
+    }
+
+    /// A client that has closed its sending side may still be reading, or may be gone, which only a keep-alive probe
+    /// tells. This does not `poll`, which on macOS takes a half-close for a hang-up.
+    pub fn wait(self, client: &TcpStream, server: &TcpStream) {
+        if self.wait_while(|| matches!(client.take_error(), Ok(None))).is_none() {
+            reset(server);
+        }
     }
 }
 
 /// Relays one way, and passes on how it ended. `connection` is given for the command's bytes.
-pub(super) fn pump(from: &TcpStream, to: &TcpStream, connection: Option<&Connection>) {
+fn pump(from: &TcpStream, to: &TcpStream, connection: Option<&Connection>) {
     match copy(from, to, connection) {
         Ok(()) => drop(to.shutdown(Shutdown::Write)),
         Err(FailedSide::Source) => reset(to),

@@ -1,13 +1,13 @@
 //! The proxy's own last reply to a client, in the protocol that the client spoke.
 
-use std::io::{self, Write as _};
-use std::net::{Shutdown, TcpStream};
+use std::io;
 use std::time::Duration;
 
 use super::http;
 use super::reader::{HEAD_BYTES, MessageError, MessageReader};
 use super::route::ProxyError;
 use super::socks::{self, Reply};
+use super::stream::Stream;
 
 #[derive(Clone, Copy)]
 pub(super) enum Protocol {
@@ -15,10 +15,16 @@ pub(super) enum Protocol {
     Socks,
 }
 
-pub(super) fn reply_with_error(client: &TcpStream, protocol: Protocol, error: &ProxyError) -> io::Result<()> {
+pub(super) fn reply_with_error(client: &Stream, protocol: Protocol, error: &ProxyError) -> io::Result<()> {
     let (status, reply) = match error {
         ProxyError::Denied(_) => ("403 Forbidden", Reply::NotAllowed),
-        ProxyError::Unreachable { .. } => ("502 Bad Gateway", Reply::Unreachable),
+        // The client knows what to do when a kept connection closes under a request.
+        ProxyError::ServerLeft => return Ok(()),
+        ProxyError::DryRun => ("200 OK", Reply::Granted),
+        ProxyError::NoLogin => {
+            ("407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"sbxc\"", Reply::NotAllowed)
+        }
+        ProxyError::Unreachable { .. } | ProxyError::Answer(_) => ("502 Bad Gateway", Reply::Unreachable),
         ProxyError::Request(
             MessageError::Malformed(_) | MessageError::Host(_) | MessageError::Ended | MessageError::Reset,
         ) => ("400 Bad Request", Reply::Failed),
@@ -33,10 +39,14 @@ pub(super) fn reply_with_error(client: &TcpStream, protocol: Protocol, error: &P
     reply_and_close(client, &answer)
 }
 
+pub(super) fn reply_and_close(client: &Stream, reply: &[u8]) -> io::Result<()> {
+    client.send(&[reply])?;
+    client.finish()?;
+    linger(client)
+}
+
 /// Closing with unread bytes would send a reset, and the client might lose the reply.
-pub(super) fn reply_and_close(mut client: &TcpStream, reply: &[u8]) -> io::Result<()> {
-    client.write_all(reply)?;
-    client.shutdown(Shutdown::Write)?;
+pub(super) fn linger(client: &Stream) -> io::Result<()> {
     let mut rest = MessageReader::new(client, Some(Duration::from_secs(1)));
-    (0..256).try_for_each(|_| rest.take(HEAD_BYTES as u64).map(drop).map_err(io::Error::from))
+    rest.take_exactly(256 * HEAD_BYTES as u64, |_| Ok(()))
 }

@@ -6,30 +6,69 @@ use std::sync::{Mutex, PoisonError};
 
 use sbxc_compiler::network::Hostname;
 
-use crate::event::{ConnectionRefusal, EventSender, Warning};
+use super::route::ProxyError;
+use crate::event::{ConnectionRefusal, EventSender, InterceptionFailure, LookupRefusal, RequestRefusal, Warning};
 
-/// A command that tries more hosts than this is not worth the user's whole screen.
-const MAX_HOSTS: usize = 100;
+/// A command that tries more hosts or requests than this is not worth the user's whole screen.
+const MAX_REPORTS: usize = 100;
 
 pub(super) struct Reporter {
     events: EventSender,
-    reported_hosts: Mutex<HashSet<(Hostname, bool)>>,
+    hosts: Mutex<HashSet<String>>,
+    requests: Mutex<HashSet<String>>,
     has_warned: AtomicBool,
 }
 
 impl Reporter {
     pub fn new(events: EventSender) -> Self {
-        Self { events, reported_hosts: Mutex::default(), has_warned: AtomicBool::new(false) }
+        Self { events, hosts: Mutex::default(), requests: Mutex::default(), has_warned: AtomicBool::new(false) }
     }
 
-    /// Warns of the first refusal for each host.
+    /// Sends the first warning for each `key`.
+    fn first(&self, seen: &Mutex<HashSet<String>>, key: String, warning: Warning, too_many: Warning) {
+        let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if seen.len() <= MAX_REPORTS && seen.insert(key) {
+            self.events.send(if seen.len() <= MAX_REPORTS { warning } else { too_many });
+        }
+    }
+
+    fn about_host(&self, key: String, warning: Warning) {
+        self.first(&self.hosts, key, warning, Warning::TooManyHostsRefused { limit: MAX_REPORTS });
+    }
+
+    fn about_request(&self, warning: Warning) {
+        self.first(
+            &self.requests,
+            warning.to_string(),
+            warning,
+            Warning::TooManyRequestsRefused { limit: MAX_REPORTS },
+        );
+    }
+
     pub fn refused(&self, refusal: ConnectionRefusal) {
-        let mut hosts = self.reported_hosts.lock().unwrap_or_else(PoisonError::into_inner);
-        if hosts.len() <= MAX_HOSTS && hosts.insert((refusal.destination.host.clone(), refusal.is_expected)) {
-            self.events.send(match hosts.len() {
-                ..=MAX_HOSTS => Warning::ConnectionRefused(refusal),
-                _ => Warning::TooManyHostsRefused { limit: MAX_HOSTS },
-            });
+        let key = format!("{} {}", refusal.destination.host, refusal.is_expected);
+        self.about_host(key, Warning::ConnectionRefused(refusal));
+    }
+
+    pub fn lookup_refused(&self, refusal: LookupRefusal) {
+        self.about_host(refusal.host.to_string(), Warning::LookupRefused(refusal));
+    }
+
+    pub fn request_refused(&self, refusal: RequestRefusal) {
+        self.about_request(Warning::RequestRefused(refusal));
+    }
+
+    pub fn interception_failed(&self, failure: InterceptionFailure) {
+        self.about_request(Warning::InterceptionFailed(failure));
+    }
+
+    /// For a client that can be told nothing but a reset. A port of the loopback is often tried until it is up.
+    pub fn unreachable(&self, error: &ProxyError) {
+        if let ProxyError::Unreachable { destination, cause } = error
+            && destination.host != Hostname::Local
+        {
+            let warning = Warning::Unreachable { destination: destination.clone(), cause: cause.to_string() };
+            self.about_host(destination.to_string(), warning);
         }
     }
 

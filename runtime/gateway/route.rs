@@ -9,13 +9,17 @@ use std::sync::Arc;
 
 use sbxc_compiler::host::Facts;
 use sbxc_compiler::ir::{HostRule, Network};
-use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, Scope};
+use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, RequestSet, Scope};
 
+use super::callers::Login;
 use super::connections::Connection;
 use super::dial::{self, loopback, on_host};
+use super::names::stands_for_a_name;
 use super::reader::MessageError;
 use super::reporter::Reporter;
 use super::resolver::{DnsResolver, SystemResolver};
+use super::secrets::Secrets;
+use super::tls::{Authority, Roots};
 use super::upstream::{RequestKind, Upstream, Upstreams};
 use crate::event::{self, ConnectionRefusal, DenialReason, EventSender, Note, Refusal};
 use crate::sys::OsError;
@@ -24,7 +28,7 @@ use crate::sys::OsError;
 pub(crate) type OnAllowed = Box<dyn Fn(&Destination) + Send + Sync>;
 
 pub(crate) struct Router {
-    network: Network,
+    pub(super) network: Network,
     upstreams: Upstreams,
     pub(super) resolver: Box<dyn DnsResolver>,
     pub(super) reporter: Reporter,
@@ -33,6 +37,14 @@ pub(crate) struct Router {
     pub on_allowed: Option<OnAllowed>,
     /// From `expect cannot connect`.
     pub expected_refusals: Vec<Pattern>,
+    /// From `expect cannot request`.
+    pub expected_request_refusals: Vec<(Pattern, RequestSet)>,
+    pub secrets: Arc<Secrets>,
+    /// `None` if no host is intercepted over TLS.
+    pub authority: Option<Authority>,
+    pub roots: Roots,
+    /// What a client must show to reach a host that has a secret.
+    pub login: Option<Login>,
 }
 
 #[derive(Debug)]
@@ -47,12 +59,20 @@ pub(super) enum ProxyRoute<'a> {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ProxyError {
     #[error("the proxy refuses this request: {0}")]
-    Request(MessageError),
-    /// With the words of the [`ConnectionRefusal`].
+    Request(#[from] MessageError),
+    /// With the words of its warning.
     #[error("{0}")]
     Denied(String),
     #[error("`{destination}` is allowed, but cannot be reached: {cause}")]
     Unreachable { destination: Destination, cause: OsError },
+    #[error("this host has a secret, so it takes the login in the URL that `HTTPS_PROXY` holds")]
+    NoLogin,
+    #[error("the server's answer cannot be passed on: {0}")]
+    Answer(String),
+    #[error("the server has closed a kept connection")]
+    ServerLeft,
+    #[error("it is allowed, but this is only a test")]
+    DryRun,
 }
 
 impl Router {
@@ -68,6 +88,11 @@ impl Router {
             is_dry_run,
             on_allowed: None,
             expected_refusals: Vec::new(),
+            expected_request_refusals: Vec::new(),
+            secrets: Arc::default(),
+            authority: None,
+            roots: Roots::default(),
+            login: None,
         })
     }
 
@@ -79,38 +104,60 @@ impl Router {
         Some(Note::UpstreamResolves { variable: self.upstreams.variable()?.into(), rule: rule.clone() })
     }
 
-    pub(super) fn route(&self, destination: &Destination, kind: RequestKind) -> Result<ProxyRoute<'_>, ProxyError> {
-        let route = self.choose(destination, kind)?;
+    pub(super) fn check_login(&self, destination: &Destination, field: Option<&[u8]>) -> Result<(), ProxyError> {
+        let login = self.login.as_ref().filter(|_| self.secrets.first_for(destination).is_some());
+        if login.is_none_or(|login| field.is_some_and(|field| login.is_in(field))) {
+            Ok(())
+        } else {
+            Err(ProxyError::NoLogin)
+        }
+    }
+
+    /// Asks the rules. Gives the nearest scope that some grant lets it lead to.
+    pub(super) fn admit(&self, destination: &Destination) -> Result<Scope, ProxyError> {
+        let verdict = self.network.verdict(destination);
+        let reason = match (verdict.denied_by, verdict.grant, &destination.host) {
+            (Some(cap), ..) => DenialReason::Capped(cap.clone()),
+            (None, Some((_, scope)), _) => return Ok(scope),
+            (None, None, Hostname::Address(address)) if Scope::of(*address) == Scope::Forbidden => {
+                DenialReason::Forbidden
+            }
+            (None, None, _) => DenialReason::NotGranted,
+        };
+        Err(self.deny(destination, reason))
+    }
+
+    /// For a destination that has been admitted, as far as `scope`.
+    pub(super) fn route(
+        &self,
+        destination: &Destination,
+        scope: Scope,
+        kind: RequestKind,
+    ) -> Result<ProxyRoute<'_>, ProxyError> {
+        let route = self.choose(destination, scope, kind)?;
         if let Some(on_allowed) = &self.on_allowed {
             on_allowed(destination);
         }
         Ok(route)
     }
 
+    fn deny(&self, destination: &Destination, reason: DenialReason) -> ProxyError {
+        let is_expected = self.expected_refusals.iter().any(|pattern| pattern.covers(destination));
+        let refusal = ConnectionRefusal { destination: destination.clone(), reason, is_expected };
+        let error = ProxyError::Denied(event::message(&refusal));
+        self.reporter.refused(refusal);
+        error
+    }
+
     /// A search domain would turn a name that the command chose into one that no rule has judged.
     fn spell(&self, name: &str, destination: &Destination) -> String {
         let names_it =
             |rule: &HostRule| matches!(rule.pattern.hosts, HostSet::One(_)) && rule.pattern.covers(destination);
-        if self.network.connect.iter().any(names_it) { name.into() } else { format!("{name}.") }
+        if self.network.grants().any(names_it) { name.into() } else { format!("{name}.") }
     }
 
-    fn choose(&self, destination: &Destination, kind: RequestKind) -> Result<ProxyRoute<'_>, ProxyError> {
-        let deny = |reason| {
-            let is_expected = self.expected_refusals.iter().any(|pattern| pattern.covers(destination));
-            let refusal = ConnectionRefusal { destination: destination.clone(), reason, is_expected };
-            let error = ProxyError::Denied(event::message(&refusal));
-            self.reporter.refused(refusal);
-            error
-        };
-        let verdict = self.network.verdict(destination);
-        let scope = match (verdict.denied_by, verdict.grant, &destination.host) {
-            (Some(cap), ..) => return Err(deny(DenialReason::Capped(cap.clone()))),
-            (None, Some((_, scope)), _) => scope,
-            (None, None, Hostname::Address(address)) if Scope::of(*address) == Scope::Forbidden => {
-                return Err(deny(DenialReason::Forbidden));
-            }
-            (None, None, _) => return Err(deny(DenialReason::NotGranted)),
-        };
+    fn choose(&self, destination: &Destination, scope: Scope, kind: RequestKind) -> Result<ProxyRoute<'_>, ProxyError> {
+        let deny = |reason| self.deny(destination, reason);
         let upstream = self.upstreams.choose(destination, kind);
         let addresses = match &destination.host {
             _ if self.is_dry_run => return Ok(ProxyRoute::DryRun),
@@ -118,6 +165,8 @@ impl Router {
             Hostname::Address(address) => vec![*address],
             Hostname::Name(name) if name.ends_with(".localhost") => return Err(deny(DenialReason::Forbidden)),
             Hostname::Name(name) => match self.resolver.resolve(&self.spell(name, destination)) {
+                // Inside another sandbox, that one's gateway has answered, and the upstream proxy is its own.
+                Ok(addresses) if upstream.is_some() && addresses.iter().all(|it| stands_for_a_name(*it)) => Vec::new(),
                 Ok(addresses) => addresses,
                 // Behind a proxy, a machine often cannot resolve the outside's names.
                 Err(_) if upstream.is_some() => Vec::new(),

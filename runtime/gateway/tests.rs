@@ -13,12 +13,12 @@ use sbxc_compiler::host::{Facts, Host as _};
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::network::Destination;
 
-use super::http::{self, ProxyRequest};
+use super::http::{self, Origin, ProxyRequest};
 use super::reader::Parsed;
 use super::resolver::DnsResolver;
 use super::route::{ProxyError, ProxyRoute};
 use super::upstream::RequestKind;
-use super::{Ports, Router, proxy, socks};
+use super::{Ports, Router, dns, proxy, socks, websocket};
 use crate::event::EventQueue;
 use crate::host::{Machine, OS};
 
@@ -58,7 +58,8 @@ fn router(profile: &str, variables: &[(&str, &str)], answers: &[&'static str]) -
 
 /// The addresses that would be dialled, `upstream`, or the reason for the refusal.
 fn outcome(router: &Router, to: &str) -> String {
-    match router.route(&Destination::parse(to, Some(443)).unwrap(), RequestKind::Tunnel) {
+    let destination = Destination::parse(to, Some(443)).unwrap();
+    match router.admit(&destination).and_then(|scope| router.route(&destination, scope, RequestKind::Tunnel)) {
         Ok(ProxyRoute::Direct(addresses)) => {
             addresses.iter().map(|it| it.ip().to_string()).collect::<Vec<_>>().join(" ")
         }
@@ -117,6 +118,46 @@ fn an_upstream_proxy_gets_a_name_only_if_every_known_address_passes() {
     assert!(outcome(&router, "a.test").contains("refused"));
 }
 
+#[test]
+fn a_star_does_not_let_other_requests_follow_a_listed_one_to_a_private_address() {
+    let (router, _) = router("connect \"*\"\nrequest GET \"a.test/open\"", &[], &["10.0.0.1"; 2]);
+    let is_routed = |path: &str| {
+        let head = format!("GET https://a.test{path} HTTP/1.1\r\n\r\n");
+        let Ok(Some((ProxyRequest::Http(mut request), _))) = http::request(head.as_bytes(), None) else { panic!() };
+        let scope = router.inspect(&mut request).unwrap().scope;
+        router.route(&request.origin.destination, scope, RequestKind::Tunnel).is_ok()
+    };
+    assert_eq!([is_routed("/open"), is_routed("/other")], [true, false]);
+}
+
+#[test]
+fn a_stalled_or_foreign_client_of_an_intercepted_host_is_turned_away() {
+    let (mut router, names) = router("request GET \"a.test/**\"", &[], &[]);
+    router.authority = Some(super::Authority::new(&router.network.intercepted_over_tls()).unwrap());
+    let mut ports = Ports::new(router);
+    let port = ports.proxy_on_host().unwrap();
+    let _gateway = ports.serve(false).unwrap();
+    let cases: [(&[u8], &str); 5] = [
+        (b"", ""),
+        (b"\x16\x03\x01\x01", ""),
+        (b"\x16junk, and more", ""),
+        (b"GET /a HTT", "408"),
+        (b"SSH-2.0-x\r\n", "403"),
+    ];
+    let clients = cases.map(|(bytes, status)| {
+        let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        client.write_all(&[b"CONNECT a.test:443 HTTP/1.1\r\n\r\n", bytes].concat()).unwrap();
+        (client, status)
+    });
+    for (mut client, status) in clients {
+        let mut answer = Vec::new();
+        // It ends, by a close or a reset.
+        drop(client.read_to_end(&mut answer));
+        assert!(String::from_utf8_lossy(&answer).contains(&format!("HTTP/1.1 {status}")), "{answer:?}");
+    }
+    assert!(names.0.lock().unwrap().1.is_empty());
+}
+
 fn read_to_end(mut stream: &TcpStream) -> String {
     let mut text = String::new();
     stream.read_to_string(&mut text).unwrap();
@@ -170,6 +211,10 @@ fn noise() -> impl Strategy<Value = Vec<u8>> {
         b"\x05\x01\x00\x01\x0a\x00\x00\x01\x00\x50",
         b"\x05\x01\x00\x04aaaabbbbccccdddd\x00\x50",
         b"1f;a=b\r\n",
+        b"POST /a/%2e/b?c HTTP/1.1\r\n",
+        b"GET https://a.test/ HTTP/1.1\r\n",
+        b"\x81\x7e\x00\x80",
+        b"ab\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x01a\x04test\x00\x00\x01\x00\x01",
     ];
     let fields = [
         "Host: a.test\r\n",
@@ -179,6 +224,7 @@ fn noise() -> impl Strategy<Value = Vec<u8>> {
         "Connection: host, content-length, x\r\n",
         "X: y\r\n",
         "Proxy-Authorization: z\r\n",
+        "Upgrade: websocket\r\n",
         " folded\r\n",
     ];
     let byte = prop_oneof![any::<u8>(), select(b"\r\n\0 \t:@/\\.%0".as_slice())];
@@ -216,11 +262,37 @@ proptest! {
 
     #[test]
     fn no_parser_panics_or_depends_on_how_bytes_arrive(bytes in noise()) {
-        assert_steady(http::request, &bytes);
-        assert_steady(http::chunk_size, &bytes);
+        let tunnel = Origin { destination: Destination::parse("a.test", Some(443)).unwrap(), is_secure: true };
+        assert_steady(|bytes| http::request(bytes, None), &bytes);
+        assert_steady(|bytes| http::request(bytes, Some(&tunnel)), &bytes);
+        assert_steady(http::body::chunk_size, &bytes);
+        assert_steady(websocket::frame_head, &bytes);
         assert_steady(socks::greeting, &bytes);
         assert_steady(socks::request, &bytes);
-        drop(http::response(&bytes));
+        if let Ok(Some((response, _))) = http::response(&bytes)
+            && let Ok(framing) = response.framing("GET")
+        {
+            let head = response.head(framing, true);
+            let (again, length) = http::response(&head).unwrap().unwrap();
+            prop_assert_eq!((again.framing("GET"), length), (Ok(framing), head.len()));
+        }
+        if let Some(question) = dns::question(&bytes) {
+            prop_assert!(question.name.chars().all(|letter| letter.is_ascii_graphic()));
+            prop_assert!(dns::question(&question.answer(dns::DnsAnswer::NoName)).is_none());
+        }
+    }
+
+    #[test]
+    fn what_is_sent_through_a_tunnel_is_one_request_for_its_host(bytes in noise()) {
+        let tunnel = Origin { destination: Destination::parse("a.test", Some(443)).unwrap(), is_secure: true };
+        let Ok(Some((ProxyRequest::Http(request), _))) = http::request(&bytes, Some(&tunnel)) else { return Ok(()) };
+        prop_assert_eq!(&request.origin, &tunnel);
+        if !request.names_other_host {
+            let head = request.head(None);
+            let Ok(Some((ProxyRequest::Http(again), length))) = http::request(&head, Some(&tunnel)) else { panic!() };
+            prop_assert!(!again.names_other_host && length == head.len());
+            prop_assert_eq!((again.target, again.fields, again.body), (request.target, request.fields, request.body));
+        }
     }
 
     #[test]
@@ -228,7 +300,7 @@ proptest! {
         if let Ok(Some((destination, _))) = socks::request(&bytes) {
             prop_assert_eq!(socks::request(&socks::connect(&destination)).unwrap().unwrap().0, destination);
         }
-        let Ok(Some((ProxyRequest::Plain(request), _))) = http::request(&bytes) else { return Ok(()) };
+        let Ok(Some((ProxyRequest::Http(request), _))) = http::request(&bytes, None) else { return Ok(()) };
         let head = request.head(Some(""));
         let text = String::from_utf8_lossy(&head).to_ascii_lowercase();
         let lines: Vec<_> = text.strip_suffix("\r\n\r\n").unwrap().split("\r\n").collect();
@@ -236,8 +308,8 @@ proptest! {
         let count = |name| lines.iter().filter(|line| line.starts_with(name)).count();
         prop_assert!(count("host:") == 1 && count("content-length:") + count("transfer-encoding:") <= 1);
         prop_assert_eq!(count("proxy-authorization:"), 0);
-        let Ok(Some((ProxyRequest::Plain(again), length))) = http::request(&head) else { return Err(TestCaseError::fail(text)) };
-        prop_assert_eq!((again.destination, again.body, length), (request.destination, request.body, head.len()));
-        prop_assert!(!again.is_ambiguous);
+        let Ok(Some((ProxyRequest::Http(again), length))) = http::request(&head, None) else { return Err(TestCaseError::fail(text)) };
+        prop_assert_eq!((again.origin.destination, again.body, length), (request.origin.destination, request.body, head.len()));
+        prop_assert!(!again.names_other_host);
     }
 }

@@ -134,7 +134,8 @@ impl Upstream {
 
     pub fn tunnel(&self, destination: &Destination, connection: &Connection) -> io::Result<(Arc<TcpStream>, Vec<u8>)> {
         let server = self.connect(connection)?;
-        let mut reader = MessageReader::new(&server, Some(dial::CONNECT_TIMEOUT));
+        let stream = Arc::clone(&server).into();
+        let mut reader = MessageReader::new(&stream, Some(dial::CONNECT_TIMEOUT));
         let agreed = match self.fields() {
             Some(fields) => ask_http(&server, &mut reader, destination, &fields),
             None => self.ask_socks(&server, &mut reader, destination),

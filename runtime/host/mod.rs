@@ -19,7 +19,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
-use sbxc_compiler::host::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Os};
+use sbxc_compiler::host::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Obstacle, Os};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
@@ -36,6 +36,9 @@ pub(crate) struct Machine {
     facts: Facts,
     mounts: OnceLock<Result<Vec<Mount>, HostError>>,
     remote: OnceLock<RemoteMounts>,
+    /// For a broker without namespaces. A launch asks more than once, and relies on one answer.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has the broker"))]
+    bare_obstacle: OnceLock<Option<Obstacle>>,
 }
 
 pub(crate) fn os_path(path: &AbsPath) -> &Path {
@@ -74,12 +77,17 @@ impl Machine {
         };
         let pretended = facts.variable("SBXC_LANDLOCK_ABI").and_then(|abi| abi.to_string().parse().ok());
         facts.landlock = facts.landlock.min(pretended.unwrap_or(u32::MAX));
-        Ok(Self { facts, mounts: OnceLock::new(), remote: OnceLock::new() })
+        Ok(Self { facts, mounts: OnceLock::new(), remote: OnceLock::new(), bare_obstacle: OnceLock::new() })
     }
 
     /// The same launcher, looking at the machine afresh.
     pub fn refreshed(&self, os: Os) -> Self {
-        Self { facts: Facts { os, ..self.facts.clone() }, mounts: OnceLock::new(), remote: OnceLock::new() }
+        Self {
+            facts: Facts { os, ..self.facts.clone() },
+            mounts: OnceLock::new(),
+            remote: OnceLock::new(),
+            bare_obstacle: OnceLock::new(),
+        }
     }
 
     /// Only Linux has a table of mounts, and there the compiler refuses to go on without it.
@@ -205,8 +213,12 @@ impl Host for Machine {
     }
 
     #[cfg(target_os = "linux")]
-    fn broker_obstacle(&self, has_namespaces: bool) -> Option<sbxc_compiler::host::Obstacle> {
-        listening::obstacle(has_namespaces)
+    fn broker_obstacle(&self, has_namespaces: bool) -> Option<Obstacle> {
+        if has_namespaces {
+            listening::obstacle(true)
+        } else {
+            *self.bare_obstacle.get_or_init(|| listening::obstacle(false))
+        }
     }
 
     fn mounts(&self) -> Result<&[Mount], HostError> {

@@ -1,17 +1,22 @@
 //! What all the stages of one try at one target share.
 
+use std::sync::Arc;
 use std::thread::{Scope, ScopedJoinHandle};
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::FileKind;
 use sbxc_compiler::ir::{Cap, CapKind};
+use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::has_hard_links;
+use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::Verified;
 
+use super::certificates::Certificates;
 use super::error::LaunchError;
 use super::job::Job;
 use super::sidecar::Sidecars;
 use crate::event::{Event, EventSink, Note, Refusal, Warning};
+use crate::gateway::{Login, Secrets};
 use crate::host::Machine;
 use crate::request::CompileRequest;
 use crate::sys::without_signals;
@@ -29,6 +34,13 @@ pub(super) struct Attempt<'a> {
     /// Held back until the sandbox is ready, so that planning again does not repeat them.
     pub events: Vec<Event>,
     pub sidecars: Sidecars,
+    pub secrets: Arc<Secrets>,
+    /// `None` if no host is intercepted over TLS.
+    pub certificates: Option<Certificates>,
+    /// What the sandbox has in place of the host's settings for looking names up.
+    pub name_settings: Vec<(AbsPath, Vec<u8>)>,
+    /// What the command has to show the proxy, where other programs can reach that too.
+    pub login: Option<Login>,
     /// The program that applies a Seatbelt profile.
     pub sandbox_exec: &'a std::path::Path,
     /// Gives true if the plan was wrong to assume that no capped file has a hard link.
@@ -44,8 +56,34 @@ impl<'a> Attempt<'a> {
         report: Report,
     ) -> Self {
         let (events, sidecars, hard_links) = Default::default();
+        let (secrets, certificates, name_settings, login) = Default::default();
         let sandbox_exec = "/usr/bin/sandbox-exec".as_ref();
-        Self { request, machine, policy, job, report, events, sidecars, sandbox_exec, hard_links }
+        Self {
+            request,
+            machine,
+            policy,
+            job,
+            report,
+            events,
+            sidecars,
+            secrets,
+            certificates,
+            name_settings,
+            login,
+            sandbox_exec,
+            hard_links,
+        }
+    }
+
+    /// The files that the launcher makes up, each with the path that it has in the sandbox.
+    pub fn supplied(&self) -> impl Iterator<Item = (AbsPath, &[u8])> {
+        let settings = self.name_settings.iter().map(|(path, contents)| (path.clone(), contents.as_slice()));
+        self.certificates.iter().flat_map(Certificates::files).chain(settings)
+    }
+
+    /// The command, with a dummy where an argument held a secret.
+    pub fn argv(&self) -> Vec<Bytes> {
+        self.job.argv.iter().map(|argument| super::secrets::redact(&self.secrets, argument)).collect()
     }
 
     pub fn look_for_hard_links(&mut self, scope: &'a Scope<'a, '_>) -> Result<(), LaunchError> {

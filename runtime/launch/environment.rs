@@ -7,12 +7,15 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::OpenOptionsExt as _;
 
+use sbxc_compiler::backend::gateway::{GatewayPlan, ProxyAccess};
 use sbxc_compiler::backend::{LaunchFacts, gateway};
 use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::{Policy, TMP};
+use sbxc_compiler::ir::{LaunchValues, Policy, TMP};
 use sbxc_compiler::text::Bytes;
 
 use super::attempt::Attempt;
+use super::job::PLANTED;
+use super::secrets;
 use crate::host::read_regular;
 
 pub(super) type Variables = BTreeMap<Bytes, Bytes>;
@@ -22,15 +25,27 @@ pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables
     let (policy, host) = (attempt.policy, attempt.machine.facts());
     let mut inherited = Cow::Borrowed(&host.variables);
     for name in attempt.job.probes.iter().flat_map(|probes| &probes.variables) {
-        inherited.to_mut().entry(name.clone()).or_insert_with(|| "planted".into());
+        let value = inherited.to_mut().entry(name.clone()).or_insert_with(|| PLANTED.into());
+        // The probe cannot be told a real value to look for.
+        if policy.environment.secrets.contains_key(&name.to_string()) {
+            *value = PLANTED.into();
+        }
     }
-    let scratch = facts.scratch.as_ref().map_or(TMP.as_bytes(), |scratch| scratch.bytes());
-    let mut variables = policy.environment.apply_with_scratch(&inherited, scratch);
+    let private = facts.scratch.as_ref().filter(|_| policy.has_scratch());
+    let scratch = private.map_or(TMP.as_bytes(), |scratch| scratch.bytes());
+    let dummies: Vec<_> = attempt.secrets.dummies().map(|(rule, dummy)| (rule.name.clone(), dummy.clone())).collect();
+    let mut variables = policy.environment.apply_at_launch(&inherited, LaunchValues { scratch, dummies: &dummies });
+    if !attempt.secrets.is_empty() {
+        variables.values_mut().for_each(|value| *value = secrets::redact(&attempt.secrets, value));
+    }
+    if let Some(certificates) = &attempt.certificates {
+        certificates.add_variables(&mut variables, policy);
+    }
     // Only the mount targets have an owner.
     if facts.owner.is_none() {
         super::hidden_settings::skip(&mut variables, policy, attempt.machine);
     }
-    if let Some(scratch) = &facts.scratch {
+    if let Some(scratch) = private {
         variables.insert("TMPDIR".into(), scratch.bytes().into());
         // For zsh's here-documents.
         variables.insert("TMPPREFIX".into(), scratch.join("zsh").bytes().into());
@@ -43,8 +58,16 @@ pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables
 }
 
 /// Points programs at the proxy.
-pub(super) fn add_proxy(variables: &mut Variables, policy: &Policy, port: u16, command: Option<String>) {
-    gateway::add_variables(variables, &policy.environment, port, command);
+pub(super) fn add_proxy(
+    variables: &mut Variables,
+    attempt: &Attempt<'_>,
+    ports: &GatewayPlan,
+    command: Option<String>,
+) {
+    let (policy, login) = (attempt.policy, attempt.login.clone().map(|login| login.0));
+    let Some(port) = ports.proxy else { return };
+    let serves_localhost = policy.network.local_ports().any(|(port, _)| !ports.forwarded.contains(&port));
+    gateway::add_variables(variables, &policy.environment, ProxyAccess { port, login, command, serves_localhost });
     if node_warns_of_proxy(variables.get(&"PATH".into())) {
         append(variables, policy, "NODE_OPTIONS", b"--disable-warning=UNDICI-EHPA");
     }

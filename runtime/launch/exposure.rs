@@ -9,6 +9,7 @@ use sbxc_compiler::path::AbsPath;
 
 use super::attempt::Attempt;
 use super::error::LaunchError;
+use super::secrets;
 use crate::event::{ExposureError, Refusal, Warning};
 use crate::host::{cause, open_canonical, read_regular};
 
@@ -35,16 +36,22 @@ pub(super) fn failed(
     Ok(())
 }
 
-/// For the targets that make no copies: an exposure that cannot be read has the same outcome there.
-pub(super) fn find_unreadable(attempt: &mut Attempt<'_>) -> Result<Vec<AbsPath>, LaunchError> {
+/// For the targets without mounts: an exposure that cannot be read has the same outcome there. Unless the target
+/// `makes_copies`, so has one that holds a secret.
+pub(super) fn find_unreadable(attempt: &mut Attempt<'_>, makes_copies: bool) -> Result<Vec<AbsPath>, LaunchError> {
     let policy = attempt.policy;
     let evaluator = Evaluator::new(policy, Reading::Effective);
+    let check = |attempt: &Attempt<'_>, path: &AbsPath, contents: Option<Vec<u8>>| {
+        let leaks = !makes_copies && secrets::is_in(&attempt.secrets, policy, path, &contents.unwrap_or_default());
+        if leaks { Err("it holds a secret, and this target makes no copies".into()) } else { Ok(()) }
+    };
     let mut unreadable = Vec::new();
     for grant in policy.grants.iter().filter(|grant| grant.present) {
         let path = &grant.route.path;
         if let Some(exposed) = grant.exposure()
             && evaluator.view(path) == View::COPY
-            && let Err(cause) = read(&exposed.from.path)
+            && let Err(cause) =
+                read(&exposed.from.path).and_then(|contents| check(attempt, &exposed.from.path, contents))
         {
             failed(attempt, ExposureError { path: path.clone(), cause }, exposed.on_failure)?;
             unreadable.push(path.clone());

@@ -23,6 +23,9 @@ pub(crate) struct Job {
     pub observer: Option<Arc<dyn Observer>>,
 }
 
+/// The value that a run of `sbxc test` pretends a variable has.
+pub(crate) const PLANTED: &str = "planted-by-sbxc-test";
+
 /// A run of `sbxc test`. Its proxy dials nothing, and on Linux its command is given the connector.
 pub(crate) struct ProbeRun {
     /// Variables to pretend that the launcher has, to see whether they pass.

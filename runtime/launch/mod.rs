@@ -8,6 +8,7 @@
 //! hold the stages, and `linux` and [`seatbelt`] their parts for each system.
 
 mod attempt;
+mod certificates;
 #[cfg(target_os = "linux")]
 mod child;
 mod ending;
@@ -23,6 +24,7 @@ mod network;
 mod observer;
 mod running;
 mod seatbelt;
+mod secrets;
 mod sidecar;
 mod signals;
 mod stages;
@@ -32,10 +34,10 @@ use sbxc_compiler::diagnostic::Report;
 
 use self::attempt::Attempt;
 #[cfg(target_os = "linux")]
-pub(crate) use self::child::bwrap::become_init_if_asked;
+pub(crate) use self::child::executed::become_init_if_asked;
 pub(crate) use self::ending::{Ending, OUT_OF_TIME, SignalSender};
 pub(crate) use self::error::{LaunchError, REFUSED};
-pub(crate) use self::job::{Job, ProbeRun};
+pub(crate) use self::job::{Job, PLANTED, ProbeRun};
 pub(crate) use self::observer::{ObservedSandbox, Observer};
 pub(crate) use self::running::Running;
 pub(crate) use self::sidecar::Sidecar;
@@ -119,6 +121,7 @@ fn attempt(
     };
     std::thread::scope(|scope| {
         let mut attempt = Attempt::new(request, &machine, &policy, job, report);
+        attempt.secrets = secrets::load(&policy, &machine, job)?.into();
         if request.inputs.assume_no_hard_links {
             attempt.look_for_hard_links(scope)?;
         }

@@ -16,7 +16,7 @@ use super::sidecar::absent_caps::AbsentCaps;
 use super::sidecar::git::GitChecks;
 use super::sidecar::{placeholders, scratch};
 use super::{exposure, hidden_settings, hints, network, seatbelt, signals};
-use crate::event::EventSink;
+use crate::event::{EventSink, Warning};
 use crate::gateway::{Ports, connector};
 use crate::host::OS;
 
@@ -59,7 +59,7 @@ enum BuiltSandbox<'a> {
 impl<'s, 'a> Planned<'s, 'a> {
     pub fn new(attempt: &'s mut Attempt<'a>, target: Target) -> Result<Self, LaunchError> {
         let Attempt { request, machine, policy, job, .. } = *attempt;
-        let router = network::router(policy, machine.facts(), job, &mut attempt.sidecars)?;
+        let router = network::router(attempt)?;
         attempt.events.extend(router.as_ref().and_then(|router| router.upstream_note()).map(Into::into));
         attempt.events.extend(hints::before_start(policy, machine, job).into_iter().map(Into::into));
         let mut ports = router.map(Ports::new);
@@ -69,19 +69,14 @@ impl<'s, 'a> Planned<'s, 'a> {
         };
         let facts = match target {
             Target::Native | Target::Bwrap => {
-                let owner =
-                    Owner { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() };
-                LaunchFacts { connector: connector(), owner: Some(owner), ..request.launch_facts() }
+                LaunchFacts { connector: connector(), ..with_mounts(attempt, ports.as_mut()) }
             }
             Target::Landlock => {
-                let mut facts = without_mounts(attempt, ports.as_mut())?;
-                // For `/dev/shm`, which a command can do without.
-                if request.offers_broker && facts.scratch.is_none() {
-                    facts.scratch = scratch::create(&mut attempt.sidecars).ok();
-                }
+                let has_broker = request.offers_broker && machine.broker_obstacle(false).is_none();
+                let facts = without_mounts(attempt, ports.as_mut(), has_broker)?;
                 LaunchFacts { connector: connector(), offers_broker: request.offers_broker, ..facts }
             }
-            Target::Seatbelt => without_mounts(attempt, ports.as_mut())?,
+            Target::Seatbelt => without_mounts(attempt, ports.as_mut(), false)?,
         };
         let launch = LaunchFacts { observes_calls: job.observer.is_some(), ..facts };
         let options = Options { target, standalone: false, launch };
@@ -125,16 +120,51 @@ impl<'s, 'a> Planned<'s, 'a> {
     }
 }
 
+fn with_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> LaunchFacts {
+    if let Some(ports) = ports {
+        network::add_certificates(attempt, &mut ports.router, AbsPath::new("/dev"));
+    }
+    #[cfg(target_os = "linux")]
+    if sbxc_compiler::backend::gateway::GatewayPlan::serves_names(&attempt.policy.network) {
+        attempt.name_settings = linux::name_settings::replacements(attempt.policy, attempt.machine);
+    }
+    let owner = Owner { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() };
+    let supplied = attempt.supplied().map(|(path, _)| path).collect();
+    LaunchFacts { owner: Some(owner), supplied, ..attempt.request.launch_facts() }
+}
+
 /// Makes what stands in for scratch directories, copies and a loopback.
-fn without_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> Result<LaunchFacts, LaunchError> {
+fn without_mounts(
+    attempt: &mut Attempt<'_>,
+    mut ports: Option<&mut Ports>,
+    has_broker: bool,
+) -> Result<LaunchFacts, LaunchError> {
     let streams = attempt.job.streams();
     let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
     let stream_files = streams.into_iter().filter_map(crate::host::file_behind).collect();
+    let is_needed =
+        attempt.policy.has_scratch() || ports.as_ref().is_some_and(|ports| ports.router.authority.is_some());
+    let scratch = match (is_needed || has_broker).then(|| scratch::create(&mut attempt.sidecars)) {
+        // It was only for `/dev/shm`, which a command can do without.
+        Some(Err(error)) if !is_needed => {
+            attempt.events.extend(error.into_refusals().into_iter().map(|cause| Warning::NoSharedMemory(cause).into()));
+            None
+        }
+        made => made.transpose()?,
+    };
+    if let Some((ports, directory)) = ports.as_mut().zip(scratch.clone()) {
+        network::add_certificates(attempt, &mut ports.router, directory);
+        let saved = attempt.certificates.iter().try_for_each(|certificates| certificates.save());
+        saved.map_err(LaunchError::cannot("save the proxy's certificate"))?;
+    }
+    if let Some(ports) = ports.as_mut().filter(|_| !has_broker) {
+        network::require_login(attempt, &mut ports.router)?;
+    }
     Ok(LaunchFacts {
         stream_files,
-        scratch: attempt.policy.has_scratch().then(|| scratch::create(&mut attempt.sidecars)).transpose()?,
+        scratch,
         terminal: terminal.map(|name| AbsPath::new(name.as_bytes())),
-        withheld: exposure::find_unreadable(attempt)?,
+        withheld: exposure::find_unreadable(attempt, has_broker)?,
         proxy: match ports {
             Some(ports) if attempt.policy.network.proxied().next().is_some() => {
                 Some(ports.proxy_on_host().map_err(LaunchError::cannot("start the proxy"))?)

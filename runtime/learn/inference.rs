@@ -120,7 +120,10 @@ impl<'a> Inference<'a> {
             (
                 overrides,
                 secrets,
-                network.any.iter().count() + network.connect.len() + network.deny.len() + network.listen.len(),
+                network.any.iter().count()
+                    + network.host_rules().count()
+                    + network.secrets.len()
+                    + network.listen.len(),
             )
         };
         let had = Evaluator::new(before, Reading::Written);

@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use sbxc_compiler::backend::gateway::GatewayPlan;
 use sbxc_compiler::ir::Network;
-use sbxc_compiler::network::{Destination, Hostname, Scope};
+use sbxc_compiler::network::{Destination, HostSet, Hostname, Scope};
 
 use super::record::{Finding, Resource};
+use crate::gateway::stands_for_a_name;
 use crate::launch::ObservedSandbox;
 
 const DNS: u16 = 53;
@@ -14,13 +16,20 @@ const DNS: u16 = 53;
 pub(super) struct NetworkCheck<'a> {
     network: &'a Network,
     proxy: Option<u16>,
+    /// Whether listed hosts can be reached without the proxy.
+    has_mounts: bool,
     /// The ports on which the command has servers of its own.
     bound: HashSet<u16>,
 }
 
 impl<'a> NetworkCheck<'a> {
     pub fn new(sandbox: &'a ObservedSandbox) -> Self {
-        Self { network: &sandbox.policy.network, proxy: sandbox.proxy, bound: HashSet::new() }
+        Self {
+            network: &sandbox.policy.network,
+            proxy: sandbox.proxy,
+            has_mounts: sandbox.has_mounts,
+            bound: HashSet::new(),
+        }
     }
 
     pub fn bound(&mut self, port: u16) {
@@ -37,6 +46,15 @@ impl<'a> NetworkCheck<'a> {
         let destination = Destination { host: if is_local && port != DNS { Hostname::Local } else { ip.into() }, port };
         let verdict = network.verdict(&destination);
         let is_own = self.bound.contains(&port) || self.proxy == Some(port) || verdict.passes().is_some();
+        let is_name_server = is_local && port == DNS && GatewayPlan::serves_names(network);
+        let is_listed = if is_local {
+            is_name_server || stands_for_a_name(ip)
+        } else {
+            verdict.passes().is_some() && network.proxied().any(|rule| rule.pattern.hosts == HostSet::One(ip.into()))
+        };
+        if self.has_mounts && is_listed {
+            return None;
+        }
         let has_proxy = self.proxy.is_some();
         let (why, source, is_closed) = match verdict.denied_by {
             _ if is_local && (is_own || (port != DNS && !host_listens(port))) => return None,

@@ -26,7 +26,7 @@ pub fn check(policy: &Policy, lowered: &Lowered, report: &mut Report) {
                 let is_lost = *can && reach.effective.verdict(path).socket.is_some() && !reach.connects_to_socket(path);
                 is_lost.then(|| (format!("cannot connect to `{}`", policy.show(path)), USE_MOUNTS))
             }
-            Subject::Connect(pattern) => connection(&reach, *can, pattern),
+            Subject::Connect(pattern) | Subject::Request(pattern, _) => connection(&reach, *can, pattern),
             Subject::Variable { .. } => None,
         }?;
         let message =

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::grade::{Grade, Shortfall};
 use crate::ir::{Environment, Network, RuleId};
+use crate::network::{Destination, Hostname};
 use crate::text::Bytes;
 
 /// Below the ports that the kernel hands out, and unlike those that servers usually take.
@@ -53,6 +54,18 @@ impl GatewayPlan {
         Self { proxy, ..ports }
     }
 
+    /// For a sandbox that dials the host's loopback itself. It reaches an intercepted port only through the proxy.
+    pub fn on_host_loopback(network: &Network, proxy: Option<u16>) -> Self {
+        let mut ports = Self::new(network, proxy);
+        ports.forwarded.retain(|port| !is_intercepted(network, *port));
+        ports
+    }
+
+    /// Whether a sandbox with a loopback of its own gets a name server there.
+    pub fn serves_names(network: &Network) -> bool {
+        network.proxied().any(|rule| matches!(rule.pattern.hosts.witness(), Hostname::Name(_)))
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -66,6 +79,17 @@ impl GatewayPlan {
     }
 }
 
+/// Whether the proxy reads what is sent to this port of the host's loopback.
+pub fn is_intercepted(network: &Network, port: u16) -> bool {
+    network.interceptor(&Destination { host: Hostname::Local, port }).is_some()
+}
+
+/// The grade of a secret where sbxc is not the launcher.
+pub(super) fn secret_without_proxy() -> Shortfall {
+    let reason = "only sbxc's own launcher has the proxy that uses a secret, and keeps its value out of files and other variables";
+    Shortfall::new(Grade::Unenforced, reason, "use `sbxc run`")
+}
+
 /// The grade of rule `id`, when nothing serves the rules in `closed`, which is sorted. Only the
 /// first of them is warned of.
 pub(super) fn grade_if_closed(id: RuleId, closed: &[RuleId], reason: &str) -> Option<Shortfall> {
@@ -74,10 +98,23 @@ pub(super) fn grade_if_closed(id: RuleId, closed: &[RuleId], reason: &str) -> Op
     Some(Shortfall::new(Grade::Narrower, reason, remedy).noticeable(position == 0))
 }
 
+/// How programs reach the proxy.
+#[derive(Default)]
+pub struct ProxyAccess {
+    pub port: u16,
+    /// `user:password`.
+    pub login: Option<String>,
+    /// For ssh.
+    pub command: Option<String>,
+    /// Whether some port of `localhost` can be reached only through it.
+    pub serves_localhost: bool,
+}
+
 /// Points programs at the proxy. This beats what is kept or given, but not `env drop`, nor
 /// `env set` of any but the JVM's options.
-pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment, port: u16, command: Option<String>) {
-    let url = format!("http://127.0.0.1:{port}");
+pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment, access: ProxyAccess) {
+    let ProxyAccess { port, login, command, serves_localhost } = access;
+    let url = format!("http://{}127.0.0.1:{port}", login.map(|login| login + "@").unwrap_or_default());
     // Such as `ftp_proxy`, with the login of the launcher's own.
     for (name, value) in variables.iter_mut().filter(|(_, value)| value.contains(&b'@')) {
         if name.to_ascii_lowercase().ends_with(b"_proxy") && !rules.set.contains_key(&name.to_string()) {
@@ -88,7 +125,8 @@ pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment
     let properties =
         ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));
     java.extend(properties.join(" ").into_bytes());
-    let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1".into()));
+    let local = if serves_localhost { "" } else { "localhost,127.0.0.1,::1" };
+    let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, local.into()));
     let all = (URL_VARIABLES.into_iter().map(|name| (name, url.as_str().into())))
         .chain(direct)
         .chain([("NODE_USE_ENV_PROXY", "1".into()), (JAVA, Bytes(java))])
@@ -104,6 +142,6 @@ pub fn add_variables(variables: &mut BTreeMap<Bytes, Bytes>, rules: &Environment
 /// Whether `sbxc run` sets this variable under these rules.
 pub fn sets_variable(network: &Network, rules: &Environment, name: &[u8]) -> bool {
     let mut variables = BTreeMap::new();
-    add_variables(&mut variables, rules, PROXY_PORT, Some(String::new()));
+    add_variables(&mut variables, rules, ProxyAccess { command: Some(String::new()), ..ProxyAccess::default() });
     variables.contains_key(&name.into()) && network.proxied().next().is_some()
 }

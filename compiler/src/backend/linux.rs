@@ -79,7 +79,7 @@ pub(super) fn with_mounts(
         (launch.offers_broker && abilities.has_supervisor).then(|| broker::choose(policy, host, report)).flatten();
     let abilities = Abilities { broker: level, ..abilities };
     let (mounts, grades) = mounts::lower(policy, host, abilities, report)?;
-    let mounts = mounts.with_connector(launch.connector.as_ref());
+    let mounts = mounts.with_connector(launch.connector.as_ref()).with_supplied(&launch.supplied);
     let arch = seccomp::Arch::named(&host.facts().arch)?;
     let plan = LinuxPlan {
         namespaces: NAMESPACES,

@@ -79,7 +79,7 @@ pub struct Options {
 /// What only a launcher knows. The first five are for the targets that have no mounts.
 #[derive(Clone, Debug, Default)]
 pub struct LaunchFacts {
-    /// A private directory that stands in for every `scratch`, as `TMPDIR`.
+    /// A private directory that stands in for every `scratch`, as `TMPDIR`. It also holds the launcher's certificates.
     pub scratch: Option<AbsPath>,
     /// The launcher's own terminal.
     pub terminal: Option<AbsPath>,
@@ -91,6 +91,9 @@ pub struct LaunchFacts {
     pub proxy: Option<u16>,
     /// The launcher's own program, which the command may run to reach the proxy.
     pub connector: Option<AbsPath>,
+    /// On the mount targets, read-only files whose contents the launcher supplies: its certificates in `/dev`, and
+    /// what it shows in place of the host's settings for looking names up.
+    pub supplied: Vec<AbsPath>,
     /// Who launches, on the mount targets.
     pub owner: Option<seccomp::Owner>,
     /// Whether the launcher listens to the command's system calls.

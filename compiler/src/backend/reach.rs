@@ -9,8 +9,8 @@ use super::landlock::rights::CONNECT_TCP;
 use super::{Artifact, Lowered};
 use crate::eval::{Backing, Evaluator, Reading, View};
 use crate::host::FileKind;
-use crate::ir::{Access, PathRule, Policy, Rule, RuleId};
-use crate::network::{Destination, Hostname};
+use crate::ir::{Access, HostRule, PathRule, Policy, RuleId};
+use crate::network::{Destination, Hostname, HttpRequest};
 use crate::path::AbsPath;
 
 pub struct Reach<'a> {
@@ -88,14 +88,21 @@ impl<'a> Reach<'a> {
 
     pub fn connects(&self, destination: &Destination) -> bool {
         let policy = self.effective.policy();
-        let is_served = |(id, rule): (RuleId, Rule<'_>)| {
-            matches!(rule, Rule::Connect(host) if host.pattern.covers(destination))
-                && self.lowered.grades.of(id) != Grade::Narrower
+        let is_served = |(id, host): (RuleId, &HostRule)| {
+            host.pattern.covers(destination) && self.lowered.grades.of(id) != Grade::Narrower
         };
-        let mut hosts = (0..).map(RuleId::Connect).zip(policy.network.connect.iter().map(Rule::Connect));
+        self.bypasses_proxy(destination)
+            || (policy.network.verdict(destination).passes().is_some()
+                && (policy.network.any.is_some() || policy.network.granting_rules().any(is_served)))
+    }
+
+    pub fn sends(&self, request: &HttpRequest) -> bool {
+        let is_allowed = self.effective.policy().network.request_verdict(request).passes().is_some();
+        self.bypasses_proxy(&request.destination) || (is_allowed && self.connects(&request.destination))
+    }
+
+    fn bypasses_proxy(&self, destination: &Destination) -> bool {
         self.open_ports().any(|port| port == destination.port)
             || (self.shares_loopback() && destination.host == Hostname::Local)
-            || (policy.network.verdict(destination).passes().is_some()
-                && (policy.network.any.is_some() || hosts.any(is_served)))
     }
 }

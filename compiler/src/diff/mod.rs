@@ -10,6 +10,7 @@
 
 mod network;
 mod paths;
+mod requests;
 mod safeguards;
 mod symbolic;
 mod variables;
@@ -115,6 +116,8 @@ fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
     let mut changes = paths::gains(before, after);
     changes.extend(variables::gains(&before.environment, environment));
     changes.extend(network::gains(&before.network, network));
+    changes.extend(requests::gains(&before.network, network));
+    changes.extend(requests::secret_gains(before, after));
     changes.extend(process_gains(&before.process, process));
     changes
 }

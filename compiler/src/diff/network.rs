@@ -8,12 +8,12 @@ use crate::ir::{HostRule, Network};
 use crate::network::{HostSet, Hostname, Pattern};
 
 pub(super) fn gains(before: &Network, after: &Network) -> Vec<Change> {
-    let Network { any, connect, deny: _, listen } = after;
+    let Network { any, connect, deny: _, listen, requests: _, deny_requests: _, secrets: _ } = after;
     if before.any.is_some() {
         return Vec::new();
     }
     if let Some(source) = any {
-        let was = if before.connect.is_empty() { "no network" } else { "listed hosts" };
+        let was = if before.grants().next().is_none() { "no network" } else { "listed hosts" };
         return vec![gain("connect", "any host", Side::new(was, None), Side::new("connect any", Some(source)))];
     }
     let mut changes = Vec::new();
@@ -33,11 +33,15 @@ pub(super) fn gains(before: &Network, after: &Network) -> Vec<Change> {
 
 fn at(before: &Network, after: &Network, part: &Pattern) -> Option<Change> {
     let witness = part.witness();
-    let ((place, scope), old) = (after.verdict(&witness).passes()?, before.verdict(&witness));
+    let (new, old) = (after.verdict(&witness), before.verdict(&witness));
+    let (place, scope) = new.passes().and(new.whole)?;
     let change = |was, is| gain("connect", part.to_string(), was, Side::new(is, Some(place)));
-    match (old.denied_by, old.grant) {
+    match (old.denied_by, old.whole) {
         (Some(cap), _) => Some(change(Side::new("denied", Some(&cap.place)), "allowed")),
-        (None, None) => Some(change(Side::new("not granted", None), "allowed")),
+        (None, None) => {
+            let was = old.grant.map(|(earlier, _)| Side::new("only some requests", Some(earlier)));
+            Some(change(was.unwrap_or_else(|| Side::new("not granted", None)), "allowed"))
+        }
         (None, Some((earlier, had))) => (had < scope).then(|| {
             let is_name = matches!(witness.host, Hostname::Name(_));
             let is = if is_name { "also on a private network" } else { "also if it is this machine's own" };

@@ -11,6 +11,7 @@ fn side(environment: &Environment, name: &[u8], inherited: bool) -> Side {
     let verdict = environment.verdict(name, inherited);
     match (verdict.dropped_by, verdict.supply) {
         (Some(drop), _) => Side::new("dropped", Some(&drop.place)),
+        (None, Some(Supply::Dummy(place))) => Side::new("only a dummy", Some(place)),
         (None, Some(Supply::Set(assignment))) => Side::new("set", Some(&assignment.place)),
         (None, Some(Supply::Default(assignment))) => Side::new("defaulted", Some(&assignment.place)),
         (None, Some(Supply::Kept(keep))) => Side::new("kept", Some(&keep.place)),
@@ -36,20 +37,21 @@ fn surviving(environment: &Environment, pattern: NamePattern) -> Vec<NamePattern
 }
 
 pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
-    let Environment { keep, set, default, drop: _, given } = after;
+    let Environment { keep, set, default, drop: _, given, secrets, bound: _ } = after;
     let mut changes = Vec::new();
     let inherits = |environment: &Environment, name: &[u8]| {
         matches!(environment.verdict(name, true).passes(), Some(Supply::Kept(_) | Supply::Given(_)))
     };
     for keep in keep {
         // What `before` kept back of a pattern is all of it, a dropped part, or a name that it set.
+        let overwritten = before.set.keys().chain(before.secrets.keys());
         let overwritten =
-            before.set.keys().filter(|name| keep.name.matches(name.as_bytes())).map(|name| NamePattern(name.clone()));
+            overwritten.filter(|name| keep.name.matches(name.as_bytes())).map(|name| NamePattern(name.clone()));
         let parts =
             std::iter::once(keep.name.clone()).chain(names::dropped_part(before, &keep.name)).chain(overwritten);
         for part in parts.flat_map(|part| surviving(after, part)) {
             let name = names::generic(&part);
-            if !inherits(before, &name) && !set.contains_key(&part.0) {
+            if !inherits(before, &name) && !set.contains_key(&part.0) && !secrets.contains_key(&part.0) {
                 changes.push(gain(
                     "env",
                     names::example(&part),
@@ -69,7 +71,7 @@ pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
     for name in set.keys().chain(default.keys()).map(String::as_bytes) {
         let chosen = |environment: &'_ Environment| match environment.verdict(name, false).passes() {
             Some(Supply::Set(assignment) | Supply::Default(assignment)) => Some(assignment.value.clone()),
-            Some(Supply::Given(_) | Supply::Kept(_)) | None => None,
+            Some(Supply::Given(_) | Supply::Kept(_) | Supply::Dummy(_)) | None => None,
         };
         if chosen(after).is_some() && chosen(after) != chosen(before) {
             changes.push(gain("env", crate::text::visible(name), side(before, name, false), side(after, name, false)));

@@ -9,8 +9,10 @@ use crate::source::Place;
 /// What the rules say of one destination, as it was asked for.
 #[derive(Clone, Copy, Debug)]
 pub struct NetworkVerdict<'a> {
-    /// The widest grant that covers it, and the nearest scope that it may lead to.
+    /// The widest grant that covers it, if only for some requests, and the nearest scope that it may lead to.
     pub grant: Option<(&'a Place, Scope)>,
+    /// The same, of the `connect` statements alone.
+    pub whole: Option<(&'a Place, Scope)>,
     pub denied_by: Option<&'a HostRule>,
 }
 
@@ -27,17 +29,37 @@ impl HostRule {
     }
 }
 
+pub(super) fn widest<'a>(
+    grants: impl DoubleEndedIterator<Item = &'a HostRule>,
+    destination: &Destination,
+) -> Option<(&'a Place, Scope)> {
+    let reaches = |rule: &&HostRule| {
+        rule.pattern.covers(destination)
+            && !matches!(destination.host, Hostname::Address(address) if Scope::of(address) > rule.scope())
+    };
+    grants.filter(reaches).rev().max_by_key(|rule| rule.scope()).map(|rule| (&rule.place, rule.scope()))
+}
+
 impl Network {
     pub fn verdict(&self, destination: &Destination) -> NetworkVerdict<'_> {
         let literal = if let Hostname::Address(address) = destination.host { Some(address) } else { None };
-        let covering = self.connect.iter().filter(|rule| rule.pattern.covers(destination));
-        let reaching = covering.filter(|rule| literal.is_none_or(|address| Scope::of(address) <= rule.scope()));
-        let listed = reaching.rev().max_by_key(|rule| rule.scope()).map(|rule| (&rule.place, rule.scope()));
+        let any = self.any.as_ref().map(|place| (place, Scope::Forbidden));
         let by_name = self.deny.iter().find(|rule| rule.pattern.covers(destination));
         NetworkVerdict {
-            grant: self.any.as_ref().map(|place| (place, Scope::Forbidden)).or(listed),
+            grant: any.or_else(|| widest(self.grants(), destination)),
+            whole: any.or_else(|| widest(self.connect.iter(), destination)),
             denied_by: by_name.or_else(|| self.denies_address(literal?, destination.port)),
         }
+    }
+
+    /// The hosts of `connect` and of `request`.
+    pub fn grants(&self) -> impl DoubleEndedIterator<Item = &HostRule> {
+        self.connect.iter().chain(self.requests.iter().map(|rule| &rule.host))
+    }
+
+    /// The hosts of every grant and every cap.
+    pub fn host_rules(&self) -> impl Iterator<Item = &HostRule> {
+        self.grants().chain(&self.deny).chain(self.deny_requests.iter().map(|rule| &rule.host))
     }
 
     /// The cap on an address, however the destination that leads there is spelled.
@@ -50,9 +72,9 @@ impl Network {
         self.any.is_none() && self.verdict(&rule.pattern.witness()).denied_by.is_none()
     }
 
-    /// The `connect` items that a launcher has to serve: neither a cap nor `connect any` makes them moot.
+    /// The granted hosts that a launcher has to serve: neither a cap nor `connect any` makes them moot.
     pub fn proxied(&self) -> impl Iterator<Item = &HostRule> {
-        self.connect.iter().filter(|rule| self.is_proxied(rule))
+        self.grants().filter(|rule| self.is_proxied(rule))
     }
 
     /// The ports of the host's loopback that the command may reach.
@@ -68,8 +90,12 @@ impl Network {
 
     /// The rules that need a launcher's gateway, in ascending order.
     pub fn served(&self) -> impl Iterator<Item = RuleId> {
-        let proxied = self.connect.iter().enumerate().filter(|(_, rule)| self.is_proxied(rule));
-        let published = self.published().enumerate().map(|(index, _)| RuleId::Listen(index));
-        proxied.map(|(index, _)| RuleId::Connect(index)).chain(published)
+        let proxied = self.granting_rules().filter(|(_, rule)| self.is_proxied(rule)).map(|(id, _)| id);
+        proxied.chain(self.published().enumerate().map(|(index, _)| RuleId::Listen(index)))
+    }
+
+    /// [`Self::grants`], each with the id of its rule.
+    pub fn granting_rules(&self) -> impl Iterator<Item = (RuleId, &HostRule)> {
+        (0..self.connect.len()).map(RuleId::Connect).chain((0..).map(RuleId::Request)).zip(self.grants())
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::ir::{Assignment, DropRule, Environment, KeepRule, TMP};
+use crate::ir::{Assignment, DropRule, Environment, KeepRule, LaunchValues, TMP};
+use crate::source::Place;
 use crate::text::Bytes;
 
 /// What becomes of one name.
@@ -15,6 +16,8 @@ pub struct VariableVerdict<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Supply<'a> {
+    /// That of the secret there, if its source is present.
+    Dummy(&'a Place),
     Set(&'a Assignment),
     Given(&'a Bytes),
     Kept(&'a KeepRule),
@@ -42,6 +45,9 @@ impl Environment {
     /// `inherited` says whether the launcher has the variable.
     pub fn verdict(&self, name: &[u8], inherited: bool) -> VariableVerdict<'_> {
         let text = std::str::from_utf8(name).unwrap_or_default();
+        if let Some(place) = self.secrets.get(text) {
+            return VariableVerdict { supply: Some(Supply::Dummy(place)), dropped_by: None };
+        }
         let supply = (self.set.get(text).map(Supply::Set))
             .or_else(|| self.given.get(&name.into()).map(Supply::Given))
             .or_else(|| if inherited { self.kept_by(name).map(Supply::Kept) } else { None })
@@ -55,22 +61,29 @@ impl Environment {
         written.map(|name| name.as_str().into()).chain(self.given.keys().cloned())
     }
 
-    /// The command's environment, given the launcher's.
+    /// The command's environment, given the launcher's, where there is no proxy.
     pub fn apply(&self, inherited: &BTreeMap<Bytes, Bytes>) -> BTreeMap<Bytes, Bytes> {
-        self.apply_with_scratch(inherited, TMP.as_bytes())
+        self.apply_at_launch(inherited, LaunchValues { scratch: TMP.as_bytes(), dummies: &[] })
     }
 
-    /// `scratch` is the private temporary directory.
-    pub fn apply_with_scratch(&self, inherited: &BTreeMap<Bytes, Bytes>, scratch: &[u8]) -> BTreeMap<Bytes, Bytes> {
+    pub fn apply_at_launch(
+        &self,
+        inherited: &BTreeMap<Bytes, Bytes>,
+        launch: LaunchValues<'_>,
+    ) -> BTreeMap<Bytes, Bytes> {
         let value = |name: Bytes| {
             let value = match self.verdict(&name, inherited.contains_key(&name)).passes()? {
-                Supply::Set(assigned) | Supply::Default(assigned) => assigned.expand(inherited, scratch),
+                Supply::Set(assigned) | Supply::Default(assigned) => assigned.expand(inherited, launch)?,
+                Supply::Dummy(_) => launch.dummy(&name)?,
                 Supply::Given(value) => value.clone(),
                 Supply::Kept(_) => inherited.get(&name)?.clone(),
             };
             Some((name, value))
         };
         let kept = inherited.keys().filter(|name| self.kept_by(name).is_some()).cloned();
-        kept.chain(self.assigned()).filter_map(value).collect()
+        kept.chain(self.assigned())
+            .chain(self.secrets.keys().map(|name| name.as_str().into()))
+            .filter_map(value)
+            .collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::locate::{Locator, PathError};
 use crate::network::{Destination, HostSet, Hostname, HostnameError, Pattern, Scope, USUAL_PORT};
 use crate::source::Place;
 
-fn reason(role: &'static str, place: &Place, rule: String, shortfall: Option<&Shortfall>) -> Reason {
+pub(super) fn reason(role: &'static str, place: &Place, rule: String, shortfall: Option<&Shortfall>) -> Reason {
     Reason {
         role,
         source: place.clone(),
@@ -40,6 +40,7 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         cite("granted by", &|rule| match rule {
             Rule::ConnectAny(any) => any == place,
             Rule::Connect(host) => host.place == *place && host.pattern.covers(&destination),
+            Rule::Request(rule) => rule.host.place == *place && rule.host.pattern.covers(&destination),
             _ => false,
         })
     });
@@ -47,11 +48,14 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
     let (outcome, change) = match (verdict.denied_by, verdict.grant, &network.any) {
         (Some(cap), ..) => ("denied", format!("remove the `deny connect` at {}", cap.place)),
         (None, Some(_), Some(any)) => ("allowed", format!("remove the `connect any` at {any}")),
+        (None, Some(_), None) if verdict.whole.is_none() => {
+            ("allowed, for the requests that are listed", format!("add `deny connect \"{destination}\"`"))
+        }
         (None, Some(_), None) => ("allowed", format!("add `deny connect \"{destination}\"`")),
         (None, None, _) if forbidden => {
             ("denied, as no host list leads to a loopback, link-local or metadata address", "add `connect any`".into())
         }
-        (None, None, _) if network.connect.is_empty() => {
+        (None, None, _) if network.grants().next().is_none() => {
             ("denied, as the profile has no network", format!("add `connect \"{destination}\"`"))
         }
         (None, None, _) => ("denied, as no `connect` covers it", format!("add `connect \"{destination}\"`")),
@@ -70,13 +74,16 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         }
         _ => None,
     };
+    let intercepted = verdict.passes().and(network.interceptor(&destination));
+    let intercepted =
+        intercepted.map(|place| format!("only HTTP passes, as the proxy reads it for the rule at {place}"));
     Ok(Answer {
         allowed,
         summary: format!("connect `{destination}`: {outcome}"),
         path: None,
         view: None,
         rules: capped.into_iter().chain(granted).collect(),
-        notes: note.into_iter().map(Into::into).collect(),
+        notes: note.into_iter().map(Into::into).chain(intercepted).collect(),
         change: Some(change),
     })
 }

@@ -4,10 +4,12 @@ mod answer;
 mod connections;
 mod overview;
 mod paths;
+mod requests;
 mod variables;
 
 pub use answer::{Answer, Reason};
 pub use connections::{connect_query, socket_query};
 pub use overview::{Overview, Row, Standing, overview};
 pub use paths::{path_query, to_allow_writing};
+pub use requests::request_query;
 pub use variables::variable_query;

@@ -10,7 +10,8 @@ use crate::backend::grade::{Grade, Grades};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::FileKind;
 use crate::ir::{
-    Absence, Access, Cap, CapOrigin, Grant, GrantKind, KeepRule, OnFailure, PathRule, Policy, Rule, RuleId, Trust,
+    Absence, Access, Cap, CapOrigin, Grant, GrantKind, KeepRule, OnFailure, PathRule, Policy, RequestRule, Rule,
+    RuleId, Trust,
 };
 use crate::output::ir::Note;
 use crate::path::AbsPath;
@@ -123,10 +124,15 @@ impl Builder<'_> {
             Rule::EnvKeep(KeepRule { because: Some(because), .. }) => {
                 (Standing::Override, Some(format!("because {because}")))
             }
-            Rule::Connect(host) => match self.policy.network.verdict(&host.pattern.witness()).denied_by {
-                Some(cap) => (Standing::Beaten, Some(format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place))),
-                None => (Standing::InForce, None),
-            },
+            Rule::Connect(host) | Rule::Request(RequestRule { host, .. }) => {
+                match self.policy.network.verdict(&host.pattern.witness()).denied_by {
+                    Some(cap) => {
+                        (Standing::Beaten, Some(format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place)))
+                    }
+                    None => (Standing::InForce, None),
+                }
+            }
+            Rule::Secret(secret) if !secret.present => (Standing::Skipped, None),
             Rule::Service(service) if self.policy.os == crate::host::Os::Macos => match service.risk() {
                 Some(risk) => (Standing::Override, Some(risk.into())),
                 None => (Standing::InForce, None),
@@ -134,11 +140,17 @@ impl Builder<'_> {
             _ => (Standing::InForce, None),
         };
         let text = rule.describe(self.policy);
-        let (verb, subject) = text.split_at(text.find(" \"").or_else(|| text.rfind(' ')).unwrap_or_default());
+        let (verb, subject) = match rule {
+            Rule::Secret(_) => text.split_once(' ').unwrap_or_default(),
+            _ => {
+                let (verb, subject) = text.split_at(text.find(" \"").or_else(|| text.rfind(' ')).unwrap_or_default());
+                (verb, subject.trim_matches([' ', '"']))
+            }
+        };
         Row {
             depth: 0,
             verb: verb.into(),
-            subject: subject.trim_matches([' ', '"']).into(),
+            subject: subject.into(),
             source: rule.place().clone(),
             grade: Some(self.grades.of(id)),
             standing,

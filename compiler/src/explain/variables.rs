@@ -29,6 +29,7 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
     let mut notes = Vec::new();
     match verdict.supply {
         Some(Supply::Set(assignment) | Supply::Default(assignment)) => rules.push(reason("set by", &assignment.place)),
+        Some(Supply::Dummy(place)) => rules.push(reason("replaced by", place)),
         Some(Supply::Given(_)) => notes.push("`--env` gives it".into()),
         Some(Supply::Kept(keep)) => {
             rules.push(reason("kept by", &keep.place));
@@ -41,12 +42,22 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
     }
     let is_set_for_proxy = gateway::sets_variable(&policy.network, &policy.environment, name);
     notes.extend(is_set_for_proxy.then(|| "`sbxc run` sets it, to point programs at its proxy".into()));
-    let allowed = is_set_for_proxy || verdict.passes().is_some();
-    let (outcome, change) = match verdict.dropped_by {
+    let secret = if let Some(Supply::Dummy(place)) = verdict.supply { Some(place) } else { None };
+    let has_dummy = policy.network.secrets.iter().any(|secret| secret.present && secret.name.as_bytes() == name);
+    let allowed = secret.is_none() && (is_set_for_proxy || verdict.passes().is_some());
+    let (outcome, change) = match (verdict.dropped_by, secret) {
+        (_, Some(place)) => (
+            if has_dummy {
+                "denied: the command gets a dummy"
+            } else {
+                "denied, and there is no dummy, as the secret is missing"
+            },
+            format!("remove the `secret` at {place}"),
+        ),
         _ if allowed => ("allowed", format!("add `env drop {text}`")),
-        Some(drop) if drop.place.file() == 0 => ("denied", format!("remove the `env drop` at {}", drop.place)),
-        Some(_) => ("denied", format!("add `override env keep {text} because \"…\"`")),
-        None => ("denied, as nothing keeps or sets it", format!("add `env keep {text}`")),
+        (Some(drop), _) if drop.place.file() == 0 => ("denied", format!("remove the `env drop` at {}", drop.place)),
+        (Some(_), _) => ("denied", format!("add `override env keep {text} because \"…\"`")),
+        (None, _) => ("denied, as nothing keeps or sets it", format!("add `env keep {text}`")),
     };
     Answer {
         allowed,

@@ -14,6 +14,10 @@ pub struct Environment {
     pub default: BTreeMap<String, Assignment>,
     /// From `--env`.
     pub given: BTreeMap<Bytes, Bytes>,
+    /// The names that hold a secret's dummy, or else nothing.
+    pub secrets: BTreeMap<String, Place>,
+    /// The launcher's variables that a `let` reads.
+    pub bound: BTreeMap<String, Place>,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +49,8 @@ pub struct Assignment {
 pub enum ValuePart {
     Text(Bytes),
     Variable(String),
+    /// The dummy of the secret with this name.
+    Dummy(String),
     /// The private temporary directory. It is [`TMP`] unless the launcher makes one elsewhere.
     Scratch,
 }
@@ -90,14 +96,35 @@ impl Assignment {
         self.value.contains(&ValuePart::Scratch)
     }
 
-    pub fn expand(&self, inherited: &BTreeMap<Bytes, Bytes>, scratch: &[u8]) -> Bytes {
+    pub fn names_a_dummy(&self) -> bool {
+        self.value.iter().any(|part| matches!(part, ValuePart::Dummy(_)))
+    }
+
+    /// `None` if it names a secret that has no dummy.
+    pub fn expand(&self, inherited: &BTreeMap<Bytes, Bytes>, launch: LaunchValues<'_>) -> Option<Bytes> {
         let text = |part: &ValuePart| match part {
-            ValuePart::Text(text) => text.to_vec(),
-            ValuePart::Scratch => scratch.to_vec(),
+            ValuePart::Text(text) => Some(text.to_vec()),
+            ValuePart::Scratch => Some(launch.scratch.to_vec()),
+            ValuePart::Dummy(name) => launch.dummy(name.as_bytes()).map(|dummy| dummy.0),
             ValuePart::Variable(name) => {
-                inherited.get(&name.as_str().into()).map(|value| value.to_vec()).unwrap_or_default()
+                Some(inherited.get(&name.as_str().into()).map(|value| value.to_vec()).unwrap_or_default())
             }
         };
-        Bytes(self.value.iter().flat_map(text).collect())
+        Some(Bytes(self.value.iter().map(text).collect::<Option<Vec<_>>>()?.concat()))
+    }
+}
+
+/// The parts of values that only a launcher knows.
+#[derive(Clone, Copy)]
+pub struct LaunchValues<'a> {
+    /// The private temporary directory.
+    pub scratch: &'a [u8],
+    /// Each with the name of its secret. The first for a name counts.
+    pub dummies: &'a [(String, Bytes)],
+}
+
+impl LaunchValues<'_> {
+    pub fn dummy(self, name: &[u8]) -> Option<Bytes> {
+        self.dummies.iter().find(|(own, _)| own.as_bytes() == name).map(|(_, dummy)| dummy.clone())
     }
 }

@@ -11,8 +11,8 @@ mod process;
 mod repository;
 mod rules;
 
-pub use environment::{Assignment, DropRule, Environment, KeepRule, NamePattern, TMP, ValuePart};
-pub use network::{HostRule, Listen, Network};
+pub use environment::{Assignment, DropRule, Environment, KeepRule, LaunchValues, NamePattern, TMP, ValuePart};
+pub use network::{HostRule, Listen, Network, RequestRule, Secret, SecretSource};
 pub use paths::{
     Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Link, OnFailure,
     PathRule, Route, Search, Trust, Vouch,
@@ -22,7 +22,7 @@ pub use repository::Repository;
 pub use rules::{Rule, RuleId};
 
 use crate::host::{FileKind, Identity, Os};
-use crate::network::Pattern;
+use crate::network::{Pattern, RequestSet};
 use crate::path::{AbsPath, PathMap};
 use crate::source::{FileId, Place};
 use crate::text::{Bytes, quoted, visible};
@@ -86,6 +86,7 @@ pub enum Subject {
     Variable { name: NamePattern },
     Socket { path: AbsPath },
     Connect(Pattern),
+    Request(Pattern, RequestSet),
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +97,8 @@ pub struct Note {
 
 const DEVICES: &[&str] = &["null", "zero", "random", "urandom", "tty", "ptmx", "stdin", "stdout", "stderr", "fd"];
 const LINUX_DEVICES: &[&str] = &["full", "pts", "console", "core", ".sbxc", ".sbxc-connect"];
+/// The files of certificates that a launcher may put into `/dev`.
+pub const CERTIFICATE_FILES: [&str; 3] = [".sbxc-roots.pem", ".sbxc-extra-roots.pem", ".sbxc-roots.jks"];
 
 /// Whether every sandbox has its own `path`, whatever the rules say: the minimal `/dev`, and
 /// Linux's fresh `/proc`.
@@ -108,7 +111,7 @@ pub fn is_always_present(os: Os, path: &AbsPath) -> bool {
     match (os, parts.next(), parts.next()) {
         (Os::Linux, Some(b"proc"), _) => true,
         (_, Some(b"dev"), Some(name)) if listed(DEVICES, name) => true,
-        (Os::Linux, Some(b"dev"), Some(name)) => listed(LINUX_DEVICES, name),
+        (Os::Linux, Some(b"dev"), Some(name)) => listed(LINUX_DEVICES, name) || listed(&CERTIFICATE_FILES, name),
         (Os::Macos, Some(b"dev"), Some(b"dtracehelper")) => true,
         _ => false,
     }

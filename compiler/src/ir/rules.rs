@@ -5,7 +5,7 @@
 
 use super::{
     Assignment, Cap, CapId, DropRule, Environment, Grant, GrantId, HostRule, KeepRule, Limit, LimitKind, Listen,
-    Network, PathRule, Policy, Process, Service,
+    Network, PathRule, Policy, Process, RequestRule, Secret, SecretSource, Service,
 };
 use crate::source::Place;
 use crate::text::{quoted, visible};
@@ -21,6 +21,9 @@ pub enum RuleId {
     ConnectAny,
     Connect(usize),
     DenyConnect(usize),
+    Request(usize),
+    DenyRequest(usize),
+    Secret(usize),
     Listen(usize),
     Loopback,
     Service(usize),
@@ -42,6 +45,9 @@ pub enum Rule<'a> {
     ConnectAny(&'a Place),
     Connect(&'a HostRule),
     DenyConnect(&'a HostRule),
+    Request(&'a RequestRule),
+    DenyRequest(&'a RequestRule),
+    Secret(&'a Secret),
     Listen(&'a Listen),
     /// Servers that the command starts and connects to. Linux's mount targets give them unasked.
     Loopback(Option<&'a Place>),
@@ -74,6 +80,9 @@ impl<'a> Rule<'a> {
             | Self::ConnectAny(place)
             | Self::Connect(HostRule { place, .. })
             | Self::DenyConnect(HostRule { place, .. })
+            | Self::Request(RequestRule { host: HostRule { place, .. }, .. })
+            | Self::DenyRequest(RequestRule { host: HostRule { place, .. }, .. })
+            | Self::Secret(Secret { place, .. })
             | Self::Listen(Listen { place, .. })
             | Self::Loopback(Some(place))
             | Self::Service(Service { place, .. })
@@ -108,12 +117,28 @@ impl<'a> Rule<'a> {
             Self::ConnectAny(_) => "connect any".into(),
             Self::Connect(rule) => format!("connect \"{}\"", rule.pattern),
             Self::DenyConnect(rule) => format!("deny connect \"{}\"", rule.pattern),
+            Self::Request(rule) => format!("request {}", rule.set.describe(&rule.host.pattern)),
+            Self::DenyRequest(rule) => format!("deny request {}", rule.set.describe(&rule.host.pattern)),
+            Self::Secret(secret) => {
+                let hosts: Vec<_> = secret.hosts.iter().map(|host| format!("\"{}\"", host.pattern)).collect();
+                let only = if secret.only { " only" } else { "" };
+                format!("secret {} for {}{only}", secret.title(policy), hosts.join(", "))
+            }
             Self::Listen(rule) => format!("listen {}", rule.port),
             Self::Loopback(_) => "allow loopback".into(),
             Self::Service(service) => format!("allow {} \"{}\"", service.kind.keywords(), service.name),
             Self::Nesting(_) | Self::Debugging(_) | Self::Keychain(_) | Self::Limit(..) => visible(self.place().text()),
             Self::OtherSockets => "deny socket *".into(),
         }
+    }
+}
+
+impl Secret {
+    /// Its name and its source, in the words of the language.
+    pub fn title(&self, policy: &Policy) -> String {
+        let SecretSource::File { route, after } = &self.source else { return self.name.clone() };
+        let after = after.as_ref().map(|text| format!(" after {}", quoted(text.as_bytes()))).unwrap_or_default();
+        format!("{} from file {}{after}", self.name, policy.quote(&route.path))
     }
 }
 
@@ -124,8 +149,8 @@ impl Policy {
         let Self {
             grants,
             caps,
-            environment: Environment { keep, drop, set, default, given: _ },
-            network: Network { any, connect, deny, listen },
+            environment: Environment { keep, drop, set, default, given: _, secrets: _, bound: _ },
+            network: Network { any, connect, deny, requests, deny_requests, secrets, listen },
             process: Process { nesting, debugging, keychain, loopback, services, limits },
             os: _,
             home: _,
@@ -149,6 +174,9 @@ impl Policy {
             .chain(any.iter().map(|place| (RuleId::ConnectAny, Rule::ConnectAny(place))))
             .chain((0..).map(RuleId::Connect).zip(connect.iter().map(Rule::Connect)))
             .chain((0..).map(RuleId::DenyConnect).zip(deny.iter().map(Rule::DenyConnect)))
+            .chain((0..).map(RuleId::Request).zip(requests.iter().map(Rule::Request)))
+            .chain((0..).map(RuleId::DenyRequest).zip(deny_requests.iter().map(Rule::DenyRequest)))
+            .chain((0..).map(RuleId::Secret).zip(secrets.iter().map(Rule::Secret)))
             .chain((0..).map(RuleId::Listen).zip(listen.iter().map(Rule::Listen)))
             .chain([(RuleId::Loopback, Rule::Loopback(loopback.as_ref()))])
             .chain((0..).map(RuleId::Service).zip(services.iter().map(Rule::Service)))

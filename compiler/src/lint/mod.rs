@@ -165,7 +165,15 @@ impl Lints<'_> {
         let environment = &self.policy.environment;
         let kept = environment.keep.iter().filter(|keep| keep.name.is_literal()).map(|k| (&k.name.0, &k.place));
         let set = environment.set.iter().chain(&environment.default).map(|(name, a)| (name, &a.place));
-        for (name, place) in kept.chain(set) {
+        for ((name, place), secret) in set.clone().filter_map(|it| Some((it, environment.secrets.get(it.0)?))) {
+            report.push(
+                Diagnostic::new(Code::NoEffect, format!("`{name}` holds a secret's dummy, so this has no effect"))
+                    .at(place, "set here")
+                    .at(secret, "a secret here")
+                    .help("remove one of the two"),
+            );
+        }
+        for (name, place) in kept.chain(set).filter(|(name, _)| !environment.secrets.contains_key(*name)) {
             let Some(drop) = environment.dropped_by(name.as_bytes()) else { continue };
             let help = match self.policy.uses(place.file(), drop.place.file()) {
                 true => format!("to pass it on purpose, write `override env keep \"{name}\" because \"…\"`"),

@@ -13,6 +13,7 @@ pub use self::derive::globs::{NewMatch, new_matches};
 pub use self::derive::hard_links::has_hard_links;
 pub(crate) use self::derive::openings::may_open;
 use self::statements::environment::Assignments;
+pub(crate) use self::statements::requests::lists_hosts;
 pub(crate) use self::values::split_string;
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading};
@@ -62,6 +63,8 @@ struct Resolver<'a> {
     globs: usize,
     name_patterns: usize,
     expected_hosts: usize,
+    /// As in [`Inputs::foreign`].
+    is_foreign: bool,
 }
 
 /// Reports every independent error. The policy is whole only if there was none.
@@ -148,6 +151,7 @@ impl<'a> Resolver<'a> {
             globs: 0,
             name_patterns: 0,
             expected_hosts: 0,
+            is_foreign: inputs.foreign,
         };
         Some((resolver, chdir))
     }
@@ -181,11 +185,14 @@ impl<'a> Resolver<'a> {
 
     fn is_too_large(&mut self) -> bool {
         let Policy { grants, caps, environment, expectations, network, process, .. } = &self.policy;
+        let requests = network.requests.len() + network.deny_requests.len();
+        let secret_hosts: usize = network.secrets.iter().map(|secret| secret.hosts.len()).sum();
         let hosts = network.connect.len() + network.deny.len() + network.listen.len() + process.services.len();
         let variables = environment.keep.len() + environment.drop.len() + self.assignments.len();
         let counts = [
             (grants.len() + caps.len() + expectations.len() + self.policy.notes.len(), limits::RULES, "rules"),
-            (hosts + self.expected_hosts, limits::NETWORK_RULES, "hosts, ports and services"),
+            (hosts + requests + secret_hosts + self.expected_hosts, limits::NETWORK_RULES, "hosts, ports and services"),
+            (network.secrets.len(), limits::SECRETS, "secrets"),
             (self.globs, limits::GLOBS, "glob patterns"),
             (variables, limits::VARIABLE_RULES, "rules on variables"),
             (self.name_patterns, limits::NAME_PATTERNS, "variable names with `*`"),
@@ -198,7 +205,6 @@ impl<'a> Resolver<'a> {
         excess.is_some()
     }
 
-    /// The passes that need every statement. Each relies on those before it.
     fn report_dead_mounts(&mut self) {
         for point in std::mem::take(&mut self.locator.unresponsive) {
             let message = format!("{}, and a rule leads there", HostError::Unresponsive(point));
@@ -206,6 +212,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// The passes that need every statement. Each relies on those before it.
     fn finish(&mut self, inputs: &Inputs, chdir: Option<AbsPath>) {
         if self.policy.os == Os::Linux {
             let shared_memory = Route::from(AbsPath::new("/dev/shm"));
@@ -213,6 +220,7 @@ impl<'a> Resolver<'a> {
             self.policy.grants.push(Grant { origin: GrantOrigin::BuiltIn, ..grant });
         }
         self.finish_environment();
+        self.deny_secret_files();
         self.protect_own_files(inputs.foreign);
         self.add_default_scratch();
         self.mark_present_grants();

@@ -44,6 +44,8 @@ pub(super) enum Provenance {
     Outside,
     /// The whole value of one of the launcher's variables.
     Inherited(String),
+    /// Stands for the dummy of this secret, and has no bytes yet.
+    Dummy(String),
 }
 
 /// What the start of a text is taken from.
@@ -113,6 +115,8 @@ pub(super) struct Values<'a> {
     known: HashMap<Key<'a>, Option<Rc<[Text]>>>,
     active: Vec<Key<'a>>,
     spent: usize,
+    secrets: Vec<&'a str>,
+    takes_dummies: bool,
 }
 
 impl<'a> Values<'a> {
@@ -134,6 +138,8 @@ impl<'a> Values<'a> {
             known: HashMap::new(),
             active: Vec::new(),
             spent: 0,
+            secrets: Vec::new(),
+            takes_dummies: false,
         };
         for unit in &units.list {
             for statement in &unit.statements {
@@ -161,6 +167,10 @@ impl<'a> Values<'a> {
             Kind::Param { name, default } => {
                 let defaults = default.iter().map(|text| (statement.at(text.span), text));
                 (name, None, Definition::Param(defaults.collect()))
+            }
+            Kind::Secret(secret) => {
+                self.secrets.push(&secret.name.value);
+                return Ok(());
             }
             _ => return Ok(()),
         };
@@ -258,6 +268,14 @@ impl<'a> Values<'a> {
         Some(texts)
     }
 
+    /// For the value of a variable, where a secret's name stands for its dummy. Every `let` has its value by now.
+    pub fn expand_with_dummies(&mut self, string: &Str, place: &Place, report: &mut Report) -> Option<Vec<Text>> {
+        self.takes_dummies = true;
+        let texts = self.expand(string, place, report);
+        self.takes_dummies = false;
+        texts
+    }
+
     fn home(&self, place: &Place, report: &mut Report) -> Option<Rc<[Text]>> {
         let Some(home) = &self.facts.home else {
             report.push(
@@ -301,11 +319,16 @@ impl<'a> Values<'a> {
         if let Some((key, _)) = index.and_then(|index| self.definitions.get_index(index)) {
             return self.value(*key, &place, report);
         }
+        let is_secret = self.secrets.contains(&text);
+        if is_secret && self.takes_dummies {
+            return Some(Rc::from([Text::trusted(b"", Provenance::Dummy(text.into()))]));
+        }
         if report.is_full() || self.may_be_declared("let", text) || self.may_be_declared("param", text) {
             return None;
         }
         let visible = self.definitions.keys().filter(|key| key.0.is_none_or(|file| file == place.file()));
         let help = match closest(text, visible.map(|key| key.1).chain(["home", "project"]).take(1000)) {
+            _ if is_secret => "a secret's name stands for its dummy only in `env set` and `env default`".into(),
             Some(meant) => format!("did you mean `${{{meant}}}`?"),
             None if self.definitions.keys().any(|key| key.1 == text) => {
                 "a `let` is private to its file; share a value with `param`".into()

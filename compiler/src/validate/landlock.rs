@@ -165,7 +165,7 @@ pub(super) fn compare(
     launch: &LaunchFacts,
     grades: &Grades,
 ) -> Result<(), Mismatch> {
-    gateway::compare(policy, &plan.gateway, grades, false)?;
+    gateway::compare(policy, plan, grades)?;
     let admitted = policy.network.served().any(|id| grades.of(id) == Grade::Unenforced);
     let network = match &policy.network.any {
         Some(_) => Protocols::All,

@@ -28,7 +28,7 @@ pub(super) fn compare(
     if setup.host_network != shared {
         return Err(Mismatch::at("the network", network(shared), network(setup.host_network)));
     }
-    gateway::compare(policy, &plan.gateway, grades, true)?;
+    gateway::compare(policy, plan, grades)?;
     if setup.workdir != policy.workdir {
         return Err(Mismatch::at("the working directory", &policy.workdir, &setup.workdir));
     }
@@ -62,6 +62,7 @@ pub(super) fn compare(
         sockets: &sockets,
         grades,
         connector: launch.connector.as_ref(),
+        supplied: &launch.supplied,
         is_brokered: plan.broker.is_some(),
     }
     .run()?;

@@ -20,6 +20,7 @@ pub(super) struct Comparison<'a> {
     pub sockets: &'a [AbsPath],
     pub grades: &'a Grades,
     pub connector: Option<&'a AbsPath>,
+    pub supplied: &'a [AbsPath],
     /// Whether Landlock refuses every write to the host, so that a writable mount gives only reading.
     pub is_brokered: bool,
 }
@@ -115,8 +116,14 @@ impl Comparison<'_> {
                 .get(input)
                 .is_some_and(|input| input.from.iter().all(|from| self.effective.view(from).on_host() > Access::None)),
             (b"/dev/.sbxc-connect", Found::Connector(source)) => self.connector.map(AbsPath::bytes) == Some(source),
+            (_, Found::Copy { input, .. }) => self.is_supplied(path, input),
             (_, found) => !lookup.is_mount_point && matches!(found, Found::Absent(_) | Found::Proc { .. }),
         }
+    }
+
+    /// Whether the copy at a path holds only what the launcher makes up.
+    fn is_supplied(&self, path: &AbsPath, input: usize) -> bool {
+        self.supplied.contains(path) && self.inputs.get(input).is_some_and(|input| input.from.is_none())
     }
 
     fn is_beneath_a_file(&self, id: Id) -> bool {
@@ -145,6 +152,7 @@ impl Comparison<'_> {
                 });
                 faithful && !bare && lookup.reachable
             }
+            (Backing::Host, Found::Copy { input, .. }) => !is_writable && self.is_supplied(path, input),
             (Backing::Device, Found::Device) => lookup.reachable,
             (Backing::Copy | Backing::Device | Backing::System, _) => false,
 

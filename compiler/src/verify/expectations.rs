@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::eval::{Evaluator, Reading, View};
+use crate::eval::{Evaluator, Reading, RequestSearch, Supply, View};
 use crate::ir::{
     Access, CapId, Expectation, Grant, GrantId, NamePattern, Network, OnFailure, PathRule, Policy, Subject,
 };
@@ -13,7 +13,7 @@ use crate::path::AbsPath;
 use crate::source::Place;
 
 /// What went wrong, the rule that causes it and its label, and the help.
-type Counterexample<'a> = (String, Option<(&'a Place, &'static str)>, String);
+pub(super) type Counterexample<'a> = (String, Option<(&'a Place, &'static str)>, String);
 
 pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     if policy.expectations.is_empty() {
@@ -32,6 +32,8 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
         reachable.iter().filter(|(_, it)| **it >= access).map(|(path, _)| *path).collect::<BTreeSet<_>>()
     });
     let sockets: BTreeMap<_, _> = evaluator.sockets().map(|(id, path)| (path, id)).collect();
+    let networks = [&policy.network];
+    let mut search = RequestSearch::new(&networks);
     let check = |Expectation { can, subject, place }: &Expectation| {
         let (message, cause, help) = match (subject, can) {
             (Subject::Path { access, path }, true) => can_reach(&evaluator, *access, path),
@@ -47,6 +49,9 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
             (Subject::Socket { path }, false) => cannot_use_socket(policy, &sockets, path),
             (Subject::Connect(pattern), true) => can_connect(&policy.network, pattern),
             (Subject::Connect(pattern), false) => cannot_connect(&policy.network, pattern),
+            (Subject::Request(hosts, set), _) => {
+                super::requests::counterexample(&mut search, &policy.network, *can, (hosts, set))
+            }
             (Subject::Variable { name }, true) => can_pass(policy, name),
             (Subject::Variable { name }, false) => cannot_pass(policy, name),
         }?;
@@ -150,12 +155,14 @@ fn can_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Counterexa
             None => format!("add `connect \"{part}\"`"),
         };
         let cause = verdict.denied_by.map(|cap| (&cap.place, "denied here"));
-        verdict.passes().is_none().then(|| (format!("the command cannot connect to `{part}`"), cause, help))
+        (verdict.passes().and(verdict.whole))
+            .is_none()
+            .then(|| (format!("the command cannot connect to `{part}`"), cause, help))
     })
 }
 
 fn cannot_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Counterexample<'a>> {
-    let granted = network.connect.iter().filter_map(|grant| grant.pattern.intersect(pattern));
+    let granted = network.grants().filter_map(|grant| grant.pattern.intersect(pattern));
     std::iter::once(pattern.clone()).chain(granted).find_map(|part| {
         let (place, _) = network.verdict(&part.witness()).passes()?;
         let help = match network.any {
@@ -168,6 +175,9 @@ fn cannot_connect<'a>(network: &'a Network, pattern: &Pattern) -> Option<Counter
 
 fn can_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Counterexample<'a>> {
     let environment = &policy.environment;
+    if environment.secrets.contains_key(&name.0) {
+        return None;
+    }
     if let Some(part) = names::dropped_part(environment, name).next() {
         let drop = environment.dropped_by(&names::generic(&part)).map(|drop| (&drop.place, "dropped here"));
         let help = format!("write `override env keep \"{}\" because \"…\"`", name.0);
@@ -182,16 +192,20 @@ fn can_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Counterexample
     })
 }
 
+/// A secret's dummy does not count: this is about the launcher's value.
 fn cannot_pass<'a>(policy: &'a Policy, name: &NamePattern) -> Option<Counterexample<'a>> {
     let environment = &policy.environment;
     let kept = environment.keep.iter().find_map(|keep| {
         let parts = names::intersect(name, &keep.name, false);
-        let part = parts.iter().find(|part| names::may_survive(environment, part))?;
+        let mut parts = parts.iter().filter(|part| !environment.secrets.contains_key(&part.0));
+        let part = parts.find(|part| names::may_survive(environment, part))?;
         Some((names::example(part), Some((&keep.place, "kept here"))))
     });
     let assigned = || {
-        let passes =
-            |assigned: &crate::text::Bytes| name.matches(assigned) && environment.dropped_by(assigned).is_none();
+        let passes = |assigned: &crate::text::Bytes| {
+            name.matches(assigned)
+                && !matches!(environment.verdict(assigned, false).passes(), None | Some(Supply::Dummy(_)))
+        };
         let found = environment.assigned().find(passes)?.to_string();
         let written = environment.set.get(&found).or(environment.default.get(&found));
         Some((found, written.map(|assignment| (&assignment.place, "set here"))))

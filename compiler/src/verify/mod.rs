@@ -4,6 +4,8 @@
 
 mod expectations;
 mod network;
+mod requests;
+mod secrets;
 mod widening;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
@@ -35,6 +37,7 @@ pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
     }
     errors.extend(widening::check(&evaluator));
     errors.extend(network::check(&policy));
+    errors.extend(secrets::check(&policy));
     errors.extend(expectations::check(&policy));
     let sound = !errors.iter().any(Diagnostic::is_error);
     report.extend(errors);
@@ -65,9 +68,11 @@ fn check_rule(evaluator: &Evaluator<'_>, rule: Rule<'_>) -> Result<(), Diagnosti
         Rule::EnvKeep(keep) => trusted(keep.trust).and_then(|()| check_keep(policy, keep)),
         Rule::EnvSet(_, assignment) | Rule::EnvDefault(_, assignment) => trusted(assignment.trust),
         Rule::Connect(host) => trusted(host.trust),
+        Rule::Request(rule) => trusted(rule.host.trust),
+        Rule::Secret(secret) => trusted(secret.hosts.iter().map(|host| host.trust).fold(secret.trust, Trust::max)),
         Rule::Service(service) => trusted(service.trust),
         // These only take away.
-        Rule::EnvDrop(_) | Rule::DenyConnect(_) | Rule::Limit(..) | Rule::OtherSockets => Ok(()),
+        Rule::EnvDrop(_) | Rule::DenyConnect(_) | Rule::DenyRequest(_) | Rule::Limit(..) | Rule::OtherSockets => Ok(()),
         // These hold no value from outside the profile.
         Rule::ConnectAny(_)
         | Rule::Listen(_)

@@ -5,11 +5,20 @@ use crate::ir::{HostRule, Policy};
 
 pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     let network = &policy.network;
-    let unfiltered = network.any.iter().zip(&network.deny).map(|(any, cap)| {
-        Diagnostic::new(Code::NetworkConflict, "`deny connect` cannot hold together with `connect any`")
-            .at(&cap.place, "denied here")
+    let filters = (network.deny.iter().map(|cap| ("deny connect", "denied here", &cap.place)))
+        .chain(network.deny_requests.iter().map(|cap| ("deny request", "denied here", &cap.host.place)))
+        .chain(network.secrets.iter().map(|secret| ("secret", "it needs the proxy", &secret.place)));
+    let unfiltered = network.any.iter().zip(filters).map(|(any, (statement, label, place))| {
+        Diagnostic::new(Code::NetworkConflict, format!("`{statement}` cannot hold together with `connect any`"))
+            .at(place, label)
             .at(any, "nothing filters this network")
             .help("write `connect \"*\"`, with each port that is needed, in place of `connect any`")
+    });
+    let secret_hosts = network.secrets.iter().flat_map(|secret| &secret.hosts);
+    let ungranted = secret_hosts.filter(|host| network.verdict(&host.pattern.witness()).grant.is_none()).map(|host| {
+        Diagnostic::new(Code::BadSecret, format!("this secret is for `{}`, which nothing grants", host.pattern))
+            .at(&host.place, "a secret grants no connection")
+            .help(format!("add `connect \"{}\"`, or a `request` for that host", host.pattern))
     });
     let both_ways = network.local_ports().filter_map(|(port, place)| {
         let listen = network.listen.iter().find(|listen| listen.port == port)?;
@@ -23,7 +32,7 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
             .help("keep one; the sandbox reaches its own servers without `connect`"),
         )
     });
-    let swallowed = network.connect.iter().filter_map(|grant| {
+    let swallowed = network.grants().filter_map(|grant| {
         let (ours, witness) = (grant.place.file(), grant.pattern.witness());
         let swallows = |cap: &&HostRule| {
             cap.pattern.covers(&witness) && (cap.place.file() == ours || policy.uses(ours, cap.place.file()))
@@ -36,5 +45,5 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
                 .help("remove the grant, or narrow the `deny connect`; nothing overrides one"),
         )
     });
-    unfiltered.chain(both_ways).chain(swallowed).take(sbxc_grammar::MAX_ERRORS).collect()
+    unfiltered.chain(ungranted).chain(both_ways).chain(swallowed).take(sbxc_grammar::MAX_ERRORS).collect()
 }

@@ -6,7 +6,7 @@ use crate::eval::{Evaluator, Reading, View};
 use crate::ir::{Absence, Access, Grant, GrantKind, Link, PathRule};
 use crate::source::Place;
 
-const PLANTED: &str = "the link stands in a writable tree, so an earlier run may have planted it";
+pub(super) const PLANTED: &str = "the link stands in a writable tree, so an earlier run may have planted it";
 
 pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
     let policy = evaluator.policy();

@@ -7,13 +7,13 @@ syntax case match
 
 syntax keyword sbxInclude sbx use
 syntax keyword sbxConditional when
-syntax keyword sbxStatement read write scratch git device socket expose connect listen allow
+syntax keyword sbxStatement read write scratch git device socket expose connect request listen allow
 syntax keyword sbxStatement deny protect override limit expect
 syntax keyword sbxStatement env nextgroup=sbxEnvName skipwhite
-syntax keyword sbxStatement let param nextgroup=sbxName skipwhite
-syntax keyword sbxClause except glob with or because split keep drop can cannot
+syntax keyword sbxStatement let param secret nextgroup=sbxName skipwhite
+syntax keyword sbxClause except glob with or because split keep drop can cannot from file after for
 syntax keyword sbxClause set default nextgroup=sbxName skipwhite
-syntax keyword sbxModifier required materialise materialize existing sealed
+syntax keyword sbxModifier required materialise materialize existing sealed only
 syntax keyword sbxConstant linux macos settings worktrees warn refuse any
 syntax keyword sbxConstant nesting debugging keychain loopback mach register shm time files processes
 

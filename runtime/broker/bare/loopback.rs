@@ -17,10 +17,13 @@ use sbxc_compiler::backend::gateway::GatewayPlan;
 use super::sockets::{Address, Kept};
 use crate::broker::files::Files;
 use crate::event::{EventSender, Warning};
+use crate::gateway::BrokeredPorts;
 use crate::sys;
 
 pub(in crate::broker) struct Loopback<'a> {
     gateway: &'a GatewayPlan,
+    /// Only if the gateway has to know which connections are the command's.
+    ports: Option<&'a BrokeredPorts>,
     key: [u8; 16],
     /// Each of the command's servers is in it, with its [`Reach`]. It does not keep one open, and drops it when it
     /// is closed.
@@ -89,10 +92,20 @@ fn spell(socket: &Kept, host: IpAddr, port: u16) -> Address {
     Address([(socket.family as libc::sa_family_t).to_ne_bytes().as_slice(), &port.to_be_bytes(), &rest].concat())
 }
 
+/// Settles where a connection to `127.0.0.1` will come from.
+fn source(socket: &Kept) -> Result<SocketAddr, Errno> {
+    if local_address(&socket.fd)?.port() == 0 {
+        sys::bind(socket.fd.as_fd(), &spell(socket, Ipv4Addr::LOCALHOST.into(), 0).0)?;
+    }
+    let own = local_address(&socket.fd)?;
+    let host = Some(own.ip().to_canonical()).filter(|host| !host.is_unspecified());
+    Ok((host.unwrap_or(Ipv4Addr::LOCALHOST.into()), own.port()).into())
+}
+
 impl<'a> Loopback<'a> {
-    pub fn new(gateway: &'a GatewayPlan, events: EventSender) -> Result<Self, Errno> {
+    pub fn new(gateway: &'a GatewayPlan, ports: Option<&'a BrokeredPorts>, events: EventSender) -> Result<Self, Errno> {
         let servers = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { gateway, key: super::random()?, servers, events, has_no_keys: Once::new() })
+        Ok(Self { gateway, ports, key: super::random()?, servers, events, has_no_keys: Once::new() })
     }
 
     pub fn bind(&self, socket: &Kept, address: &Address) -> Result<(), Errno> {
@@ -143,7 +156,13 @@ impl<'a> Loopback<'a> {
             }
             self.sign_unless_published(socket, port)?;
         }
-        Ok(spell(socket, host, port))
+        let Some(ports) = self.ports.filter(|_| is_listed) else { return Ok(spell(socket, host, port)) };
+        let Some(port) = ports.redirects.get(&port).copied().or(self.gateway.proxy.filter(|proxy| *proxy == port))
+        else {
+            return Ok(spell(socket, host, port));
+        };
+        ports.announce(source(socket)?);
+        Ok(spell(socket, Ipv4Addr::LOCALHOST.into(), port))
     }
 
     /// Those of the servers that are open, but no longer listen.

@@ -33,6 +33,7 @@ pub(super) use self::unix::{NAME_BYTES, Name};
 use self::view::HostView;
 use super::files::Files;
 use crate::event::EventSender;
+use crate::gateway::BrokeredPorts;
 
 pub(super) struct Bare<'a> {
     pub view: HostView<'a>,
@@ -49,6 +50,7 @@ pub(super) struct Parts<'a> {
     pub plan: &'a broker::Bare,
     pub landlock: &'a Ruleset,
     pub gateway: &'a GatewayPlan,
+    pub ports: Option<&'a BrokeredPorts>,
     pub copies: &'a [(AbsPath, OwnedFd)],
     pub reaper: Pid,
     pub events: EventSender,
@@ -56,14 +58,14 @@ pub(super) struct Parts<'a> {
 
 impl<'a> Bare<'a> {
     pub fn new(policy: &'a Policy, files: &'a Files, parts: Parts<'a>) -> Result<Self, Errno> {
-        let Parts { plan, landlock, gateway, copies, reaper, events } = parts;
+        let Parts { plan, landlock, gateway, ports, copies, reaper, events } = parts;
         Ok(Self {
             view: HostView::new(policy, plan, landlock, copies),
             family: Family::new(files, reaper),
             terminals: Terminals::default(),
             sockets: Sockets::default(),
             unix: UnixNames::new()?,
-            loopback: plan.duties.network.then(|| Loopback::new(gateway, events)).transpose()?,
+            loopback: plan.duties.network.then(|| Loopback::new(gateway, ports, events)).transpose()?,
         })
     }
 }

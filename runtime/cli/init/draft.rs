@@ -73,12 +73,25 @@ const SKIPPED: [&str; 7] = ["node_modules", ".git", ".venv", "venv", "target", "
 const REGISTRIES: &str = r#"
 # Downloads may come from any public host on port 443. To allow only your own registries:
 # param registries = "packages.example.com,mirror.example.com"
+# To install, but never publish:
+# use "std/no-publish"
 "#;
+
+/// For each profile of a package manager: the block for a private registry, and its parameter.
+const PRIVATE_REGISTRIES: [(&[&str], &str, &str); 3] = [
+    (&["npm", "pnpm", "yarn"], "std/npm-token", "npm_registry"),
+    (&["pip", "uv"], "std/pip-token", "pip_registry"),
+    (&["cargo"], "std/cargo-token", "cargo_registry"),
+];
 
 const GIT: &str = r#"
 # Git can commit already. To fetch and push as well, over HTTPS or through your ssh agent:
 # use "git"
 # use "std/git-ssh"
+# To let git and gh use GH_TOKEN without being able to read it:
+# use "std/github-token"
+# To fetch, but never push:
+# use "std/no-push"
 "#;
 
 const SIGNING: &str = r#"
@@ -90,6 +103,8 @@ const DOTENV: &[&str] = &[".env", ".env.local", ".env.development.local", ".env.
 const ENDING: &str = r#"
 # To work with a coding agent, use its profile too. `sbxc list` names them.
 # use "claude-code"
+# To keep its API key from it and from all that it runs. A subscription login stays readable.
+# use "std/anthropic-key"
 
 # What must stay true, however this file grows.
 expect can write "."
@@ -163,6 +178,12 @@ impl Draft {
         let downloads = self.tools.iter().any(|(_, Tool(profile, _))| !OFFLINE.contains(profile));
         if downloads {
             text += REGISTRIES;
+        }
+        for (profiles, block, parameter) in PRIVATE_REGISTRIES {
+            if self.tools.iter().any(|(_, Tool(profile, _))| profiles.contains(profile)) {
+                text += "# To install from a private registry, with a token that no package can read:\n";
+                text += &format!("# use \"{block}\"\n# param {parameter} = \"packages.example.com\"\n");
+            }
         }
         if self.is_repository {
             text += GIT;

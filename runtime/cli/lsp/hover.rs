@@ -61,6 +61,7 @@ fn value(workspace: &Workspace<'_>, document: &Document, name: &str) -> Option<S
     let part = |part: &ValuePart| match part {
         ValuePart::Text(text) => text.to_string(),
         ValuePart::Scratch => "scratch".into(),
+        ValuePart::Dummy(secret) => format!("the dummy of {secret}"),
         ValuePart::Variable(variable) => format!("${variable}"),
     };
     let value = assignment.map(|set| format!("{name} = {}", set.value.iter().map(part).collect::<String>()));

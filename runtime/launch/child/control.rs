@@ -45,11 +45,11 @@ pub(crate) enum ControlMessage {
         index: usize,
         was_removed: bool,
     },
-    /// Comes with a socket to answer on: `Ready` with a TCP socket of the sandbox's network, or `Failed`.
+    /// Comes with a socket to answer on: `Ready` with a socket of the sandbox's network, or `Failed`.
     MakeSocket {
-        ipv6: bool,
+        kind: SocketKind,
     },
-    /// The same, for one that listens on this port of the loopback. Its failure ends the launch.
+    /// The same, for a TCP socket that listens on this port of the loopback. Its failure ends the launch.
     Listen {
         port: u16,
     },
@@ -60,6 +60,17 @@ pub(crate) enum ControlMessage {
         binds: bool,
     },
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SocketKind {
+    Tcp,
+    Tcp6,
+    Udp,
+    /// For rtnetlink(7).
+    Routes,
+}
+
+const SOCKET_KINDS: [SocketKind; 4] = [SocketKind::Tcp, SocketKind::Tcp6, SocketKind::Udp, SocketKind::Routes];
 
 /// A system call that failed in a child.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,7 +146,7 @@ impl ControlMessage {
             Self::Stopped { signal, resumes } => [5, signal, resumes, 0, 0],
             Self::Exited { status, is_out_of_time } => [6, status, is_out_of_time.into(), 0, 0],
             Self::Restored { index, was_removed } => [7, index as i32, was_removed.into(), 0, 0],
-            Self::MakeSocket { ipv6 } => [8, ipv6.into(), 0, 0, 0],
+            Self::MakeSocket { kind } => [8, kind as i32, 0, 0, 0],
             Self::CallListener => [9, 0, 0, 0, 0],
             Self::Listen { port } => [10, port.into(), 0, 0, 0],
             Self::Errand { binds } => [12, binds.into(), 0, 0, 0],
@@ -163,7 +174,7 @@ impl ControlMessage {
             [5, signal, resumes, ..] => Self::Stopped { signal, resumes },
             [6, status, is_out_of_time, ..] => Self::Exited { status, is_out_of_time: is_out_of_time != 0 },
             [7, index, was_removed, ..] => Self::Restored { index: index as usize, was_removed: was_removed != 0 },
-            [8, ipv6, ..] => Self::MakeSocket { ipv6: ipv6 != 0 },
+            [8, kind, ..] => Self::MakeSocket { kind: SOCKET_KINDS.into_iter().find(|known| *known as i32 == kind)? },
             [9, ..] => Self::CallListener,
             [10, port, ..] => Self::Listen { port: port.try_into().ok()? },
             [11, ..] => Self::LeftRunning { name: *words.as_flattened().last_chunk()? },

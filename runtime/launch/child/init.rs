@@ -2,7 +2,7 @@
 //!
 //! It starts the command, passes signals on, keeps the time limit, reaps orphans, and reports stops and
 //! the exact wait status. It ends when the command or the launcher does, and all that is left is then killed.
-//! Except under bubblewrap it is a `fork` of the launcher, so nothing here allocates.
+//! It is usually a `fork` of the launcher, so nothing here allocates.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
@@ -17,7 +17,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 
 use super::command::{Exec, Program};
-use super::control::{self, ControlMessage, SetupError, SetupStep};
+use super::control::{self, ControlMessage, SetupError, SetupStep, SocketKind};
 use super::orphans::Orphans;
 use crate::launch::signals;
 use crate::sys::{self, Detached};
@@ -82,7 +82,7 @@ pub(super) fn run(
     drop((namespace, root));
     loop {
         match control::receive(control).map_err(&failed)? {
-            Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
+            Some((ControlMessage::MakeSocket { kind }, answer)) => make_socket(kind, answer),
             Some((ControlMessage::Listen { port }, Some(answer))) => {
                 listen(port, &answer).map_err(SetupStep::Network.failed())?
             }
@@ -112,11 +112,16 @@ pub(super) fn run(
 }
 
 /// A connection that cannot be made is no reason to end the command.
-fn make_socket(ipv6: bool, answer: Option<OwnedFd>) {
+fn make_socket(kind: SocketKind, answer: Option<OwnedFd>) {
     let Some(answer) = answer else { return };
-    let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    let (family, kind) = match kind {
+        SocketKind::Tcp => (AddressFamily::INET, SocketType::STREAM),
+        SocketKind::Tcp6 => (AddressFamily::INET6, SocketType::STREAM),
+        SocketKind::Udp => (AddressFamily::INET, SocketType::DGRAM),
+        SocketKind::Routes => (AddressFamily::NETLINK, SocketType::RAW),
+    };
     // The launcher sees the end of `answer` if this fails.
-    let _ = match rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None) {
+    let _ = match rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None) {
         Ok(socket) => control::send_with(answer.as_fd(), ControlMessage::Ready, &[socket.as_fd()]),
         Err(errno) => control::send(answer.as_fd(), ControlMessage::Failed(SetupStep::Network.failed()(errno))),
     };
@@ -151,6 +156,7 @@ impl Init<'_> {
             }
             let [_, message] = self.poll(Some(until))?;
             match message.then(|| control::receive(self.control)).transpose()? {
+                Some(Some((ControlMessage::MakeSocket { kind }, answer))) => make_socket(kind, answer),
                 Some(Some((ControlMessage::Errand { binds }, request))) => super::errands::answer(binds, request),
                 Some(_) => return Ok(()),
                 None => {}
@@ -187,7 +193,7 @@ impl Init<'_> {
                             (resumes, is_report_due) = (resumes.wrapping_add(1), true);
                         }
                     }
-                    Some((ControlMessage::MakeSocket { ipv6 }, answer)) => make_socket(ipv6, answer),
+                    Some((ControlMessage::MakeSocket { kind }, answer)) => make_socket(kind, answer),
                     Some((ControlMessage::Errand { binds }, request)) => super::errands::answer(binds, request),
                     _ => return Ok(()),
                 }

@@ -13,10 +13,10 @@
 //! | `command::Exec` | confines the command's process, and executes the program |
 //! | [`remask::Remask`] | puts lost masks back in a running sandbox |
 
-pub(crate) mod bwrap;
 pub(super) mod command;
 pub(super) mod control;
 pub(super) mod errands;
+pub(crate) mod executed;
 pub(super) mod init;
 pub(super) mod landlock;
 mod mounts;

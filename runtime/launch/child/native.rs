@@ -12,6 +12,7 @@ use sbxc_compiler::backend::linux::LinuxPlan;
 
 use super::command::{CommandSpec, Program};
 use super::control::{SetupError, SetupStep};
+use super::executed::Reexec;
 use super::mounts::{self, PreparedStep, RootBuilder};
 use super::{c_string, init, orphans};
 use crate::sys::{self, ArgumentArea, Detached, ForkSafe};
@@ -30,6 +31,8 @@ pub(crate) struct NativeInit<'a> {
     uid_map: String,
     gid_map: String,
     arguments: ArgumentArea,
+    /// Set if the init must not keep its copy of the launcher's memory.
+    pub reexec: Option<Reexec>,
 }
 
 #[expect(unsafe_code, reason = "it vouches for code that runs after a fork")]
@@ -52,8 +55,11 @@ struct Init<'a>(&'a NativeInit<'a>);
 // SAFETY: as above.
 unsafe impl ForkSafe for Init<'_> {
     fn run(&self, detached: &Detached) -> i32 {
-        let NativeInit { program, control, plan, .. } = self.0;
-        let run = |()| init::run(detached, program, *control, Some(&plan.seccomp.program));
+        let NativeInit { program, control, plan, reexec, .. } = self.0;
+        let run = |()| match reexec {
+            Some(reexec) => Err(SetupStep::Process.failed()(reexec.run())),
+            None => init::run(detached, program, *control, Some(&plan.seccomp.program)),
+        };
         init::report(*control, self.0.build(detached).and_then(run))
     }
 }
@@ -80,6 +86,7 @@ impl<'a> NativeInit<'a> {
             uid_map: format!("{uid} {uid} 1"),
             gid_map: format!("{gid} {gid} 1"),
             arguments: ArgumentArea::find()?,
+            reexec: None,
         })
     }
 

@@ -1,18 +1,14 @@
 //! The `bwrap` target under `sbxc run`: bubblewrap builds the sandbox, and sbxc is its init.
 //!
-//! bubblewrap starts with an empty environment and gets its arguments through a descriptor. This
-//! program, its loader and its libraries are reached through descriptors too, so the init needs
-//! nothing from the policy.
+//! bubblewrap starts with an empty environment and gets its arguments through a descriptor.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read as _, Write as _};
+use std::io::{self, Read as _};
 use std::os::fd::{AsRawFd as _, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt as _;
 use std::process::Stdio;
 
 use nix::sys::signal::SigSet;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::process::Pid;
 use sbxc_compiler::backend::bwrap::{Descriptor, Group};
 use sbxc_compiler::backend::mounts::{Action, Role};
@@ -20,56 +16,14 @@ use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::programs;
 
-use super::setup::{Setup, memory_file};
+use super::inherited::Inherited;
+use super::setup::Setup;
 use crate::event::Refusal;
 use crate::host::os_path;
-use crate::launch::child::bwrap::{Check, Expected, INIT_FLAG, InitInput, can_be_init};
 use crate::launch::child::c_string;
+use crate::launch::child::executed::{Check, Expected, InitInput, can_be_init};
 use crate::launch::error::LaunchError;
 use crate::sys;
-
-/// Descriptors that bubblewrap inherits.
-#[derive(Default)]
-struct Inherited(Vec<OwnedFd>);
-
-impl Inherited {
-    fn add(&mut self, fd: impl Into<OwnedFd>) -> RawFd {
-        let fd = fd.into();
-        let number = fd.as_raw_fd();
-        self.0.push(fd);
-        number
-    }
-
-    /// A pipe where that will do, since a file counts against the limit on file size.
-    fn feed(&mut self, bytes: &[u8]) -> io::Result<RawFd> {
-        let (reader, mut writer) = io::pipe()?;
-        if rustix::pipe::fcntl_setpipe_size(&writer, bytes.len().max(1)).is_ok_and(|capacity| capacity >= bytes.len()) {
-            writer.write_all(bytes)?;
-            // A child of another thread may hold the write end, but only until its `exec`.
-            return Ok(self.add(reader));
-        }
-        Ok(self.add(memory_file(bytes)?))
-    }
-
-    fn path_to(&mut self, path: &OsStr) -> io::Result<String> {
-        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(format!("/proc/self/fd/{}", self.add(file)))
-    }
-
-    /// The words that start this program.
-    fn own_program(&mut self) -> io::Result<Vec<String>> {
-        let (mut words, mut libraries) = (Vec::new(), Vec::new());
-        for (path, is_loader) in sys::shared_objects() {
-            let path = self.path_to(OsStr::from_bytes(path.as_bytes()))?;
-            if is_loader { words.push(path) } else { libraries.push(path) }
-        }
-        if !words.is_empty() && !libraries.is_empty() {
-            words.extend(["--preload".into(), libraries.join(":")]);
-        }
-        words.push(self.path_to("/proc/self/exe".as_ref())?);
-        Ok(words)
-    }
-}
 
 /// Passes the validated arguments and what they read. Gives the descriptor for `--args`.
 fn pass_arguments(passed: &mut Inherited, setup: &Setup<'_>, groups: &[Group]) -> io::Result<RawFd> {
@@ -102,11 +56,9 @@ pub(super) fn spawn(setup: &Setup<'_>, groups: &[Group], control: OwnedFd) -> Re
         let [stdin, stdout, stderr] =
             setup.streams.map(|stream| Ok::<_, io::Error>(passed.add(stream.try_clone_to_owned()?)));
         let streams = [stdin?, stdout?, stderr?];
-        let input = InitInput { spec: setup.spec.clone(), control: passed.add(control), streams, checks };
-        let input = passed.feed(&serde_json::to_vec(&input)?)?;
+        let input = InitInput { spec: setup.spec.clone(), control: passed.add(control), streams, checks, filter: None };
         let mut command = std::process::Command::new(os_path(&program));
-        command.args(["--args", &arguments.to_string(), "--"]).args(passed.own_program()?);
-        command.args([INIT_FLAG, &input.to_string()]).env_clear();
+        command.args(["--args", &arguments.to_string(), "--"]).args(passed.init_words(&input)?).env_clear();
         // bubblewrap makes the terminal on its output `/dev/console`, where `ttyname` finds it.
         let terminal = setup.streams.into_iter().find(|stream| rustix::termios::isatty(stream));
         let terminal = terminal.map(|stream| stream.try_clone_to_owned()).transpose()?;

@@ -2,8 +2,11 @@
 
 mod bwrap;
 mod diagnosis;
+mod inherited;
 mod masks;
+pub(super) mod name_settings;
 mod network;
+mod routes;
 mod setup;
 mod stand_ins;
 mod start;

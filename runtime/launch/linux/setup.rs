@@ -28,12 +28,12 @@ use crate::launch::child::command::CommandSpec;
 use crate::launch::child::landlock::PreparedRuleset;
 use crate::launch::environment::{self, Variables};
 use crate::launch::error::LaunchError;
-use crate::launch::exposure;
 use crate::launch::job::Job;
 use crate::launch::sidecar::capped_links::CappedLinks;
 use crate::launch::sidecar::new_links::NewLinks;
 use crate::launch::sidecar::new_matches::NewMatches;
 use crate::launch::sidecar::stale_grants::StaleGrants;
+use crate::launch::{exposure, secrets};
 
 /// With fewer descriptors than this, the command's calls would fail for the launcher's lack of one.
 const BROKER_FILES: u64 = 64;
@@ -83,8 +83,8 @@ impl<'a> Setup<'a> {
                 .map_err(LaunchError::cannot("fill the scratch directory"))?;
         }
         let terminal = if job.wraps_command { Terminal::open() } else { None };
-        let spec =
-            CommandSpec { soft_files, ..spec(job, &plan, &variables(attempt, &facts, &plan)?, terminal.as_ref()) };
+        let variables = variables(attempt, &facts, &plan)?;
+        let spec = CommandSpec { soft_files, ..spec(attempt, &plan, &variables, terminal.as_ref()) };
         Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, terminal })
     }
 }
@@ -134,12 +134,19 @@ pub(super) fn memory_file(bytes: &[u8]) -> io::Result<File> {
 
 /// `None` if there is nothing to copy, or it failed and the profile says `or warn`.
 fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd>, LaunchError> {
+    if let Some((_, contents)) = attempt.supplied().find(|(path, _)| *path == input.path && input.from.is_none()) {
+        let file =
+            memory_file(contents).map_err(LaunchError::cannot(&format!("write the sandbox's `{}`", input.path)))?;
+        return Ok(Some(file.into()));
+    }
+    let (policy, secrets) = (attempt.policy, std::sync::Arc::clone(&attempt.secrets));
+    let read = |path| Ok(exposure::read(path)?.map(|contents| secrets::redact_copy(&secrets, policy, path, contents)));
     let mut failed = |cause: String| {
         // An exposure is named as the profile names it, and sbxc's own copy by its source.
         let path = if let (None, Some(from)) = (input.grant, &input.from) { from } else { &input.path };
         exposure::failed(attempt, ExposureError { path: path.clone(), cause }, input.on_failure)
     };
-    let copied = match input.from.as_ref().map(exposure::read).transpose() {
+    let copied = match input.from.as_ref().map(read).transpose() {
         Ok(copied) => copied.flatten(),
         Err(cause) => failed(cause).map(|()| None)?,
     };
@@ -154,7 +161,7 @@ fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd
 
 fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -> Result<Variables, LaunchError> {
     let temporary = |directory: &AbsPath| if plan.bare().is_some() { directory.join(TMP) } else { directory.clone() };
-    let scratch = facts.scratch.as_ref().filter(|_| attempt.policy.has_scratch()).map(temporary);
+    let scratch = facts.scratch.as_ref().map(temporary);
     let mut variables = environment::variables(attempt, &LaunchFacts { scratch, ..facts.clone() });
     if let Some(bare) = plan.bare() {
         stand_ins::add_variables(&mut variables, attempt, bare)
@@ -173,13 +180,14 @@ fn variables(attempt: &mut Attempt<'_>, facts: &LaunchFacts, plan: &LinuxPlan) -
         if command.is_none() && (attempt.job.wraps_command || variables.values().any(mentions)) {
             attempt.events.push(Warning::NoProxyCommand.into());
         }
-        environment::add_proxy(&mut variables, attempt.policy, port, command);
+        environment::add_proxy(&mut variables, attempt, &plan.gateway, command);
     }
     if attempt.job.probes.is_some()
         && let Some(program) = connector
     {
         variables.insert("SBXC_PROBE".into(), program.bytes().into());
-        variables.insert("SBXC_PROBE_PORT".into(), plan.gateway.proxy.unwrap_or(0).to_string().into());
+        let login = attempt.login.as_ref().map(|login| format!("{}@", login.0)).unwrap_or_default();
+        variables.insert("SBXC_PROBE_PORT".into(), format!("{login}{}", plan.gateway.proxy.unwrap_or(0)).into());
     }
     Ok(variables)
 }
@@ -193,8 +201,9 @@ fn add_git_setting(variables: &mut Variables, key: &str, value: &[u8]) {
     variables.insert("GIT_CONFIG_COUNT".into(), (count + 1).to_string().into());
 }
 
-fn spec(job: &Job, plan: &LinuxPlan, variables: &Variables, terminal: Option<&Terminal>) -> CommandSpec {
-    let program = job.argv.first().cloned().unwrap_or_default();
+fn spec(attempt: &Attempt<'_>, plan: &LinuxPlan, variables: &Variables, terminal: Option<&Terminal>) -> CommandSpec {
+    let (job, argv) = (attempt.job, attempt.argv());
+    let program = argv.first().cloned().unwrap_or_default();
     let candidates = environment::candidates(&program, variables.get(&"PATH".into()));
 
     // Without Landlock's scope, `kill(0, …)` would leave the sandbox and reach the caller's group.
@@ -205,7 +214,7 @@ fn spec(job: &Job, plan: &LinuxPlan, variables: &Variables, terminal: Option<&Te
         && job.streams().into_iter().all(rustix::termios::isatty);
     let own_group = is_terminal_job || !plan.landlock.scopes_signals();
     CommandSpec {
-        argv: job.argv.iter().map(|argument| c_string(argument)).collect(),
+        argv: argv.iter().map(|argument| c_string(argument)).collect(),
         environment: variables.iter().map(|(name, value)| c_string(&[name, b"=".as_slice(), value].concat())).collect(),
         candidates: candidates.iter().map(|path| c_string(path)).collect(),
         blocked: job.mask.iter().map(|signal| signal as i32).collect(),

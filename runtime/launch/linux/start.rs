@@ -6,18 +6,22 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::process::Pid;
+use sbxc_compiler::backend::gateway::GatewayPlan;
 
+use super::inherited::Inherited;
 use super::masks::Masks;
+use super::network::NameServerPort;
 use super::setup::{SandboxBuilder, Setup};
 use super::supervisor::{InitProcess, Supervisor};
 use super::{bwrap, diagnosis, network, stand_ins};
 use crate::broker::{self, Broker};
 use crate::event::{Refusal, Warning};
-use crate::gateway::Ports;
+use crate::gateway::{BrokeredPorts, Ports};
 use crate::host::OS;
 use crate::launch::attempt::Attempt;
 use crate::launch::child::control::{self, ControlMessage, Rights};
 use crate::launch::child::errands::InitErrands;
+use crate::launch::child::executed::{InitInput, Reexec, can_be_init};
 use crate::launch::child::init;
 use crate::launch::child::native::NativeInit;
 use crate::launch::error::LaunchError;
@@ -33,6 +37,7 @@ pub(crate) struct Built<'a> {
     masks: Masks,
     /// The sandbox's mount namespace and its root, for the broker.
     mounts: Rights,
+    brokered: Option<Arc<BrokeredPorts>>,
     /// Whether [`ControlMessage::Go`] has been sent already.
     has_go: bool,
 }
@@ -45,30 +50,39 @@ impl<'a> Built<'a> {
     ) -> Result<Self, LaunchError> {
         let (plan, job) = (&setup.plan, attempt.job);
         let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;
-        if plan.has_namespaces()
-            && let Some(ports) = &mut ports
-        {
-            network::request_proxy(ports, &plan.gateway, &ours)?;
+        let (ours, network) = (Arc::new(ours), &setup.policy.network);
+        let (mut name_server, mut brokered) = (None, None);
+        match &mut ports {
+            Some(ports) if plan.has_namespaces() => {
+                network::request_proxy(ports, &plan.gateway, &ours)?;
+                name_server =
+                    GatewayPlan::serves_names(network).then(|| NameServerPort::request(ports, &ours)).transpose()?;
+            }
+            Some(ports) if plan.bare().is_some() && network::needs_callers(attempt) => {
+                brokered = Some(ports.behind_broker().map_err(LaunchError::cannot("start the proxy"))?);
+            }
+            _ => {}
         }
         if plan.bare().is_some() {
             network::check_published(&plan.gateway, setup.policy)?;
         }
         let (pid, error_output) = match &setup.builder {
-            SandboxBuilder::Sbxc => (fork(&setup, theirs)?, None),
+            SandboxBuilder::Sbxc => {
+                (fork(&setup, theirs, !attempt.secrets.is_empty() || attempt.certificates.is_some())?, None)
+            }
             SandboxBuilder::Bubblewrap(groups) => {
                 bwrap::spawn(&setup, groups, theirs).map(|(pid, stderr)| (pid, Some(stderr)))?
             }
         };
-        let mut init = InitProcess { pid, control: Arc::new(ours), error_output, is_reaped: false };
+        let mut init = InitProcess { pid, control: ours, error_output, is_reaped: false };
         // Ports of the sandbox's loopback can be bound only once it exists.
-        let binds_inside =
-            plan.has_namespaces() && !(plan.gateway.forwarded.is_empty() && plan.gateway.published.is_empty());
+        let binds_inside = plan.has_namespaces() && network::has_ports(&plan.gateway, network);
         if !binds_inside && let Some(ports) = ports.take() {
             serve(ports, job, &mut attempt.sidecars)?;
         }
         // With nothing to do first, `Go` can be queued for the init now, which saves two wake-ups.
         // If the init is gone already, it has left its reason.
-        let has_go = attempt.is_confirmed() && ports.is_none() && go(&init).is_ok();
+        let has_go = attempt.is_confirmed() && ports.is_none() && name_server.is_none() && go(&init).is_ok();
         let Some(rights) = await_message(&init, ControlMessage::Ready, &setup)? else {
             return Err(early_end(&mut init));
         };
@@ -79,11 +93,12 @@ impl<'a> Built<'a> {
             attempt.events.push(Warning::MasksNotChecked(error.into()).into());
             Masks::default()
         });
+        name_server.map_or(Ok(()), NameServerPort::bind)?;
         if let Some(mut ports) = ports {
             network::bind(&mut ports, &plan.gateway, setup.policy, &init.control)?;
             serve(ports, job, &mut attempt.sidecars)?;
         }
-        Ok(Self { init, setup, masks, mounts, has_go })
+        Ok(Self { init, setup, masks, mounts, brokered, has_go })
     }
 
     pub(in crate::launch) fn start(mut self, attempt: &mut Attempt<'_>) -> Result<Supervisor, LaunchError> {
@@ -136,6 +151,7 @@ impl<'a> Built<'a> {
             plan: broker,
             landlock: plan.landlock.clone(),
             gateway: plan.gateway.clone(),
+            ports: self.brokered.take(),
             copies: if plan.has_namespaces() {
                 Vec::new()
             } else {
@@ -171,15 +187,36 @@ impl<'a> Built<'a> {
     }
 }
 
-fn fork(setup: &Setup<'_>, control: OwnedFd) -> Result<Pid, LaunchError> {
+/// With `holds_secrets`, this process's memory has a secret or a key in it.
+fn fork(setup: &Setup<'_>, control: OwnedFd, holds_secrets: bool) -> Result<Pid, LaunchError> {
     let child = NativeInit::new(&setup.plan, &setup.spec, &setup.inputs, setup.streams, control.as_fd());
-    let child = child.map_err(LaunchError::cannot("hide the launcher's arguments"))?;
+    let mut child = child.map_err(LaunchError::cannot("hide the launcher's arguments"))?;
+    // Without namespaces the init stands outside the sandbox, as this process does.
+    if holds_secrets && setup.plan.has_namespaces() {
+        if !can_be_init() {
+            return Err(Refusal::InitNeededForSecrets.into());
+        }
+        child.reexec = Some(reexec(setup, &control).map_err(LaunchError::cannot("prepare the sandbox's init"))?);
+    }
     // The child inherits this thread's handlers, and none of them may run there.
     let forked = sys::without_signals(|| Ok(sys::fork(setup.plan.namespaces, &child)));
     forked.map_err(LaunchError::cannot("block signals"))?.map_err(|errno| {
         let action = if matches!(errno, Errno::AGAIN | Errno::NOMEM) { "start a process" } else { "create namespaces" };
         diagnosis::namespaces(diagnosis::NamespaceStep::Create, action, errno)
     })
+}
+
+fn reexec(setup: &Setup<'_>, control: &OwnedFd) -> io::Result<Reexec> {
+    let (mut passed, filter) = (Inherited::default(), Some(setup.plan.seccomp.program.clone()));
+    let control = passed.add(control.try_clone()?);
+    let words = passed.init_words(&InitInput {
+        spec: setup.spec.clone(),
+        control,
+        streams: [0, 1, 2],
+        checks: Vec::new(),
+        filter,
+    })?;
+    Ok(Reexec::new(&words, passed.0))
 }
 
 fn go(init: &InitProcess) -> Result<(), LaunchError> {

@@ -14,6 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use sbxc_compiler::backend::LaunchFacts;
+use sbxc_compiler::backend::gateway::GatewayPlan;
 use sbxc_compiler::backend::seatbelt::SeatbeltPlan;
 use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::ir::Access;
@@ -33,6 +34,7 @@ pub(super) struct Invocation<'a> {
     pub plan: SeatbeltPlan,
     program: &'a Path,
     job: &'a Job,
+    argv: Vec<Bytes>,
     variables: Variables,
 }
 
@@ -42,7 +44,8 @@ impl<'a> Invocation<'a> {
         if let Some(port) = facts.proxy {
             // With `-X connect`, Apple's `nc` accepts only an HTTP/1.0 answer.
             let command = format!("/usr/bin/nc -X 5 -x 127.0.0.1:{port} %h %p");
-            environment::add_proxy(&mut variables, attempt.policy, port, Some(command));
+            let ports = GatewayPlan::on_host_loopback(&attempt.policy.network, facts.proxy);
+            environment::add_proxy(&mut variables, attempt, &ports, Some(command));
         }
         find_program(attempt, variables.get(&"PATH".into())).map_err(LaunchError::NotExecuted)?;
         stand_ins::add(attempt, facts, &mut variables).map_err(LaunchError::cannot("fill the scratch directory"))?;
@@ -50,13 +53,13 @@ impl<'a> Invocation<'a> {
         if facts.observes_calls {
             attempt.events.push(Note::TraceOnSeatbelt.into());
         }
-        Ok(Self { plan, program: attempt.sandbox_exec, job: attempt.job, variables })
+        Ok(Self { plan, program: attempt.sandbox_exec, job: attempt.job, argv: attempt.argv(), variables })
     }
 
     pub fn spawn(&self) -> Result<SandboxExec, LaunchError> {
-        let Self { plan, program, job, variables } = self;
+        let Self { plan, program, job, argv, variables } = self;
         let mut command = std::process::Command::new(program);
-        command.args(["-p", &plan.profile, "--"]).args(job.argv.iter().map(|argument| OsStr::from_bytes(argument)));
+        command.args(["-p", &plan.profile, "--"]).args(argv.iter().map(|argument| OsStr::from_bytes(argument)));
         command
             .env_clear()
             .envs(variables.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));

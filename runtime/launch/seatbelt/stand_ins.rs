@@ -39,11 +39,11 @@ pub(super) fn add(attempt: &Attempt<'_>, facts: &LaunchFacts, variables: &mut Va
         *search_path = without_closed_directories(search_path, policy, machine);
     }
     // The JVM reaches 127.0.0.1 through an IPv6 address, which Seatbelt does not count as `localhost`.
-    let uses_loopback = policy.process.loopback.is_some() || !policy.network.connect.is_empty();
+    let uses_loopback = policy.process.loopback.is_some() || policy.network.grants().next().is_some();
     if uses_loopback && policy.network.any.is_none() {
         append(variables, policy, "JAVA_TOOL_OPTIONS", b"-Djava.net.preferIPv4Stack=true");
     }
-    let Some(scratch) = &facts.scratch else { return Ok(()) };
+    let Some(scratch) = facts.scratch.as_ref().filter(|_| policy.has_scratch()) else { return Ok(()) };
     append(variables, policy, "JAVA_TOOL_OPTIONS", &[b"\"-Djava.io.tmpdir=", scratch.bytes(), b"\""].concat());
 
     let cache = xcrun_cache(scratch, machine)?;

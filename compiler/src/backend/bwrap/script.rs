@@ -182,10 +182,11 @@ impl Script<'_> {
         for name in environment.assigned().collect::<std::collections::BTreeSet<_>>() {
             // Defaults come first, so that a kept value replaces them.
             let (list, value) = match environment.verdict(&name, false).passes() {
+                Some(Supply::Default(assignment) | Supply::Set(assignment)) if assignment.names_a_dummy() => continue,
                 Some(Supply::Default(assignment)) => (&mut fixed, value(&assignment.value)),
                 Some(Supply::Set(assignment)) => (&mut late, value(&assignment.value)),
                 Some(Supply::Given(value)) => (&mut late, quote(value)),
-                Some(Supply::Kept(_)) | None => continue,
+                Some(Supply::Kept(_) | Supply::Dummy(_)) | None => continue,
             };
             list.push(format!("  sbxc_set {} {value}", quote(&name)));
         }
@@ -194,6 +195,9 @@ impl Script<'_> {
             self.line("  for sbxc_name in $(sbxc_names); do");
             let kept = alternatives(environment.keep.iter().map(|keep| pattern(&keep.name, false)));
             self.line(format!("    case $sbxc_name in {kept}) ;; *) continue ;; esac"));
+            for (name, place) in &environment.secrets {
+                self.line(format!("    case $sbxc_name in {name}) continue ;; esac # {place}"));
+            }
             for (id, drop) in environment.drop.iter().enumerate() {
                 let openers = environment.keep.iter().filter(|keep| keep.opens.contains(&id));
                 let opened: String = openers.map(|keep| format!("{}) ;; ", pattern(&keep.name, false))).collect();
@@ -242,6 +246,7 @@ impl Script<'_> {
 fn value(parts: &[ValuePart]) -> String {
     let part = |part: &ValuePart| match part {
         ValuePart::Text(text) => quote(text),
+        ValuePart::Dummy(_) => String::new(),
         ValuePart::Scratch => crate::ir::TMP.into(),
         ValuePart::Variable(name) if name == "PATH" => "\"$sbxc_PATH\"".into(),
         ValuePart::Variable(name) => format!("\"${{{name}-}}\""),

@@ -94,8 +94,8 @@ pub(super) fn single_files(evaluator: &Evaluator<'_>, launch: &LaunchFacts, most
     let mut allowances: Vec<_> =
         DEVICES.iter().map(|name| own(Access::Write, AbsPath::new("/dev").join(name))).collect();
     allowances.extend(PROC_FILES.iter().map(|name| own(Access::Read, AbsPath::new("/proc").join(name))));
-    let scratch = launch.scratch.iter().filter(|_| most < Access::Write || policy.has_scratch());
-    allowances.extend(scratch.map(|scratch| own(most, scratch.clone())));
+    let in_scratch = if policy.has_scratch() { most } else { Access::Read };
+    allowances.extend(launch.scratch.iter().map(|scratch| own(in_scratch, scratch.clone())));
     allowances.extend(launch.connector.iter().map(|program| own(Access::Read, program.clone())));
     allowances.extend(evaluator.sockets().map(|(id, path)| {
         let identity = policy.nodes.get(path).and_then(|node| node.identity);

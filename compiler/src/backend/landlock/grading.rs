@@ -104,6 +104,7 @@ impl Grader<'_> {
                 GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => Some(linux::single_file()),
             },
             Rule::Cap(index, cap) => self.brokered_cap(index, cap, level),
+            Rule::Request(_) | Rule::DenyRequest(_) | Rule::Secret(_) => SEALED,
             Rule::Connect(_) | Rule::Listen(_) | Rule::DenyConnect(_) | Rule::Limit(LimitKind::Time, _) => SEALED,
             Rule::Loopback(Some(_)) if self.evaluator.policy().network.any.is_none() => {
                 quietly("its own loopback has TCP alone, and shares port numbers with the host's", USE_MOUNTS)
@@ -178,15 +179,16 @@ impl Grader<'_> {
             Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => {
                 scratch_value(value, || self.evaluator.policy().has_scratch())
             }
-            Rule::Connect(_) | Rule::Listen(_) if self.filters_ports => {
+            Rule::Connect(_) | Rule::Request(_) | Rule::Listen(_) if self.filters_ports => {
                 self.served.binary_search(&id).is_ok().then(by_port_only)
             }
-            Rule::Connect(_) | Rule::Listen(_) => gateway::grade_if_closed(
+            Rule::Connect(_) | Rule::Request(_) | Rule::Listen(_) => gateway::grade_if_closed(
                 id,
                 &self.served,
                 "this kernel's Landlock cannot filter TCP, so all of it is closed",
             ),
-            Rule::DenyConnect(_) => self.filters_ports.then(by_port_only),
+            Rule::DenyConnect(_) | Rule::DenyRequest(_) => self.filters_ports.then(by_port_only),
+            Rule::Secret(secret) => (secret.only && self.filters_ports).then(by_port_only),
             // Seccomp closes the Unix sockets that Landlock cannot tell apart.
             Rule::ConnectAny(_) | Rule::OtherSockets => SEALED,
             // Its warning W0016 says so to every profile.

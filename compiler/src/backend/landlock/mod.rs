@@ -80,7 +80,7 @@ pub(super) fn lower(
         gateway = GatewayPlan::new(&policy.network, launch.proxy);
         Protocols::None
     } else if filters_ports(policy, abi) {
-        gateway = GatewayPlan::new(&policy.network, launch.proxy);
+        gateway = GatewayPlan::on_host_loopback(&policy.network, launch.proxy);
         ruleset.filter_ports(&gateway);
         Protocols::Tcp
     } else {

@@ -115,12 +115,13 @@ impl Grader<'_> {
                 scratch_value(value, || self.evaluator.view(&AbsPath::new(TMP)) == View::SCRATCH)
             }
             Rule::ConnectAny(_) => (self.abilities.landlock < SCOPES_ABI).then(abstract_sockets),
-            Rule::Connect(_) | Rule::Listen(_) => gateway::grade_if_closed(
+            Rule::Secret(_) => (!self.abilities.has_supervisor).then(gateway::secret_without_proxy),
+            Rule::Connect(_) | Rule::Request(_) | Rule::Listen(_) => gateway::grade_if_closed(
                 id,
                 &self.unserved,
                 "bubblewrap alone has no proxy, so no host or port is open",
             ),
-            Rule::DenyConnect(_) | Rule::Debugging(_) | Rule::Loopback(_) => SEALED,
+            Rule::DenyConnect(_) | Rule::DenyRequest(_) | Rule::Debugging(_) | Rule::Loopback(_) => SEALED,
             // Linux has neither.
             Rule::Service(_) | Rule::Keychain(_) => SEALED,
             Rule::Nesting(_) => linux::nesting_as_root(self.host),

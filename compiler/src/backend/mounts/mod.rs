@@ -176,6 +176,27 @@ impl MountPlan {
         self.steps.insert(dev.map_or(0, |at| at + 1), step);
     }
 
+    /// Each path lies in `/dev`, or is a file of the host's that the plan shows read-only.
+    pub(super) fn with_supplied(mut self, paths: &[AbsPath]) -> Self {
+        for path in paths {
+            let (action, appended) = (Action::Copy { input: self.inputs.len() }, Bytes::default());
+            self.inputs.push(Input {
+                path: path.clone(),
+                from: None,
+                appended,
+                on_failure: OnFailure::Refuse,
+                grant: None,
+            });
+            let step = Step { action, path: path.clone(), create: true, rule: None };
+            match self.steps.iter_mut().rfind(|step| step.path == *path) {
+                _ if path.bytes().starts_with(b"/dev/") => self.add_to_dev(step),
+                Some(bind) => *bind = Step { create: bind.create, ..step },
+                None => self.steps.push(Step { create: false, ..step }),
+            }
+        }
+        self
+    }
+
     pub(super) fn with_connector(mut self, source: Option<&AbsPath>) -> Self {
         if let Some(source) = source.cloned() {
             let path = AbsPath::new(super::gateway::CONNECTOR);

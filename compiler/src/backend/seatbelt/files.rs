@@ -78,7 +78,9 @@ impl Lowering<'_, '_> {
         if let Some(scratch) = &self.launch.scratch {
             let filter = [self.writer.subpath(scratch)];
             self.writer.rule("allow", READ, &filter);
-            self.writer.rule("allow", WRITE, &filter);
+            if self.policy.has_scratch() {
+                self.writer.rule("allow", WRITE, &filter);
+            }
         }
     }
 

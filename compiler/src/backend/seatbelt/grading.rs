@@ -2,19 +2,28 @@
 
 use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value};
 use crate::backend::{Options, gateway};
-use crate::ir::{GrantKind, LimitKind, Policy, Rule, RuleId};
+use crate::ir::{GrantKind, HostRule, LimitKind, Policy, RequestRule, Rule, RuleId};
 use crate::network::{HostSet, Hostname};
 
+const NO_PROXY: &str = "SBPL alone has no proxy, so no host is open";
 const LINUX_ONLY: &str = "put the line in `when linux { … }`";
 
 pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
     let network = &policy.network;
     // SBPL itself can open a port of `localhost`.
-    let needs_proxy = |id: &RuleId| {
-        let RuleId::Connect(index) = id else { return false };
-        network.connect.get(*index).is_some_and(|rule| rule.pattern.hosts != HostSet::One(Hostname::Local))
+    let is_direct = |host: &HostRule| {
+        host.pattern.hosts == HostSet::One(Hostname::Local) && network.interceptor(&host.pattern.witness()).is_none()
     };
+    let direct: Vec<_> = network.granting_rules().filter(|(_, host)| is_direct(host)).map(|(id, _)| id).collect();
+    let needs_proxy = |id: &RuleId| !matches!(id, RuleId::Listen(_)) && direct.binary_search(id).is_err();
     let unserved = if options.standalone { network.served().filter(needs_proxy).collect() } else { Vec::new() };
+    let around_the_proxy = |host: &HostRule| {
+        let may_be_local = !matches!(host.pattern.hosts, HostSet::Beneath(_) | HostSet::One(Hostname::Name(_)));
+        (policy.process.loopback.is_some() && may_be_local).then(|| {
+            let reason = "`allow loopback` opens every port on this machine's own addresses";
+            Shortfall::new(Grade::Unenforced, reason, "remove one of the two")
+        })
+    };
     Grades::assess(policy, |id, rule| match rule {
         Rule::Grant(_, grant) => match grant.kind {
             GrantKind::Scratch => {
@@ -30,7 +39,10 @@ pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
         }),
         Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
         Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || policy.has_scratch()),
-        Rule::Connect(_) => gateway::grade_if_closed(id, &unserved, "SBPL alone has no proxy, so no host is open"),
+        Rule::Connect(_) => gateway::grade_if_closed(id, &unserved, NO_PROXY),
+        Rule::Request(rule) => {
+            around_the_proxy(&rule.host).or_else(|| gateway::grade_if_closed(id, &unserved, NO_PROXY))
+        }
         Rule::Listen(_) => network.any.is_none().then(|| {
             let reason = "Seatbelt cannot keep a server to the loopback, so the local network may reach it too";
             Shortfall::new(Grade::Unenforced, reason, LINUX_ONLY)
@@ -46,13 +58,9 @@ pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
             let remedy = "remove it if the command starts no server";
             Some(Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, remedy) })
         }
-        Rule::DenyConnect(cap) => {
-            let may_be_local = !matches!(cap.pattern.hosts, HostSet::Beneath(_) | HostSet::One(Hostname::Name(_)));
-            (policy.process.loopback.is_some() && may_be_local).then(|| {
-                let reason = "`allow loopback` opens every port on this machine's own addresses";
-                Shortfall::new(Grade::Unenforced, reason, "remove one of the two")
-            })
-        }
+        Rule::DenyConnect(host) | Rule::DenyRequest(RequestRule { host, .. }) => around_the_proxy(host),
+        Rule::Secret(_) if options.standalone => Some(gateway::secret_without_proxy()),
+        Rule::Secret(secret) => secret.hosts.iter().filter(|_| secret.only).find_map(around_the_proxy),
         Rule::ConnectAny(_) | Rule::Service(_) | Rule::Keychain(_) | Rule::OtherSockets => SEALED,
         Rule::Nesting(_) | Rule::Debugging(_) => {
             Some(Shortfall::new(Grade::Narrower, "sbxc does not offer this under Seatbelt", LINUX_ONLY))

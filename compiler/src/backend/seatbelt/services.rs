@@ -33,7 +33,7 @@ pub(super) fn rules(policy: &Policy, launch: &LaunchFacts, writer: &mut Writer<'
 )"#,
         );
     }
-    let GatewayPlan { proxy, forwarded, published } = GatewayPlan::new(&policy.network, launch.proxy);
+    let GatewayPlan { proxy, forwarded, published } = GatewayPlan::on_host_loopback(&policy.network, launch.proxy);
     let at = |side: &str, port: &u16| (format!("({side} tcp \"localhost:{port}\")"), None);
     let outbound: Vec<_> = proxy.iter().chain(&forwarded).map(|port| at("remote", port)).collect();
     writer.rule("allow", "network-outbound", &outbound);

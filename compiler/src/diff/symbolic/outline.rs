@@ -171,6 +171,21 @@ pub(super) enum ItemKind {
     DenyConnect {
         is_list: bool,
     },
+    /// The term also holds the methods.
+    Request {
+        is_list: bool,
+    },
+    DenyRequest {
+        is_list: bool,
+    },
+    /// One host of a secret. The term also holds its name and its source.
+    Secret {
+        is_list: bool,
+    },
+    /// One host of a secret that is `only`.
+    Only {
+        is_list: bool,
+    },
     Service(crate::ir::ServiceKind),
     LimitTime,
     /// An `expect cannot`, with the kind of change that it rules out.

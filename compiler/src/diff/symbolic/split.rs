@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use sbxc_grammar::ast::{CapKind, Kind, Mode, Modifier, Part, Statement, Str, Subject};
+use sbxc_grammar::ast::{CapKind, Kind, Mode, Modifier, Part, Requests, Secret, Statement, Str, Subject};
 
 use super::Undecided;
 use super::outline::{
@@ -13,6 +13,7 @@ use super::term::{Scope, Term, Terms};
 use crate::ir::{Access, NamePattern};
 use crate::load::{Unit, Units};
 use crate::locate::{End, Locator};
+use crate::resolve::lists_hosts;
 use crate::source::Place;
 
 const IN_SOME_REPOSITORY: &str = "in some repository";
@@ -159,6 +160,17 @@ impl Splitter<'_, '_> {
             Kind::DenyConnect(hosts) => {
                 self.items(hosts, |is_list| ItemKind::DenyConnect { is_list }, at)?.map(Kind::DenyConnect)
             }
+            Kind::Request(requests) => {
+                self.requests(requests, |is_list| ItemKind::Request { is_list }, at)?.map(Kind::Request)
+            }
+            Kind::DenyRequest(requests) => {
+                self.requests(requests, |is_list| ItemKind::DenyRequest { is_list }, at)?.map(Kind::DenyRequest)
+            }
+            Kind::ExpectRequest { can: false, requests } => {
+                self.requests(requests, |_| ItemKind::Cannot("request"), at)?;
+                None
+            }
+            Kind::Secret(secret) => Some(Kind::Secret(self.secret(secret, statement, at)?.into())),
             Kind::AllowService(kind, names) => {
                 self.items(names, |_| ItemKind::Service(*kind), at)?.map(|names| Kind::AllowService(*kind, names))
             }
@@ -169,7 +181,11 @@ impl Splitter<'_, '_> {
                 self.expectations(*subject, items, at)?;
                 None
             }
-            Kind::Expect { can: true, .. } | Kind::Version(_) | Kind::Use(_) | Kind::When(_) => None,
+            Kind::Expect { can: true, .. }
+            | Kind::ExpectRequest { can: true, .. }
+            | Kind::Version(_)
+            | Kind::Use(_)
+            | Kind::When(_) => None,
             Kind::Param { .. }
             | Kind::Let { .. }
             | Kind::ConnectAny
@@ -317,6 +333,53 @@ impl Splitter<'_, '_> {
         })
     }
 
+    /// Adds an item whose term is that of `string` and then of `more`. Says whether it is fixed.
+    fn compound_item(&mut self, kind: ItemKind, string: &Str, more: &[Part], at: &Place) -> Result<bool> {
+        let whole = Str { value: [&string.value, more].concat(), span: string.span };
+        let Written { term, condition, place } = self.read(&whole, at)?;
+        let is_fixed = condition.is_none();
+        self.outline.items.push(Item { kind, location: Location::Term(term), condition, place });
+        Ok(is_fixed)
+    }
+
+    fn requests(&mut self, all: &Requests, kind: impl Fn(bool) -> ItemKind, at: &Place) -> Result<Option<Requests>> {
+        let methods: BTreeSet<_> = all.methods.iter().flatten().map(|name| name.value.as_str()).collect();
+        let methods = [field(&Vec::from_iter(methods).join(" "))];
+        let mut patterns = Vec::new();
+        for string in &all.patterns {
+            if self.compound_item(kind(lists_hosts(string)), string, &methods, at)? {
+                patterns.push(string.clone());
+            }
+        }
+        Ok((!patterns.is_empty()).then(|| Requests { methods: all.methods.clone(), patterns }))
+    }
+
+    /// Gives its fixed part, which takes the launcher's variable away even if it has no host left.
+    fn secret(&mut self, secret: &Secret, statement: &Statement, at: &Place) -> Result<Secret> {
+        let (mut source, mut is_fixed) = (vec![field(&secret.name.value)], true);
+        for string in secret.file.iter().chain(&secret.after) {
+            source.extend([field("")].into_iter().chain(string.value.iter().cloned()));
+            is_fixed &= self.read(string, at)?.condition.is_none();
+        }
+        if let Some(file) = &secret.file {
+            let written = self.read(file, at)?;
+            let (site, from_home) = (self.site(written.term, None), self.terms.starts_at_home(written.term));
+            self.outline.caps.push(Cap { existing: true, from_home, ..cap(CapKind::Deny, site, written, statement) });
+        }
+        let mut hosts = Vec::new();
+        for string in &secret.hosts {
+            let is_list = matches!(string.value.as_slice(), [Part::Variable(_)]);
+            if self.compound_item(ItemKind::Secret { is_list }, string, &source, at)? {
+                hosts.push(string.clone());
+            }
+            if statement.has(Modifier::Only) {
+                self.compound_item(ItemKind::Only { is_list }, string, &[], at)?;
+            }
+        }
+        let (file, after) = if is_fixed { (secret.file.clone(), secret.after.clone()) } else { (None, None) };
+        Ok(Secret { name: secret.name.clone(), file, after, hosts })
+    }
+
     fn expectations(&mut self, subject: Subject, items: &[Str], at: &Place) -> Result<()> {
         for string in items {
             let Written { term, condition, place } = self.read(string, at)?;
@@ -360,6 +423,11 @@ impl Splitter<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Text that follows a string in a term, and that no host or path could be taken for.
+fn field(text: &str) -> Part {
+    Part::Plain(format!("\0{text}"))
 }
 
 fn cap(kind: CapKind, site: Site, written: Written, statement: &Statement) -> Cap {

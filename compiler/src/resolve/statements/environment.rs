@@ -72,7 +72,7 @@ impl Resolver<'_> {
         in_scratch: bool,
         place: &Place,
     ) {
-        let Some(mut texts) = self.values.expand(value, place, self.report) else { return };
+        let Some(mut texts) = self.values.expand_with_dummies(value, place, self.report) else { return };
         texts.retain(Text::is_trusted);
         match texts.as_slice() {
             [] => self.note(place, format!("`{}` is not set: its value names an unset variable", name.value)),
@@ -124,6 +124,7 @@ fn parts(text: &Text) -> Vec<ValuePart> {
     for piece in &text.pieces {
         match (&piece.from, parts.last_mut()) {
             (Provenance::Inherited(name), _) => parts.push(ValuePart::Variable(name.clone())),
+            (Provenance::Dummy(name), _) => parts.push(ValuePart::Dummy(name.clone())),
             (_, Some(ValuePart::Text(open))) => open.0.extend_from_slice(&piece.bytes),
             (_, _) => parts.push(ValuePart::Text(Bytes::from(&*piece.bytes))),
         }

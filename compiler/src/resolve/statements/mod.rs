@@ -6,8 +6,10 @@ pub(super) mod grants;
 mod network;
 mod nodes;
 mod process;
+pub(super) mod requests;
+mod secrets;
 
-use sbxc_grammar::ast::{Kind, Statement, Subject};
+use sbxc_grammar::ast::{Binding, Kind, Statement, Subject};
 
 use super::Resolver;
 use crate::ir::{GrantKind, LimitKind};
@@ -33,6 +35,9 @@ impl Resolver<'_> {
             Kind::ConnectAny => self.policy.network.any = Some(place.clone()),
             Kind::Connect(hosts) => self.connect(hosts, place),
             Kind::DenyConnect(hosts) => self.deny_connect(hosts, place),
+            Kind::Request(requests) => self.request(requests, place),
+            Kind::DenyRequest(requests) => self.deny_request(requests, place),
+            Kind::Secret(secret) => self.secret(secret, statement, place),
             Kind::Listen(ports) => self.listen(ports, place),
             Kind::AllowService(kind, names) => self.allow_services(*kind, names, place),
             Kind::AllowLoopback => self.policy.process.loopback = Some(place.clone()),
@@ -46,6 +51,10 @@ impl Resolver<'_> {
             Kind::Expect { can, subject: Subject::Env, items } => self.expect_variables(*can, items, place),
             Kind::Expect { can, subject: Subject::Socket, items } => self.expect_sockets(*can, items, place),
             Kind::Expect { can, subject: Subject::Connect, items } => self.expect_connect(*can, items, place),
+            Kind::ExpectRequest { can, requests } => self.expect_requests(*can, requests, place),
+            Kind::Let { value: Binding::Env { variable, .. }, .. } => {
+                self.policy.environment.bound.insert(variable.value.clone(), place.clone());
+            }
             // Already dealt with by `load` and `values`.
             Kind::Version(_) | Kind::Use(_) | Kind::When(_) | Kind::Param { .. } | Kind::Let { .. } => {}
         }

@@ -12,7 +12,7 @@ use crate::source::Place;
 
 impl Resolver<'_> {
     /// A cap also covers a value's aliases, as far as they name hosts.
-    fn host_patterns(&mut self, strings: &[Str], statement: &Place, is_cap: bool) -> Vec<HostRule> {
+    pub(super) fn host_patterns(&mut self, strings: &[Str], statement: &Place, is_cap: bool) -> Vec<HostRule> {
         let mut patterns = Vec::new();
         for string in strings {
             let place = statement.at(string.span);
@@ -44,17 +44,21 @@ impl Resolver<'_> {
     }
 
     pub(in crate::resolve) fn connect(&mut self, strings: &[Str], place: &Place) {
-        for HostRule { pattern, trust, place } in self.host_patterns(strings, place, false) {
-            if matches!(pattern.hosts, HostSet::One(Hostname::Address(address)) if Scope::of(address) == Scope::Forbidden)
-            {
-                let message = format!("`{}` is a loopback, link-local or metadata address", pattern.hosts);
-                let help = "the host's loopback is `\"localhost:PORT\"`; the others take `connect any`";
-                self.report.push(Diagnostic::new(Code::BadValue, message).at(&place, "never reached").help(help));
-                continue;
-            }
-            let pattern = Pattern { port: pattern.port.or(Some(USUAL_PORT)), ..pattern };
-            self.policy.network.connect.push(HostRule { pattern, trust, place });
+        for rule in self.host_patterns(strings, place, false) {
+            let rule = self.granted_host(rule);
+            self.policy.network.connect.extend(rule);
         }
+    }
+
+    /// With its port, if a grant may name it.
+    pub(super) fn granted_host(&mut self, HostRule { pattern, trust, place }: HostRule) -> Option<HostRule> {
+        if matches!(pattern.hosts, HostSet::One(Hostname::Address(address)) if Scope::of(address) == Scope::Forbidden) {
+            let message = format!("`{}` is a loopback, link-local or metadata address", pattern.hosts);
+            let help = "the host's loopback is `\"localhost:PORT\"`; the others take `connect any`";
+            self.report.push(Diagnostic::new(Code::BadValue, message).at(&place, "never reached").help(help));
+            return None;
+        }
+        Some(HostRule { pattern: Pattern { port: pattern.port.or(Some(USUAL_PORT)), ..pattern }, trust, place })
     }
 
     pub(in crate::resolve) fn deny_connect(&mut self, strings: &[Str], place: &Place) {
@@ -105,7 +109,7 @@ fn items(text: &Text, is_list: bool, is_cap: bool) -> Vec<Result<Pattern, Hostna
 }
 
 /// Whether a piece from outside has a URL's syntax, and is not the whole of the URL's host and port.
-fn injects_url_syntax(text: &Text, index: usize) -> bool {
+pub(super) fn injects_url_syntax(text: &Text, index: usize) -> bool {
     let Some((before, [piece, after @ ..])) = text.pieces.split_at_checked(index) else { return false };
     if piece.from == Provenance::Written || !piece.bytes.iter().any(|byte| b"/?#@".contains(byte)) {
         return false;

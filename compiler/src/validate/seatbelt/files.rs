@@ -169,7 +169,8 @@ impl Comparison<'_> {
             return Ok(());
         }
         let in_scratch = self.launch.scratch.as_ref().is_some_and(|scratch| path.is_within(scratch));
-        let access = if in_scratch { Access::Write } else { view.on_host_tree() };
+        let own = if self.effective.policy().has_scratch() { Access::Write } else { Access::Read };
+        let access = if in_scratch { own.max(view.on_host_tree()) } else { view.on_host_tree() };
         let device = matches!(view.backing, Backing::Device | Backing::System);
         let stream = device || self.launch.terminal.as_ref() == Some(path);
         let (read, write) = (access >= Access::Read, access == Access::Write && !marks.redirect);

@@ -116,8 +116,9 @@ fn is_granted(
         }
         (SbplOperation::Outbound, ModelFilter::Literal(path)) => evaluator.verdict(path).socket.is_some(),
         (SbplOperation::Outbound, ModelFilter::Other("remote", address)) => port(address).is_some_and(|port| {
-            (launch.proxy == Some(port) && !network.connect.is_empty())
-                || network.verdict(&Destination { host: Hostname::Local, port }).passes().is_some()
+            let local = Destination { host: Hostname::Local, port };
+            (launch.proxy == Some(port) && network.grants().next().is_some())
+                || (network.verdict(&local).passes().is_some() && network.interceptor(&local).is_none())
         }),
         (SbplOperation::Bind | SbplOperation::Inbound, ModelFilter::Other("local", address)) => {
             network.listen.iter().any(|rule| Some(rule.port) == port(address))

@@ -48,7 +48,10 @@ fn launch(host: &DescribedHost, rules: &str) -> (String, Vec<(String, String)>) 
     lowered.grades.check(&policy, "seatbelt", false, &mut report);
     assert!(!report.has_errors(), "{rules}: {:?}", report.finish());
     let Artifact::Seatbelt(plan) = lowered.artifact else { panic!("not for Seatbelt") };
-    let own = policy.environment.apply_with_scratch(&host.facts().variables, SCRATCH.as_bytes());
+    let own = policy.environment.apply_at_launch(
+        &host.facts().variables,
+        sbxc_compiler::ir::LaunchValues { scratch: SCRATCH.as_bytes(), dummies: &[] },
+    );
     // The launcher's own tests show that it sets these.
     let launcher = [("TMPDIR", ""), ("TMPPREFIX", "/zsh"), ("xcrun_db", "/xcrun_db")];
     let variables = (launcher.iter().map(|(name, rest)| (name.to_string(), format!("{SCRATCH}{rest}"))))

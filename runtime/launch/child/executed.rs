@@ -1,4 +1,5 @@
-//! The init on the `bwrap` target: this program, executed again by bubblewrap as process 1.
+//! The init as this program, executed again as process 1: by bubblewrap, and on `native` if the launcher's memory holds
+//! a secret or a key.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::command::{CommandSpec, Program};
 use super::control::{SetupError, SetupStep};
 use super::init;
-use crate::sys::{self, ArgumentArea, Detached};
+use crate::sys::{self, ArgumentArea, Detached, Strings};
 
 pub(crate) const INIT_FLAG: &str = "--sandbox-init";
 
@@ -29,6 +30,8 @@ pub(crate) struct InitInput {
     pub control: RawFd,
     pub streams: [RawFd; 3],
     pub checks: Vec<Check>,
+    /// The seccomp program, unless bubblewrap has installed it.
+    pub filter: Option<Vec<u8>>,
 }
 
 /// bubblewrap mounts by name and follows symlinks, so the init looks at the result.
@@ -66,6 +69,28 @@ impl Check {
             Expected::MaskFile => kind.is_char_device(),
         };
         if fits { Ok(()) } else { Err(Errno::STALE) }
+    }
+}
+
+/// How a forked init becomes this program again. Making one allocates.
+pub(crate) struct Reexec {
+    program: CString,
+    arguments: Strings,
+    environment: Strings,
+    inherited: Vec<OwnedFd>,
+}
+
+impl Reexec {
+    pub fn new(words: &[String], inherited: Vec<OwnedFd>) -> Self {
+        let words: Vec<_> = words.iter().map(|word| super::c_string(word.as_bytes())).collect();
+        let program = words.first().cloned().unwrap_or_default();
+        Self { program, arguments: Strings::new(words), environment: Strings::new(Vec::new()), inherited }
+    }
+
+    /// Returns only if it fails.
+    pub(super) fn run(&self) -> Errno {
+        let kept = self.inherited.iter().try_for_each(|fd| rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty()));
+        kept.err().unwrap_or_else(|| sys::execute(&self.program, &self.arguments, &self.environment))
     }
 }
 
@@ -108,5 +133,5 @@ fn serve(detached: &Detached, input: &InitInput, control: &OwnedFd) -> Result<()
     let [stdin, stdout, stderr] =
         input.streams.map(|number| sys::duplicate(number).map_err(SetupStep::Streams.failed()));
     init::attach([stdin?.as_fd(), stdout?.as_fd(), stderr?.as_fd()])?;
-    init::run(detached, &Program::new(&input.spec), control.as_fd(), None)
+    init::run(detached, &Program::new(&input.spec), control.as_fd(), input.filter.as_deref())
 }

@@ -1,13 +1,15 @@
 //! The document that `sbxc compile --target ir` prints.
 
+mod network;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use self::network::{HostPattern, Network, Requests};
 use crate::host::Os;
 use crate::ir::{self, Absence, Access, CapKind, LimitKind, OnFailure, Policy, Trust};
-use crate::network::Pattern;
 use crate::path::AbsPath;
 use crate::source::Place;
 use crate::text::Bytes;
@@ -293,7 +295,7 @@ impl<'a> From<&'a ir::Cap> for Cap<'a> {
 pub(super) struct Environment<'a> {
     /// The `env keep` items. `*` in a name stands for any run of characters.
     keep: Vec<EnvKeep<'a>>,
-    /// The `env drop` items, which ignore case.
+    /// The `env drop` items, which ignore case, and then the names of secrets.
     drop: Vec<Named<'a>>,
     /// By the name of the variable.
     set: BTreeMap<&'a str, Assignment<'a>>,
@@ -333,15 +335,18 @@ struct Assignment<'a> {
 enum ValuePart<'a> {
     Text(&'a Bytes),
     Variable(&'a str),
+    /// The dummy of the secret with this name.
+    Dummy(&'a str),
 }
 
 impl<'a> From<&'a ir::Environment> for Environment<'a> {
-    fn from(ir::Environment { keep, drop, set, default, given }: &'a ir::Environment) -> Self {
+    fn from(ir::Environment { keep, drop, set, default, given, secrets, bound: _ }: &'a ir::Environment) -> Self {
         static TMP: std::sync::LazyLock<Bytes> = std::sync::LazyLock::new(|| ir::TMP.into());
         let part = |part: &'a ir::ValuePart| match part {
             ir::ValuePart::Text(text) => ValuePart::Text(text),
             ir::ValuePart::Scratch => ValuePart::Text(&TMP),
             ir::ValuePart::Variable(name) => ValuePart::Variable(name),
+            ir::ValuePart::Dummy(name) => ValuePart::Dummy(name),
         };
         let assignment = |(name, ir::Assignment { value, place, .. }): (&'a String, &'a ir::Assignment)| {
             (name.as_str(), Assignment { value: value.iter().map(part).collect(), source: place })
@@ -352,78 +357,13 @@ impl<'a> From<&'a ir::Environment> for Environment<'a> {
             opens,
             source: place,
         };
+        let dropped = drop.iter().map(|rule| (&rule.name.0, &rule.place)).chain(secrets);
         Self {
             keep: keep.iter().map(kept).collect(),
-            drop: drop.iter().map(|rule| Named { name: &rule.name.0, source: &rule.place }).collect(),
+            drop: dropped.map(|(name, source)| Named { name, source }).collect(),
             set: set.iter().map(assignment).collect(),
             default: default.iter().map(assignment).collect(),
             given: given.keys().collect(),
-        }
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Network<'a> {
-    mode: NetworkMode,
-    /// That of `connect any`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    source: Option<&'a Place>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    connect: Vec<HostRule<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    deny: Vec<HostRule<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    listen: Vec<Listen<'a>>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum NetworkMode {
-    None,
-    Hosts,
-    Any,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct HostPattern {
-    /// A name or an address; `*.NAME` for subdomains; or `*`.
-    host: String,
-    /// Null is every port.
-    port: Option<u16>,
-}
-
-impl From<&Pattern> for HostPattern {
-    fn from(pattern: &Pattern) -> Self {
-        Self { host: pattern.hosts.to_string(), port: pattern.port }
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct HostRule<'a> {
-    #[serde(flatten)]
-    pattern: HostPattern,
-    source: &'a Place,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Listen<'a> {
-    port: u16,
-    source: &'a Place,
-}
-
-impl<'a> From<&'a ir::Network> for Network<'a> {
-    fn from(ir::Network { any, connect, deny, listen }: &'a ir::Network) -> Self {
-        let host = |rule: &'a ir::HostRule| HostRule { pattern: (&rule.pattern).into(), source: &rule.place };
-        Self {
-            mode: match (any, connect.is_empty()) {
-                (Some(_), _) => NetworkMode::Any,
-                (None, false) => NetworkMode::Hosts,
-                (None, true) => NetworkMode::None,
-            },
-            source: any.as_ref(),
-            connect: connect.iter().map(host).collect(),
-            deny: deny.iter().map(host).collect(),
-            listen: listen.iter().map(|rule| Listen { port: rule.port, source: &rule.place }).collect(),
         }
     }
 }
@@ -543,6 +483,10 @@ enum Subject<'a> {
         #[serde(flatten)]
         pattern: HostPattern,
     },
+    Request {
+        #[serde(flatten)]
+        requests: Requests<'a>,
+    },
 }
 
 impl<'a> From<&'a ir::Expectation> for Expectation<'a> {
@@ -552,6 +496,7 @@ impl<'a> From<&'a ir::Expectation> for Expectation<'a> {
             ir::Subject::Variable { name } => Subject::Variable { name: &name.0 },
             ir::Subject::Socket { path } => Subject::Socket { path },
             ir::Subject::Connect(pattern) => Subject::Connect { pattern: pattern.into() },
+            ir::Subject::Request(hosts, set) => Subject::Request { requests: Requests::new(hosts, set) },
         };
         Self { can: *can, subject, source: place }
     }

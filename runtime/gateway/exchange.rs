@@ -1,0 +1,253 @@
+//! One request and its answer, each passed on as it comes.
+//!
+//! The answer has a thread of its own, since a server may answer before it has read the body.
+
+use std::io;
+use std::net::Shutdown;
+use std::time::Duration;
+
+use super::connections::reset;
+use super::http::body::Framing;
+use super::http::{self, Request, Response};
+use super::inspect::Permit;
+use super::reader::{MessageError, MessageReader};
+use super::relay::Inward;
+use super::route::ProxyError;
+use super::secrets::Scrubber;
+use super::session::Session;
+use super::stream::Stream;
+use super::websocket;
+use crate::event::InterceptionCause;
+
+/// How many interim answers may come before the real one.
+const INTERIM_ANSWERS: usize = 1000;
+
+/// What becomes of the client's connection.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sequel {
+    KeepAlive,
+    /// It has been closed for sending.
+    Close,
+    /// The client must not take what it has for a whole answer.
+    Abort,
+}
+
+pub(super) struct Exchange<'a> {
+    pub session: &'a Session<'a>,
+    pub server: &'a Stream,
+    pub upstream_fields: Option<&'a str>,
+    /// Whether the server has answered an earlier request on this connection.
+    pub is_reused: bool,
+    pub request: &'a Request,
+    pub permit: &'a Permit,
+}
+
+/// Why a body was not passed on in full.
+enum BodyError {
+    Read(MessageError),
+    Write,
+}
+
+impl From<MessageError> for BodyError {
+    fn from(error: MessageError) -> Self {
+        Self::Read(error)
+    }
+}
+
+impl From<io::Error> for BodyError {
+    fn from(_: io::Error) -> Self {
+        Self::Write
+    }
+}
+
+/// The head of the real answer.
+struct Answer {
+    response: Response,
+    /// Whether the client has been told to go on with its body, if it was waiting for that.
+    has_continued: bool,
+}
+
+impl Exchange<'_> {
+    /// On an error, the client has had no answer.
+    pub fn run(&self, client: &mut MessageReader<'_>) -> Result<Sequel, ProxyError> {
+        let (connection, mut server) = (self.session.connection, MessageReader::new(self.server, None));
+        // If the server has gone, reading its answer will say so.
+        let _ = connection.sending(|| self.server.send(&[&self.request.head(self.upstream_fields)]));
+        let answer = self.request.is_websocket.then(|| self.read_head(&mut server));
+        let answer = match answer {
+            Some(Ok(Answer { response, .. })) if response.starts_websocket() => {
+                return self.relay_websocket(response, client, server);
+            }
+            other => other,
+        };
+        std::thread::scope(|scope| {
+            let inward = Inward::spawn(scope, move || {
+                let answer = answer.unwrap_or_else(|| self.read_head(&mut server));
+                let sequel = answer.and_then(|answer| self.pass_answer(answer, &mut server));
+                if matches!(sequel, Err(_) | Ok(Sequel::Abort)) {
+                    // This wakes the other thread, whichever of the two it waits for.
+                    reset(&self.server.socket);
+                    let _ = (
+                        self.session.client.socket.shutdown(Shutdown::Read),
+                        self.server.socket.shutdown(Shutdown::Both),
+                    );
+                }
+                sequel
+            });
+            let inward = inward.map_err(|error| self.unanswered(error))?;
+            let sent = self.send_body(client);
+            connection.set_unflushed(false);
+            match sent {
+                Ok(()) => self.await_answer(&inward, client),
+                Err(BodyError::Read(error @ (MessageError::Malformed(_) | MessageError::TooLarge))) => {
+                    let _ = self.server.socket.shutdown(Shutdown::Both);
+                    self.await_answer(&inward, client).map(|_| Sequel::Abort).map_err(|_| error.into())
+                }
+                Err(_) => {
+                    // It must not wait for the rest of the body, and it may have gone already.
+                    let _ = self.server.socket.shutdown(Shutdown::Write);
+                    let sequel = self.await_answer(&inward, client)?;
+                    Ok(if sequel == Sequel::KeepAlive { self.finish() } else { sequel })
+                }
+            }
+        })
+    }
+
+    fn send_body(&self, client: &mut MessageReader<'_>) -> Result<(), BodyError> {
+        let (body, connection) = (self.request.body, self.session.connection);
+        let send = |parts: &[&[u8]]| connection.sending(|| self.server.send(parts)).map_err(BodyError::from);
+        body.read(client, |piece| body.write(piece, send))?;
+        send(&[body.end()])
+    }
+
+    /// Meanwhile it passes on a client's half-close, and notices a client that is gone.
+    fn await_answer(
+        &self,
+        inward: &Inward<Result<Sequel, ProxyError>>,
+        client: &mut MessageReader<'_>,
+    ) -> Result<Sequel, ProxyError> {
+        let is_there = || {
+            let peeked = client.set_timeout(Some(Duration::ZERO)).map(|()| client.peek());
+            match (peeked, client.set_timeout(None)) {
+                (Ok(Err(MessageError::Ended)), Ok(())) => drop(self.server.socket.shutdown(Shutdown::Write)),
+                (Ok(Ok(_) | Err(MessageError::TimedOut)), Ok(())) => {}
+                _ => return false,
+            }
+            matches!(self.session.client.socket.take_error(), Ok(None))
+        };
+        inward.wait_while(is_there).unwrap_or_else(|| {
+            reset(&self.server.socket);
+            Ok(Sequel::Abort)
+        })
+    }
+
+    fn scrubber(&self) -> Scrubber<'_> {
+        self.session.router.secrets.scrubber(&self.request.origin.destination, &self.permit.encoded)
+    }
+
+    fn unanswered(&self, cause: impl ToString) -> ProxyError {
+        ProxyError::Answer(cause.to_string())
+    }
+
+    fn send_head(&self, mut response: Response, body: Framing, keeps_alive: bool) -> io::Result<()> {
+        response.fields.retain(|field| !(self.permit.drops_cookies && field.is("set-cookie")));
+        let mut head = response.head(body, keeps_alive);
+        self.scrubber().scrub(&mut head);
+        self.session.client.send(&[&head])
+    }
+
+    /// Passes the interim answers on.
+    fn read_head(&self, server: &mut MessageReader<'_>) -> Result<Answer, ProxyError> {
+        if self.is_reused && server.peek().is_err() {
+            return Err(ProxyError::ServerLeft);
+        }
+        let mut has_continued = !self.request.expects_continue();
+        for _ in 0..INTERIM_ANSWERS {
+            let response = server.parse(http::response).map_err(|error| self.unanswered(error))?;
+            if !response.is_interim() {
+                return Ok(Answer { response, has_continued });
+            }
+            has_continued |= response.status == 100;
+            self.send_head(response, Framing::None, true).map_err(|error| self.unanswered(error))?;
+        }
+        Err(self.unanswered("it never gets past its interim answers"))
+    }
+
+    fn check_readable(&self, response: &Response) -> Result<(), ProxyError> {
+        let (router, destination) = (self.session.router, &self.request.origin.destination);
+        if response.is_encoded() && router.secrets.first_for(destination).is_some() {
+            return Err(self.unanswered(router.interception_failed(destination, InterceptionCause::Compressed)));
+        }
+        Ok(())
+    }
+
+    fn pass_answer(&self, answer: Answer, server: &mut MessageReader<'_>) -> Result<Sequel, ProxyError> {
+        let Answer { mut response, has_continued } = answer;
+        if response.status == 101 {
+            return Err(self.unanswered("it switches to a protocol that was not asked for"));
+        }
+        // A proxy's error page may quote the request, and with it the launcher's password.
+        if response.status >= 400 && self.upstream_fields.is_some_and(|login| !login.is_empty()) {
+            response.fields.retain(|field| !field.folded_name().starts_with("content-"));
+            return Ok(self.send_head(response, Framing::Length(0), false).map_or(Sequel::Abort, |()| self.finish()));
+        }
+        let body = response.framing(&self.request.method).map_err(|error| self.unanswered(error))?;
+        if !matches!(body, Framing::None | Framing::Length(0)) {
+            self.check_readable(&response)?;
+        }
+        // Without the interim answer, there is no telling whether the client will send its body.
+        let keeps_alive =
+            self.request.keeps_alive && response.keeps_alive() && body != Framing::UntilClose && has_continued;
+        let passed =
+            self.send_head(response, body, keeps_alive).map_err(Into::into).and_then(|()| self.pass_body(body, server));
+        Ok(match passed {
+            Ok(()) if keeps_alive && server.is_drained() => Sequel::KeepAlive,
+            Ok(()) => self.finish(),
+            Err(_) => {
+                reset(&self.session.client.socket);
+                Sequel::Abort
+            }
+        })
+    }
+
+    fn pass_body(&self, body: Framing, server: &mut MessageReader<'_>) -> Result<(), BodyError> {
+        let send = |parts: &[&[u8]]| self.session.client.send(parts).map_err(BodyError::from);
+        let mut scrubber = self.scrubber();
+        body.read(server, |piece| body.write(scrubber.push(piece), send))?;
+        body.write(scrubber.finish(), send)?;
+        send(&[body.end()])
+    }
+
+    fn finish(&self) -> Sequel {
+        self.session.client.finish().map_or(Sequel::Abort, |()| Sequel::Close)
+    }
+
+    fn relay_websocket(
+        &self,
+        response: Response,
+        client: &mut MessageReader<'_>,
+        mut server: MessageReader<'_>,
+    ) -> Result<Sequel, ProxyError> {
+        self.check_readable(&response)?;
+        self.send_head(response, Framing::None, true).map_err(|error| self.unanswered(error))?;
+        let Session { client: to_client, connection, .. } = *self.session;
+        let relayed = std::thread::scope(|scope| {
+            let inward = Inward::spawn(scope, move || {
+                if websocket::relay(&mut server, to_client, self.scrubber()).and_then(|()| to_client.finish()).is_err()
+                {
+                    reset(&to_client.socket);
+                }
+            })?;
+            let sent = Framing::UntilClose.read(client, |piece| connection.sending(|| self.server.send(&[piece])));
+            connection.set_unflushed(false);
+            if sent.and_then(|()| self.server.finish()).is_err() {
+                reset(&self.server.socket);
+            }
+            inward.wait(&to_client.socket, &self.server.socket);
+            io::Result::Ok(())
+        });
+        // Both connections are over, however that came about.
+        drop(relayed);
+        Ok(Sequel::Abort)
+    }
+}

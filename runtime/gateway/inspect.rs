@@ -1,0 +1,144 @@
+//! Judges one HTTP request, and puts the secrets for its host into it.
+
+use sbxc_compiler::ir::RequestRule;
+use sbxc_compiler::network::{Hostname, HttpRequest, RequestPath, Scope, is_method};
+use sbxc_compiler::source::Place;
+
+use super::http::{Field, Request};
+use super::reader::MessageError;
+use super::route::{ProxyError, Router};
+use super::secrets::Replacement;
+use crate::event::{self, RequestDenial, RequestRefusal};
+
+/// With one of these, a server may act on another method or path than the one that was judged.
+const OVERRIDES: [&str; 9] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-method",
+    "x-original-url",
+    "x-original-uri",
+    "x-rewrite-url",
+    "x-forwarded-uri",
+    "x-forwarded-prefix",
+];
+/// With one of these, a server in front may hand the request to another host.
+const HOST_OVERRIDES: [&str; 4] = ["x-forwarded-host", "x-host", "x-http-host-override", "forwarded"];
+/// How much of a method or a path a message shows.
+const SHOWN_CHARACTERS: usize = 200;
+
+/// A request that may be sent.
+pub(super) struct Permit {
+    /// The nearest scope that it may lead to.
+    pub scope: Scope,
+    /// What to take out of the answer, besides the secrets themselves.
+    pub encoded: Vec<Replacement>,
+    /// Under `only`, the client could not send a cookie back.
+    pub drops_cookies: bool,
+}
+
+/// A server answers these with the request itself.
+pub(super) fn is_echo(method: &str) -> bool {
+    ["TRACE", "TRACK"].iter().any(|echo| echo.eq_ignore_ascii_case(method))
+}
+
+fn find_field<'a>(request: &'a Request, names: &[&str]) -> Option<&'a Field> {
+    request.fields.iter().find(|field| names.contains(&field.folded_name().as_str()))
+}
+
+impl Router {
+    pub(super) fn inspect(&self, request: &mut Request) -> Result<Permit, ProxyError> {
+        let destination = request.origin.destination.clone();
+        let mut permit = Permit { scope: self.admit(&destination)?, encoded: Vec::new(), drops_cookies: false };
+        match self.network.interceptor(&destination) {
+            Some(rule) if request.names_other_host => return Err(self.refuse(request, RequestDenial::OtherHost, rule)),
+            None if request.names_other_host => {
+                return Err(MessageError::Malformed("its `Host` field names another host than its URL").into());
+            }
+            Some(_) => {}
+            None => return Ok(permit),
+        }
+        if let Some(rule) = self.network.request_rule_on(&destination) {
+            permit.scope = self.judge(request, rule)?;
+        }
+        if let Some(secret) = self.network.secrets.iter().find(|secret| secret.only && secret.is_for(&destination)) {
+            if let Some(name) = self.secrets.other_credential(request) {
+                return Err(self.refuse(request, RequestDenial::OtherCredential(shorten(&name)), &secret.place));
+            }
+            permit.drops_cookies = true;
+        }
+        if let Some(secret) = self.secrets.first_for(&destination) {
+            if let Some(reason) = danger_to_secrets(request) {
+                return Err(self.refuse(request, reason, &secret.place));
+            }
+            // The answer is searched for the value, so it must not be compressed.
+            request.fields.retain(|field| !field.is("accept-encoding") && !field.is("sec-websocket-extensions"));
+            request.fields.push(Field { name: "Accept-Encoding".into(), value: b"identity".into() });
+            permit.encoded = self.secrets.swap(request);
+        }
+        Ok(permit)
+    }
+
+    /// `rule` is one for which the method and the path count.
+    fn judge(&self, request: &Request, rule: &RequestRule) -> Result<Scope, ProxyError> {
+        let refuse = |reason| self.refuse(request, reason, &rule.host.place);
+        if !is_method(&request.method) {
+            return Err(refuse(RequestDenial::Method));
+        } else if let Some(field) = find_field(request, &OVERRIDES) {
+            return Err(refuse(RequestDenial::Override(field.name.clone())));
+        }
+        let judged = as_judged(request).map_err(|cause| refuse(RequestDenial::Path(cause)))?;
+        let verdict = self.network.request_verdict(&judged);
+        match (verdict.denied_by, verdict.passes()) {
+            (Some(cap), _) => {
+                let reason = RequestDenial::Capped(cap.set.describe(&cap.host.pattern));
+                Err(self.refuse(request, reason, &cap.host.place))
+            }
+            (None, Some((_, scope))) => Ok(scope),
+            (None, None) => {
+                let mut grants = self.network.requests.iter().map(|grant| &grant.host);
+                let grant = grants.find(|host| host.pattern.covers(&judged.destination)).unwrap_or(&rule.host);
+                let statement = format!("request {} \"{}{}\"", judged.method, judged.destination, judged.path);
+                let statement = (statement.len() < 2 * SHOWN_CHARACTERS).then_some(statement);
+                Err(self.refuse(request, RequestDenial::NotGranted { statement }, &grant.place))
+            }
+        }
+    }
+
+    fn refuse(&self, request: &Request, reason: RequestDenial, rule: &Place) -> ProxyError {
+        let is_expected = as_judged(request).is_ok_and(|judged| {
+            let mut expected = self.expected_request_refusals.iter();
+            expected.any(|(hosts, set)| hosts.covers(&judged.destination) && set.may_cover(&judged))
+        });
+        let refusal = RequestRefusal {
+            destination: request.origin.destination.clone(),
+            method: shorten(&request.method),
+            path: shorten(request.target.split('?').next().unwrap_or_default()),
+            reason,
+            rule: rule.clone(),
+            is_expected,
+        };
+        let error = ProxyError::Denied(event::message(&refusal));
+        self.reporter.request_refused(refusal);
+        error
+    }
+}
+
+fn danger_to_secrets(request: &Request) -> Option<RequestDenial> {
+    if !request.origin.is_secure && request.origin.destination.host != Hostname::Local {
+        Some(RequestDenial::Cleartext)
+    } else if is_echo(&request.method) {
+        Some(RequestDenial::Echo)
+    } else {
+        find_field(request, &HOST_OVERRIDES).map(|field| RequestDenial::Override(field.name.clone()))
+    }
+}
+
+fn as_judged(request: &Request) -> Result<HttpRequest, sbxc_compiler::network::RequestPathError> {
+    let (destination, method) = (request.origin.destination.clone(), request.method.clone());
+    Ok(HttpRequest { destination, method, path: RequestPath::parse(&request.target)? })
+}
+
+fn shorten(text: &str) -> String {
+    text.chars().take(SHOWN_CHARACTERS).collect()
+}

@@ -1,0 +1,127 @@
+//! The HTTP/1.1 loop of one client's connection, plain or intercepted.
+//!
+//! Each request is judged anew. The connection to the server is kept for as long as requests go to the same origin.
+
+use std::io;
+
+use sbxc_compiler::network::{Destination, Scope};
+
+use super::connections::Connection;
+use super::exchange::{Exchange, Sequel};
+use super::http::{self, Origin, ProxyRequest, Request};
+use super::inspect::is_echo;
+use super::proxy::REQUEST_TIMEOUT;
+use super::reader::{MessageError, MessageReader};
+use super::reply::{Protocol, linger, reply_with_error};
+use super::route::{ProxyError, ProxyRoute, Router};
+use super::stream::Stream;
+use super::upstream::RequestKind;
+
+pub(super) struct Session<'a> {
+    pub client: &'a Stream,
+    /// Where the client's connection leads, if it is not the proxy's own.
+    pub tunnel: Option<&'a Origin>,
+    pub connection: &'a Connection,
+    pub router: &'a Router,
+}
+
+/// A connection to a server, or to an upstream proxy.
+struct Link {
+    origin: Origin,
+    /// The nearest scope that it may have led to.
+    scope: Scope,
+    server: Stream,
+    upstream_fields: Option<String>,
+    is_used: bool,
+}
+
+impl Session<'_> {
+    /// Serves requests until the connection ends, or until the client asks for a tunnel.
+    pub fn run(&self, reader: &mut MessageReader<'_>) -> io::Result<Option<Destination>> {
+        let mut link = None;
+        loop {
+            let served = match reader.parse(|bytes| http::request(bytes, self.tunnel)) {
+                Ok(ProxyRequest::Tunnel { destination, login }) => {
+                    match self.router.check_login(&destination, login.as_deref()) {
+                        Ok(()) => {
+                            self.close(link);
+                            return Ok(Some(destination));
+                        }
+                        Err(error) => Err(error),
+                    }
+                }
+                Ok(ProxyRequest::Http(request)) => {
+                    reader.set_timeout(None)?;
+                    self.serve(request, reader, &mut link)
+                }
+                Err(error) => Err(error.into()),
+            };
+            match served {
+                Ok(Sequel::KeepAlive) => {}
+                Ok(Sequel::Close) => return linger(self.client).map(|()| None),
+                Ok(Sequel::Abort) => return Ok(None),
+                Err(error) => return reply_with_error(self.client, Protocol::Http, &error).map(|()| None),
+            }
+            // A client may keep its connection idle for any time, and may send a last request just before it exits.
+            self.connection.set_unflushed(true);
+            reader.peek()?;
+            reader.set_timeout(Some(REQUEST_TIMEOUT))?;
+        }
+    }
+
+    fn serve(
+        &self,
+        mut request: Request,
+        reader: &mut MessageReader<'_>,
+        kept: &mut Option<Link>,
+    ) -> Result<Sequel, ProxyError> {
+        if self.tunnel.is_none() {
+            self.router.check_login(&request.origin.destination, request.login.as_deref())?;
+        }
+        let permit = self.router.inspect(&mut request)?;
+        let fits =
+            |link: &mut Link| link.origin == request.origin && link.scope <= permit.scope && link.server.is_quiet();
+        let link = match kept.take_if(fits) {
+            Some(link) => link,
+            None => {
+                self.close(kept.take());
+                self.open(&request.origin, permit.scope)?
+            }
+        };
+        let link = kept.insert(link);
+        // A proxy would answer with the launcher's password.
+        if link.upstream_fields.is_some() && is_echo(&request.method) {
+            return Err(MessageError::Unsupported("TRACE does not go through an upstream proxy").into());
+        }
+        let exchange = Exchange {
+            session: self,
+            server: &link.server,
+            upstream_fields: link.upstream_fields.as_deref(),
+            is_reused: std::mem::replace(&mut link.is_used, true),
+            request: &request,
+            permit: &permit,
+        };
+        exchange.run(reader)
+    }
+
+    fn open(&self, origin: &Origin, scope: Scope) -> Result<Link, ProxyError> {
+        let Origin { destination, is_secure } = origin;
+        let kind = if *is_secure { RequestKind::Tunnel } else { RequestKind::Plain };
+        let (server, upstream_fields) = match self.router.route(destination, scope, kind)? {
+            ProxyRoute::DryRun => return Err(ProxyError::DryRun),
+            route if *is_secure => {
+                let (socket, _) = route.tunnel(destination, self.connection)?;
+                let secured = self.router.roots.connect(socket, &destination.host);
+                (secured.map_err(|error| self.router.handshake_failed(destination, error))?, None)
+            }
+            route => (route.plain(destination, self.connection)?.into(), route.upstream_fields()),
+        };
+        Ok(Link { origin: origin.clone(), scope, server, upstream_fields, is_used: false })
+    }
+
+    fn close(&self, link: Option<Link>) {
+        if let Some(link) = link {
+            self.connection.remove_socket(&link.server.socket);
+        }
+    }
+}
