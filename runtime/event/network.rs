@@ -83,7 +83,7 @@ pub(crate) enum RequestDenial {
     Path(RequestPathError),
     #[error("its method is not in capitals, so the server might read it otherwise than the rule does")]
     Method,
-    #[error("it has the field `{0}`, so the server might read it otherwise than the rule does")]
+    #[error("it has `{0}`, so the server might read it otherwise than the rule does")]
     Override(String),
     #[error("it names another host than the one that it is sent to, which has a rule")]
     OtherHost,

@@ -1,7 +1,7 @@
 //! What goes wrong without stopping the run.
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
-use sbxc_compiler::network::{Destination, Hostname};
+use sbxc_compiler::network::Destination;
 use sbxc_compiler::path::AbsPath;
 
 use sbxc_compiler::text::Bytes;
@@ -102,9 +102,9 @@ pub(crate) enum Warning {
     #[error("`{destination}` is allowed, but cannot be reached: {cause}")]
     Unreachable { destination: Destination, cause: String },
     #[error(
-        "`{host}` can be reached only through the proxy, as its port cannot be opened inside: {cause}; a server there on that port should bind `127.0.0.1`, and not every address"
+        "`{destination}` can be reached only through the proxy, as its port cannot be opened inside: {cause}; a server there on that port should bind `127.0.0.1`, and not every address"
     )]
-    NameNotServed { host: Hostname, cause: OsError },
+    NameNotServed { destination: Destination, cause: OsError },
     #[error("a connection was turned away: {0}")]
     ConnectionDropped(OsError),
     #[error("not all that the command sent had gone out {seconds} seconds after its end, so the connection was reset")]

@@ -73,7 +73,7 @@ impl Exchange<'_> {
         let (connection, mut server) = (self.session.connection, MessageReader::new(self.server, None));
         // If the server has gone, reading its answer will say so.
         let _ = connection.sending(|| self.server.send(&[&self.request.head(self.upstream_fields)]));
-        let answer = self.request.is_websocket.then(|| self.read_head(&mut server));
+        let answer = self.request.is_websocket.then(|| self.await_head(&mut server, client));
         let answer = match answer {
             Some(Ok(Answer { response, .. })) if response.starts_websocket() => {
                 return self.relay_websocket(response, client, server);
@@ -120,12 +120,20 @@ impl Exchange<'_> {
         send(&[body.end()])
     }
 
+    /// A WebSocket's client sends nothing until it has the answer.
+    fn await_head(&self, server: &mut MessageReader<'_>, client: &mut MessageReader<'_>) -> Result<Answer, ProxyError> {
+        std::thread::scope(|scope| {
+            let inward = Inward::spawn(scope, || self.read_head(server)).map_err(|error| self.unanswered(error))?;
+            self.await_answer(&inward, client)
+        })
+    }
+
     /// Meanwhile it passes on a client's half-close, and notices a client that is gone.
-    fn await_answer(
+    fn await_answer<T: Send>(
         &self,
-        inward: &Inward<Result<Sequel, ProxyError>>,
+        inward: &Inward<Result<T, ProxyError>>,
         client: &mut MessageReader<'_>,
-    ) -> Result<Sequel, ProxyError> {
+    ) -> Result<T, ProxyError> {
         let is_there = || {
             let peeked = client.set_timeout(Some(Duration::ZERO)).map(|()| client.peek());
             match (peeked, client.set_timeout(None)) {
@@ -137,7 +145,7 @@ impl Exchange<'_> {
         };
         inward.wait_while(is_there).unwrap_or_else(|| {
             reset(&self.server.socket);
-            Ok(Sequel::Abort)
+            Err(ProxyError::PeerLeft)
         })
     }
 
@@ -159,7 +167,7 @@ impl Exchange<'_> {
     /// Passes the interim answers on.
     fn read_head(&self, server: &mut MessageReader<'_>) -> Result<Answer, ProxyError> {
         if self.is_reused && server.peek().is_err() {
-            return Err(ProxyError::ServerLeft);
+            return Err(ProxyError::PeerLeft);
         }
         let mut has_continued = !self.request.expects_continue();
         for _ in 0..INTERIM_ANSWERS {
@@ -202,6 +210,10 @@ impl Exchange<'_> {
             self.send_head(response, body, keeps_alive).map_err(Into::into).and_then(|()| self.pass_body(body, server));
         Ok(match passed {
             Ok(()) if keeps_alive && server.is_drained() => Sequel::KeepAlive,
+            // The client decides whether that counts as the end.
+            Ok(()) if body == Framing::UntilClose && self.server.was_cut() => {
+                self.session.client.socket.shutdown(Shutdown::Write).map_or(Sequel::Abort, |()| Sequel::Close)
+            }
             Ok(()) => self.finish(),
             Err(_) => {
                 reset(&self.session.client.socket);

@@ -42,6 +42,11 @@ pub(super) fn is_echo(method: &str) -> bool {
     ["TRACE", "TRACK"].iter().any(|echo| echo.eq_ignore_ascii_case(method))
 }
 
+/// What a query has in place of the first few [`OVERRIDES`].
+fn is_method_parameter(name: &str) -> bool {
+    ["_method", "$httpmethod", "x-http-method-override"].iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
 fn find_field<'a>(request: &'a Request, names: &[&str]) -> Option<&'a Field> {
     request.fields.iter().find(|field| names.contains(&field.folded_name().as_str()))
 }
@@ -72,7 +77,8 @@ impl Router {
                 return Err(self.refuse(request, reason, &secret.place));
             }
             // The answer is searched for the value, so it must not be compressed.
-            request.fields.retain(|field| !field.is("accept-encoding") && !field.is("sec-websocket-extensions"));
+            let encodings = ["accept-encoding", "accept-charset", "sec-websocket-extensions"];
+            request.fields.retain(|field| !encodings.contains(&field.folded_name().as_str()));
             request.fields.push(Field { name: "Accept-Encoding".into(), value: b"identity".into() });
             permit.encoded = self.secrets.swap(request);
         }
@@ -86,16 +92,21 @@ impl Router {
             return Err(refuse(RequestDenial::Method));
         } else if let Some(field) = find_field(request, &OVERRIDES) {
             return Err(refuse(RequestDenial::Override(field.name.clone())));
+        } else if let Some((name, _)) = request.parameters().find(|(name, _)| is_method_parameter(name)) {
+            return Err(refuse(RequestDenial::Override(name)));
         }
-        let judged = as_judged(request).map_err(|cause| refuse(RequestDenial::Path(cause)))?;
+        let judged = as_judged(request);
         let verdict = self.network.request_verdict(&judged);
-        match (verdict.denied_by, verdict.passes()) {
-            (Some(cap), _) => {
+        match (verdict.denied_by, verdict.passes(), judged.path.ambiguity) {
+            (_, Some((_, scope)), _) => Ok(scope),
+            (cap, None, Some(cause)) => {
+                Err(self.refuse(request, RequestDenial::Path(cause), &cap.unwrap_or(rule).host.place))
+            }
+            (Some(cap), ..) => {
                 let reason = RequestDenial::Capped(cap.set.describe(&cap.host.pattern));
                 Err(self.refuse(request, reason, &cap.host.place))
             }
-            (None, Some((_, scope))) => Ok(scope),
-            (None, None) => {
+            (None, None, None) => {
                 let mut grants = self.network.requests.iter().map(|grant| &grant.host);
                 let grant = grants.find(|host| host.pattern.covers(&judged.destination)).unwrap_or(&rule.host);
                 let statement = format!("request {} \"{}{}\"", judged.method, judged.destination, judged.path);
@@ -106,10 +117,9 @@ impl Router {
     }
 
     fn refuse(&self, request: &Request, reason: RequestDenial, rule: &Place) -> ProxyError {
-        let is_expected = as_judged(request).is_ok_and(|judged| {
-            let mut expected = self.expected_request_refusals.iter();
-            expected.any(|(hosts, set)| hosts.covers(&judged.destination) && set.may_cover(&judged))
-        });
+        let (judged, mut expected) = (as_judged(request), self.expected_request_refusals.iter());
+        let is_expected = judged.path.ambiguity.is_none()
+            && expected.any(|(hosts, set)| hosts.covers(&judged.destination) && set.may_cover(&judged));
         let refusal = RequestRefusal {
             destination: request.origin.destination.clone(),
             method: shorten(&request.method),
@@ -134,9 +144,9 @@ fn danger_to_secrets(request: &Request) -> Option<RequestDenial> {
     }
 }
 
-fn as_judged(request: &Request) -> Result<HttpRequest, sbxc_compiler::network::RequestPathError> {
+fn as_judged(request: &Request) -> HttpRequest {
     let (destination, method) = (request.origin.destination.clone(), request.method.clone());
-    Ok(HttpRequest { destination, method, path: RequestPath::parse(&request.target)? })
+    HttpRequest { destination, method, path: RequestPath::new(&request.target) }
 }
 
 fn shorten(text: &str) -> String {

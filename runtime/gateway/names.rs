@@ -68,30 +68,37 @@ impl NameServer {
         } else if !question.wants_ipv4 {
             return DnsAnswer::NoRecord;
         }
-        match self.open(&host, open) {
-            Ok(address) => DnsAnswer::Address(address),
-            Err(error) => {
-                router.reporter.warn_once(Warning::NameNotServed { host, cause: error.into() });
-                DnsAnswer::Failure
+        let Some(address) = self.address_of(&host) else { return DnsAnswer::Failure };
+        let mut answer = DnsAnswer::Failure;
+        for destination in open {
+            // The command's own server has to be able to bind every address.
+            let is_published = router.network.listen.iter().any(|rule| rule.port == destination.port);
+            let opened =
+                if is_published { Err(io::ErrorKind::AddrInUse.into()) } else { self.open(address, &destination) };
+            match opened {
+                Ok(()) => answer = DnsAnswer::Address(address),
+                Err(error) => router.reporter.warn_once(Warning::NameNotServed { destination, cause: error.into() }),
             }
         }
+        answer
     }
 
-    fn open(&mut self, host: &Hostname, destinations: Vec<Destination>) -> io::Result<Ipv4Addr> {
+    fn address_of(&mut self, host: &Hostname) -> Option<Ipv4Addr> {
         let next = u16::try_from(self.addresses.len() + 1).map(|count| FIRST_ADDRESS.to_bits() | u32::from(count));
-        let address = self.addresses.get(host).copied().or(next.ok().map(Ipv4Addr::from_bits));
-        let address = address.ok_or_else(|| io::Error::other("too many names have been looked up"))?;
+        let address = self.addresses.get(host).copied().or(next.ok().map(Ipv4Addr::from_bits))?;
         self.addresses.insert(host.clone(), address);
-        for destination in destinations {
-            let is_it = |(_, service): &(_, Service)| matches!(service, Service::Direct(own) if *own == destination);
-            let entry = match self.listeners.iter().position(is_it).and_then(|at| self.listeners.remove(at)) {
-                Some(entry) => entry,
-                None => (listen(&*self.inside, (address, destination.port).into())?, Service::Direct(destination)),
-            };
-            self.listeners.push_back(entry);
-            self.listeners.drain(..self.listeners.len().saturating_sub(MAX_PORTS));
-        }
-        Ok(address)
+        Some(address)
+    }
+
+    fn open(&mut self, address: Ipv4Addr, destination: &Destination) -> io::Result<()> {
+        let is_it = |(_, service): &(_, Service)| matches!(service, Service::Direct(own) if own == destination);
+        let entry = match self.listeners.iter().position(is_it).and_then(|at| self.listeners.remove(at)) {
+            Some(entry) => entry,
+            None => (listen(&*self.inside, (address, destination.port).into())?, Service::Direct(destination.clone())),
+        };
+        self.listeners.push_back(entry);
+        self.listeners.drain(..self.listeners.len().saturating_sub(MAX_PORTS));
+        Ok(())
     }
 }
 

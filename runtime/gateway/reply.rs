@@ -19,7 +19,7 @@ pub(super) fn reply_with_error(client: &Stream, protocol: Protocol, error: &Prox
     let (status, reply) = match error {
         ProxyError::Denied(_) => ("403 Forbidden", Reply::NotAllowed),
         // The client knows what to do when a kept connection closes under a request.
-        ProxyError::ServerLeft => return Ok(()),
+        ProxyError::PeerLeft => return Ok(()),
         ProxyError::DryRun => ("200 OK", Reply::Granted),
         ProxyError::NoLogin => {
             ("407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"sbxc\"", Reply::NotAllowed)

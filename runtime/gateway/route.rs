@@ -7,6 +7,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Arc;
 
+use sbxc_compiler::backend::gateway::PROXY_COMMAND;
 use sbxc_compiler::host::Facts;
 use sbxc_compiler::ir::{HostRule, Network};
 use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, RequestSet, Scope};
@@ -34,6 +35,8 @@ pub(crate) struct Router {
     pub(super) reporter: Reporter,
     /// For `sbxc test`: the rules are asked, but nothing is resolved or dialled.
     is_dry_run: bool,
+    /// Whether this launcher runs in another sandbox of sbxc's.
+    is_nested: bool,
     pub on_allowed: Option<OnAllowed>,
     /// From `expect cannot connect`.
     pub expected_refusals: Vec<Pattern>,
@@ -69,8 +72,8 @@ pub(super) enum ProxyError {
     NoLogin,
     #[error("the server's answer cannot be passed on: {0}")]
     Answer(String),
-    #[error("the server has closed a kept connection")]
-    ServerLeft,
+    #[error("the client has gone, or the server has closed a kept connection")]
+    PeerLeft,
     #[error("it is allowed, but this is only a test")]
     DryRun,
 }
@@ -86,6 +89,7 @@ impl Router {
             resolver: Box::new(SystemResolver),
             reporter: Reporter::new(events),
             is_dry_run,
+            is_nested: facts.variable(PROXY_COMMAND).is_some(),
             on_allowed: None,
             expected_refusals: Vec::new(),
             expected_request_refusals: Vec::new(),
@@ -166,7 +170,11 @@ impl Router {
             Hostname::Name(name) if name.ends_with(".localhost") => return Err(deny(DenialReason::Forbidden)),
             Hostname::Name(name) => match self.resolver.resolve(&self.spell(name, destination)) {
                 // Inside another sandbox, that one's gateway has answered, and the upstream proxy is its own.
-                Ok(addresses) if upstream.is_some() && addresses.iter().all(|it| stands_for_a_name(*it)) => Vec::new(),
+                Ok(addresses)
+                    if self.is_nested && upstream.is_some() && addresses.iter().all(|it| stands_for_a_name(*it)) =>
+                {
+                    Vec::new()
+                }
                 Ok(addresses) => addresses,
                 // Behind a proxy, a machine often cannot resolve the outside's names.
                 Err(_) if upstream.is_some() => Vec::new(),

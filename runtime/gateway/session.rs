@@ -50,7 +50,8 @@ impl Session<'_> {
                         Err(error) => Err(error),
                     }
                 }
-                Ok(ProxyRequest::Http(request)) => {
+                Ok(ProxyRequest::Http(mut request)) => {
+                    request.keeps_alive &= !request.could_hide_a_request(|| reader.peek().ok());
                     reader.set_timeout(None)?;
                     self.serve(request, reader, &mut link)
                 }

@@ -86,6 +86,11 @@ impl Stream {
         }
     }
 
+    /// Whether a TLS peer has closed without saying so, as it would seem to if the connection were cut.
+    pub fn was_cut(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| !matches!(lock(&tls.session).reader().read(&mut [0]), Ok(0)))
+    }
+
     /// Closes the sending side.
     pub fn finish(&self) -> io::Result<()> {
         if let Some(tls) = &self.tls {

@@ -158,6 +158,13 @@ fn a_stalled_or_foreign_client_of_an_intercepted_host_is_turned_away() {
     assert!(names.0.lock().unwrap().1.is_empty());
 }
 
+#[test]
+fn only_inside_another_sandbox_does_its_stand_in_address_pass_to_the_upstream_proxy() {
+    let variables = [("HTTPS_PROXY", "127.0.0.1:1"), ("SBXC_PROXY_COMMAND", "set")];
+    let under = |count| outcome(&router("connect \"a.test\"", &variables[..count], &["127.77.0.1"]).0, "a.test");
+    assert!(under(1).contains("loopback") && under(2) == "upstream");
+}
+
 fn read_to_end(mut stream: &TcpStream) -> String {
     let mut text = String::new();
     stream.read_to_string(&mut text).unwrap();

@@ -34,9 +34,15 @@ fn built_ins(f: &Fixture) -> Vec<String> {
     listed["profiles"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap().to_owned()).collect()
 }
 
-/// The per-app profiles and the blocks.
+/// A block with a secret or a rule on requests, which needs the proxy.
+fn is_recipe(name: &str) -> bool {
+    name.starts_with("std/no-") || ["-key", "-keys", "-token"].iter().any(|end| name.ends_with(end))
+}
+
+/// The per-app profiles and the other blocks.
 fn composable(f: &Fixture) -> Vec<String> {
-    built_ins(f).into_iter().filter(|name| name.starts_with("std/") || APPS.contains(&name.as_str())).collect()
+    let is_composable = |name: &String| (name.starts_with("std/") && !is_recipe(name)) || APPS.contains(&name.as_str());
+    built_ins(f).into_iter().filter(is_composable).collect()
 }
 
 fn using(names: &[impl AsRef<str>]) -> String {
@@ -155,6 +161,26 @@ fn an_agent_a_toolchain_and_ssh_compose_and_so_does_everything() {
                 .prints(".claude/.credentials.json");
             f.run("cat ~/.ssh/id_ed25519 ~/.cargo/credentials.toml").is_denied();
         }
+    });
+}
+
+#[test]
+fn the_recipes_compose_with_everything_and_leave_no_key_readable() {
+    under_run(|f| {
+        home(f);
+        let recipes: Vec<_> = built_ins(f).into_iter().filter(|name| is_recipe(name)).collect();
+        let hosts = ["npm", "pip", "cargo"].map(|tool| format!("param {tool}_registry = \"{tool}.test\"\n")).concat();
+        f.bare_policy(format!("{}{}{hosts}", using(&composable(f)), using(&recipes)));
+        let names = "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN OPENAI_API_KEY CODEX_API_KEY GEMINI_API_KEY \
+            GOOGLE_API_KEY OPENROUTER_API_KEY DEEPSEEK_API_KEY GH_TOKEN GITHUB_TOKEN NPM_TOKEN PYTHON_INDEX_TOKEN CARGO_PRIVATE_TOKEN";
+        for name in names.split(' ') {
+            f.env(name, format!("SECRET-{name}"));
+        }
+        f.ask("check", &[]).prints("").lacks("warning");
+        f.run(&format!("env >&2; printenv {names} | sort -u | wc -l")).prints("14").lacks("SECRET");
+        f.ask("test", &["--target", f.target()]).succeeds().shows("0 did not");
+        f.write("mac.toml", include_str!("../hosts/mac.toml"));
+        f.ask("check", &["--host", "mac.toml"]).succeeds();
     });
 }
 

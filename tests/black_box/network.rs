@@ -1,6 +1,7 @@
 //! `connect`, `deny connect` and `listen`, against servers that the tests start.
 
 mod clients;
+mod direct;
 mod lifetime;
 mod local;
 mod matching;

@@ -5,11 +5,10 @@
 mod compilers;
 mod forges;
 mod node;
+mod private;
 mod python;
-mod site;
 
-use site::Site;
-
+use crate::site::Site;
 use crate::support::Requirement::{Program, Tool};
 use crate::support::{Fixture, GIT, Launcher, PATH, PYTHON3, Ran, TOOLS, User, have_all, is_picked, lab};
 
@@ -52,6 +51,13 @@ fn with_tools_on(launchers: &[Launcher], tools: &[&str], test: impl Fn(&mut Fixt
     }
 }
 
+/// `packages.test` and `forge.test`.
+fn start_index(f: &mut Fixture) -> Site {
+    f.host("mkdir -p $ROOT/site; rm -f $ROOT/site/token");
+    f.write(f.root.join("site/probe.sh"), PROBE);
+    Site::serve(f, include_str!("tools/index.py"))
+}
+
 fn populate_home(f: &mut Fixture) {
     f.repository().host(
         "mkdir .vscode; echo {} > .vscode/tasks.json
@@ -72,7 +78,7 @@ fn on_path(f: &mut Fixture, directories: &[&str]) {
 /// An install fails when `registries` names another host, and works with the default. Returns the run that worked.
 #[track_caller]
 fn assert_installs(f: &mut Fixture, script: &str) -> Ran {
-    let site = Site::start(f);
+    let site = start_index(f);
     let refused = f.flags(["--set", "registries=other.test"]).run(script).warns("packages.test");
     assert!(!refused.status.success(), "{refused}");
     assert_eq!(site.log(), "");

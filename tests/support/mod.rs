@@ -6,6 +6,8 @@
 mod container;
 #[cfg(target_os = "linux")]
 pub mod lab;
+#[cfg(target_os = "linux")]
+mod loopback;
 mod ran;
 mod requirement;
 mod watchdog;

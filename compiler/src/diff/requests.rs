@@ -2,7 +2,7 @@
 
 use super::{Change, Side, gain};
 use crate::eval::RequestSearch;
-use crate::ir::{Network, Policy, Secret};
+use crate::ir::{Network, Policy, Route, Secret};
 use crate::network::{Destination, HttpRequest, RequestSet};
 
 /// A new `connect` is reported as such, so here one counts only where a `deny request` cut into it.
@@ -63,5 +63,20 @@ pub(super) fn secret_gains(before: &Policy, after: &Policy) -> Vec<Change> {
             }
         }
     }
+    changes.extend(old.secrets.iter().filter_map(|secret| lost_from_copies(after, secret)));
     changes
+}
+
+/// A copy has the dummy only while there is a secret. Which files hold its value, apart from its source, is not known.
+fn lost_from_copies(after: &Policy, secret: &Secret) -> Option<Change> {
+    if after.network.secrets.iter().any(|kept| kept.has_source_of(secret)) {
+        return None;
+    }
+    let copies = after.grants.iter().filter_map(|grant| Some((grant, grant.exposure()?)));
+    let copies = copies.filter(|(_, copy)| copy.appended.is_empty());
+    let is_source = |from: &Route| secret.file().is_some_and(|file| file.path == from.path);
+    let (grant, copy) = copies.max_by_key(|(_, copy)| is_source(&copy.from))?;
+    let (was, is) = (Side::new("only a dummy", Some(&secret.place)), Side::new("copied as it is", Some(&grant.place)));
+    let witness = format!("{} in {}", secret.name, after.show(&copy.from.path));
+    Some(Change { certain: is_source(&copy.from), ..gain("secret", witness, was, is) })
 }

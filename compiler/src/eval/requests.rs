@@ -34,9 +34,11 @@ impl Network {
     pub fn request_verdict(&self, request: &HttpRequest) -> RequestVerdict<'_> {
         let HttpRequest { destination, method, path } = request;
         let connection = self.verdict(destination);
+        let is_clear = path.ambiguity.is_none();
         let grant_of = |path: &[u8]| {
             let covers = |rule: &&RequestRule| {
-                rule.host.pattern.covers(destination)
+                is_clear
+                    && rule.host.pattern.covers(destination)
                     && rule.set.methods.contains(method)
                     && rule.set.path.matches(path, Case::Exact)
             };

@@ -26,6 +26,9 @@ pub fn request_query(policy: &Policy, lowered: &Lowered, text: &str) -> Result<A
         _ if allowed && verdict.passes().is_none() => {
             ("allowed, as this target does not hold the rule", OTHER_TARGET.into())
         }
+        _ if !allowed && request.path.ambiguity.is_some() && verdict.host_denied_by.is_none() => {
+            ("denied, as its path has two readings", "write the path plainly".into())
+        }
         (Some(cap), ..) => ("denied", format!("remove the cap at {cap}")),
         (None, None, _) => ("denied, as no `connect` or `request` covers it", format!("add `{rule}`")),
         _ if !allowed => (TARGET_GIVES_LESS, OTHER_TARGET.into()),

@@ -50,6 +50,8 @@ pub struct RequestPath {
     decoded: Vec<u8>,
     /// How a server reads it that takes `%2F` for a part of a name.
     by_segment: Option<Vec<u8>>,
+    /// If set, it could mean any path: no `request` covers it, and every cap does. `decoded` is then as it was written.
+    pub ambiguity: Option<RequestPathError>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,8 +108,13 @@ pub(super) fn check_path(path: &[u8]) -> Result<&[u8], RequestPathError> {
 
 impl RequestPath {
     /// Reads a request's target, with or without a query.
-    pub fn parse(target: &str) -> Result<Self, RequestPathError> {
-        let mut rest = target.split('?').next().unwrap_or_default().bytes();
+    pub fn new(target: &str) -> Self {
+        let path = target.split('?').next().unwrap_or_default();
+        Self::parse(path).unwrap_or_else(|cause| Self { ambiguity: Some(cause), ..Self::from_decoded(path.into()) })
+    }
+
+    fn parse(path: &str) -> Result<Self, RequestPathError> {
+        let mut rest = path.bytes();
         let (mut decoded, mut by_segment) = (Vec::new(), Vec::new());
         while let Some(written) = rest.next() {
             let mut escaped = || unescape(rest.next()?, rest.next()?);
@@ -120,11 +127,11 @@ impl RequestPath {
         }
         decoded.truncate(check_path(&decoded)?.len());
         by_segment.pop_if(|last| *last == b'/' && decoded.len() > 1);
-        Ok(Self { by_segment: (by_segment != decoded).then_some(by_segment), decoded })
+        Ok(Self { by_segment: (by_segment != decoded).then_some(by_segment), decoded, ambiguity: None })
     }
 
     pub(crate) fn from_decoded(decoded: Vec<u8>) -> Self {
-        Self { decoded, by_segment: None }
+        Self { decoded, by_segment: None, ambiguity: None }
     }
 
     /// A cap holds if it covers any of these.
@@ -160,7 +167,7 @@ impl HttpRequest {
             return Err(HostnameError::Wildcard.into());
         };
         let destination = Destination { host, port: port.unwrap_or(USUAL_PORT) };
-        let path = RequestPath::parse(if path.is_empty() { "/" } else { path })?;
+        let path = RequestPath::new(if path.is_empty() { "/" } else { path });
         Ok(Self { destination, method: method.into(), path })
     }
 }
@@ -187,7 +194,8 @@ impl RequestSet {
     /// As a cap reads it: many servers ignore letter case.
     pub fn may_cover(&self, request: &HttpRequest) -> bool {
         self.methods.contains(&request.method)
-            && request.path.readings().any(|path| self.path.matches(path, Case::Ignored))
+            && (request.path.ambiguity.is_some()
+                || request.path.readings().any(|path| self.path.matches(path, Case::Ignored)))
     }
 
     /// A few requests of the set.
@@ -217,6 +225,9 @@ pub(super) fn write_escaped(f: &mut fmt::Formatter<'_>, byte: u8) -> fmt::Result
 
 impl fmt::Display for RequestPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.ambiguity.is_some() {
+            return f.write_str(&visible(&self.decoded));
+        }
         self.by_segment.as_ref().unwrap_or(&self.decoded).iter().try_for_each(|byte| write_escaped(f, *byte))
     }
 }
@@ -252,12 +263,12 @@ mod tests {
             ("/100%25", "/100%25"),
             ("/é", "/%C3%A9"),
         ] {
-            assert_eq!(RequestPath::parse(target).unwrap().to_string(), meaning);
+            assert_eq!(RequestPath::new(target).to_string(), meaning);
         }
     }
 
     #[test]
-    fn a_path_with_two_readings_is_refused() {
+    fn a_path_with_two_readings_is_ambiguous() {
         for target in [
             "",
             "a",
@@ -286,7 +297,7 @@ mod tests {
             "/%u002e",
             "/%2",
         ] {
-            assert!(RequestPath::parse(target).is_err(), "{target}");
+            assert!(RequestPath::new(target).ambiguity.is_some(), "{target}");
         }
     }
 

@@ -46,9 +46,10 @@ impl Framing {
                 }
                 // Trailer fields are left out, since one could be a second `Host`.
                 for _ in 0..FIELDS {
-                    if reader.parse(|bytes| Ok(chunk_line(bytes)?.map(|(line, length)| (line.is_empty(), length))))? {
-                        return Ok(());
-                    }
+                    match reader.parse(|bytes| Ok(chunk_line(bytes)?.map(|(line, length)| (line.is_empty(), length)))) {
+                        Ok(true) | Err(MessageError::Ended) => return Ok(()),
+                        other => other?,
+                    };
                 }
                 Err(MessageError::TooLarge.into())
             }
@@ -73,8 +74,8 @@ impl Framing {
 /// A line of a chunked body, without its end.
 fn chunk_line(bytes: &[u8]) -> Parsed<&[u8]> {
     let end = bytes.iter().take(CHUNK_LINE_BYTES).position(|byte| *byte == b'\n');
-    match end.and_then(|end| bytes.get(..end)).map(|line| line.strip_suffix(b"\r")) {
-        Some(Some(line)) => Ok(Some((line, line.len() + 2))),
+    match end.and_then(|end| bytes.get(..end)) {
+        Some(line) => Ok(Some((line.strip_suffix(b"\r").unwrap_or(line), line.len() + 1))),
         None if bytes.len() < CHUNK_LINE_BYTES => Ok(None),
         _ => Err(MessageError::Malformed("its chunks are malformed")),
     }
@@ -89,6 +90,7 @@ pub(in crate::gateway) fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
 fn chunk_end(bytes: &[u8]) -> Parsed<()> {
     match bytes {
         [b'\r', b'\n', ..] => Ok(Some(((), 2))),
+        [b'\n', ..] => Ok(Some(((), 1))),
         [] | [b'\r'] => Ok(None),
         _ => Err(MessageError::Malformed("a chunk is longer than it says")),
     }

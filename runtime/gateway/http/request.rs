@@ -149,6 +149,29 @@ impl Request {
         })
     }
 
+    /// The names and values in its query, decoded.
+    pub fn parameters(&self) -> impl Iterator<Item = (String, String)> {
+        let query = self.target.split_once('?').map_or("", |(_, query)| query);
+        let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        query
+            .split(['&', ';'])
+            .filter_map(|pair| pair.split_once('='))
+            .map(move |(name, value)| (decode(name), decode(value)))
+    }
+
+    /// Whether a server that ignores the body could take it for the next request, which no one has judged.
+    /// `first` waits for the body's first byte.
+    pub fn could_hide_a_request(&self, first: impl FnOnce() -> Option<u8>) -> bool {
+        let could_start_one = |byte: u8| byte.is_ascii_alphabetic() || byte.is_ascii_whitespace();
+        match self.body {
+            Framing::None | Framing::Length(0) => false,
+            _ if !matches!(self.method.as_str(), "POST" | "PUT" | "PATCH") => true,
+            // It starts with a line that holds only a number.
+            Framing::Chunked => false,
+            Framing::Length(_) | Framing::UntilClose => self.expects_continue() || first().is_none_or(could_start_one),
+        }
+    }
+
     /// Whether the client waits for an interim answer before it sends the body.
     pub fn expects_continue(&self) -> bool {
         self.fields.iter().any(|field| field.is("expect"))

@@ -60,7 +60,11 @@ impl Response {
         }
         let mut lengths: Vec<_> = items(&self.fields, "content-length").map(|length| number(length, 10)).collect();
         lengths.dedup();
-        match (items(&self.fields, "transfer-encoding").collect::<Vec<_>>().as_slice(), lengths.as_slice()) {
+        let codings =
+            items(&self.fields, "transfer-encoding").filter(|coding| !coding.eq_ignore_ascii_case(b"identity"));
+        let mut codings: Vec<_> = codings.collect();
+        codings.dedup();
+        match (codings.as_slice(), lengths.as_slice()) {
             ([coding], _) if coding.eq_ignore_ascii_case(b"chunked") => Ok(Framing::Chunked),
             ([_, ..], _) => Err(MessageError::Unsupported("the only transfer coding is `chunked`")),
             ([], []) => Ok(Framing::UntilClose),

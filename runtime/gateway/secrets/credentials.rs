@@ -2,7 +2,6 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use percent_encoding::percent_decode_str;
 
 use super::dummy;
 use crate::gateway::http::{Field, Request};
@@ -59,19 +58,18 @@ fn holds_only_a_dummy(value: &[u8], is_dummy: &impl Fn(&[u8]) -> bool) -> bool {
         (is_dummy(&password) && (is_name(&user) || is_dummy(&user)))
             || (is_dummy(&user) && FILLER_PASSWORDS.contains(&password.as_slice()))
     });
-    let after = |separator| split(value, separator).is_some_and(|(word, rest)| is_name(&word) && is_dummy(&rest));
+    let is_word = |text: &[u8]| text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+    let after = |separator| {
+        split(value, separator).is_some_and(|(word, rest)| is_word(&word) && is_name(&word) && is_dummy(&rest))
+    };
     value.is_empty() || is_dummy(value) || in_basic || after(b' ') || after(b'=')
 }
 
 /// The name of a field or a parameter that carries some credential other than a dummy.
 pub(super) fn other(request: &Request, is_dummy: impl Fn(&[u8]) -> bool) -> Option<String> {
     let is_other = |field: &&Field| is_credential(&field.name) && !holds_only_a_dummy(&field.value, &is_dummy);
-    let query = request.target.split_once('?').map_or("", |(_, query)| query);
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let mut parameters =
-        query.split(['&', ';']).filter_map(|pair| pair.split_once('=')).map(|(a, b)| (decode(a), decode(b)));
-    let in_query = parameters.find(|(name, value)| {
-        (is_credential(name) || PARAMETERS.contains(&name.to_ascii_lowercase().as_str()))
+    let in_query = request.parameters().find(|(name, value)| {
+        (is_credential(name) || PARAMETERS.contains(&name.to_ascii_lowercase().trim_start_matches('$')))
             && !value.is_empty()
             && !is_dummy(value.as_bytes())
     });

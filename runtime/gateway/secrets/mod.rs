@@ -12,8 +12,25 @@ use sbxc_compiler::ir::{Policy, Secret};
 use sbxc_compiler::network::Destination;
 use sbxc_compiler::text::Bytes;
 
+use self::scrub::replace;
 pub(super) use self::scrub::{Replacement, Scrubber};
-use super::http::Request;
+use super::http::{Field, Request};
+
+/// Servers keep these fields, or quote them in part, and none carries a credential. So they keep the dummy.
+const UNSWAPPED_STARTS: [&str; 7] =
+    ["accept", "access-control-", "content-", "if-", "trace", "x-forwarded-", "x-amzn-trace"];
+const UNSWAPPED_ENDS: [&str; 10] = [
+    "agent",
+    "origin",
+    "referer",
+    "range",
+    "expect",
+    "from",
+    "request-id",
+    "correlation-id",
+    "idempotency-key",
+    "baggage",
+];
 
 /// It has no `Debug`, so that no message can hold a value.
 #[derive(Default)]
@@ -52,9 +69,7 @@ impl Secrets {
 
     /// `text` with the dummy in place of each value. `None` if it holds none.
     pub fn redact(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let mut all: Vec<_> = self.0.iter().flat_map(|secret| &secret.spellings).collect();
-        all.sort_by_key(|replacement| std::cmp::Reverse(replacement.length()));
-        apply(all, text)
+        replace(self.0.iter().flat_map(|secret| &secret.spellings), text)
     }
 
     fn sent_to<'a>(&'a self, destination: &Destination) -> Vec<&'a Loaded> {
@@ -75,9 +90,9 @@ impl Secrets {
     /// Puts the values in. Gives the way back for each field that it had to encode anew.
     pub(super) fn swap(&self, request: &mut Request) -> Vec<Replacement> {
         let own = self.sent_to(&request.origin.destination);
-        let swap = |text: &[u8]| apply(own.iter().map(|secret| &secret.swap), text);
+        let swap = |text: &[u8]| replace(own.iter().map(|secret| &secret.swap), text);
         let mut encoded = Vec::new();
-        for field in &mut request.fields {
+        for field in request.fields.iter_mut().filter(|field| may_carry_a_secret(field)) {
             if let Some(swapped) = swap(&field.value) {
                 field.value = swapped;
             } else if let Some(login) = credentials::basic(&field.value)
@@ -96,8 +111,9 @@ impl Secrets {
     }
 }
 
-/// `None` if none of them changes it.
-fn apply<'a>(replacements: impl IntoIterator<Item = &'a Replacement>, text: &[u8]) -> Option<Vec<u8>> {
-    let step = |so_far: Option<Vec<u8>>, next: &Replacement| next.apply(so_far.as_deref().unwrap_or(text)).or(so_far);
-    replacements.into_iter().fold(None, step)
+fn may_carry_a_secret(field: &Field) -> bool {
+    let name = field.folded_name();
+    !(UNSWAPPED_STARTS.iter().any(|start| name.starts_with(start))
+        || UNSWAPPED_ENDS.iter().any(|end| name.ends_with(end))
+        || name.contains("-meta-"))
 }

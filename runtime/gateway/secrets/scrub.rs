@@ -17,18 +17,8 @@ impl Replacement {
         Self { finder: Finder::new(text).into_owned(), by: by.into() }
     }
 
-    pub fn length(&self) -> usize {
+    fn length(&self) -> usize {
         self.finder.needle().len()
-    }
-
-    /// `None` if `text` does not hold it.
-    pub fn apply(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let (mut replaced, mut from) = (Vec::new(), 0);
-        for at in self.finder.find_iter(text) {
-            replaced.extend([text.get(from..at)?, &self.by].concat());
-            from = at + self.length();
-        }
-        (from > 0).then(|| [replaced.as_slice(), text.get(from..).unwrap_or_default()].concat())
     }
 
     /// Keeps the length, since a body's has been announced.
@@ -41,7 +31,22 @@ impl Replacement {
     }
 }
 
-/// `value` as it is, percent-encoded, in JSON, in HTML, and at each of the three offsets in base64.
+/// Replaces in one pass, so that what one puts in is never part of another's match. `None` if nothing matches.
+pub(super) fn replace<'a>(replacements: impl IntoIterator<Item = &'a Replacement>, text: &[u8]) -> Option<Vec<u8>> {
+    let mut found: Vec<_> =
+        replacements.into_iter().flat_map(|it| it.finder.find_iter(text).map(move |at| (at, it))).collect();
+    found.sort_by_key(|(at, replacement)| (*at, std::cmp::Reverse(replacement.length())));
+    let (mut replaced, mut from) = (Vec::new(), 0);
+    for (at, replacement) in found {
+        if let Some(between) = text.get(from..at) {
+            replaced.extend([between, &replacement.by].concat());
+            from = at + replacement.length();
+        }
+    }
+    (from > 0).then(|| [replaced.as_slice(), text.get(from..).unwrap_or_default()].concat())
+}
+
+/// `value` as it is, in either letter case, percent-encoded, in JSON, in HTML, and at each of the three offsets in base64.
 pub(super) fn spellings(value: &[u8], dummy: &[u8]) -> Vec<Replacement> {
     let mut pairs: Vec<_> = escaped(value).into_iter().map(|text| (text, dummy.to_vec())).collect();
     pairs.extend(in_base64(value).into_iter().zip(in_base64(dummy)));
@@ -58,7 +63,10 @@ fn escaped(value: &[u8]) -> Vec<Vec<u8>> {
     let json = text.replace('\\', "\\\\").replace('"', "\\\"");
     let html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
     let all = [in_url.to_string(), in_url.clone().map(lower).collect(), in_url.to_string().replace("%2F", "/")];
-    all.into_iter().chain([json.replace('/', "\\/"), json, html, text.into()]).map(String::into_bytes).collect()
+    all.into_iter()
+        .chain([json.replace('/', "\\/"), json, html, text.to_uppercase(), text.to_lowercase(), text.into()])
+        .map(String::into_bytes)
+        .collect()
 }
 
 /// The characters that depend on `value` alone, whatever stands around it.

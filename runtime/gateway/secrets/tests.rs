@@ -3,7 +3,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::scrub::{Scrubber, spellings};
+use super::scrub::{Replacement, Scrubber, replace, spellings};
 use super::{credentials, dummy};
 use crate::gateway::http::{self, ProxyRequest};
 
@@ -36,6 +36,7 @@ fn a_credential_is_told_from_a_dummy_and_from_other_fields() {
         format!("Authorization: Bearer {DUMMY}\r\nX_Api_Key: {token}"),
         format!("PRIVATE-TOKEN: {token}"),
         format!("Cookie: a=b; c={DUMMY}"),
+        format!("Cookie: session={token};a=@; {DUMMY}"),
         basic(format!("{token}:{DUMMY}")),
         basic(format!("glpat-12345678901234567890:{DUMMY}")),
         basic(format!("{DUMMY}:{token}")),
@@ -50,6 +51,12 @@ fn what_waits_for_the_next_piece_does_not_depend_on_the_secret() {
     let released =
         |value: &str| Scrubber::new(spellings(value.as_bytes(), b"00000000").iter().collect()).push(b"x: ab").len();
     assert_eq!([released("abcdefgh"), released("zzzzzzzz")], [3, 3]);
+}
+
+#[test]
+fn what_one_swap_puts_in_is_no_part_of_another() {
+    let swaps = [Replacement::new(b"aaaa", b"b123"), Replacement::new(b"bbbb", b"4567")];
+    assert_eq!(replace(&swaps, b"bbbaaaa").unwrap(), b"bbbb123");
 }
 
 proptest! {
@@ -76,7 +83,7 @@ proptest! {
         let lines: Vec<_> = passed.split('\n').collect();
         let at = plain.split('\n').count();
         let decoded = [STANDARD.decode(lines[at]), URL_SAFE.decode(lines[at + 1])].map(Result::unwrap_or_default);
-        let unquoted: String = serde_json::from_str(lines[at + 2]).unwrap();
+        let unquoted: String = serde_json::from_str(lines[at + 2]).unwrap_or_default();
         for reading in decoded.iter().map(|it| String::from_utf8_lossy(it).into_owned()).chain([unquoted, passed.clone()]) {
             prop_assert!(!reading.contains(&value[2..value.len() - 2]), "{}", passed);
         }

@@ -5,8 +5,8 @@ use std::process::{Child, Stdio};
 
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
-use super::site::Site;
-use super::{TOOLS, on_path, with_tools};
+use super::{TOOLS, on_path, start_index, with_tools};
+use crate::site::Site;
 use crate::support::Requirement::Program;
 use crate::support::{Fixture, eventually, have_all};
 
@@ -34,7 +34,7 @@ fn gh_calls_the_api_with_its_stored_login_and_cannot_change_its_settings() {
         f.write("../.config/gh/config.yml", "version: '1'\n");
         f.write("../.config/gh/hosts.yml", "packages.test:\n  user: tester\n  oauth_token: made-up\n");
         f.env("GH_HOST", "packages.test").env("GH_NO_UPDATE_NOTIFIER", "1").env("GH_TELEMETRY", "false");
-        let site = Site::start(f);
+        let site = start_index(f);
         let call = "gh api user --jq .login";
         f.profile("gh").flags(["--set", "github=other.test"]).run(call).exits(1).warns("packages.test");
         assert_eq!(site.log(), "");
@@ -59,7 +59,7 @@ fn forge(f: &mut Fixture) -> (Site, Agent, tempfile::TempDir) {
     // ssh finds the home directory there, in the first entry with this id.
     f.host("{ echo \"tester:x:$(id -u):$(id -g)::$HOME:/bin/sh\"; cat /etc/passwd; } > $ROOT/passwd");
     mount_bind(f.root.join("passwd"), "/etc/passwd").unwrap();
-    let site = Site::start(f);
+    let site = start_index(f);
 
     // Where ssh-agent puts its socket, which is beneath the sandbox's private `/tmp`.
     let directory = tempfile::tempdir_in("/tmp").unwrap();

@@ -1,8 +1,8 @@
 """A package index and a forge. Usage: index.py DIRECTORY ADDRESS.
 
 Port 443 has the package `greeter` for each ecosystem, and port 22 has sshd. It prints a line once
-it listens. DIRECTORY holds its keys, the `probe.sh` that a package runs when it is built, and the
-`log` of requests.
+it listens. DIRECTORY holds its keys, the `probe.sh` that a package runs when it is built, the `log` of
+requests, and the `token` if the index is to ask for one.
 """
 
 import base64
@@ -131,12 +131,18 @@ class Index(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         with open(HERE / "log", "a") as log:
-            print(self.command, self.path, self.headers.get("Authorization", ""), file=log)
+            print(self.command, self.path, self.credential(), file=log)
+
+    def credential(self) -> str:
+        value = self.headers.get("Authorization", "")
+        return base64.b64decode(value[6:]).decode() if value.startswith("Basic ") else value
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         kind, body = PAGES.get(path, ("text/plain", b""))
-        self.send_response(200 if body else 404)
+        is_refused = (HERE / "token").exists() and (HERE / "token").read_text() not in self.credential()
+        body = b"" if is_refused else body
+        self.send_response(401 if is_refused else 200 if body else 404)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

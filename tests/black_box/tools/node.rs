@@ -6,7 +6,7 @@ use crate::support::{Fixture, Launcher};
 const REGISTRY: &str = "https://packages.test/node";
 
 /// `manager` is its directory in [`TOOLS`].
-fn project(f: &mut Fixture, manager: &str) {
+pub(super) fn project(f: &mut Fixture, manager: &str) {
     f.host(&format!(
         "mkdir -p ~/.nvm/versions/node/v24/bin; cd ~/.nvm/versions/node/v24/bin
          ln -s {TOOLS}/node/bin/node .; ln -sf {TOOLS}/{manager}/bin/* ."
@@ -34,7 +34,7 @@ fn npx_and_pnpm_dlx_run_a_package_and_leave_it_nowhere_on_the_host() {
         with_tools_on(&[Launcher::Native, Launcher::Landlock], &["node", tool], |f| {
             project(f, tool);
             f.host(&format!("rm package.json; echo registry={REGISTRY} > .npmrc"));
-            let _site = super::site::Site::start(f);
+            let _site = super::start_index(f);
             f.profile(profile).run(script).succeeds().shows("hello");
             f.host("find ~ -path '*/_npx/*' -o -path '*/dlx/*'").prints("");
         });
@@ -107,7 +107,7 @@ fn classic_yarn_installs_a_package_whose_script_gets_nothing() {
 #[test]
 fn a_whole_https_url_without_connect_is_fetched_over_tls_as_axios_needs() {
     super::with_tools(&["node"], |f| {
-        let site = super::site::Site::start(f);
+        let site = super::start_index(f);
         // What axios 1.13 sends when a proxy is set.
         let script = "const proxy = new URL(process.env.https_proxy), [url] = process.argv.slice(1);
             const options = {host: proxy.hostname, port: proxy.port, path: url, headers: {host: new URL(url).host}};

@@ -60,7 +60,11 @@ pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
         }
         Rule::DenyConnect(host) | Rule::DenyRequest(RequestRule { host, .. }) => around_the_proxy(host),
         Rule::Secret(_) if options.standalone => Some(gateway::secret_without_proxy()),
-        Rule::Secret(secret) => secret.hosts.iter().filter(|_| secret.only).find_map(around_the_proxy),
+        // The command could take a port of `localhost` itself, and be sent the value.
+        Rule::Secret(secret) => {
+            let is_at_risk = |host: &&HostRule| secret.only || host.pattern.hosts == HostSet::One(Hostname::Local);
+            secret.hosts.iter().filter(is_at_risk).find_map(around_the_proxy)
+        }
         Rule::ConnectAny(_) | Rule::Service(_) | Rule::Keychain(_) | Rule::OtherSockets => SEALED,
         Rule::Nesting(_) | Rule::Debugging(_) => {
             Some(Shortfall::new(Grade::Narrower, "sbxc does not offer this under Seatbelt", LINUX_ONLY))
