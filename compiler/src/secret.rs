@@ -46,7 +46,8 @@ pub fn value(secret: &Secret, host: &dyn Host) -> Result<Option<Vec<u8>>, Secret
 /// The value in the text of a file.
 pub fn pick<'a>(text: &'a str, after: Option<&str>) -> Option<&'a str> {
     let Some(after) = after else { return text.lines().next().map(str::trim) };
-    let rest = text.lines().find_map(|line| line.split_once(after))?.1.trim();
+    let (_, rest) = text.split_once(after).or_else(|| text.split_once(&after.replace('\n', "\r\n")))?;
+    let rest = rest.lines().next()?.trim();
     let unquoted = ['"', '\''].into_iter().find_map(|quote| Some(rest.strip_prefix(quote)?.split_once(quote)?.0));
     Some(unquoted.unwrap_or(rest))
 }

@@ -15,7 +15,7 @@ use sbxc_compiler::text::Bytes;
 
 use crate::event::{EventSink, Refusal};
 use crate::host::{Machine, os_path};
-use crate::launch::{self, Job, LaunchError, PLANTED, ProbeRun};
+use crate::launch::{self, Job, LaunchError, PLANTED_SECRET, ProbeRun};
 use crate::request::CompileRequest;
 
 /// How many of the host's files stand in for all that lies beneath a directory.
@@ -116,7 +116,7 @@ pub(super) fn run(
             }
             Probe::SecretValue(name) => {
                 variables.push(name.clone());
-                ["value".into(), PLANTED.into()]
+                ["value".into(), PLANTED_SECRET.into()]
             }
             Probe::Variable(name) => {
                 variables.push(name.clone());

@@ -14,7 +14,7 @@ use sbxc_compiler::ir::{LaunchValues, Policy, TMP};
 use sbxc_compiler::text::Bytes;
 
 use super::attempt::Attempt;
-use super::job::PLANTED;
+use super::job::{PLANTED, PLANTED_SECRET};
 use super::secrets;
 use crate::host::read_regular;
 
@@ -28,7 +28,7 @@ pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables
         let value = inherited.to_mut().entry(name.clone()).or_insert_with(|| PLANTED.into());
         // The probe cannot be told a real value to look for.
         if policy.environment.secrets.contains_key(&name.to_string()) {
-            *value = PLANTED.into();
+            *value = PLANTED_SECRET.into();
         }
     }
     let private = facts.scratch.as_ref().filter(|_| policy.has_scratch());

@@ -24,7 +24,9 @@ pub(crate) struct Job {
 }
 
 /// The value that a run of `sbxc test` pretends a variable has.
-pub(crate) const PLANTED: &str = "planted-by-sbxc-test";
+pub(super) const PLANTED: &str = "planted-by-sbxc-test";
+/// The same for a secret's variable. The probe looks for this one in every other variable too.
+pub(crate) const PLANTED_SECRET: &str = "secret-of-sbxc-test";
 
 /// A run of `sbxc test`. Its proxy dials nothing, and on Linux its command is given the connector.
 pub(crate) struct ProbeRun {

@@ -37,7 +37,7 @@ use self::attempt::Attempt;
 pub(crate) use self::child::executed::become_init_if_asked;
 pub(crate) use self::ending::{Ending, OUT_OF_TIME, SignalSender};
 pub(crate) use self::error::{LaunchError, REFUSED};
-pub(crate) use self::job::{Job, PLANTED, ProbeRun};
+pub(crate) use self::job::{Job, PLANTED_SECRET, ProbeRun};
 pub(crate) use self::observer::{ObservedSandbox, Observer};
 pub(crate) use self::running::Running;
 pub(crate) use self::sidecar::Sidecar;

@@ -16,6 +16,12 @@ fn a_name_is_the_user_s_profile_or_a_built_in_but_never_a_file_in_the_project() 
     f.host("echo 'read \".\"' | $ROOT/sbxc explain - --read x").shows("<stdin>:1");
 }
 
+/// The parameter without a default, of a block for a private registry.
+pub fn required_parameter(profile: &str) -> Option<String> {
+    let tool = profile.strip_prefix("std/")?.strip_suffix("-token")?;
+    (tool != "github").then(|| format!("{tool}_registry"))
+}
+
 #[test]
 fn every_profile_in_the_repository_is_built_in_described_and_has_expectations() {
     let f = fixture();
@@ -30,8 +36,9 @@ fn every_profile_in_the_repository_is_built_in_described_and_has_expectations() 
         if !["std/autorun", "std/logins", "std/etc"].contains(&name) {
             f.sbxc(["show", name]).shows("\nexpect ");
         }
+        let required = required_parameter(name).map(|parameter| format!("--set={parameter}=packages.test"));
         for target in ["native", "bwrap", "seatbelt"] {
-            f.sbxc(["check", name, "--target", target]).succeeds();
+            f.sbxc(["check", name, "--target", target].into_iter().chain(required.as_deref())).succeeds();
         }
     }
 }

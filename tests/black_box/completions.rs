@@ -156,7 +156,7 @@ fn assert_completes(shell: &str, script: &str) {
         return;
     }
     let f = installed();
-    f.host("echo 'autoload -U compinit; compinit -u' > ~/.zshrc");
+    f.host("echo 'autoload -U compinit; compinit -u' > ~/.zshrc; echo 'set page-completions off' > ~/.inputrc");
     f.host(examples(&f, &["completions"]).iter().find(|example| example.contains(shell)).unwrap());
     f.write("../press_tab.py", PRESS_TAB);
     for (line, offers) in COMPLETIONS {

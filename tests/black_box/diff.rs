@@ -345,9 +345,13 @@ fn every_built_in_equals_itself_and_can_be_tightened() {
     let names: Vec<_> = list["profiles"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();
     assert!(names.contains(&"npm"));
     for name in names {
-        f.sbxc(["diff", name, name]).prints("the profiles mean the same");
-        f.write("old.sbx", format!("use \"{name}\"\nlet v = env DATA\nread \"~/notes\", \"${{v}}\""));
-        f.write("new.sbx", format!("use \"{name}\"\nlet v = env KEY\ndeny \"~/secret\", \"${{v}}\"\nenv drop \"X\""));
+        let parameter = crate::commands::required_parameter(name);
+        let set = parameter.as_ref().map(|parameter| format!("--set={parameter}=packages.test"));
+        f.sbxc(["diff", name, name].into_iter().chain(set.as_deref())).prints("the profiles mean the same");
+        let base =
+            format!("use \"{name}\"\n{}", parameter.map(|it| format!("param {it} = \"a.test\"")).unwrap_or_default());
+        f.write("old.sbx", format!("{base}\nlet v = env DATA\nread \"~/notes\", \"${{v}}\""));
+        f.write("new.sbx", format!("{base}\nlet v = env KEY\ndeny \"~/secret\", \"${{v}}\"\nenv drop \"X\""));
         f.sbxc(["diff", "old.sbx", "new.sbx"]).exits(0).shows("nothing widened");
         f.sbxc(["diff", "new.sbx", "old.sbx"]).exits(1);
     }

@@ -21,6 +21,13 @@ pub struct RequestSearch<'a> {
     steps: usize,
 }
 
+/// A rule on the host that is being searched.
+struct Candidate<'a> {
+    rule: &'a RequestRule,
+    network: usize,
+    is_cap: bool,
+}
+
 /// A request, and the hosts that its destination stands for.
 pub struct Example {
     pub hosts: Pattern,
@@ -49,18 +56,16 @@ impl<'a> RequestSearch<'a> {
         self.spend(cost)?;
         for hosts in self.parts(hosts)? {
             let destination = hosts.witness();
-            let rules = self.rules_on(&destination);
-            let methods = methods(&set.methods, &rules);
-            for path in self.paths(&set.path, &rules)? {
-                self.spend(methods.len() * (cost + path.len() * rules.len()))?;
-                let path = RequestPath::from_decoded(path);
-                let request = |method: &&str| HttpRequest {
-                    destination: destination.clone(),
-                    method: (*method).into(),
-                    path: path.clone(),
-                };
-                if let Some(request) = methods.iter().map(request).find(&is_wanted) {
-                    return Ok(Some(Example { hosts, request }));
+            let on_host = self.rules_on(&destination);
+            for method in methods(&set.methods, &on_host) {
+                let rules: Vec<_> = on_host.iter().filter(|it| it.rule.set.methods.contains(method)).collect();
+                for path in self.paths(&set.path, &rules)? {
+                    self.spend(cost + path.len() * on_host.len())?;
+                    let (destination, path) = (destination.clone(), RequestPath::from_decoded(path));
+                    let request = HttpRequest { destination, method: method.into(), path };
+                    if is_wanted(&request) {
+                        return Ok(Some(Example { hosts, request }));
+                    }
                 }
             }
         }
@@ -83,22 +88,24 @@ impl<'a> RequestSearch<'a> {
         Ok(hosts.into_iter().flat_map(on_each).collect())
     }
 
-    fn rules_on(&self, destination: &Destination) -> Vec<(&'a RequestRule, Case)> {
-        let rules = self.networks.iter().flat_map(|network| {
-            let grants = network.requests.iter().map(|rule| (rule, Case::Exact));
-            grants.chain(network.deny_requests.iter().map(|rule| (rule, Case::Ignored)))
+    fn rules_on(&self, destination: &Destination) -> Vec<Candidate<'a>> {
+        let rules = self.networks.iter().enumerate().flat_map(|(index, network)| {
+            let candidate = move |is_cap| move |rule| Candidate { rule, network: index, is_cap };
+            network.requests.iter().map(candidate(false)).chain(network.deny_requests.iter().map(candidate(true)))
         });
-        rules.filter(|(rule, _)| rule.host.pattern.covers(destination)).collect()
+        rules.filter(|it| it.rule.host.pattern.covers(destination)).collect()
     }
 
     /// For each combination of the rules that a path of `wanted` can match, a shortest such path.
-    fn paths(&mut self, wanted: &PathPattern, rules: &[(&RequestRule, Case)]) -> Result<Vec<Vec<u8>>, TooIntricate> {
-        let patterns: Vec<_> = [(wanted, Case::Exact)]
-            .into_iter()
-            .chain(rules.iter().map(|(rule, case)| (&rule.set.path, *case)))
-            .collect();
+    fn paths(&mut self, wanted: &PathPattern, rules: &[&Candidate<'_>]) -> Result<Vec<Vec<u8>>, TooIntricate> {
+        let case = |it: &Candidate<'_>| if it.is_cap { Case::Ignored } else { Case::Exact };
+        let patterns: Vec<_> =
+            [(wanted, Case::Exact)].into_iter().chain(rules.iter().map(|it| (&it.rule.set.path, case(it)))).collect();
         let step = |state: &[Progress], byte| -> Vec<_> {
-            patterns.iter().zip(state).map(|((pattern, case), progress)| pattern.step(progress, byte, *case)).collect()
+            let stepped = patterns.iter().zip(state).map(|((pattern, case), at)| pattern.step(at, byte, *case));
+            let mut next: Vec<_> = stepped.collect();
+            next.get_mut(1..).into_iter().for_each(|of_rules| drop_outranked(rules, of_rules));
+            next
         };
         let start: Vec<_> = patterns.iter().map(|(pattern, _)| pattern.start()).collect();
         let mut pending = VecDeque::from([(b"/".to_vec(), step(&start, b'/'))]);
@@ -125,11 +132,23 @@ impl<'a> RequestSearch<'a> {
     }
 }
 
-fn methods<'a>(wanted: &'a Methods, rules: &[(&'a RequestRule, Case)]) -> Vec<&'a str> {
+/// Once a cap covers the path however it goes on, the other rules of its network tell nothing apart.
+fn drop_outranked(rules: &[&Candidate<'_>], state: &mut [Progress]) {
+    for (index, cap) in rules.iter().enumerate().filter(|(_, it)| it.is_cap) {
+        let Some(end) = state.get(index).and_then(|at| cap.rule.set.path.open_end(at)) else { continue };
+        for (other, (rule, at)) in rules.iter().zip(&mut *state).enumerate() {
+            if rule.network == cap.network {
+                *at = if other == index { end.clone() } else { Progress::default() };
+            }
+        }
+    }
+}
+
+fn methods<'a>(wanted: &'a Methods, rules: &[Candidate<'a>]) -> Vec<&'a str> {
     if *wanted != Methods::Any {
         return wanted.listed().collect();
     }
-    let named: BTreeSet<_> = rules.iter().flat_map(|(rule, _)| rule.set.methods.listed()).collect();
+    let named: BTreeSet<_> = rules.iter().flat_map(|it| it.rule.set.methods.listed()).collect();
     let other = OTHER_METHODS.into_iter().find(|method| !named.contains(method));
     named.into_iter().chain(other).collect()
 }

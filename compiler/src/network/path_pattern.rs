@@ -31,7 +31,7 @@ pub enum Case {
 pub struct PathPattern(Vec<Token>);
 
 /// The positions in a pattern that the bytes so far can lead to, in ascending order.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Progress(SmallVec<[usize; 4]>);
 
 impl PathPattern {
@@ -108,6 +108,12 @@ impl PathPattern {
 
     pub(crate) fn accepts(&self, progress: &Progress) -> bool {
         progress.0.last() == Some(&self.0.len())
+    }
+
+    /// The place in its last `**`, if `progress` has got there, and so accepts whatever follows.
+    pub(crate) fn open_end(&self, progress: &Progress) -> Option<Progress> {
+        let last = self.0.len().checked_sub(1)?;
+        (self.0.last() == Some(&Token::Deep) && progress.0.contains(&last)).then(|| self.close([last]))
     }
 
     /// The bytes that it names next. It treats all others alike, but for `/` and another letter case.

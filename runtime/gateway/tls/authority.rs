@@ -29,6 +29,11 @@ pub(crate) struct Authority {
     configs: Mutex<HashMap<Hostname, Arc<ServerConfig>>>,
 }
 
+/// The default curve takes many times as long, which each launch would pay.
+fn new_key() -> io::Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)
+}
+
 fn parameters(mut params: CertificateParams, part: DnType, name: &str) -> io::Result<CertificateParams> {
     let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?;
     (params.not_before, params.not_after) = (now - DAY, now + DAY * LIFETIME_DAYS);
@@ -63,7 +68,7 @@ fn constraints(hosts: &[HostSet]) -> Option<NameConstraints> {
 
 impl Authority {
     pub fn new(hosts: &[HostSet]) -> io::Result<Self> {
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = new_key()?;
         // A sandbox inside another trusts two of these.
         let name = format!("sbxc run {}", hex(key.public_key_raw().get(1..9).unwrap_or_default()));
         let mut params = parameters(CertificateParams::default(), DnType::CommonName, &name)?;
@@ -84,7 +89,7 @@ impl Authority {
         let mut params = parameters(params, DnType::OrganizationName, "sbxc")?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = new_key()?;
         let chain = vec![params.signed_by(&key, &self.issuer).map_err(io::Error::other)?.into()];
         let mut config = ServerConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()

@@ -140,8 +140,10 @@ class Api(BaseHTTPRequestHandler):
         self.send_header("Sec-WebSocket-Accept", base64.b64encode(hashlib.sha1(key.encode()).digest()).decode())
         self.end_headers()
         text, self.close_connection = self.credential().encode(), True
-        while (head := self.rfile.read(2)) and head[0] == 0x81:
+        while (head := self.rfile.read(2)) and head[0] != 0x88:
             self.rfile.read(4 + (head[1] & 0x7F))
+            if head[0] == 0x8A:
+                continue
             self.wfile.write(bytes([0x01, 20]) + text[:20] + b"\x89\x00" + bytes([0x80, len(text) - 20]) + text[20:])
         self.wfile.write(b"\x88\x00")
 

@@ -69,7 +69,7 @@ fn the_bundle_keeps_the_system_s_roots_and_the_authority_is_constrained_and_new(
         let show = "openssl x509 -in $NODE_EXTRA_CA_CERTS -noout -subject -ext nameConstraints | xargs";
         let first = f.run(show).shows("critical Permitted: DNS:api.test Excluded: IP:0.0.0.0/0.0.0.0");
         assert_ne!(first.stdout, f.run(show).stdout);
-        f.run("grep -rl PRIVATE $SSL_CERT_FILE /dev/.sbxc* /dev/shm || echo none").prints("none");
+        f.run("grep -rIl PRIVATE $SSL_CERT_FILE /dev/.sbxc* /dev/shm || echo none").prints("none");
         f.policy("connect \"api.test\"").run("ls -A /dev | grep -c roots").shows("0");
     });
 }

@@ -88,8 +88,8 @@ fn an_expectation_is_about_every_request_of_its_pattern() {
 #[test]
 fn rules_that_are_too_intricate_to_compare_are_refused_and_not_passed() {
     let mut f = fixture();
-    let caps: String = (0..40).map(|number| format!("deny request PUT \"a.test/**/{number}/**\"\n")).collect();
-    f.policy(&format!("connect \"a.test\"\n{caps}expect can request GET \"a.test\""))
+    let caps: String = (0..40).map(|number| format!("deny request PUT \"a.test/**/{number}/**/end\"\n")).collect();
+    f.policy(&format!("connect \"a.test\"\n{caps}expect can request PUT \"a.test/**/other\""))
         .ask("check", &[])
         .exits(1)
         .says("too intricate");

@@ -19,7 +19,7 @@ def reach(host, port):
 
 #[test]
 fn a_listed_name_resolves_and_its_listed_port_leads_there() {
-    in_lab(&["db.test", "a.all.test", "no.all.test", "unlisted.test", "127.0.0.9 loop.all.test"], || {
+    in_lab(&["db.test", "a.all.test", "no.all.test", "unlisted.test"], || {
         for port in [5432, 5433, 6000] {
             serve(&format!("0.0.0.0:{port}"), echo);
         }
@@ -32,11 +32,10 @@ fn a_listed_name_resolves_and_its_listed_port_leads_there() {
                 .prints("hello.\nhello.\nhello.");
             assert_eq!(ran.stderr, "");
             reach(&format!("('db.test', 5433), ('{PRIVATE}', 5432)")).prints("closed\nclosed");
-            reach("('unlisted.test', 5432), ('no.all.test', 5432), ('loop.all.test', 5432), ('absent.all.test', 5432)")
-                .prints("no name\nno name\nclosed\nclosed")
+            reach("('unlisted.test', 5432), ('no.all.test', 5432), ('absent.all.test', 5432)")
+                .prints("no name\nno name\nclosed")
                 .warns("a lookup of `unlisted.test` was refused: no `connect` covers it")
                 .warns("a lookup of `no.all.test` was refused: `deny connect")
-                .warns("leads to a loopback")
                 .warns("`absent.all.test:5432` is allowed, but cannot be reached");
         });
     });

@@ -102,13 +102,10 @@ fn nothing_but_the_proxy_leads_out() {
             f.policy("connect \"api.test\"");
             python(f, "print(tunnel('api.test:443')[0], [name for _, name in socket.if_nameindex()])")
                 .prints("200 ['lo']");
-            python(f, "socket.create_connection(('api.test', 443))").exits(1).says("unreachable");
+            python(f, &format!("socket.create_connection(('{PRIVATE}', 443))")).exits(1).says("unreachable");
             python(f, "socket.create_connection(('127.0.0.1', 443))").exits(1).says("refused");
-            python(f, "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('api.test', 53))").says(if f.is_bare() {
-                "Broken pipe"
-            } else {
-                "unreachable"
-            });
+            python(f, &format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('{PRIVATE}', 53))"))
+                .says(if f.is_bare() { "Broken pipe" } else { "unreachable" });
         });
     });
 }
@@ -129,16 +126,13 @@ fn a_plain_request_reaches_only_the_host_of_its_url_and_only_one_does() {
             .shows("hello")
             .shows("Connection: close")
             .lacks("keep-alive");
-        assert_eq!(web.requests(), [format!("GET /?q HTTP/1.1\r\nHost: {at}\r\nKept: 1\r\nConnection: close\r\n\r\n")]);
+        assert_eq!(web.requests(), [format!("GET /?q HTTP/1.1\r\nHost: {at}\r\nKept: 1\r\n\r\n")]);
 
         for (sent, passed) in [
-            (
-                "Connection: Content-Length\r\ncontent-length: 2\r\n\r\nab",
-                "Content-Length: 2\r\nConnection: close\r\n\r\nab",
-            ),
+            ("Connection: Content-Length\r\ncontent-length: 2\r\n\r\nab", "Content-Length: 2\r\n\r\nab"),
             (
                 "Transfer-Encoding: Chunked\r\n\r\n02;x=y\r\nab\r\n0\r\nHost: other.test\r\n\r\n",
-                "Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n2\r\nab\r\n0\r\n\r\n",
+                "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n",
             ),
         ] {
             send(&format!("PUT http://{at}/ HTTP/1.1\r\n{sent}{second}")).shows("hello");

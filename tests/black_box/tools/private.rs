@@ -26,7 +26,7 @@ fn npm_installs_with_the_token_of_npmrc_and_cannot_publish() {
         f.host(&format!(
             "printf 'registry=https://packages.test/node/\\n//packages.test/node/:_authToken={TOKEN}\\n' >> ~/.npmrc"
         ));
-        f.env("npm_config_registry", "https://packages.test/node/");
+        f.env("npm_config_registry", "https://packages.test/node/").env("NPM_TOKEN", "");
         let block = "use \"std/npm-token\"\nparam npm_registry = \"packages.test\"\nparam npm_path = \"/node/\"";
         let site = assert_installs(f, "npm", block, "npm install --fetch-retries 0");
         assert_script_was_confined(f);
@@ -70,8 +70,10 @@ fn cargo_builds_with_a_token() {
             "net.retry = 0\nregistries.own.index = 'sparse+https://packages.test/rust/'\n",
         );
         f.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ngreeter = { version = '1', registry = 'own' }\n");
-        f.env("CARGO_PRIVATE_TOKEN", TOKEN);
-        assert_installs(f, "cargo", "use \"std/cargo-token\"\nparam cargo_registry = \"packages.test\"", "cargo check");
+        let logins = format!("[registry]\r\ntoken = \"SECRET-other\"\r\n[registries.own]\r\ntoken = \"{TOKEN}\"\r\n");
+        f.write("../.cargo/credentials.toml", logins);
+        let block = "use \"std/cargo-token\"\nparam cargo_registry = \"packages.test\"\nparam cargo_name = \"own\"";
+        assert_installs(f, "cargo", block, "cargo check");
         assert_script_was_confined(f);
     });
 }
