@@ -37,7 +37,10 @@ mod sys;
 mod event;
 mod host;
 
+mod control;
 mod gateway;
+#[cfg(target_os = "linux")]
+mod journal;
 mod notify;
 mod request;
 

@@ -9,7 +9,7 @@ use std::path::Path;
 const LAYERS: &[&[&str]] = &[
     &["profiles", "sys"],
     &["event", "host"],
-    &["gateway", "notify", "request"],
+    &["control", "gateway", "journal", "notify", "request"],
     &["broker"],
     &["launch"],
     &["api", "trace"],

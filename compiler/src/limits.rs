@@ -59,3 +59,5 @@ pub const GIT_CONFIG_BYTES: usize = 1 << 20;
 pub const GIT_INDEX_BYTES: usize = 512 << 20;
 /// Worktrees of one repository, and git directories under one `git` statement.
 pub const GIT_DIRECTORIES: usize = 2048;
+/// The paths of all `ask` and `journal` statements.
+pub const ASKS_AND_JOURNALS: usize = 1000;

@@ -97,6 +97,11 @@ impl AbsPath {
         self.strip(other).is_some()
     }
 
+    /// Whether either lies within the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.is_within(other) || other.is_within(self)
+    }
+
     pub fn is_beneath(&self, other: &Self) -> bool {
         self.strip(other).is_some_and(|rest| !rest.is_empty())
     }

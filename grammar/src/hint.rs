@@ -27,6 +27,8 @@ const STATEMENTS: &[(&str, &str)] = &[
     ("request", r#"request GET, HEAD "host/path/**""#),
     ("secret", r#"secret API_TOKEN for "host""#),
     ("listen", "listen 3000"),
+    ("ask", r#"ask connect "*""#),
+    ("journal", r#"journal ".""#),
     ("allow", "allow debugging"),
     ("limit", r#"limit time "30s"` or `limit files 1024"#),
     ("expect", r#"expect cannot read "path""#),

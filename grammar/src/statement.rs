@@ -108,6 +108,11 @@ impl<'a> Tokens<'a> {
                 hosts: self.second_list(),
             })),
             Rule::listen => Kind::Listen(self.separated(Self::number)),
+            Rule::ask => match self.pairs.next()?.as_rule() {
+                Rule::kw_connect => Kind::AskConnect(self.list()),
+                other => Kind::AskPaths { mode: mode(other), paths: self.list() },
+            },
+            Rule::journal => Kind::Journal(self.list()),
             Rule::allow | Rule::limit => match self.pairs.next()?.as_rule() {
                 Rule::kw_nesting => Kind::AllowNesting,
                 Rule::kw_debugging => Kind::AllowDebugging,

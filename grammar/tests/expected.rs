@@ -7,8 +7,8 @@ fn the_grammar_says_what_may_come_next() {
     let cases = [
         (
             "",
-            "allow connect deny device env expect expose git let limit listen override param protect read request \
-             sbx scratch secret socket use when write",
+            "allow ask connect deny device env expect expose git journal let limit listen override param protect read \
+             request sbx scratch secret socket use when write",
         ),
         ("env", "default drop keep set"),
         ("deny", "connect glob request"),

@@ -55,6 +55,10 @@ const SPELLINGS: &[(&str, &str)] = &[
         "Secret A file [f] after [t=] for [a] Required Only",
     ),
     ("listen 3000, 4000", "Listen [3000, 4000]"),
+    (r#"ask connect "*", "b""#, "AskConnect [*, b]"),
+    (r#"ask read "a""#, "Ask Read [a]"),
+    (r#"ask write "a", "b""#, "Ask Write [a, b]"),
+    (r#"journal ".", "b""#, "Journal [., b]"),
     ("allow debugging", "AllowDebugging"),
     (r#"allow mach "a", "b""#, "Allow Mach [a, b]"),
     (r#"allow mach register "a.*""#, "Allow MachRegister [a.*]"),
@@ -136,6 +140,9 @@ fn head(kind: &Kind) -> String {
             )
         }
         Kind::Listen(ports) => format!("Listen {:?}", ports.iter().map(|port| port.value).collect::<Vec<_>>()),
+        Kind::AskPaths { mode, paths } => format!("Ask {mode:?} {}", list(paths)),
+        Kind::AskConnect(hosts) => format!("AskConnect {}", list(hosts)),
+        Kind::Journal(paths) => format!("Journal {}", list(paths)),
         Kind::AllowService(kind, names) => format!("Allow {kind:?} {}", list(names)),
         Kind::LimitTime(duration) => format!("LimitTime {}", list([duration])),
         Kind::LimitFiles(number) => format!("LimitFiles {}", number.value),

@@ -13,6 +13,7 @@ use sbxc_compiler::path::{AbsPath, components};
 
 use super::bare::Bare;
 use super::files::{Files, HANDLE, Object, is_in_proc, without_mark};
+use super::layers::Layers;
 use super::outcome::{Reason, Stop};
 use super::process::Process;
 use super::request::Attribute;
@@ -42,10 +43,12 @@ impl Stream {
 }
 
 pub(super) struct Access<'a> {
-    pub judge: Judge<'a>,
+    /// For the policy of the launch.
+    judge: Judge<'a>,
+    layers: &'a Layers,
     plan: &'a BrokerPlan,
-    files: &'a Files,
-    bare: Option<&'a Bare<'a>>,
+    pub files: &'a Files,
+    pub bare: Option<&'a Bare<'a>>,
     /// The scratch directories in which Landlock lets the command do everything.
     unbrokered: Vec<&'a AbsPath>,
     streams: Vec<Stream>,
@@ -61,6 +64,7 @@ impl<'a> Access<'a> {
         files: &'a Files,
         bare: Option<&'a Bare<'a>>,
         streams: Vec<Stream>,
+        layers: &'a Layers,
     ) -> Self {
         let unbrokered = landlock
             .paths
@@ -68,7 +72,25 @@ impl<'a> Access<'a> {
             .filter(|rule| rule.rights == rights::WRITE && bare.is_none())
             .map(|rule| &rule.path)
             .collect();
-        Self { judge: Judge::new(policy, plan), plan, files, bare, unbrokered, streams, private: Mutex::default() }
+        Self {
+            judge: Judge::new(policy, plan),
+            layers,
+            plan,
+            files,
+            bare,
+            unbrokered,
+            streams,
+            private: Mutex::default(),
+        }
+    }
+
+    pub fn policy(&self) -> &'a Policy {
+        self.judge.policy()
+    }
+
+    /// Who decides at a path.
+    pub fn judge(&self, path: &AbsPath) -> &Judge<'_> {
+        self.layers.judge(path).unwrap_or(&self.judge)
     }
 
     /// Whether the kernel would make a change at this path by itself.
@@ -83,12 +105,12 @@ impl<'a> Access<'a> {
         {
             return if bare.view.is_changeable(&original) { Ok(Place::Scratch) } else { Err(Stop::NotOurs) };
         }
-        match self.judge.view(path, ir::Access::Write) {
+        match self.judge(path).view(path, ir::Access::Write) {
             View::WRITE => Ok(Place::Host),
             // When the host removes the mount point, the path is the host's again.
             View::SCRATCH if self.is_private(path, rustix::fs::fstat(near)?.st_dev)? => Ok(Place::Scratch),
             _ => Err(self
-                .judge
+                .judge(path)
                 .restriction(path)
                 .map_or(Stop::NotOurs, |rule| Stop::refused(path, Reason::Covered(rule)))),
         }
@@ -108,7 +130,7 @@ impl<'a> Access<'a> {
     /// Whether a file that no grant makes writable is the command's all the same, as its terminal is.
     pub fn is_commands_own(&self, path: &AbsPath, object: &Object) -> bool {
         self.is_stream(object, OFlags::RDONLY)
-            || matches!(self.judge.view(path, ir::Access::None).backing, Backing::System | Backing::Device)
+            || matches!(self.judge(path).view(path, ir::Access::None).backing, Backing::System | Backing::Device)
     }
 
     /// The same, for its mode and the like. Without mounts, the devices are the host's own.
@@ -134,7 +156,7 @@ impl<'a> Access<'a> {
             return Ok(is_public && self.files.is_in_own_proc(object)?);
         }
         let is_shown = |path: &AbsPath| {
-            let view = self.judge.view(path, ir::Access::Read);
+            let view = self.judge(path).view(path, ir::Access::Read);
             match self.bare {
                 Some(bare) => matches!(view.backing, Backing::Host | Backing::Device) || bare.shows(path, object),
                 None => view == View::SYSTEM || view.on_host() > ir::Access::None,

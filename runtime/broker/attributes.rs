@@ -13,6 +13,7 @@ use super::call::Call;
 use super::files::{Files, Object, is_for_writing};
 use super::outcome::{Made, Stop};
 use super::request::{Attribute, Subject};
+use crate::journal::Aspect;
 use crate::sys;
 
 impl Call<'_> {
@@ -25,7 +26,7 @@ impl Call<'_> {
         {
             return Err(Errno::BADF.into());
         }
-        let _claim = if self.needs_admission(&object, is_open, attribute)? {
+        let claim = if self.needs_admission(&object, is_open, attribute)? {
             let (claim, path) = self.claim_object(&object)?;
             self.admit_attribute(&object, &path, attribute)?;
             Some(claim)
@@ -35,7 +36,7 @@ impl Call<'_> {
         };
         let (file, alias) = (&object.fd, || Files::alias(object.fd.as_fd()));
         let (descriptors, number) = (&self.shared.files.descriptors, DecInt::from_fd(file));
-        match *attribute {
+        let call = || match *attribute {
             Attribute::Length(length) => nix::unistd::truncate(alias().as_str(), length).map_err(sys::errno),
             Attribute::Mode(mode) if is_open => rustix::fs::fchmod(file, mode),
             Attribute::Mode(mode) => rustix::fs::chmodat(descriptors, number, mode, AtFlags::empty()),
@@ -66,7 +67,13 @@ impl Call<'_> {
             }
             Attribute::RemoveExtended(ref name) if is_open => rustix::fs::fremovexattr(file, &**name),
             Attribute::RemoveExtended(ref name) => rustix::fs::removexattr(alias(), &**name),
-        }?;
+        };
+        let aspect = match attribute {
+            Attribute::Length(_) => Aspect::Contents,
+            Attribute::SetExtended { .. } | Attribute::RemoveExtended(_) => Aspect::ExtendedAttributes,
+            Attribute::Mode(_) | Attribute::Owner { .. } | Attribute::Times(_) => Aspect::Status,
+        };
+        if claim.is_some() { self.shared.recording.modify(&object, aspect, call) } else { call() }?;
         Ok(Made::Change)
     }
 
@@ -90,7 +97,7 @@ impl Call<'_> {
             && (mode.bits() ^ object.stat.st_mode) & 0o7677 == 0
             && !object.kind().is_dir()
             && git.is_configuration(path)?
-            && access.judge.is_capped_only_by_git(path)
+            && access.judge(path).is_capped_only_by_git(path)
         {
             return Ok(());
         }

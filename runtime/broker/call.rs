@@ -14,8 +14,10 @@ use super::claims::{Claim, Claims, Wanted};
 use super::files::{Entry, Files, Object};
 use super::git::Git;
 use super::lookup::Lookup;
+use super::offers::Offers;
 use super::outcome::{Reason, Stop};
 use super::process::Process;
+use super::recording::Recording;
 use super::shifts::MAX_THREADS;
 use crate::notify::Caller;
 use crate::sys;
@@ -43,6 +45,9 @@ pub(super) struct Shared<'a> {
     pub files: &'a Files,
     pub claims: &'a Claims,
     pub access: &'a Access<'a>,
+    pub recording: &'a Recording<'a>,
+    /// Only if a person may grant paths.
+    pub offers: Option<Offers<'a>>,
     /// Only under `git write`.
     pub git: Option<Git<'a>>,
     pub insider: Box<dyn Insider>,
@@ -100,7 +105,11 @@ impl<'a> Call<'a> {
     /// A private directory is a file system of its own under mounts, and must be as far apart without them.
     pub fn check_same_side(&self, from: &AbsPath, to: &AbsPath) -> Result<(), Errno> {
         let is_private = |path| self.shared.bare.is_some_and(|bare| bare.view.original(path).is_some());
-        if is_private(from) == is_private(to) { Ok(()) } else { Err(Errno::XDEV) }
+        if is_private(from) == is_private(to) {
+            self.shared.recording.check_same_side(from, to)
+        } else {
+            Err(Errno::XDEV)
+        }
     }
 
     /// Git's rules, where they apply.
@@ -154,7 +163,9 @@ impl<'a> Call<'a> {
         }
         let own = access.changeable(path, directory);
         // The kernel lets a process outside the sandbox remove its mount points.
-        if let Some(way) = access.judge.way(path).filter(|way| way.is_pinned && !matches!(own, Err(Stop::Refused(_)))) {
+        if let Some(way) =
+            access.judge(path).way(path).filter(|way| way.is_pinned && !matches!(own, Err(Stop::Refused(_))))
+        {
             return Err(Stop::refused(path, Reason::OnTheWay(way.rule)));
         }
         let in_directory = |place| {
@@ -173,7 +184,7 @@ impl<'a> Call<'a> {
     pub fn admit_symlink(&self, path: &AbsPath) -> Result<(), Stop> {
         self.shared
             .access
-            .judge
+            .judge(path)
             .way_through(path)
             .map_or(Ok(()), |way| Err(Stop::refused(path, Reason::OnTheWay(way.rule))))
     }

@@ -39,8 +39,7 @@ pub(super) struct Wanted {
 
 impl Wanted {
     fn conflicts_with(&self, other: &Self) -> bool {
-        (self.is_exclusive || other.is_exclusive)
-            && (self.path.is_within(&other.path) || other.path.is_within(&self.path))
+        (self.is_exclusive || other.is_exclusive) && self.path.overlaps(&other.path)
     }
 }
 

@@ -51,7 +51,7 @@ impl Call<'_> {
         self.admit_new(&entry, &path, newcomer, if is_socket { Errno::ADDRINUSE } else { Errno::EXIST })?;
         let (files, parent, name) = (self.shared.files, &entry.parent, entry.spelling());
         let mask = |mode| self.process.mask(&self.process.status()?, parent.as_fd(), mode);
-        match *new {
+        let call = || match *new {
             NewEntry::Directory(mode) => {
                 let masked = mask(mode)?;
                 rustix::fs::mkdirat(parent, name, masked.mode).and_then(|()| masked.restore_at(files, &entry))
@@ -64,7 +64,9 @@ impl Call<'_> {
             }
             NewEntry::Symlink(ref target) => rustix::fs::symlinkat(&**target, parent, name),
             NewEntry::Socket { socket } => self.bind(socket, at, &entry, &path),
-        }?;
+        };
+        let made = self.shared.recording.create(parent, &entry.name, call);
+        made.map_err(|errno| if is_socket && errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
         Ok(Made::Change)
     }
 
@@ -111,7 +113,8 @@ impl Call<'_> {
         let newcomer = if source.kind() == FileType::Symlink { Newcomer::Symlink(None) } else { Newcomer::Other };
         self.admit_new(&entry, &new, newcomer, Errno::EXIST)?;
         let (descriptors, number) = (&self.shared.files.descriptors, DecInt::from_fd(&source.fd));
-        rustix::fs::linkat(descriptors, number, &entry.parent, entry.spelling(), AtFlags::SYMLINK_FOLLOW)?;
+        let call = || rustix::fs::linkat(descriptors, number, &entry.parent, entry.spelling(), AtFlags::SYMLINK_FOLLOW);
+        self.shared.recording.link(&source, &entry.parent, &entry.name, call)?;
         Ok(Made::Change)
     }
 
@@ -137,7 +140,7 @@ impl Call<'_> {
             (Ok(Some(_)), true) => Some(Errno::NOTDIR),
         };
         self.admit_removal(&entry, &path).map_err(|stop| stop.unless(would_fail))?;
-        rustix::fs::unlinkat(&entry.parent, entry.spelling(), flags)?;
+        self.shared.recording.remove(&entry.parent, &entry.spelling(), flags)?;
         Ok(Made::Change)
     }
 }

@@ -19,11 +19,14 @@ mod entries;
 mod fifo;
 mod files;
 mod git;
+mod layers;
 mod lookup;
 mod moves;
+mod offers;
 mod open;
 mod outcome;
 mod process;
+mod recording;
 mod report;
 mod request;
 mod server;
@@ -56,11 +59,15 @@ use self::call::Shared;
 use self::claims::Claims;
 use self::files::Files;
 use self::git::Git;
+pub(crate) use self::layers::Layers;
+use self::offers::Offers;
+use self::recording::Recording;
 use self::report::Reporter;
 use self::server::Server;
 use self::turns::Turns;
 use crate::event::{EventSender, Warning};
 use crate::host::{Machine, open_canonical};
+use crate::journal::Recorder;
 use crate::notify::Tap;
 use crate::sys;
 
@@ -88,6 +95,10 @@ pub(crate) struct Sandbox {
     /// A trace, which shares the listener.
     pub tap: Option<Tap>,
     pub events: EventSender,
+    /// The run's id.
+    pub run: String,
+    pub recorder: Option<Arc<Recorder>>,
+    pub layers: Arc<Layers>,
 }
 
 /// Dropping it stops the broker. Each call that it would have answered then fails.
@@ -154,12 +165,15 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
         insider,
         tap,
         events,
+        run,
+        recorder,
+        layers,
         ..
     } = sandbox;
     // For this thread and those that it starts. Root's broker has no more rights than root's command.
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    let (files, claims, reporter) = (Files::new(root)?, Claims::new(turns), Reporter::new(&policy, events.clone()));
+    let (files, claims) = (Files::new(root)?, Claims::new(turns));
     let parts = plan.bare.as_ref().map(|plan| Parts {
         plan,
         landlock: &landlock,
@@ -167,11 +181,19 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
         ports: ports.as_deref(),
         copies: &copies,
         reaper: first_process,
-        events,
+        events: events.clone(),
     });
     let bare = parts.map(|parts| Bare::new(&policy, &files, parts)).transpose()?;
-    let access = Access::new(&policy, &plan, &landlock, &files, bare.as_ref(), streams);
-    let git = Git::new(&access, &files, &claims, &reporter, machine);
+    let access = Access::new(&policy, &plan, &landlock, &files, bare.as_ref(), streams, &layers);
+    let reporter = Reporter::new(&access, events);
+    let recording = Recording { recorder, access: &access, reporter: &reporter };
+    let git = Git::new(&recording, &claims, machine);
+    let widest = (!policy.asks.is_empty() && bare.is_none()).then(|| policy.granting_asks());
+    let offers = widest.as_ref().map(|it| Offers {
+        asks: &policy.asks,
+        widest: Evaluator::new(it, Reading::Effective),
+        run: &run,
+    });
     let shared = Shared {
         level: plan.level,
         landlock_abi: landlock.abi,
@@ -179,6 +201,8 @@ fn serve(sandbox: Sandbox, streams: Vec<Stream>, turns: Arc<Turns>, stop: &Owned
         files: &files,
         claims: &claims,
         access: &access,
+        recording: &recording,
+        offers,
         git,
         insider,
         waits: Default::default(),

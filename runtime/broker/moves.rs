@@ -50,7 +50,11 @@ impl Call<'_> {
                 self.admit_move(&to, &from, replaced.ok_or(Errno::NOENT)?)?;
             }
         }
-        rustix::fs::renameat_with(&source.parent, source.spelling(), &target.parent, target.spelling(), flags)?;
+        self.shared.recording.rename(
+            (&source.parent, &source.spelling()),
+            (&target.parent, &target.spelling()),
+            flags,
+        )?;
         if let Some(git) = self.shared.git.as_ref().filter(|_| kind.is_dir() || flags.contains(RenameFlags::EXCHANGE)) {
             git.work_trees.moved(&old, &new, flags.contains(RenameFlags::EXCHANGE));
         }
@@ -59,7 +63,7 @@ impl Call<'_> {
 
     /// Whether this is git saving a configuration with harmless changes. The source is then the broker's own copy.
     fn saves_configuration<'e>(
-        &self,
+        &'e self,
         from: &End<'e>,
         to: &End<'_>,
         kind: FileType,
@@ -69,7 +73,7 @@ impl Call<'_> {
         let is_plain = kind == FileType::RegularFile && RenameFlags::NOREPLACE.contains(flags);
         let is_open = || match self.changeable_entry(to.entry, to.path) {
             Ok(place) => place == Place::Host,
-            Err(_) => access.judge.is_capped_only_by_git(to.path),
+            Err(_) => access.judge(to.path).is_capped_only_by_git(to.path),
         };
         // The claim covers the whole directory of a configuration, and so the copy that is made there.
         if !(is_plain && git.is_configuration(to.path)? && from.path.parent() == to.path.parent() && is_open()) {
@@ -97,21 +101,22 @@ impl Call<'_> {
 
     /// Looks only at the names that a rule could single out at either end.
     fn admit_contents_of(&self, top: &OwnedFd, from: &AbsPath, to: &AbsPath) -> Result<(), Stop> {
-        let (judge, mut pending, mut checked) = (&self.shared.access.judge, vec![Vec::new()], 0);
+        let (access, mut pending, mut checked) = (self.shared.access, vec![Vec::new()], 0);
         while let Some(inner) = pending.pop() {
-            let entries: Box<dyn Iterator<Item = _>> = match [from, to].map(|end| judge.children(&end.join(&inner))) {
-                [Children::Named(mut names), Children::Named(more)] => {
-                    names.extend(more);
-                    if names.is_empty() {
-                        continue;
+            let entries: Box<dyn Iterator<Item = _>> =
+                match [from, to].map(|end| end.join(&inner)).map(|it| access.judge(&it).children(&it)) {
+                    [Children::Named(mut names), Children::Named(more)] => {
+                        names.extend(more);
+                        if names.is_empty() {
+                            continue;
+                        }
+                        let directory = open_beneath(top, &inner, OFlags::PATH)?;
+                        let found =
+                            move |name: Vec<u8>| Some(kind_in(&directory, &name).transpose()?.map(|kind| (name, kind)));
+                        Box::new(names.into_iter().filter_map(found))
                     }
-                    let directory = open_beneath(top, &inner, OFlags::PATH)?;
-                    let found =
-                        move |name: Vec<u8>| Some(kind_in(&directory, &name).transpose()?.map(|kind| (name, kind)));
-                    Box::new(names.into_iter().filter_map(found))
-                }
-                _ => Box::new(list(open_beneath(top, &inner, OFlags::RDONLY | OFlags::DIRECTORY)?)?),
-            };
+                    _ => Box::new(list(open_beneath(top, &inner, OFlags::RDONLY | OFlags::DIRECTORY)?)?),
+                };
             for entry in entries {
                 let (name, kind) = entry?;
                 let inner = [&inner, b"/".as_slice(), &name].concat();
@@ -130,7 +135,7 @@ impl Call<'_> {
     fn admit_passenger(&self, top: &OwnedFd, from: &AbsPath, to: &AbsPath, kind: FileType) -> Result<(), Stop> {
         let access = self.shared.access;
         for path in [from, to] {
-            let way = access.judge.way(path);
+            let way = access.judge(path).way(path);
             match access.changeable(path, top.as_fd()) {
                 Ok(_) if !way.is_some_and(|way| way.is_pinned) => {}
                 Ok(_) | Err(Stop::NotOurs) => {

@@ -10,12 +10,13 @@ use sbxc_compiler::path::{AbsPath, components};
 use super::access::Place;
 use super::bare::Terminals;
 use super::call::Call;
-use super::files::{Entry, Files, HANDLE, Object, is_in_proc};
+use super::files::{Entry, Files, HANDLE, Object, is_for_writing, is_in_proc};
 use super::git::Creation;
 use super::lookup::{Found, Lookup};
 use super::outcome::{Made, Stop};
 use super::process::Relations;
 use super::request::{At, Open, Subject};
+use crate::journal::Aspect;
 
 /// How often a file may come and go between the look for it and its creation.
 const CREATION_RACES: usize = 100;
@@ -90,13 +91,21 @@ impl Call<'_> {
         self.process.check_room(&status)?;
         let masked = self.process.mask(&status, entry.parent.as_fd(), mode)?;
         // With `O_EXCL` it follows no symlink, and opens nothing that has taken the name since.
-        let mut file =
-            rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, masked.mode)?;
-        masked.restore(self.shared.files, file.as_fd())?;
+        let call = || {
+            let file =
+                rustix::fs::openat(&entry.parent, &*entry.name, flags | OFlags::EXCL | OFlags::CLOEXEC, masked.mode)?;
+            masked.restore(self.shared.files, file.as_fd()).map(|()| file)
+        };
+        let (recording, parent, name) = (self.shared.recording, &entry.parent, &entry.name);
+        let mut file = if is_for_writing(flags) {
+            recording.create_open(parent, name, call)
+        } else {
+            recording.create(parent, name, call)
+        }?;
         if let (Creation::Staged, Some(git)) = (creation, &self.shared.git) {
             // The first failure is the one to report.
             file = git.stage(entry, file, flags, self.caller.name()).inspect_err(|_| {
-                let _ = rustix::fs::unlinkat(&entry.parent, &*entry.name, AtFlags::empty());
+                let _ = recording.remove(parent, name, AtFlags::empty());
             })?;
         }
         Ok(made(file, flags, mode))
@@ -106,8 +115,10 @@ impl Call<'_> {
         let (_claim, path) = self.claim_object(directory)?;
         self.shared.access.changeable_object(&path, directory)?;
         let masked = self.process.mask(&self.process.status()?, directory.fd.as_fd(), mode)?;
-        let file = rustix::fs::openat(&directory.fd, c".", flags | OFlags::CLOEXEC, masked.mode)?;
-        masked.restore(self.shared.files, file.as_fd())?;
+        let file = self.shared.recording.create_unnamed(directory, || {
+            let file = rustix::fs::openat(&directory.fd, c".", flags | OFlags::CLOEXEC, masked.mode)?;
+            masked.restore(self.shared.files, file.as_fd()).map(|()| file)
+        })?;
         Ok(made(file, flags, mode))
     }
 
@@ -137,7 +148,7 @@ impl Call<'_> {
         } else {
             return Ok(made(self.open_copy(object, again)?, flags, Mode::empty()));
         };
-        let device = object.stat.st_rdev;
+        let (device, reopen) = (object.stat.st_rdev, || self.shared.files.reopen(&object.fd, again));
         let file = match kind {
             FileType::Fifo => {
                 drop(claim);
@@ -148,7 +159,11 @@ impl Call<'_> {
                 self.open_terminal(object, again)
             }
             _ if claim.is_none() && is_in_proc(object)? => self.open_in_proc(object, again),
-            _ => self.shared.files.reopen(&object.fd, again),
+            FileType::RegularFile if claim.is_some() && is_for_writing(flags) => {
+                self.shared.recording.rewrite(object, reopen)
+            }
+            FileType::RegularFile if claim.is_some() => self.shared.recording.modify(object, Aspect::Contents, reopen),
+            _ => reopen(),
         };
         Ok(made(file?, flags, Mode::from_raw_mode(object.stat.st_mode)))
     }

@@ -4,37 +4,58 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use sbxc_compiler::explain::to_allow_writing;
-use sbxc_compiler::ir::{Access, Policy, Subject};
+use sbxc_compiler::ir::{Access, Subject};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
+use super::access;
 use super::outcome::{Reason, Refusal};
-use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, Warning};
+use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, JournalGap, Warning};
 use crate::sys::lock;
 
 /// How many refusals of one run are reported.
 const MAX_REPORTED: usize = 100;
 
 pub(super) struct Reporter<'a> {
-    policy: &'a Policy,
+    access: &'a access::Access<'a>,
     events: EventSender,
-    /// Each path, with the setting if it is a configuration.
+    /// Each path, with the setting if it is a configuration, or with the statement that is offered.
     reported: Mutex<HashSet<(AbsPath, Option<String>)>>,
     unreadable: std::sync::Once,
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(policy: &'a Policy, events: EventSender) -> Self {
-        Self { policy, events, reported: Mutex::default(), unreadable: std::sync::Once::new() }
+    pub fn new(access: &'a access::Access<'a>, events: EventSender) -> Self {
+        Self { access, events, reported: Mutex::default(), unreadable: std::sync::Once::new() }
+    }
+
+    fn is_new(&self, path: &AbsPath, detail: Option<String>) -> bool {
+        let mut reported = lock(&self.reported);
+        let is_new = reported.len() <= MAX_REPORTED && reported.insert((path.clone(), detail));
+        if is_new && reported.len() > MAX_REPORTED {
+            self.events.send(Warning::TooManyChangesRefused { limit: MAX_REPORTED });
+        }
+        is_new && reported.len() <= MAX_REPORTED
+    }
+
+    pub fn unrecorded(&self, path: AbsPath, cause: JournalGap) {
+        if self.is_new(&path, None) {
+            self.events.send(Warning::ChangeNotRecorded { path, cause });
+        }
+    }
+
+    pub fn offer(&self, warning: Warning) {
+        if matches!(&warning, Warning::PathNotGranted { offer, .. } if self.is_new(&AbsPath::root(), Some(offer.statement.clone())))
+        {
+            self.events.send(warning);
+        }
     }
 
     pub fn refused(&self, program: impl FnOnce() -> Bytes, verb: &'static str, Refusal { path, reason }: Refusal) {
-        let (policy, mut reported) = (self.policy, lock(&self.reported));
+        let policy = self.access.judge(&path).policy();
         let setting = if let Reason::GitSetting(name) = &reason { Some(name.clone()) } else { None };
-        if reported.len() > MAX_REPORTED || !reported.insert((path.clone(), setting)) {
+        if !self.is_new(&path, setting) {
             return;
-        } else if reported.len() > MAX_REPORTED {
-            return self.events.send(Warning::TooManyChangesRefused { limit: MAX_REPORTED });
         }
         let git = || policy.repositories.iter().find_map(|repository| repository.baseline.as_ref()?.place.clone());
         let barrier = match reason {

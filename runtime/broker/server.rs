@@ -181,7 +181,10 @@ impl<'a> Server<'a> {
                 if let Request::Set(_, Attribute::Mode(_)) = request {
                     drop(self.handovers.write());
                 }
-                make(&call, &request)
+                make(&call, &request).inspect_err(|_| {
+                    let offer = shared.offers.as_ref().and_then(|offers| offers.after(&call, &request));
+                    offer.into_iter().for_each(|offer| self.reporter.offer(offer));
+                })
             }),
             (None, None) => Err(Errno::NOSYS.into()),
         };

@@ -108,6 +108,21 @@ pub(super) enum Command {
     /// Run a command under a profile
     #[command(after_help = examples::RUN)]
     Run(Run),
+    /// Grant a running command something that its profile names with `ask`
+    #[command(after_help = examples::ALLOW)]
+    Allow {
+        /// One `read`, `write` or `connect`
+        statement: String,
+        /// The run to grant it to [default: the one in this project]
+        #[arg(long, value_name = "ID")]
+        run: Option<String>,
+    },
+    /// Show what a journalled run created, changed, moved and removed
+    #[command(after_help = examples::CHANGES)]
+    Changes(Changes),
+    /// Put back what a journalled run changed; exit 1 if a path was left alone
+    #[command(after_help = examples::UNDO)]
+    Undo(Undo),
     /// Show what a profile allows, or answer one question about it
     #[command(after_help = examples::EXPLAIN)]
     Explain(Explain),
@@ -187,12 +202,45 @@ pub(super) struct Run {
     /// Also write each event to this descriptor, as a line of JSON
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(3..))]
     pub status_fd: Option<i32>,
+    /// Ask about hosts, and take grants, on this socket of JSON lines
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(3..))]
+    pub control_fd: Option<i32>,
+    /// Record what the command changes in the project, for `sbxc changes` and `sbxc undo`
+    #[arg(long)]
+    journal: bool,
     /// Report what the profile refused, and the lines that would allow it
     #[arg(long)]
     pub trace: bool,
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(super) struct Changes {
+    /// The id of a run, or its start [default: the last in this project]
+    pub run: Option<String>,
+    /// Print the changes to files' contents as a unified diff
+    #[arg(long)]
+    pub patch: bool,
+    /// Fold nothing away
+    #[arg(long)]
+    pub all: bool,
+    /// List this project's runs
+    #[arg(long, conflicts_with_all = ["run", "patch", "all"])]
+    pub list: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Undo {
+    /// The id of a run, or its start [default: the last in this project, or the last that changed PATH]
+    pub run: Option<String>,
+    /// Change nothing, and say what would be put back
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Put back only these, with all that lies beneath them
+    #[arg(last = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -319,6 +367,9 @@ impl Arguments {
         | Command::Explain(Explain { with, .. }) = &mut arguments.command
         {
             arguments.shared.statements = std::mem::take(&mut with.statements);
+        }
+        if matches!(arguments.command, Command::Run(Run { journal: true, .. })) {
+            arguments.shared.statements.push(r#"journal ".""#.into());
         }
         // Given both before and after the subcommand, a repeatable flag would keep only the later values.
         if words().next().is_some_and(|first| first.as_bytes().starts_with(b"-")) {

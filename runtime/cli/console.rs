@@ -76,6 +76,17 @@ impl Console {
         to_stderr(&format!("{lead}: {}\n", sbxc_compiler::text::visible(message)));
     }
 
+    /// The same, where it is the command's whole result.
+    pub fn fail(&self, message: &str) {
+        if self.json {
+            self.print_json(&Document::new(
+                serde_json::json!({ "ok": false, "message": sbxc_compiler::text::visible(message) }),
+            ));
+        } else {
+            self.error(message);
+        }
+    }
+
     /// Shows diagnostics to a person, on standard error.
     pub fn show(&self, diagnostics: &[Diagnostic]) {
         if !diagnostics.is_empty() {

@@ -53,12 +53,17 @@ impl<'a> Context<'a> {
         Ok(Self { shared, machine, described: shared.host.as_deref().map(describe).transpose()?, found_project: None })
     }
 
-    /// The nearest at or above `--project`, or else the working directory.
-    pub fn find_profile(&mut self) -> Result<AbsPath, Diagnostic> {
+    /// Where the look for a project starts: at `--project`, or else in the working directory.
+    pub fn start(&self) -> AbsPath {
         let cwd = &self.machine.facts().cwd;
         let given = self.shared.project.as_ref().map(|project| cwd.spell(&bytes(project)));
         let found = given.and_then(|project| Locator::new(&self.machine).locate(&project).ok());
-        let start = found.map_or_else(|| cwd.clone(), |found| found.route.path);
+        found.map_or_else(|| cwd.clone(), |found| found.route.path)
+    }
+
+    /// The nearest at or above [`Self::start`].
+    pub fn find_profile(&mut self) -> Result<AbsPath, Diagnostic> {
+        let start = self.start();
         // One that cannot be looked at is reported when it is read, and not passed over for one above.
         let holds_one = |directory: &AbsPath| !matches!(self.machine.stat(&directory.join(PROJECT_PROFILE)), Ok(None));
         let project = std::iter::once(start.clone()).chain(start.ancestors()).find(holds_one).ok_or_else(|| {

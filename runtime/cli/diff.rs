@@ -81,7 +81,7 @@ pub(super) fn compare(
 fn check_stands_alone(old: &Entry, library: Library<'_>) -> Result<(), Diagnostic> {
     match old {
         Entry::Named(_) | Entry::Pinned { .. } => return Ok(()),
-        Entry::With { base, .. } => return check_stands_alone(base, library),
+        Entry::With { base, .. } | Entry::Reloaded { base, .. } => return check_stands_alone(base, library),
         Entry::Text { .. } => {}
     }
     for os in [Os::Linux, Os::Macos] {

@@ -7,7 +7,7 @@ use sbxc_compiler::source::Place;
 use sbxc_compiler::text::Bytes;
 use serde::Serialize;
 
-use crate::event::{Event, Note, TracedRefusal, Warning, message};
+use crate::event::{Counts, Event, Note, TracedRefusal, Warning, message};
 
 /// The released form of an event.
 #[derive(Serialize)]
@@ -61,6 +61,19 @@ enum Details<'a> {
         setting: Option<&'a str>,
         expected: bool,
     },
+    Askable {
+        program: &'a Bytes,
+        operation: &'static str,
+        path: &'a AbsPath,
+        statement: &'a str,
+    },
+    Granted {
+        granted: &'a str,
+    },
+    Journal {
+        run: &'a str,
+        changes: Counts,
+    },
     Traced {
         refusal: &'a TracedRefusal,
     },
@@ -97,6 +110,9 @@ impl<'a> Details<'a> {
                 setting: refusal.barrier.setting(),
                 expected,
             },
+            Warning::PathNotGranted { program, verb, path, offer } => {
+                Self::Askable { program, operation: verb, path, statement: &offer.statement }
+            }
             _ => return None,
         })
     }
@@ -112,6 +128,8 @@ impl<'a> From<&'a Event> for JsonEvent<'a> {
                 let details = match note {
                     Note::Traced(refusal) => Some(Details::Traced { refusal }),
                     Note::Suggestion(suggestion) => Some(Details::Suggestion { suggestion }),
+                    Note::Granted(granted) => Some(Details::Granted { granted }),
+                    Note::Journalled { run, counts } => Some(Details::Journal { run, changes: *counts }),
                     _ => None,
                 };
                 Self::Note(fields(message(note), note.code(), details))

@@ -37,7 +37,25 @@ pub(super) const RUN: &str = examples![
     "Build with no credentials and no network" => "sbxc run shell -- make test",
     "Install packages, with the home directory hidden from their scripts" => "sbxc run npm -- npm install",
     "Add a rule for this run alone" => "sbxc run shell --with 'read \"~/data\"' -- make test",
+    "Record the changes, so that they can be undone" => "sbxc run shell --journal -- make test",
     "Find out what the profile refused" => "sbxc run sandbox.sbx --trace -- make test",
+];
+
+pub(super) const ALLOW: &str = examples![
+    "Let the run in this project reach one more host" => "sbxc allow 'connect \"docs.example.com\"'",
+    "Let it read one more directory" => "sbxc allow 'read \"~/src/lib\"'",
+];
+
+pub(super) const CHANGES: &str = examples![
+    "Show what the last run changed" => "sbxc changes",
+    "Show that line by line" => "sbxc changes --patch",
+    "List this project's runs" => "sbxc changes --list",
+];
+
+pub(super) const UNDO: &str = examples![
+    "Say what would be put back" => "sbxc undo --dry-run",
+    "Put one file back" => "sbxc undo -- notes",
+    "Put back what the last run changed, even if it was an undo" => "sbxc undo",
 ];
 
 pub(super) const EXPLAIN: &str = examples![

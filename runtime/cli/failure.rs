@@ -23,6 +23,7 @@ pub(super) fn explains(event: &Event) -> bool {
         Event::Warning(
             refusal @ (Warning::ConnectionRefused(_) | Warning::LookupRefused(_) | Warning::RequestRefused(_)),
         ) => !refusal.is_expected(),
+        Event::Warning(Warning::PathNotGranted { .. } | Warning::ChangeNotRecorded { .. }) => true,
         Event::Warning(Warning::ForeignProgram | Warning::InterceptionFailed(_) | Warning::Unreachable { .. }) => true,
         Event::Note(Note::Diagnostic(diagnostic)) => diagnostic.code != Code::NoNamespaces,
         Event::Note(Note::ProgramHidden { .. } | Note::DescriptorAsArgument(_) | Note::IncludeHidden { .. }) => true,

@@ -1,5 +1,6 @@
 //! The `sbxc` command: one module for each subcommand.
 
+mod allow;
 mod arguments;
 mod catalogue;
 mod compile;
@@ -14,6 +15,8 @@ mod explain;
 mod failure;
 mod fmt;
 mod init;
+#[cfg(target_os = "linux")]
+mod journal;
 mod learn;
 mod lsp;
 mod man;
@@ -55,6 +58,16 @@ pub fn command_line() -> ExitCode {
             compile::compile(&console, &shared, profile, *target, output.as_deref())
         }
         Command::Run(run) => run::run(&shared, run),
+        Command::Allow { statement, run } => allow::allow(&console, &shared, statement, run.as_deref()),
+        #[cfg(target_os = "linux")]
+        Command::Changes(changes) => journal::changes(&console, &shared, changes),
+        #[cfg(target_os = "linux")]
+        Command::Undo(undo) => journal::undo(&console, &shared, undo),
+        #[cfg(not(target_os = "linux"))]
+        Command::Changes(_) | Command::Undo(_) => {
+            console.error("only Linux has the journal");
+            TROUBLE
+        }
         Command::Explain(explain) => explain::explain(&console, &shared, explain),
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target, .. } => test::test(&console, &shared, profile, *target),

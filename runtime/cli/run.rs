@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write as _;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::termios::{LocalModes, tcgetattr};
@@ -13,9 +14,10 @@ use super::console::to_stderr;
 use super::events::line;
 use super::supervise::{conclude, context, has_succeeded, job, supervise};
 use super::{failure, trust};
+use crate::control::Harness;
 use crate::event::{Event, Note, Warning};
 use crate::host::{Machine, cause};
-use crate::launch::{LaunchError, REFUSED};
+use crate::launch::{Job, LaunchError, REFUSED};
 use crate::request::CompileRequest;
 use crate::sys;
 use crate::trace::advisor::Advisor;
@@ -28,6 +30,14 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
         Ok(fd) => fd.map(File::from),
         Err(error) => {
             to_stderr(&format!("sbxc: refused: cannot use `--status-fd`: {}\n", cause(error)));
+            return REFUSED;
+        }
+    };
+    let open_harness = |number| Harness::new(sys::duplicate(number)?).map(Arc::new);
+    let harness = match run.control_fd.map(open_harness).transpose() {
+        Ok(harness) => harness,
+        Err(error) => {
+            to_stderr(&format!("sbxc: refused: cannot use `--control-fd`: {}\n", cause(error)));
             return REFUSED;
         }
     };
@@ -61,19 +71,25 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
                 trust::admit(&context, &file, &mut report).ok_or_else(|| LaunchError::rejected(report))?
             }
         };
-        Ok((request, job(&run.argv, tracer.as_ref())?, context))
+        Ok((request, Job { harness: harness.clone(), ..job(&run.argv, tracer.as_ref())? }, context))
     };
     let (request, job, context) = match prepare() {
         Ok(prepared) => prepared,
         Err(error) => return conclude(Err(error), &mut sink),
     };
-    let ending = supervise(&request, &context.machine, run.target.map(TargetName::target), &job, &mut sink);
+    // What changed is the run's last line.
+    let mut changes = None;
+    let mut all_but_changes = |event| match event {
+        Event::Note(note @ Note::Journalled { .. }) => changes = Some(note),
+        other => sink(other),
+    };
+    let ending = supervise(&request, &context.machine, run.target.map(TargetName::target), &job, &mut all_but_changes);
     let notes = match &tracer {
         Some(tracer) => summarise(tracer, &request, &context.machine, &job.argv, !has_succeeded(&ending)),
         None if is_explained.load(Ordering::Relaxed) => Vec::new(),
         None => Vec::from_iter(failure::note(&ending, &request, &context.machine, &job.argv)),
     };
-    notes.into_iter().map(Event::Note).for_each(&mut sink);
+    notes.into_iter().chain(changes).map(Event::Note).for_each(&mut sink);
     conclude(ending, &mut sink)
 }
 

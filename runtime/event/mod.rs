@@ -5,6 +5,7 @@
 
 mod change;
 mod git;
+mod journal;
 mod lapse;
 mod network;
 mod note;
@@ -17,6 +18,9 @@ use sbxc_compiler::backend::Target;
 #[cfg(target_os = "linux")]
 pub(crate) use self::change::{Barrier, ChangeRefusal};
 pub(crate) use self::git::GitWarning;
+pub(crate) use self::journal::Counts;
+#[cfg(target_os = "linux")]
+pub(crate) use self::journal::JournalGap;
 pub(crate) use self::lapse::CitedRule;
 #[cfg(target_os = "linux")]
 pub(crate) use self::lapse::{Lapse, MaskKind, MaskLapse};
@@ -69,6 +73,20 @@ impl From<Note> for Event {
 /// The words for a warning, a note or a refusal, as one line that is safe to print.
 pub(crate) fn message(of: &impl std::fmt::Display) -> String {
     sbxc_compiler::text::visible(of.to_string())
+}
+
+/// How a person grants a statement to a run that has an `ask` for it.
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub statement: String,
+    pub run: String,
+}
+
+impl std::fmt::Display for Offer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let statement = sbxc_compiler::text::shell_word(self.statement.as_bytes());
+        write!(f, "to grant it now, run this in another terminal: sbxc allow {statement} --run {}", self.run)
+    }
 }
 
 /// `value` between `before` and `after`, or nothing if there is none.

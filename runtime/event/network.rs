@@ -6,14 +6,16 @@ use sbxc_compiler::network::{Destination, Hostname, RequestPathError};
 use sbxc_compiler::source::Place;
 use thiserror::Error;
 
-use super::optional;
+use super::{Offer, optional};
 use crate::sys::OsError;
 
 #[derive(Debug, Error)]
-#[error("a connection to `{destination}` was refused: {reason}{}", optional("; to allow it, add `", &self.statement(), "`"))]
+#[error("a connection to `{destination}` was refused: {reason}{}", self.remedy())]
 pub(crate) struct ConnectionRefusal {
     pub destination: Destination,
     pub reason: DenialReason,
+    /// The run's id, if an `ask` covers it.
+    pub askable_in: Option<String>,
     /// Whether the profile says `expect cannot connect` of it, so that a person need not be told.
     pub is_expected: bool,
 }
@@ -31,6 +33,13 @@ pub(crate) enum DenialReason {
 }
 
 impl ConnectionRefusal {
+    fn remedy(&self) -> String {
+        match self.statement().zip(self.askable_in.clone()) {
+            Some((statement, run)) => format!("; {}", Offer { statement, run }),
+            None => optional("; to allow it, add `", &self.statement(), "`"),
+        }
+    }
+
     /// The line that would allow it, if one would.
     pub fn statement(&self) -> Option<String> {
         match self.reason {

@@ -8,6 +8,8 @@ use sbxc_compiler::text::Bytes;
 use serde::Serialize;
 use thiserror::Error;
 
+use super::journal::Counts;
+
 #[derive(Debug, Error)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has Landlock"))]
 pub(crate) enum Note {
@@ -15,6 +17,11 @@ pub(crate) enum Note {
     OutOfTime,
     #[error("the proxy that `{variable}` names resolves hosts itself, so `{}` ({}) holds for addresses only as far as this machine's resolver agrees with it", .rule.pattern, .rule.place)]
     UpstreamResolves { variable: String, rule: HostRule },
+
+    #[error("run {run}: {counts}{}", if .counts.is_empty() { "" } else { "; `sbxc changes` shows what, and `sbxc undo` puts it back" })]
+    Journalled { run: String, counts: Counts },
+    #[error("`{0}` is granted for the rest of this run")]
+    Granted(String),
 
     #[error("{}", .0.summary())]
     Diagnostic(Diagnostic),

@@ -29,6 +29,11 @@ pub(crate) enum Refusal {
     #[error(transparent)]
     NotExecuted(ExecError),
 
+    #[error("sbxc's state directory keeps being removed")]
+    StateDirectoryMade,
+    #[error("{0}")]
+    Journal(String),
+
     #[error("the {} target does not work here: {reason}", .target.name())]
     TargetUnavailable { target: Target, reason: Box<Self> },
     #[error("it is for another system; `sbxc compile` can still print it")]

@@ -7,8 +7,10 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 use thiserror::Error;
 
+use super::Offer;
 use super::change::ChangeRefusal;
 use super::git::GitWarning;
+use super::journal::JournalGap;
 use super::lapse::{CitedRule, MaskLapse};
 use super::network::{ConnectionRefusal, InterceptionFailure, LookupRefusal, RequestRefusal};
 use super::refusal::{ExposureError, Refusal};
@@ -85,6 +87,16 @@ pub(crate) enum Warning {
         "this kernel cannot keep a server of the command's apart from the host's programs (TCP_MD5SIG: {0}), so the server was refused; to let both reach it, add `listen PORT`"
     )]
     NoOwnServers(OsError),
+
+    #[error("a change to `{path}` was refused, as the journal cannot record it: {cause}")]
+    ChangeNotRecorded { path: AbsPath, cause: JournalGap },
+    #[error("{0}")]
+    JournalFailed(String),
+    /// Sent once for each statement.
+    #[error("`{program}` may not {verb} `{path}` yet; {offer}")]
+    PathNotGranted { program: Bytes, verb: &'static str, path: AbsPath, offer: Offer },
+    #[error("`sbxc allow` cannot reach this run: {0}")]
+    NoChannel(OsError),
 
     /// Sent once for each host.
     #[error(transparent)]

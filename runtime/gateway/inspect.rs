@@ -55,7 +55,8 @@ impl Router {
     pub(super) fn inspect(&self, request: &mut Request) -> Result<Permit, ProxyError> {
         let destination = request.origin.destination.clone();
         let mut permit = Permit { scope: self.admit(&destination)?, encoded: Vec::new(), drops_cookies: false };
-        match self.network.interceptor(&destination) {
+        let network = self.rules_for(&destination);
+        match network.interceptor(&destination) {
             Some(rule) if request.names_other_host => return Err(self.refuse(request, RequestDenial::OtherHost, rule)),
             None if request.names_other_host => {
                 return Err(MessageError::Malformed("its `Host` field names another host than its URL").into());
@@ -63,7 +64,7 @@ impl Router {
             Some(_) => {}
             None => return Ok(permit),
         }
-        if let Some(rule) = self.network.request_rule_on(&destination) {
+        if let Some(rule) = network.request_rule_on(&destination) {
             permit.scope = self.judge(request, rule)?;
         }
         if let Some(secret) = self.network.secrets.iter().find(|secret| secret.only && secret.is_for(&destination)) {
@@ -96,7 +97,7 @@ impl Router {
             return Err(refuse(RequestDenial::Override(name)));
         }
         let judged = as_judged(request);
-        let verdict = self.network.request_verdict(&judged);
+        let verdict = self.rules_for(&judged.destination).request_verdict(&judged);
         match (verdict.denied_by, verdict.passes(), judged.path.ambiguity) {
             (_, Some((_, scope)), _) => Ok(scope),
             (cap, None, Some(cause)) => {

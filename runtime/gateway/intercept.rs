@@ -81,7 +81,9 @@ fn handshake_cause(error: io::Error) -> InterceptionCause {
 impl Router {
     /// Warns of it, and gives the words.
     pub(super) fn interception_failed(&self, destination: &Destination, cause: InterceptionCause) -> String {
-        let Some(rule) = self.network.interceptor(destination).cloned() else { return cause.to_string() };
+        let Some(rule) = self.rules_for(destination).interceptor(destination).cloned() else {
+            return cause.to_string();
+        };
         let failure = InterceptionFailure { destination: destination.clone(), rule, cause };
         let words = event::message(&failure);
         self.reporter.interception_failed(failure);

@@ -4,6 +4,7 @@
 //! connection has threads of its own, so one that stalls holds up no other.
 
 mod accept;
+mod asks;
 mod callers;
 mod client;
 mod connections;
@@ -43,6 +44,7 @@ use sbxc_compiler::network::{Destination, Hostname};
 use socket2::Socket;
 
 use self::accept::{Acceptor, Listener, Service, listen};
+pub(crate) use self::asks::{Asks, Question};
 pub(crate) use self::callers::{BrokeredPorts, Login};
 use self::connections::Connections;
 pub(crate) use self::dial::Sockets;

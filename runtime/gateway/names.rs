@@ -58,10 +58,12 @@ impl NameServer {
             Ok(_) if question.wants_ipv4 => return DnsAnswer::Address(Ipv4Addr::LOCALHOST),
             Ok(_) => return DnsAnswer::NoRecord,
         };
-        let granted = router.network.grants().filter(|rule| rule.pattern.hosts.covers(&host));
+        // A name that a person may grant has its address too, since only a connection tells the port.
+        let network = router.widest_rules();
+        let granted = network.grants().filter(|rule| rule.pattern.hosts.covers(&host));
         let ports: BTreeSet<_> = granted.filter_map(|rule| rule.pattern.port).collect();
         let all = ports.into_iter().map(|port| Destination { host: host.clone(), port });
-        let open: Vec<_> = all.filter(|destination| router.network.verdict(destination).passes().is_some()).collect();
+        let open: Vec<_> = all.filter(|destination| network.verdict(destination).passes().is_some()).collect();
         if open.is_empty() {
             report(host, router);
             return DnsAnswer::NoName;

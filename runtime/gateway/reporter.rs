@@ -46,7 +46,9 @@ impl Reporter {
     }
 
     pub fn refused(&self, refusal: ConnectionRefusal) {
-        let key = format!("{} {}", refusal.destination.host, refusal.is_expected);
+        // Each port is granted by a command of its own.
+        let port = refusal.askable_in.as_ref().map(|_| refusal.destination.port);
+        let key = format!("{} {port:?} {}", refusal.destination.host, refusal.is_expected);
         self.about_host(key, Warning::ConnectionRefused(refusal));
     }
 

@@ -12,6 +12,7 @@ use sbxc_compiler::host::Facts;
 use sbxc_compiler::ir::{HostRule, Network};
 use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, RequestSet, Scope};
 
+use super::asks::Asks;
 use super::callers::Login;
 use super::connections::Connection;
 use super::dial::{self, loopback, on_host};
@@ -29,7 +30,9 @@ use crate::sys::OsError;
 pub(crate) type OnAllowed = Box<dyn Fn(&Destination) + Send + Sync>;
 
 pub(crate) struct Router {
+    /// As at launch.
     pub(super) network: Network,
+    pub asks: Option<Arc<Asks>>,
     upstreams: Upstreams,
     pub(super) resolver: Box<dyn DnsResolver>,
     pub(super) reporter: Reporter,
@@ -85,6 +88,7 @@ impl Router {
         let variable = |name: &str| facts.variable(name).map(|value| String::from_utf8_lossy(value).into_owned());
         Ok(Self {
             network: network.clone(),
+            asks: None,
             upstreams: if is_remote { Upstreams::read(variable)? } else { Upstreams::default() },
             resolver: Box::new(SystemResolver),
             reporter: Reporter::new(events),
@@ -117,9 +121,32 @@ impl Router {
         }
     }
 
+    /// The rules that hold for a destination now.
+    pub(super) fn rules_for(&self, destination: &Destination) -> &Network {
+        self.asks.as_ref().filter(|asks| asks.is_granted(destination)).map_or(&self.network, |asks| &asks.widest)
+    }
+
+    /// The rules once a person has granted all that they may.
+    pub(super) fn widest_rules(&self) -> &Network {
+        self.asks.as_ref().map_or(&self.network, |asks| &asks.widest)
+    }
+
+    /// Holds the connection while a harness asks its user.
+    fn put_question(&self, destination: &Destination) {
+        let is_open =
+            |network: &Network| network.verdict(destination).grant.is_none() && network.ask_for(destination).is_some();
+        if let Some(asks @ Asks { question: Some(question), .. }) = self.asks.as_deref()
+            && is_open(self.rules_for(destination))
+            && question(destination, &|| asks.is_granted(destination))
+        {
+            asks.grant(Pattern { hosts: HostSet::One(destination.host.clone()), port: Some(destination.port) });
+        }
+    }
+
     /// Asks the rules. Gives the nearest scope that some grant lets it lead to.
     pub(super) fn admit(&self, destination: &Destination) -> Result<Scope, ProxyError> {
-        let verdict = self.network.verdict(destination);
+        self.put_question(destination);
+        let verdict = self.rules_for(destination).verdict(destination);
         let reason = match (verdict.denied_by, verdict.grant, &destination.host) {
             (Some(cap), ..) => DenialReason::Capped(cap.clone()),
             (None, Some((_, scope)), _) => return Ok(scope),
@@ -147,7 +174,9 @@ impl Router {
 
     fn deny(&self, destination: &Destination, reason: DenialReason) -> ProxyError {
         let is_expected = self.expected_refusals.iter().any(|pattern| pattern.covers(destination));
-        let refusal = ConnectionRefusal { destination: destination.clone(), reason, is_expected };
+        let asks = self.asks.as_ref().filter(|_| self.rules_for(destination).ask_for(destination).is_some());
+        let askable_in = asks.map(|asks| asks.run.clone());
+        let refusal = ConnectionRefusal { destination: destination.clone(), reason, askable_in, is_expected };
         let error = ProxyError::Denied(event::message(&refusal));
         self.reporter.refused(refusal);
         error
@@ -157,7 +186,7 @@ impl Router {
     fn spell(&self, name: &str, destination: &Destination) -> String {
         let names_it =
             |rule: &HostRule| matches!(rule.pattern.hosts, HostSet::One(_)) && rule.pattern.covers(destination);
-        if self.network.grants().any(names_it) { name.into() } else { format!("{name}.") }
+        if self.rules_for(destination).grants().any(names_it) { name.into() } else { format!("{name}.") }
     }
 
     fn choose(&self, destination: &Destination, scope: Scope, kind: RequestKind) -> Result<ProxyRoute<'_>, ProxyError> {

@@ -49,6 +49,11 @@ pub(crate) fn bytes(text: impl AsRef<OsStr>) -> Bytes {
     text.as_ref().as_bytes().into()
 }
 
+/// Where this user's journals and the channels of their runs lie.
+pub(crate) fn state_directory(facts: &Facts) -> Option<std::path::PathBuf> {
+    facts.state_directories().next().map(|path| std::ffi::OsString::from_vec(path).into())
+}
+
 /// An error without std's `(os error N)`.
 pub(crate) fn cause(error: impl Into<io::Error>) -> String {
     OsError::from(error).to_string()

@@ -13,6 +13,7 @@ use sbxc_compiler::verify::Verified;
 
 use super::certificates::Certificates;
 use super::error::LaunchError;
+use super::granting::Granting;
 use super::job::Job;
 use super::sidecar::Sidecars;
 use crate::event::{Event, EventSink, Note, Refusal, Warning};
@@ -41,6 +42,7 @@ pub(super) struct Attempt<'a> {
     pub name_settings: Vec<(AbsPath, Vec<u8>)>,
     /// What the command has to show the proxy, where other programs can reach that too.
     pub login: Option<Login>,
+    pub granting: Granting,
     /// The program that applies a Seatbelt profile.
     pub sandbox_exec: &'a std::path::Path,
     /// Gives true if the plan was wrong to assume that no capped file has a hard link.
@@ -56,7 +58,7 @@ impl<'a> Attempt<'a> {
         report: Report,
     ) -> Self {
         let (events, sidecars, hard_links) = Default::default();
-        let (secrets, certificates, name_settings, login) = Default::default();
+        let (secrets, certificates, name_settings, login, granting) = Default::default();
         let sandbox_exec = "/usr/bin/sandbox-exec".as_ref();
         Self {
             request,
@@ -70,6 +72,7 @@ impl<'a> Attempt<'a> {
             certificates,
             name_settings,
             login,
+            granting,
             sandbox_exec,
             hard_links,
         }

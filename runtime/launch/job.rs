@@ -1,5 +1,6 @@
 //! The command to launch.
 
+use std::hash::BuildHasher as _;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -8,10 +9,13 @@ use sbxc_compiler::text::Bytes;
 
 use super::error::LaunchError;
 use super::observer::Observer;
+use crate::control::Harness;
 use crate::event::Refusal;
 
 /// The command, and how it is attached.
 pub(crate) struct Job {
+    /// Names the run to `sbxc allow`, `changes` and `undo`.
+    pub id: String,
     pub argv: Vec<Bytes>,
     /// `None` inherits.
     pub stdio: [Option<OwnedFd>; 3],
@@ -21,6 +25,11 @@ pub(crate) struct Job {
     pub wraps_command: bool,
     pub probes: Option<ProbeRun>,
     pub observer: Option<Arc<dyn Observer>>,
+    pub harness: Option<Arc<Harness>>,
+}
+
+pub(crate) fn new_run_id() -> String {
+    format!("{:08x}", std::hash::RandomState::new().hash_one(()) as u32)
 }
 
 /// The value that a run of `sbxc test` pretends a variable has.
@@ -36,7 +45,8 @@ pub(crate) struct ProbeRun {
 
 impl Job {
     pub fn new(argv: Vec<Bytes>, stdio: [Option<OwnedFd>; 3]) -> Self {
-        Self { argv, stdio, mask: SigSet::empty(), wraps_command: false, probes: None, observer: None }
+        let (id, mask) = (new_run_id(), SigSet::empty());
+        Self { id, argv, stdio, mask, wraps_command: false, probes: None, observer: None, harness: None }
     }
 
     pub(super) fn streams(&self) -> [BorrowedFd<'_>; 3] {

@@ -15,6 +15,7 @@ mod ending;
 mod environment;
 mod error;
 mod exposure;
+mod granting;
 mod hidden_settings;
 mod hints;
 mod job;
@@ -29,21 +30,26 @@ mod sidecar;
 mod signals;
 mod stages;
 
+use std::os::unix::fs::DirBuilderExt as _;
+
 use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::ir::Policy;
 
 use self::attempt::Attempt;
 #[cfg(target_os = "linux")]
 pub(crate) use self::child::executed::become_init_if_asked;
 pub(crate) use self::ending::{Ending, OUT_OF_TIME, SignalSender};
 pub(crate) use self::error::{LaunchError, REFUSED};
+#[cfg(all(target_os = "linux", feature = "cli"))]
+pub(crate) use self::job::new_run_id;
 pub(crate) use self::job::{Job, PLANTED_SECRET, ProbeRun};
 pub(crate) use self::observer::{ObservedSandbox, Observer};
 pub(crate) use self::running::Running;
 pub(crate) use self::sidecar::Sidecar;
 use self::stages::Planned;
 use crate::event::{Event, EventSink, Refusal};
-use crate::host::{Machine, OS};
+use crate::host::{Machine, OS, os_path};
 use crate::request::CompileRequest;
 
 /// How often to plan again when the host changes between planning and mounting.
@@ -119,6 +125,9 @@ fn attempt(
     let Some(policy) = request.compile(&machine, &machine, &mut report) else {
         return Err(LaunchError::rejected(report));
     };
+    if make_state_directory(&policy) {
+        return Err(LaunchError::Changed(Refusal::StateDirectoryMade));
+    }
     std::thread::scope(|scope| {
         let mut attempt = Attempt::new(request, &machine, &policy, job, report);
         attempt.secrets = secrets::load(&policy, &machine, job)?.into();
@@ -127,4 +136,11 @@ fn attempt(
         }
         Planned::new(&mut attempt, target)?.stage(sink)?.build()?.start(sink)
     })
+}
+
+/// A mask needs something to stand on, and a later run may keep its journal there. Says whether it made the directory.
+fn make_state_directory(policy: &Policy) -> bool {
+    // Where this run cannot make it, no other run of this user's can.
+    let make = |path| std::fs::DirBuilder::new().recursive(true).mode(0o700).create(os_path(path)).is_ok();
+    policy.state.first().filter(|path| !policy.exists(path) && !os_path(path).exists()).is_some_and(make)
 }

@@ -30,7 +30,13 @@ pub(super) fn router(attempt: &mut Attempt<'_>) -> Result<Option<Router>, Launch
         }
     }
     router.secrets = Arc::clone(&attempt.secrets);
-    let intercepted = policy.network.intercepted_over_tls();
+    let mut intercepted = policy.network.intercepted_over_tls();
+    if !policy.network.asks.is_empty() {
+        intercepted.extend(policy.network.granting_asks().intercepted_over_tls());
+        intercepted.sort();
+        intercepted.dedup();
+        router.asks = Some(attempt.granting.offer_hosts(policy, job, attempt.sidecars.sender()));
+    }
     let authority = (!intercepted.is_empty()).then(|| Authority::new(&intercepted));
     router.authority = authority.transpose().map_err(LaunchError::cannot("make a certificate authority"))?;
     if let Some(observer) = job.observer.as_ref().map(Arc::clone) {

@@ -116,6 +116,11 @@ impl<'s, 'a> Planned<'s, 'a> {
             }
             Launcher::Seatbelt(invocation) => prepare_host(attempt, &invocation.plan.preparation, &[], false, sink)?,
         }
+        // Before the command starts, so that whoever sees it run can reach it.
+        let argv = attempt.argv();
+        attempt
+            .events
+            .extend(attempt.granting.open_channel(attempt.policy, attempt.machine, attempt.job, &argv).map(Into::into));
         Ok(Staged { attempt, target: lowered.target, launcher, ports })
     }
 }
@@ -224,6 +229,8 @@ impl Ready<'_, '_> {
             BuiltSandbox::Linux(built) => CommandProcess::Linux(built.start(attempt)?),
             BuiltSandbox::Seatbelt(invocation) => CommandProcess::Seatbelt(invocation.spawn()?),
         };
+        let (granting, events) = (std::mem::take(&mut attempt.granting), &mut attempt.sidecars);
+        granting.serve(attempt.request, attempt.policy, attempt.machine, attempt.job, events);
         Ok(Running::new(process, std::mem::take(&mut attempt.sidecars), attempt.job.observer.clone(), target))
     }
 }

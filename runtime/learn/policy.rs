@@ -12,7 +12,7 @@ use std::path::Path;
 use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::eval::{Evaluator, Reading, View};
 use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::{Access, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, Policy};
+use sbxc_compiler::ir::{Access, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, HostRule, Policy};
 use sbxc_compiler::load::Entry;
 use sbxc_compiler::locate::Locator;
 use sbxc_compiler::path::AbsPath;
@@ -114,7 +114,8 @@ impl LearningPolicy {
             let granted = written.filter(|grant| grant.kind.access() == Access::Write).map(|grant| &grant.route.path);
             list(granted.filter(|path| evaluator.view(path) == view).map(|path| policy.show(path)).collect())
         };
-        let hosts = list(policy.network.proxied().map(|rule| rule.pattern.to_string()).collect());
+        let is_granted = |rule: &&HostRule| policy.network.verdict(&rule.pattern.witness()).grant.is_some();
+        let hosts = list(policy.network.proxied().filter(is_granted).map(|rule| rule.pattern.to_string()).collect());
         let variables = policy.environment.apply(&machine.facts().variables).keys().map(Bytes::to_string).collect();
         vec![
             "learning in a permissive sandbox, so run only what you trust this far; the command can".into(),

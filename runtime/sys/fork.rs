@@ -120,6 +120,12 @@ pub(crate) fn detach(rest: impl FnOnce(&Detached) -> i32) -> ! {
 }
 
 impl Detached {
+    /// Gives this process a mount namespace of its own.
+    pub fn unshare_mounts(&self) -> Result<(), Errno> {
+        // SAFETY: only the mount namespace is unshared, so every descriptor stays valid.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }
+    }
+
     /// Closes every descriptor from `first` on, but for `kept`. Their owners must not be used again.
     pub fn close_from(&self, first: u32, kept: &[BorrowedFd<'_>]) -> Result<(), Errno> {
         let mut from = first;

@@ -26,7 +26,14 @@ pub(super) fn close_on_exec_from(first: u32) -> Result<(), Errno> {
 
 /// Adds flags to a mount, and with `recursive` to all beneath it.
 pub(crate) fn restrict_mount(mount: BorrowedFd<'_>, flags: MountAttrFlags, recursive: bool) -> Result<(), Errno> {
-    let attributes: [u64; 4] = [flags.bits().into(), 0, 0, 0];
+    change_mount(mount, [flags.bits().into(), 0, 0, 0], recursive)
+}
+
+pub(crate) fn make_mount_writable(mount: BorrowedFd<'_>) -> Result<(), Errno> {
+    change_mount(mount, [0, MountAttrFlags::MOUNT_ATTR_RDONLY.bits().into(), 0, 0], false)
+}
+
+fn change_mount(mount: BorrowedFd<'_>, attributes: [u64; 4], recursive: bool) -> Result<(), Errno> {
     let how = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_raw_fd(), size_of_val(&attributes));
     // SAFETY: `attributes` has the layout of `struct mount_attr`, and outlives the call.

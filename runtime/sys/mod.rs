@@ -57,7 +57,6 @@ pub(crate) fn without_signals<T>(action: impl FnOnce() -> io::Result<T>) -> io::
 }
 
 /// For a mutex whose contents no thread leaves half changed.
-#[cfg(target_os = "linux")]
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -4,44 +4,12 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a benchmark fails by panicking")]
 
 mod measure;
+mod workloads;
 
 use std::process::Command;
 
-use measure::{Home, median};
-
-/// 100 C files; 2,500 small files, as an archive and as 50 packages for npm; and a crate of 40 modules.
-const SETUP: &str = r#"
-git init -q; mkdir c tree crate crate/src
-for n in $(seq 100); do printf '#include <stdio.h>\n#include <stdlib.h>\nint f%s(void) { return puts("a"); }\n' $n > c/f$n.c; done
-for p in $(seq 50); do
-  mkdir -p tree/$p/package/lib; echo "{\"name\": \"p$p\", \"version\": \"1.0.0\"}" > tree/$p/package/package.json
-  for n in $(seq 49); do seq $n 500 > tree/$p/package/lib/$n.js; done
-  tar czf p$p.tgz -C tree/$p package
-done
-tar cf tree.tar tree
-printf '[package]\nname = "a"\nedition = "2021"\n' > crate/Cargo.toml; echo 'fn main() {}' > crate/src/main.rs
-for n in $(seq 40); do
-  echo "pub mod m$n;" >> crate/src/lib.rs
-  echo 'pub fn f() -> String { format!("{:?}", std::collections::BTreeMap::from([(1, 2)])) }' > crate/src/m$n.rs
-done
-"#;
-
-const CASES: [(&str, usize, &str); 6] = [
-    (
-        "cc of 100 files, two at a time, and a link",
-        7,
-        "cd out; ls ../c/*.c | xargs -P 2 -n 1 cc -fPIC -c; cc -shared *.o",
-    ),
-    ("cargo build", 9, "cargo build -q --offline --manifest-path crate/Cargo.toml --target-dir out"),
-    (
-        "npm install of 50 packages",
-        7,
-        "cd out; echo {} > package.json; npm install --offline --no-audit --cache $(mktemp -d) ../*.tgz",
-    ),
-    ("python -m venv, with pip", 5, "python3 -m venv out"),
-    ("unpacking 2,500 small files", 15, "tar xf tree.tar -C out"),
-    ("reading 2,500 small files", 31, "find tree -type f -exec cat {} +"),
-];
+use measure::median;
+use workloads::{CASES, Workloads};
 
 /// Counts the calls that a signal interrupts, under a timer of 1 kHz whose handler lacks `SA_RESTART`.
 const INTERRUPTED: &str = "
@@ -69,18 +37,10 @@ fn main() {
     if !cfg!(target_os = "linux") {
         return println!("only Linux has the broker");
     }
-    let home = Home::new();
-    assert!(home.command("sh").args(["-ec", SETUP]).status().unwrap().success());
-    let sysroot =
-        String::from_utf8(Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout).unwrap();
-    let sysroot = sysroot.trim();
-    let path = format!("{sysroot}/bin:{}", std::env::var("PATH").unwrap());
-    let rules = format!("use \"std/tool\"\nread {sysroot:?}\nenv set CARGO_HOME = scratch\n");
-    let (changes, opens) =
-        (home.profile("changes", &rules), home.profile("opens", &format!("{rules}deny \".env\" sealed")));
-    // `cargo bench --bench broker -- WORD` runs the cases that hold the word.
-    let word = std::env::args().nth(1).filter(|word| !word.starts_with('-')).unwrap_or_default();
-    for (what, rounds, script) in CASES.into_iter().filter(|(what, ..)| what.contains(&word)) {
+    let work = Workloads::new();
+    let (home, path) = (&work.home, &work.path);
+    let (changes, opens) = (work.profile("changes", ""), work.profile("opens", "deny \".env\" sealed"));
+    for (what, rounds, script) in CASES.into_iter().filter(|(what, ..)| workloads::is_chosen(what)) {
         let mut samples = [(); 6].map(|()| Vec::new());
         for _ in 0..rounds {
             let run =
@@ -96,7 +56,7 @@ fn main() {
                 run(&opens, "landlock", "auto"),
             ];
             for (mut command, samples) in commands.into_iter().zip(&mut samples) {
-                command.env("PATH", &path);
+                command.env("PATH", path);
                 samples.push(milliseconds(command, script));
             }
         }

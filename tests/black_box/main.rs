@@ -14,6 +14,8 @@ mod trust;
 #[cfg(target_os = "linux")]
 mod apps;
 #[cfg(target_os = "linux")]
+mod asks;
+#[cfg(target_os = "linux")]
 mod broker;
 #[cfg(target_os = "linux")]
 mod busy_host;
@@ -51,6 +53,8 @@ mod init;
 mod intercept;
 #[cfg(target_os = "linux")]
 mod isolation;
+#[cfg(target_os = "linux")]
+mod journal;
 #[cfg(target_os = "linux")]
 mod lab;
 #[cfg(target_os = "linux")]

@@ -79,9 +79,11 @@ impl GatewayPlan {
     }
 }
 
-/// Whether the proxy reads what is sent to this port of the host's loopback.
+/// Whether the gateway has to stand before this port of the host's loopback: to read what is sent, or until a person
+/// grants it.
 pub fn is_intercepted(network: &Network, port: u16) -> bool {
-    network.interceptor(&Destination { host: Hostname::Local, port }).is_some()
+    let local = Destination { host: Hostname::Local, port };
+    network.interceptor(&local).is_some() || network.ask_for(&local).is_some()
 }
 
 /// The grade of a secret where sbxc is not the launcher.

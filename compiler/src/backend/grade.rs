@@ -89,6 +89,16 @@ pub(super) fn scratch_value(assignment: &Assignment, has_scratch: impl FnOnce() 
     })
 }
 
+pub(super) fn unrecorded() -> Shortfall {
+    let reason = "only the broker records changes, and this launch has none";
+    Shortfall::new(Grade::Unenforced, reason, "use `sbxc run` on Linux, without `--broker never` or `allow nesting`")
+}
+
+pub(super) fn no_later_paths() -> Shortfall {
+    let reason = "it cannot be given a path once the command runs";
+    Shortfall::new(Grade::Narrower, reason, "use `sbxc run` with the `native` or `bwrap` target")
+}
+
 /// One target's answer for every rule of one policy.
 #[derive(Clone, Debug)]
 pub struct Grades {

@@ -90,7 +90,7 @@ pub(super) fn with_mounts(
             GatewayPlan::default()
         },
         workdir: policy.workdir.clone(),
-        landlock: Ruleset::under_mounts(abilities, &mounts.steps, &policy.process),
+        landlock: Ruleset::under_mounts(abilities, &mounts.steps, policy),
         seccomp: seccomp::lower(&policy.process, arch, None, launch.owner),
         notify: seccomp::notify::lower(arch, launch.observes_calls, level, None, abilities.landlock),
         broker: level.map(|level| BrokerPlan::new(policy, level, &mounts.steps)),

@@ -93,11 +93,24 @@ fn difference(mut changes: Vec<Change>, lost: Vec<Change>) -> Difference {
     Difference { widened, changes }
 }
 
+/// An `ask` counts as granted. A grant in its place is a gain too, since no person is asked any more.
 fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
+    let mut changes = granted_gains(before, after);
+    if before.has_asks() || after.has_asks() {
+        let mut more = granted_gains(&before.granting_asks(), &after.granting_asks());
+        more.retain(|new| changes.iter().all(|known| (known.kind, &known.witness) != (new.kind, &new.witness)));
+        changes.extend(more);
+    }
+    changes
+}
+
+fn granted_gains(before: &Policy, after: &Policy) -> Vec<Change> {
     // No `..` here or below: a new kind of grant must not compile until it is compared.
     let Policy {
         grants: _,
         caps: _,
+        asks: _,
+        journals: _,
         repositories: _,
         environment,
         network,
@@ -108,6 +121,8 @@ fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
         workdir: _,
         files: _,
         configuration: _,
+        state: _,
+        sources: _,
         expectations: _,
         notes: _,
         hidden_includes: _,

@@ -8,7 +8,7 @@ use crate::ir::{HostRule, Network};
 use crate::network::{HostSet, Hostname, Pattern};
 
 pub(super) fn gains(before: &Network, after: &Network) -> Vec<Change> {
-    let Network { any, connect, deny: _, listen, requests: _, deny_requests: _, secrets: _ } = after;
+    let Network { any, connect, asks: _, deny: _, listen, requests: _, deny_requests: _, secrets: _ } = after;
     if before.any.is_some() {
         return Vec::new();
     }
@@ -53,9 +53,10 @@ fn at(before: &Network, after: &Network, part: &Pattern) -> Option<Change> {
 /// A cap on an address also stops the names that resolve to it.
 fn lost_address(after: &Network, cap: &HostRule) -> Option<Change> {
     let HostSet::One(Hostname::Address(address)) = cap.pattern.hosts else { return None };
-    let grant = after.proxied().find(|grant| {
+    let grant = after.grants().find(|grant| {
         let port = grant.pattern.port.unwrap_or_default();
         matches!(grant.pattern.hosts.witness(), Hostname::Name(_))
+            && after.verdict(&grant.pattern.witness()).denied_by.is_none()
             && cap.pattern.port.is_none_or(|capped| capped == port)
             && after.denies_address(address, port).is_none()
     })?;

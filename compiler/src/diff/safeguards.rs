@@ -1,5 +1,5 @@
 //! Widenings that change the access of no path: what git adds or guards, pinned links,
-//! directories that a launch creates, and copies that a run may start without.
+//! journals, directories that a launch creates, and copies that a run may start without.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,6 +53,13 @@ pub(super) fn gains(before: &Evaluator<'_>, after: &Evaluator<'_>) -> Vec<Change
                 Side::new("materialised", Some(place)),
             ));
         }
+    }
+    let is_recorded = |path: &AbsPath| new.journals.iter().any(|journal| path.is_within(&journal.path));
+    for journal in &old.journals {
+        let granted = new.grants.iter().map(|grant| &grant.route.path).filter(|path| path.is_within(&journal.path));
+        let lost = std::iter::once(&journal.path).chain(granted).find(|it| writer(it).is_some() && !is_recorded(it));
+        let (was, is) = (Side::new("recorded", Some(&journal.place)), Side::new("changes cannot be undone", None));
+        changes.extend(lost.map(|path| gain("journal", new.show(path), was, is)));
     }
     changes.extend(lost_refusals(old, new));
     changes

@@ -57,6 +57,18 @@ impl Network {
         self.connect.iter().chain(self.requests.iter().map(|rule| &rule.host))
     }
 
+    /// Those, and the hosts that a person may grant during the run.
+    pub fn offered(&self) -> impl Iterator<Item = &HostRule> {
+        self.grants().chain(&self.asks)
+    }
+
+    /// The widest `ask` under which a person could grant `destination`, and how near it may lead.
+    pub fn ask_for(&self, destination: &Destination) -> Option<(&Place, Scope)> {
+        let verdict = self.verdict(destination);
+        let ask = widest(self.asks.iter(), destination).filter(|_| verdict.denied_by.is_none())?;
+        verdict.whole.is_none_or(|(_, scope)| scope < ask.1).then_some(ask)
+    }
+
     /// The hosts of every grant and every cap.
     pub fn host_rules(&self) -> impl Iterator<Item = &HostRule> {
         self.grants().chain(&self.deny).chain(self.deny_requests.iter().map(|rule| &rule.host))
@@ -72,9 +84,9 @@ impl Network {
         self.any.is_none() && self.verdict(&rule.pattern.witness()).denied_by.is_none()
     }
 
-    /// The granted hosts that a launcher has to serve: neither a cap nor `connect any` makes them moot.
+    /// The offered hosts that a launcher has to serve: neither a cap nor `connect any` makes them moot.
     pub fn proxied(&self) -> impl Iterator<Item = &HostRule> {
-        self.grants().filter(|rule| self.is_proxied(rule))
+        self.offered().filter(|rule| self.is_proxied(rule))
     }
 
     /// The ports of the host's loopback that the command may reach.
@@ -90,8 +102,13 @@ impl Network {
 
     /// The rules that need a launcher's gateway, in ascending order.
     pub fn served(&self) -> impl Iterator<Item = RuleId> {
-        let proxied = self.granting_rules().filter(|(_, rule)| self.is_proxied(rule)).map(|(id, _)| id);
+        let proxied = self.offering_rules().filter(|(_, rule)| self.is_proxied(rule)).map(|(id, _)| id);
         proxied.chain(self.published().enumerate().map(|(index, _)| RuleId::Listen(index)))
+    }
+
+    /// [`Self::offered`], each with the id of its rule.
+    pub fn offering_rules(&self) -> impl Iterator<Item = (RuleId, &HostRule)> {
+        self.granting_rules().chain((0..).map(RuleId::AskConnect).zip(&self.asks))
     }
 
     /// [`Self::grants`], each with the id of its rule.

@@ -6,7 +6,7 @@ use crate::backend::grade::Grade;
 use crate::eval::View;
 use crate::path::AbsPath;
 use crate::source::Place;
-use crate::text::visible;
+use crate::text::{shell_word, visible};
 
 pub(super) const TARGET_GIVES_LESS: &str = "denied, as this target gives less than the profile";
 pub(super) const OTHER_TARGET: &str = "use a target that holds the rule";
@@ -43,6 +43,14 @@ pub struct Reason {
     pub reason: Option<String>,
     /// The arguments, steps or SBPL that hold it at this path.
     pub lowered: Vec<String>,
+}
+
+/// The note for what the `ask` at `place` covers.
+pub(super) fn grantable(place: &Place, statement: &str) -> String {
+    format!(
+        "under the `ask` at {place}, you can grant it during a run: sbxc allow {}",
+        shell_word(statement.as_bytes())
+    )
 }
 
 pub(super) fn line_of(place: &Place) -> String {

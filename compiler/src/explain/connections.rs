@@ -1,6 +1,6 @@
 //! Whether the command can connect to a host, or to a Unix socket.
 
-use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, line_of};
+use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, grantable, line_of};
 use crate::backend::Lowered;
 use crate::backend::grade::{Grade, Shortfall};
 use crate::backend::reach::Reach;
@@ -74,6 +74,7 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         }
         _ => None,
     };
+    let ask = network.ask_for(&destination).map(|(place, _)| grantable(place, &format!("connect \"{destination}\"")));
     let intercepted = verdict.passes().and(network.interceptor(&destination));
     let intercepted =
         intercepted.map(|place| format!("only HTTP passes, as the proxy reads it for the rule at {place}"));
@@ -83,7 +84,7 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
         path: None,
         view: None,
         rules: capped.into_iter().chain(granted).collect(),
-        notes: note.into_iter().map(Into::into).chain(intercepted).collect(),
+        notes: note.into_iter().map(Into::into).chain(intercepted).chain(ask).collect(),
         change: Some(change),
     })
 }

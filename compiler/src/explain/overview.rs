@@ -124,7 +124,7 @@ impl Builder<'_> {
             Rule::EnvKeep(KeepRule { because: Some(because), .. }) => {
                 (Standing::Override, Some(format!("because {because}")))
             }
-            Rule::Connect(host) | Rule::Request(RequestRule { host, .. }) => {
+            Rule::Connect(host) | Rule::AskConnect(host) | Rule::Request(RequestRule { host, .. }) => {
                 match self.policy.network.verdict(&host.pattern.witness()).denied_by {
                     Some(cap) => {
                         (Standing::Beaten, Some(format!("deny connect \"{}\" wins ({})", cap.pattern, cap.place)))

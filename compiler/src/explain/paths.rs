@@ -1,6 +1,6 @@
 //! Whether the command can read or write a path.
 
-use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, line_of};
+use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, grantable, line_of};
 use crate::backend::broker::{Judge, Level};
 use crate::backend::landlock::Allowance;
 use crate::backend::reach::Reach;
@@ -54,6 +54,12 @@ pub fn path_query(
         notes.push(format!("`{}` leads to `{path}`, and access is judged there", AbsPath::new(spelled)));
     }
     notes.extend(note(view).map(String::from));
+    if !policy.asks.is_empty() && verdict.view.on_host() < access {
+        let widest = policy.granting_asks();
+        let asked = Evaluator::new(&widest, Reading::Effective).verdict(&path);
+        let ask = asked.grant.and_then(|id| widest.grants.get(id)).filter(|_| asked.view.on_host_tree() >= access);
+        notes.extend(ask.map(|ask| grantable(&ask.place, &format!("{} {}", access.keyword(), policy.quote(&path)))));
+    }
     let caps = evaluator.caps_over(&path);
     let opens = |grant: &Grant| {
         grant.present
@@ -255,6 +261,9 @@ impl PathQuestion<'_> {
         };
         let inner = self.path.strip(&cap.route.path).filter(|inner| !inner.is_empty() && cap.kind == CapKind::Deny);
         Some(match inner {
+            _ if (&cap.origin, cap.kind) == (&CapOrigin::Own, CapKind::Deny) => {
+                "nothing: no run can reach the journals and the channels of runs".into()
+            }
             _ if cap.origin == CapOrigin::Own => "nothing: a run can never rewrite what governs it".into(),
             _ if cap.place.file() != 0
                 || cap.origin == CapOrigin::Git
@@ -294,6 +303,7 @@ pub(super) fn origin(policy: &Policy, rule: PathRule) -> Option<String> {
         PathRule::Cap(id) => match &policy.caps.get(id)?.origin {
             CapOrigin::Written => None,
             CapOrigin::Git => Some("git would run or obey it".into()),
+            CapOrigin::Own if policy.caps.get(id)?.kind == CapKind::Deny => Some("it holds the journals".into()),
             CapOrigin::Own => Some("it governs this run".into()),
             CapOrigin::MatchedLink { of: id } => Some(format!("a symlink matches {}", of(id))),
             CapOrigin::Unsearchable { of: id } => Some(format!("cannot be searched for {}", of(id))),

@@ -99,9 +99,18 @@ impl Facts {
 
     /// The directory for users' configuration, then the default if that was overridden.
     pub fn config_homes(&self) -> Vec<Vec<u8>> {
+        self.homes("XDG_CONFIG_HOME", b"/.config")
+    }
+
+    /// The same for sbxc's own state.
+    pub fn state_directories(&self) -> impl Iterator<Item = Vec<u8>> + use<> {
+        self.homes("XDG_STATE_HOME", b"/.local/state").into_iter().map(|home| [&home, b"/sbxc".as_slice()].concat())
+    }
+
+    fn homes(&self, variable: &str, default: &[u8]) -> Vec<Vec<u8>> {
         // The XDG specification says to ignore a relative value.
-        let set = self.variable("XDG_CONFIG_HOME").filter(|value| value.starts_with(b"/"));
-        let default = self.home.as_ref().map(|home| [home, b"/.config".as_slice()].concat());
+        let set = self.variable(variable).filter(|value| value.starts_with(b"/"));
+        let default = self.home.as_ref().map(|home| [home, default].concat());
         set.map(|value| value.to_vec()).into_iter().chain(default).collect()
     }
 }

@@ -14,14 +14,18 @@ mod rules;
 pub use environment::{Assignment, DropRule, Environment, KeepRule, LaunchValues, NamePattern, TMP, ValuePart};
 pub use network::{HostRule, Listen, Network, RequestRule, Secret, SecretSource};
 pub use paths::{
-    Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Link, OnFailure,
-    PathRule, Route, Search, Trust, Vouch,
+    Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, Journal, Link,
+    OnFailure, PathRule, Route, Search, Trust, Vouch,
 };
 pub use process::{Limit, LimitKind, Process, Service, ServiceKind};
 pub use repository::Repository;
 pub use rules::{Rule, RuleId};
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use crate::host::{FileKind, Identity, Os};
+use crate::load::Snapshot;
 use crate::network::{Pattern, RequestSet};
 use crate::path::{AbsPath, PathMap};
 use crate::source::{FileId, Place};
@@ -38,8 +42,15 @@ pub struct Policy {
     pub files: Vec<ProfileFile>,
     /// sbxc's own directories: the named profiles, and the records of `sbxc trust`.
     pub configuration: Vec<AbsPath>,
+    /// Where sbxc keeps journals and the channels of runs, as far as a grant could lead there.
+    pub state: Vec<AbsPath>,
+    /// The files that are not built in, if the profile may have to be compiled again for a grant during the run.
+    pub sources: Option<Arc<Snapshot>>,
     pub grants: Vec<Grant>,
     pub caps: Vec<Cap>,
+    /// What a person may grant during the run. Each is a plain `read` or `write`.
+    pub asks: Vec<Grant>,
+    pub journals: Vec<Journal>,
     pub environment: Environment,
     pub network: Network,
     pub process: Process,
@@ -131,6 +142,19 @@ impl Policy {
         self.grants
             .iter()
             .any(|grant| matches!((&grant.kind, &grant.origin), (GrantKind::Scratch, GrantOrigin::Written)))
+    }
+
+    pub fn has_asks(&self) -> bool {
+        !(self.asks.is_empty() && self.network.asks.is_empty())
+    }
+
+    /// As if a person had granted all that they may.
+    pub fn granting_asks(&self) -> Cow<'_, Self> {
+        if !self.has_asks() {
+            return Cow::Borrowed(self);
+        }
+        let grants = self.grants.iter().chain(&self.asks).cloned().collect();
+        Cow::Owned(Self { grants, asks: Vec::new(), network: self.network.granting_asks(), ..self.clone() })
     }
 
     /// Whether `file` uses `other`, directly or not.

@@ -10,6 +10,8 @@ pub struct Network {
     pub any: Option<Place>,
     /// Each has a port.
     pub connect: Vec<HostRule>,
+    /// What a person may grant during the run. Each has a port.
+    pub asks: Vec<HostRule>,
     pub deny: Vec<HostRule>,
     /// Each is for one host and one port.
     pub requests: Vec<RequestRule>,
@@ -63,6 +65,13 @@ pub enum SecretSource {
     },
     /// A file that is named by way of an unset variable.
     Unnamed,
+}
+
+impl Network {
+    /// As if a person had granted all that they may.
+    pub fn granting_asks(&self) -> Self {
+        Self { connect: self.connect.iter().chain(&self.asks).cloned().collect(), asks: Vec::new(), ..self.clone() }
+    }
 }
 
 impl Secret {

@@ -224,6 +224,13 @@ impl Grant {
     }
 }
 
+/// A tree in which the command's changes are recorded.
+#[derive(Clone, Debug)]
+pub struct Journal {
+    pub path: AbsPath,
+    pub place: Place,
+}
+
 #[derive(Clone, Debug)]
 pub struct Cap {
     pub kind: CapKind,

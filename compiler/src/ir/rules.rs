@@ -4,8 +4,8 @@
 //! kind of rule does not compile until it is verified and graded.
 
 use super::{
-    Assignment, Cap, CapId, DropRule, Environment, Grant, GrantId, HostRule, KeepRule, Limit, LimitKind, Listen,
-    Network, PathRule, Policy, Process, RequestRule, Secret, SecretSource, Service,
+    Assignment, Cap, CapId, DropRule, Environment, Grant, GrantId, HostRule, Journal, KeepRule, Limit, LimitKind,
+    Listen, Network, PathRule, Policy, Process, RequestRule, Secret, SecretSource, Service,
 };
 use crate::source::Place;
 use crate::text::{quoted, visible};
@@ -14,6 +14,8 @@ use crate::text::{quoted, visible};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RuleId {
     Path(PathRule),
+    AskPath(usize),
+    Journal(usize),
     EnvKeep(usize),
     EnvDrop(usize),
     EnvSet(usize),
@@ -24,6 +26,7 @@ pub enum RuleId {
     Request(usize),
     DenyRequest(usize),
     Secret(usize),
+    AskConnect(usize),
     Listen(usize),
     Loopback,
     Service(usize),
@@ -38,6 +41,8 @@ pub enum RuleId {
 pub enum Rule<'a> {
     Grant(GrantId, &'a Grant),
     Cap(CapId, &'a Cap),
+    AskPath(&'a Grant),
+    Journal(&'a Journal),
     EnvKeep(&'a KeepRule),
     EnvDrop(&'a DropRule),
     EnvSet(&'a str, &'a Assignment),
@@ -48,6 +53,7 @@ pub enum Rule<'a> {
     Request(&'a RequestRule),
     DenyRequest(&'a RequestRule),
     Secret(&'a Secret),
+    AskConnect(&'a HostRule),
     Listen(&'a Listen),
     /// Servers that the command starts and connects to. Linux's mount targets give them unasked.
     Loopback(Option<&'a Place>),
@@ -73,6 +79,9 @@ impl<'a> Rule<'a> {
         match self {
             Self::Grant(_, Grant { place, .. })
             | Self::Cap(_, Cap { place, .. })
+            | Self::AskPath(Grant { place, .. })
+            | Self::Journal(Journal { place, .. })
+            | Self::AskConnect(HostRule { place, .. })
             | Self::EnvKeep(KeepRule { place, .. })
             | Self::EnvDrop(DropRule { place, .. })
             | Self::EnvSet(_, Assignment { place, .. })
@@ -108,6 +117,9 @@ impl<'a> Rule<'a> {
                 let base = policy.show(&route.path);
                 format!("{} glob \"{}{}\"", kind.keyword(), base.trim_end_matches('/'), search.pattern.tail())
             }
+            Self::AskPath(ask) => format!("ask {} {}", ask.kind.keyword(), policy.quote(&ask.route.path)),
+            Self::Journal(journal) => format!("journal {}", policy.quote(&journal.path)),
+            Self::AskConnect(rule) => format!("ask connect \"{}\"", rule.pattern),
             Self::EnvKeep(keep) => {
                 format!("{}env keep {}", lead(keep.because.is_some()), quoted(keep.name.0.as_bytes()))
             }
@@ -149,8 +161,10 @@ impl Policy {
         let Self {
             grants,
             caps,
+            asks,
+            journals,
             environment: Environment { keep, drop, set, default, given: _, secrets: _, bound: _ },
-            network: Network { any, connect, deny, requests, deny_requests, secrets, listen },
+            network: Network { any, connect, asks: asked_hosts, deny, requests, deny_requests, secrets, listen },
             process: Process { nesting, debugging, keychain, loopback, services, limits },
             os: _,
             home: _,
@@ -158,6 +172,8 @@ impl Policy {
             workdir: _,
             files: _,
             configuration: _,
+            state: _,
+            sources: _,
             repositories: _,
             expectations: _,
             notes: _,
@@ -167,6 +183,8 @@ impl Policy {
         let grants = grants.iter().enumerate().map(|(id, grant)| (PathRule::Grant(id).into(), Rule::Grant(id, grant)));
         let caps = caps.iter().enumerate().map(|(id, cap)| (PathRule::Cap(id).into(), Rule::Cap(id, cap)));
         (grants.chain(caps))
+            .chain((0..).map(RuleId::AskPath).zip(asks.iter().map(Rule::AskPath)))
+            .chain((0..).map(RuleId::Journal).zip(journals.iter().map(Rule::Journal)))
             .chain((0..).map(RuleId::EnvKeep).zip(keep.iter().map(Rule::EnvKeep)))
             .chain((0..).map(RuleId::EnvDrop).zip(drop.iter().map(Rule::EnvDrop)))
             .chain((0..).map(RuleId::EnvSet).zip(set.iter().map(|(name, value)| Rule::EnvSet(name, value))))
@@ -177,6 +195,7 @@ impl Policy {
             .chain((0..).map(RuleId::Request).zip(requests.iter().map(Rule::Request)))
             .chain((0..).map(RuleId::DenyRequest).zip(deny_requests.iter().map(Rule::DenyRequest)))
             .chain((0..).map(RuleId::Secret).zip(secrets.iter().map(Rule::Secret)))
+            .chain((0..).map(RuleId::AskConnect).zip(asked_hosts.iter().map(Rule::AskConnect)))
             .chain((0..).map(RuleId::Listen).zip(listen.iter().map(Rule::Listen)))
             .chain([(RuleId::Loopback, Rule::Loopback(loopback.as_ref()))])
             .chain((0..).map(RuleId::Service).zip(services.iter().map(Rule::Service)))

@@ -23,6 +23,8 @@ pub enum Entry {
     With { base: Box<Entry>, text: Vec<u8> },
     /// A file, which is read from `files` with all that it uses, whatever is on disk now.
     Pinned { file: AbsPath, files: Arc<Snapshot> },
+    /// A profile that has been loaded before. No file of it is read from disk.
+    Reloaded { base: Box<Entry>, files: Arc<Snapshot> },
 }
 
 /// Profile files as they were at one moment. A symlink that changes later changes nothing in it.
@@ -56,6 +58,7 @@ impl Entry {
     pub fn with(self, statement: &[u8]) -> Self {
         let (base, before) = match self {
             Self::With { base, text } => (base, text),
+            Self::Reloaded { base, files } => return Self::Reloaded { base: base.with(statement).into(), files },
             Self::Named(_) | Self::Text { .. } | Self::Pinned { .. } => (Box::new(self), Vec::new()),
         };
         Self::With { base, text: [&before, statement, b"\n"].concat() }
@@ -63,7 +66,7 @@ impl Entry {
 
     pub(super) fn snapshot(&self) -> Option<&Snapshot> {
         match self {
-            Self::Pinned { files, .. } => Some(files),
+            Self::Pinned { files, .. } | Self::Reloaded { files, .. } => Some(files),
             Self::With { base, .. } => base.snapshot(),
             Self::Named(_) | Self::Text { .. } => None,
         }
@@ -142,14 +145,16 @@ impl Library<'_> {
         self.find_from(spec, None, None)
     }
 
-    pub(super) fn open(&self, entry: &Entry) -> Result<ProfileText, Diagnostic> {
+    pub(super) fn open(&self, entry: &Entry, pinned: Option<&Snapshot>) -> Result<ProfileText, Diagnostic> {
         match entry {
-            Entry::Named(spec) => self.find(spec),
+            Entry::Named(spec) => self.find_from(spec, None, pinned),
+            Entry::Reloaded { base, files } => self.open(base, Some(files)),
             Entry::Pinned { file, files } => self.find_from(file.bytes(), None, Some(files)),
             Entry::Text { name, bytes } => Ok(ProfileText::text(name, bytes)),
-            Entry::With { base, text } => {
-                Ok(ProfileText { base: Some(Box::new(self.open(base)?)), ..ProfileText::text("<--with>", text) })
-            }
+            Entry::With { base, text } => Ok(ProfileText {
+                base: Some(Box::new(self.open(base, pinned)?)),
+                ..ProfileText::text("<--with>", text)
+            }),
         }
     }
 

@@ -52,9 +52,10 @@ impl Units {
 
 pub fn load(entry: &Entry, library: Library<'_>, os: Os, report: &mut Report) -> Units {
     let units = Units { list: Vec::new(), complete: true, files: Snapshot::default() };
+    let (pinned, is_reloading) = (entry.snapshot(), matches!(entry, Entry::Reloaded { .. }));
     let mut loader =
-        Loader { library, pinned: entry.snapshot(), os, report, units, keys: Vec::new(), open: Vec::new(), bytes: 0 };
-    if let Err(error) = library.open(entry).and_then(|found| loader.add(found)) {
+        Loader { library, pinned, is_reloading, os, report, units, keys: Vec::new(), open: Vec::new(), bytes: 0 };
+    if let Err(error) = library.open(entry, None).and_then(|found| loader.add(found)) {
         loader.fail(error);
     }
     loader.units
@@ -63,6 +64,7 @@ pub fn load(entry: &Entry, library: Library<'_>, os: Os, report: &mut Report) ->
 struct Loader<'a> {
     library: Library<'a>,
     pinned: Option<&'a Snapshot>,
+    is_reloading: bool,
     os: Os,
     report: &'a mut Report,
     units: Units,
@@ -131,7 +133,9 @@ impl Loader<'_> {
             let used = self.add(*base)?;
             uses.extend(self.with_all_it_uses(used));
             // What `--with` uses is the user's own choice, and is read from disk.
-            self.pinned = None;
+            if !self.is_reloading {
+                self.pinned = None;
+            }
         }
         let mut seen = std::collections::HashSet::new();
         for name in imports {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::diagnostic::{self, Diagnostic};
 use crate::eval::{Backing, View};
@@ -58,6 +58,31 @@ impl<'a> Text<'a> {
 
     fn of_path(path: &'a AbsPath) -> Self {
         Self::new(path.bytes())
+    }
+}
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Stored {
+            Utf8(String),
+            Raw { hex: String },
+        }
+        match Stored::deserialize(deserializer)? {
+            Stored::Utf8(text) => Ok(text.into()),
+            Stored::Raw { hex } => {
+                let byte = |at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+                let bytes: Option<_> = (0..hex.len()).step_by(2).map(byte).collect();
+                bytes.map(Self).ok_or_else(|| serde::de::Error::custom("`hex` is not hexadecimal"))
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for AbsPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Bytes::deserialize(deserializer).map(|bytes| Self::new(&*bytes))
     }
 }
 

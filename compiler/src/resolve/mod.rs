@@ -123,8 +123,12 @@ impl<'a> Resolver<'a> {
             project: root.clone(),
             files: units.list.iter().map(file).collect(),
             configuration: Vec::new(),
+            state: Vec::new(),
+            sources: None,
             grants: Vec::new(),
             caps: Vec::new(),
+            asks: Vec::new(),
+            journals: Vec::new(),
             environment: Environment { given: inputs.env.clone(), ..Environment::default() },
             network: Network::default(),
             process: Process::default(),
@@ -184,15 +188,20 @@ impl<'a> Resolver<'a> {
     }
 
     fn is_too_large(&mut self) -> bool {
-        let Policy { grants, caps, environment, expectations, network, process, .. } = &self.policy;
+        let Policy { grants, caps, asks, journals, environment, expectations, network, process, .. } = &self.policy;
         let requests = network.requests.len() + network.deny_requests.len();
         let secret_hosts: usize = network.secrets.iter().map(|secret| secret.hosts.len()).sum();
-        let hosts = network.connect.len() + network.deny.len() + network.listen.len() + process.services.len();
+        let hosts = network.connect.len()
+            + network.asks.len()
+            + network.deny.len()
+            + network.listen.len()
+            + process.services.len();
         let variables = environment.keep.len() + environment.drop.len() + self.assignments.len();
         let counts = [
             (grants.len() + caps.len() + expectations.len() + self.policy.notes.len(), limits::RULES, "rules"),
             (hosts + requests + secret_hosts + self.expected_hosts, limits::NETWORK_RULES, "hosts, ports and services"),
             (network.secrets.len(), limits::SECRETS, "secrets"),
+            (asks.len() + journals.len(), limits::ASKS_AND_JOURNALS, "paths after `ask` and `journal`"),
             (self.globs, limits::GLOBS, "glob patterns"),
             (variables, limits::VARIABLE_RULES, "rules on variables"),
             (self.name_patterns, limits::NAME_PATTERNS, "variable names with `*`"),
@@ -228,6 +237,8 @@ impl<'a> Resolver<'a> {
         self.name_the_account();
         self.finish_git();
         self.grant_git_settings();
+        self.hide_own_state();
+        self.finish_control();
         self.mirror_globs();
         self.search_globs();
         self.report_dead_mounts();

@@ -6,6 +6,7 @@ use super::witness::Witnesses;
 use super::{Mismatch, gateway, landlock, mounts, pins, seccomp};
 use crate::backend::LaunchFacts;
 use crate::backend::grade::Grades;
+use crate::backend::landlock::rights;
 use crate::backend::linux::LinuxPlan;
 use crate::backend::mounts::{Fact, Prepare};
 use crate::backend::seccomp::bare::Duties;
@@ -34,6 +35,12 @@ pub(super) fn compare(
     }
     seccomp::compare(&plan.seccomp.program, &host.facts().arch, &policy.process, None, launch.owner)?;
     compare_process(policy, host, plan, launch)?;
+
+    // A tree that is mounted later gets the rights of the directories above it.
+    let mut writable = plan.landlock.paths.iter().filter(|rule| plan.broker.is_some() && rule.rights == rights::WRITE);
+    if let Some(rule) = writable.find(|rule| policy.asks.iter().any(|ask| ask.route.path.is_within(&rule.path))) {
+        return Err(Mismatch::at(format!("`{}`", rule.path), "ask", "a way around the broker"));
+    }
 
     let effective = Evaluator::new(policy, Reading::Effective);
     // Sockets come and go, so they are taken from the plan's one look at the host: they are the

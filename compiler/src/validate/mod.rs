@@ -19,9 +19,11 @@ mod witness;
 use std::fmt::Display;
 
 pub use self::seatbelt::allows as sbpl_allows;
+use crate::backend::grade::Grade;
 use crate::backend::{self, Artifact, LaunchFacts, Lowered};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::host::Host;
+use crate::ir::RuleId;
 use crate::verify::Verified;
 
 /// How an artifact differs from its policy, in words.
@@ -49,6 +51,8 @@ pub fn check(policy: &Verified, host: &dyn Host, lowered: &Lowered, launch: &Lau
 
 fn compare(policy: &Verified, host: &dyn Host, lowered: &Lowered, launch: &LaunchFacts) -> Result<(), Mismatch> {
     let grades = &lowered.grades;
+    let is_promised = (0..policy.journals.len()).any(|id| grades.of(RuleId::Journal(id)) != Grade::Unenforced);
+    Mismatch::unless(!is_promised || lowered.artifact.broker().is_some(), "nothing records the journal")?;
     match &lowered.artifact {
         Artifact::Native(plan) => linux::compare(policy, host, plan, &native::read(plan)?, launch, grades),
         Artifact::Bwrap(plan, groups) => {

@@ -17,8 +17,16 @@ pub(super) type Counterexample<'a> = (String, Option<(&'a Place, &'static str)>,
 
 pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     if policy.expectations.is_empty() {
-        return Vec::new();
+        Vec::new()
+    } else if policy.has_asks() {
+        // `can` must hold before anyone has granted anything, and `cannot` after they have granted all.
+        [check_some(policy, |it| it.can), check_some(&policy.granting_asks(), |it| !it.can)].concat()
+    } else {
+        check_some(policy, |_| true)
     }
+}
+
+fn check_some(policy: &Policy, is_chosen: fn(&&Expectation) -> bool) -> Vec<Diagnostic> {
     // An expectation is about the profile, so it holds whether or not its path exists today.
     let evaluator = Evaluator::new(policy, Reading::Written);
     let granted = policy
@@ -75,7 +83,7 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
         errors += usize::from(found.is_error());
         errors <= sbxc_grammar::MAX_ERRORS
     };
-    policy.expectations.iter().filter_map(check).take_while(is_within_limit).collect()
+    policy.expectations.iter().filter(is_chosen).filter_map(check).take_while(is_within_limit).collect()
 }
 
 fn can_reach<'a>(evaluator: &Evaluator<'a>, access: Access, path: &AbsPath) -> Option<Counterexample<'a>> {

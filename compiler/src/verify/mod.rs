@@ -36,6 +36,9 @@ pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
         errors.extend(check_rule(&evaluator, rule).err());
     }
     errors.extend(widening::check(&evaluator));
+    if !policy.asks.is_empty() {
+        errors.extend(widening::check(&Evaluator::new(&policy.granting_asks(), Reading::Effective)));
+    }
     errors.extend(network::check(&policy));
     errors.extend(secrets::check(&policy));
     errors.extend(expectations::check(&policy));
@@ -67,7 +70,13 @@ fn check_rule(evaluator: &Evaluator<'_>, rule: Rule<'_>) -> Result<(), Diagnosti
         }
         Rule::EnvKeep(keep) => trusted(keep.trust).and_then(|()| check_keep(policy, keep)),
         Rule::EnvSet(_, assignment) | Rule::EnvDefault(_, assignment) => trusted(assignment.trust),
-        Rule::Connect(host) => trusted(host.trust),
+        Rule::AskPath(ask) => {
+            ensure(ask.is_live() && ask.opens.is_empty(), Code::CapLoses, "an `ask` opens a cap", &ask.place)?;
+            trusted(ask.trust)
+        }
+        // It gives nothing.
+        Rule::Journal(_) => Ok(()),
+        Rule::Connect(host) | Rule::AskConnect(host) => trusted(host.trust),
         Rule::Request(rule) => trusted(rule.host.trust),
         Rule::Secret(secret) => trusted(secret.hosts.iter().map(|host| host.trust).fold(secret.trust, Trust::max)),
         Rule::Service(service) => trusted(service.trust),

@@ -2,6 +2,7 @@
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::{HostRule, Policy};
+use crate::network::Destination;
 
 pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
     let network = &policy.network;
@@ -15,7 +16,8 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
             .help("write `connect \"*\"`, with each port that is needed, in place of `connect any`")
     });
     let secret_hosts = network.secrets.iter().flat_map(|secret| &secret.hosts);
-    let ungranted = secret_hosts.filter(|host| network.verdict(&host.pattern.witness()).grant.is_none()).map(|host| {
+    let is_offered = |to: &Destination| network.verdict(to).grant.or(network.ask_for(to)).is_some();
+    let ungranted = secret_hosts.filter(|host| !is_offered(&host.pattern.witness())).map(|host| {
         Diagnostic::new(Code::BadSecret, format!("this secret is for `{}`, which nothing grants", host.pattern))
             .at(&host.place, "a secret grants no connection")
             .help(format!("add `connect \"{}\"`, or a `request` for that host", host.pattern))
@@ -32,7 +34,7 @@ pub(super) fn check(policy: &Policy) -> Vec<Diagnostic> {
             .help("keep one; the sandbox reaches its own servers without `connect`"),
         )
     });
-    let swallowed = network.grants().filter_map(|grant| {
+    let swallowed = network.offered().filter_map(|grant| {
         let (ours, witness) = (grant.place.file(), grant.pattern.witness());
         let swallows = |cap: &&HostRule| {
             cap.pattern.covers(&witness) && (cap.place.file() == ours || policy.uses(ours, cap.place.file()))

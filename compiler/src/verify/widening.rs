@@ -19,6 +19,12 @@ pub(super) fn check(evaluator: &Evaluator<'_>) -> Vec<Diagnostic> {
         })
         .collect();
 
+    errors.extend(policy.state.iter().filter_map(|path| {
+        let message = format!("the run could read `{path}`, which holds the journals");
+        let safe = evaluator.verdict(path).limit == Access::None;
+        ensure(safe, Code::SelfWidening, &message, Place::built_in()).err()
+    }));
+
     let plantable = |link: &&Link| link.at.parent().is_some_and(|up| evaluator.view(&up) == View::WRITE);
     for cap in policy.caps.iter().filter(|cap| cap.absence == Absence::Materialise) {
         let path = &cap.route.path;

@@ -8,7 +8,7 @@ syntax case match
 syntax keyword sbxInclude sbx use
 syntax keyword sbxConditional when
 syntax keyword sbxStatement read write scratch git device socket expose connect request listen allow
-syntax keyword sbxStatement deny protect override limit expect
+syntax keyword sbxStatement deny protect override limit expect ask journal
 syntax keyword sbxStatement env nextgroup=sbxEnvName skipwhite
 syntax keyword sbxStatement let param secret nextgroup=sbxName skipwhite
 syntax keyword sbxClause except glob with or because split keep drop can cannot from file after for

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd as _, OwnedFd};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
+use sbxc_compiler::path::AbsPath;
 
 use crate::broker::bare::{Address, Bare, Kept, Name};
 use crate::broker::call::Call;
@@ -32,7 +33,7 @@ pub(super) fn destination(bare: &Bare<'_>, call: &Call<'_>, to: &Address) -> Res
         Name::Path(at) => call.lookup().existing(&at, true)?,
     };
     let path = call.shared.files.path_of(file.fd.as_fd())?.ok_or(Errno::ACCESS)?;
-    let (judge, identity) = (&call.shared.access.judge, (file.stat.st_dev, file.stat.st_ino));
+    let (judge, identity) = (call.shared.access.judge(&AbsPath::root()), (file.stat.st_dev, file.stat.st_ino));
     // Not another of the host's, which the command has moved there.
     let is_granted = || {
         let seen = judge.policy().nodes.get(&path).and_then(|node| node.identity);

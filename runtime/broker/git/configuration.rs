@@ -14,20 +14,22 @@ use super::rewrite::Contents;
 use super::{Git, refuse};
 use crate::broker::files::{Entry, HANDLE, Object};
 use crate::broker::outcome::{Reason, Stop};
+use crate::broker::recording::Recording;
 
 /// Holds git's lock for a program that has not taken it, so that an edit outside is not lost.
-pub(in crate::broker) struct Saving<'e>(Option<(&'e OwnedFd, Vec<u8>)>);
+pub(in crate::broker) struct Saving<'e>(Option<(&'e Recording<'e>, &'e OwnedFd, Vec<u8>)>);
 
 impl<'e> Saving<'e> {
-    fn begin(source: &'e Entry, configuration: &AbsPath) -> Result<Self, Errno> {
+    fn begin(recording: &'e Recording<'e>, source: &'e Entry, configuration: &AbsPath) -> Result<Self, Errno> {
         let name = [configuration.name(), b".lock"].concat();
         if name == source.name {
             return Ok(Self(None));
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        match rustix::fs::openat(&source.parent, &*name, flags, Mode::RUSR) {
+        match recording.create(&source.parent, &name, || rustix::fs::openat(&source.parent, &*name, flags, Mode::RUSR))
+        {
             Err(Errno::EXIST) => Err(Errno::BUSY),
-            taken => taken.map(|_| Self(Some((&source.parent, name)))),
+            taken => taken.map(|_| Self(Some((recording, &source.parent, name)))),
         }
     }
 }
@@ -35,14 +37,14 @@ impl<'e> Saving<'e> {
 impl Drop for Saving<'_> {
     fn drop(&mut self) {
         // If this fails, git names the file when it next needs the lock.
-        let _ = self.0.take().map(|(directory, name)| rustix::fs::unlinkat(directory, name, AtFlags::empty()));
+        let _ = self.0.take().map(|(recording, directory, name)| recording.remove(directory, &name, AtFlags::empty()));
     }
 }
 
 impl Git<'_> {
     /// `file` is where the configuration is to be, and `shown` what a refusal names.
     pub(super) fn check_edit(&self, shown: &AbsPath, file: &AbsPath, old: &[u8], new: &[u8]) -> Result<(), Stop> {
-        let is_from_launch = || self.access.judge.view(file, Access::Write) != View::WRITE;
+        let is_from_launch = || self.access.judge(file).view(file, Access::Write) != View::WRITE;
         let has_own_settings = || matches!(ConfigEdit::between(old, b""), ConfigEdit::Touches(_));
         let name = match ConfigEdit::between(old, new) {
             ConfigEdit::Touches(name) => name,
@@ -62,8 +64,9 @@ impl Git<'_> {
                 "core.worktree".into()
             }
             ConfigEdit::Harmless { work_trees, .. } => {
-                let admit =
-                    |value: &Vec<u8>| self.work_trees.admit(self.files, self.claims, &self.access.judge, file, value);
+                let admit = |value: &Vec<u8>| {
+                    self.work_trees.admit(self.files, self.claims, self.access.judge(file), file, value)
+                };
                 if work_trees.iter().all(admit) {
                     return Ok(());
                 }
@@ -75,8 +78,8 @@ impl Git<'_> {
 
     /// Checks the file that is about to be renamed over a configuration, and puts a copy in its place, which
     /// the command has never had open. The rename itself is then atomic, as git expects.
-    pub fn prepare_save<'e>(&self, lock: &'e Entry, configuration: &AbsPath) -> Result<Saving<'e>, Stop> {
-        let saving = Saving::begin(lock, configuration)?;
+    pub fn prepare_save<'e>(&'e self, lock: &'e Entry, configuration: &AbsPath) -> Result<Saving<'e>, Stop> {
+        let saving = Saving::begin(self.recording, lock, configuration)?;
         let new = Object::new(rustix::fs::openat(&lock.parent, &*lock.name, HANDLE, Mode::empty())?)?;
         let new = self.staging.stand_in_for(&new)?.unwrap_or(new);
         let mut new = Contents::read(self.files, &new)?;
@@ -87,7 +90,7 @@ impl Git<'_> {
         };
         self.check_edit(configuration, configuration, old.as_ref().map_or(b"", |old| &old.bytes), &new.bytes)?;
         new.mode = old.map_or(new.mode, |old| old.mode);
-        new.install(&lock.parent, &lock.name)?;
+        new.install(self.recording, &lock.parent, &lock.name)?;
         Ok(saving)
     }
 }

@@ -64,7 +64,7 @@ impl Git<'_> {
             None => Ok(()),
         };
         if checked.is_err() {
-            rustix::fs::unlinkat(directory, &**name, rustix::fs::AtFlags::empty())?;
+            self.recording.remove(directory, name, rustix::fs::AtFlags::empty())?;
         }
         checked.and_then(|()| self.replace(&path, &contents))
     }

@@ -36,6 +36,7 @@ use super::access::Access;
 use super::claims::Claims;
 use super::files::{Entry, Files, HANDLE, Object};
 use super::outcome::{Reason, Stop};
+use super::recording::Recording;
 use super::report::Reporter;
 use crate::host::Machine;
 
@@ -62,6 +63,7 @@ pub(super) struct Git<'a> {
     files: &'a Files,
     claims: &'a Claims,
     reporter: &'a Reporter<'a>,
+    recording: &'a Recording<'a>,
     /// The parts of repositories that an `override write` names. They are left alone.
     overridden: Vec<&'a AbsPath>,
     baseline: &'a Baseline,
@@ -78,14 +80,9 @@ fn refuse<T>(path: &AbsPath) -> Result<T, Stop> {
 
 impl<'a> Git<'a> {
     /// `None` if the policy has no `git write`.
-    pub fn new(
-        access: &'a Access<'a>,
-        files: &'a Files,
-        claims: &'a Claims,
-        reporter: &'a Reporter<'a>,
-        machine: Machine,
-    ) -> Option<Self> {
-        let policy = access.judge.policy();
+    pub fn new(recording: &'a Recording<'a>, claims: &'a Claims, machine: Machine) -> Option<Self> {
+        let &Recording { access, reporter, .. } = recording;
+        let (policy, files) = (access.policy(), access.files);
         let baseline = policy.repositories.iter().find_map(|repository| repository.baseline.as_deref())?;
         let overrides =
             policy.grants.iter().filter(|grant| grant.is_override() && grant.kind.access() == ir::Access::Write);
@@ -100,10 +97,11 @@ impl<'a> Git<'a> {
             files,
             claims,
             reporter,
+            recording,
             overridden: overrides.clone().filter(is_on_part).map(|grant| &grant.route.path).collect(),
             baseline,
             named: Named::new(policy, overrides.map(|grant| &grant.route.path).collect(), machine),
-            templates: Templates { directories: &baseline.templates, judge: &access.judge },
+            templates: Templates { directories: &baseline.templates, access },
             staging: Staging::default(),
             installing: Mutex::default(),
             work_trees: WorkTrees::default(),
@@ -177,7 +175,7 @@ impl<'a> Git<'a> {
 
     /// For the directory at `now`, which is to move to `then`.
     fn admit_directory(&self, now: &AbsPath, then: &AbsPath) -> Result<(), Stop> {
-        self.work_trees.admit_move(self.files, &self.access.judge, now, then)?;
+        self.work_trees.admit_move(self.files, self.access.judge(then), now, then)?;
         if is(now.name(), ".git") {
             self.check_is_plain(now)?;
         }
@@ -249,7 +247,7 @@ impl<'a> Git<'a> {
     fn replace(&self, path: &AbsPath, contents: &Contents) -> Result<(), Stop> {
         let directory = self.files.open(&path.parent().ok_or(Errno::INVAL)?, HANDLE)?;
         self.access.changeable(path, directory.as_fd())?;
-        Ok(contents.install(&directory, path.name())?)
+        Ok(contents.install(self.recording, &directory, path.name())?)
     }
 
     /// Gives the stand-in that the command writes to, in the place of `created`.

@@ -5,12 +5,13 @@ use std::hash::BuildHasher as _;
 use std::io::Write as _;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use sbxc_compiler::host::HostError;
 use sbxc_compiler::limits::GIT_CONFIG_BYTES;
 
 use crate::broker::files::{Files, Object};
+use crate::broker::recording::Recording;
 use crate::host::read_bounded;
 
 pub(super) struct Contents {
@@ -32,21 +33,22 @@ impl Contents {
     }
 
     /// Call it with an exclusive claim on the directory, or the command could open the copy.
-    pub fn install(&self, directory: &OwnedFd, name: &[u8]) -> Result<(), Errno> {
+    pub fn install(&self, recording: &Recording<'_>, directory: &OwnedFd, name: &[u8]) -> Result<(), Errno> {
         let temporary = format!(".sbxc-{:016x}", std::hash::RandomState::new().hash_one(name));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut copy = File::from(rustix::fs::openat(directory, &temporary, flags, Mode::RUSR | Mode::WUSR)?);
+        let create = || rustix::fs::openat(directory, &temporary, flags, Mode::RUSR | Mode::WUSR);
+        let mut copy = File::from(recording.create_open(directory, temporary.as_bytes(), create)?);
         let mut fill = || {
             copy.write_all(&self.bytes).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
             rustix::fs::fchmod(&copy, self.mode)?;
             rustix::fs::futimens(&copy, &Timestamps { last_access: self.modified, last_modification: self.modified })?;
             // A crash must leave the old text or the new one.
             rustix::fs::fdatasync(&copy)?;
-            rustix::fs::renameat(directory, &temporary, directory, name)
+            recording.rename((directory, temporary.as_bytes()), (directory, name), RenameFlags::empty())
         };
         // The first failure is the one to report.
         fill().inspect_err(|_| {
-            let _ = rustix::fs::unlinkat(directory, &temporary, AtFlags::empty());
+            let _ = recording.remove(directory, temporary.as_bytes(), AtFlags::empty());
         })
     }
 }

@@ -2,24 +2,25 @@
 
 use std::os::unix::ffi::OsStrExt as _;
 
-use sbxc_compiler::backend::broker::Judge;
 use sbxc_compiler::eval::View;
 use sbxc_compiler::ir::Access;
 use sbxc_compiler::limits::GIT_CONFIG_BYTES;
 use sbxc_compiler::path::AbsPath;
 
+use crate::broker::access;
+
 use crate::host::{open_canonical, os_path, read_regular};
 
 pub(super) struct Templates<'a> {
     pub directories: &'a [AbsPath],
-    pub judge: &'a Judge<'a>,
+    pub access: &'a access::Access<'a>,
 }
 
 impl Templates<'_> {
     /// Where a hook may be. What the command can write there is not the user's own.
     fn paths(&self, hook: &[u8]) -> impl Iterator<Item = AbsPath> {
         let paths = self.directories.iter().map(move |directory| directory.join("hooks").join(hook));
-        paths.filter(|path| self.judge.view(path, Access::Write) == View::READ)
+        paths.filter(|path| self.access.judge(path).view(path, Access::Write) == View::READ)
     }
 
     pub fn file(&self, hook: &[u8]) -> Option<Vec<u8>> {

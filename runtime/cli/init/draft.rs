@@ -101,6 +101,12 @@ const SIGNING: &str = r#"
 const DOTENV: &[&str] = &[".env", ".env.local", ".env.development.local", ".env.production", ".env.production.local"];
 
 const ENDING: &str = r#"
+# To see what each run changed with `sbxc changes`, and put it back with `sbxc undo`:
+# when linux { journal "." }
+# To grant a host or a directory with `sbxc allow` while a command runs. Until you do, it stays closed.
+# ask connect "*"
+# when linux { ask read "~/src" }
+
 # To work with a coding agent, use its profile too. `sbxc list` names them.
 # use "claude-code"
 # To keep its API key from it and from all that it runs. A subscription login stays readable.

@@ -12,11 +12,13 @@
 //! | `orphans::supervise_init` | on `landlock`, ends what is left when the init has ended |
 //! | `command::Exec` | confines the command's process, and executes the program |
 //! | [`remask::Remask`] | puts lost masks back in a running sandbox |
+//! | [`graft::Graft`] | mounts a tree that was granted during the run |
 
 pub(super) mod command;
 pub(super) mod control;
 pub(super) mod errands;
 pub(crate) mod executed;
+pub(super) mod graft;
 pub(super) mod init;
 pub(super) mod landlock;
 mod mounts;

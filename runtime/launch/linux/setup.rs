@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Seek as _, Write as _};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit};
@@ -12,6 +13,7 @@ use sbxc_compiler::backend::grade::Grades;
 use sbxc_compiler::backend::linux::LinuxPlan;
 use sbxc_compiler::backend::mounts::Input;
 use sbxc_compiler::backend::{LaunchFacts, gateway};
+use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::{CapId, TMP};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
@@ -22,6 +24,7 @@ use super::terminal::Terminal;
 use crate::event::{ExposureError, Note, Warning};
 use crate::gateway::connector;
 use crate::host::{Machine, OS, cause};
+use crate::journal::{Head, Recorder};
 use crate::launch::attempt::Attempt;
 use crate::launch::child::c_string;
 use crate::launch::child::command::CommandSpec;
@@ -30,6 +33,7 @@ use crate::launch::environment::{self, Variables};
 use crate::launch::error::LaunchError;
 use crate::launch::job::Job;
 use crate::launch::sidecar::capped_links::CappedLinks;
+use crate::launch::sidecar::journal::Journal;
 use crate::launch::sidecar::new_links::NewLinks;
 use crate::launch::sidecar::new_matches::NewMatches;
 use crate::launch::sidecar::stale_grants::StaleGrants;
@@ -55,6 +59,7 @@ pub(crate) struct Setup<'a> {
     pub(super) streams: [BorrowedFd<'a>; 3],
     /// The contents of the plan's inputs; `None` for one that is left out.
     pub(super) inputs: Vec<Option<OwnedFd>>,
+    pub(super) recorder: Option<Arc<Recorder>>,
     /// Only if the launcher wraps the command.
     pub(super) terminal: Option<Terminal>,
 }
@@ -75,7 +80,8 @@ impl<'a> Setup<'a> {
         {
             return Err(LaunchError::cannot("start the broker")(Errno::MFILE));
         }
-        let soft_files = raise_file_limit(&plan, job)?;
+        let recorder = begin_journal(attempt, &plan)?;
+        let soft_files = raise_file_limit(&plan, job, recorder.is_some())?;
         let inputs: Vec<_> =
             plan.mounts.inputs.iter().map(|input| read_input(attempt, input)).collect::<Result<_, _>>()?;
         if let Some(bare) = plan.bare() {
@@ -85,7 +91,7 @@ impl<'a> Setup<'a> {
         let terminal = if job.wraps_command { Terminal::open() } else { None };
         let variables = variables(attempt, &facts, &plan)?;
         let spec = CommandSpec { soft_files, ..spec(attempt, &plan, &variables, terminal.as_ref()) };
-        Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, terminal })
+        Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, recorder, terminal })
     }
 }
 
@@ -108,10 +114,23 @@ pub(in crate::launch) fn watch_host(attempt: &mut Attempt<'_>, plan: &LinuxPlan,
     }
 }
 
-/// Each placeholder takes a descriptor. Gives the old soft limit if it had to be raised.
-fn raise_file_limit(plan: &LinuxPlan, job: &Job) -> Result<Option<u64>, LaunchError> {
+/// It is among the first sidecars, so its line is the last of the run.
+fn begin_journal(attempt: &mut Attempt<'_>, plan: &LinuxPlan) -> Result<Option<Arc<Recorder>>, LaunchError> {
+    let Attempt { machine, policy, job, .. } = *attempt;
+    if policy.journals.is_empty() || plan.broker.is_none() || job.probes.is_some() {
+        return Ok(None);
+    }
+    let journal = Journal::begin(machine.facts(), &job.id, &Head::new(policy.project.clone(), attempt.argv()))?;
+    let recorder = Arc::clone(&journal.recorder);
+    attempt.sidecars.add(Box::new(journal));
+    Ok(Some(recorder))
+}
+
+/// Each placeholder takes a descriptor, as does each file that a journal sees being written. Gives the old soft limit if
+/// it had to be raised.
+fn raise_file_limit(plan: &LinuxPlan, job: &Job, has_journal: bool) -> Result<Option<u64>, LaunchError> {
     static ORIGINAL: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
-    if job.wraps_command && plan.mounts.preparation.len() + plan.mounts.inputs.len() > 100 {
+    if job.wraps_command && (has_journal || plan.mounts.preparation.len() + plan.mounts.inputs.len() > 100) {
         let limit = rustix::process::getrlimit(Resource::Nofile);
         ORIGINAL.get_or_init(|| limit.current);
         let raised = Rlimit { current: limit.maximum, ..limit };
@@ -139,7 +158,7 @@ fn read_input(attempt: &mut Attempt<'_>, input: &Input) -> Result<Option<OwnedFd
             memory_file(contents).map_err(LaunchError::cannot(&format!("write the sandbox's `{}`", input.path)))?;
         return Ok(Some(file.into()));
     }
-    let (policy, secrets) = (attempt.policy, std::sync::Arc::clone(&attempt.secrets));
+    let (policy, secrets) = (attempt.policy, Arc::clone(&attempt.secrets));
     let read = |path| Ok(exposure::read(path)?.map(|contents| secrets::redact_copy(&secrets, policy, path, contents)));
     let mut failed = |cause: String| {
         // An exposure is named as the profile names it, and sbxc's own copy by its source.

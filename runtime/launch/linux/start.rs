@@ -14,7 +14,7 @@ use super::network::NameServerPort;
 use super::setup::{SandboxBuilder, Setup};
 use super::supervisor::{InitProcess, Supervisor};
 use super::{bwrap, diagnosis, network, stand_ins};
-use crate::broker::{self, Broker};
+use crate::broker::{self, Broker, Layers};
 use crate::event::{Refusal, Warning};
 use crate::gateway::{BrokeredPorts, Ports};
 use crate::host::OS;
@@ -25,6 +25,7 @@ use crate::launch::child::executed::{InitInput, Reexec, can_be_init};
 use crate::launch::child::init;
 use crate::launch::child::native::NativeInit;
 use crate::launch::error::LaunchError;
+use crate::launch::granting::Mounted;
 use crate::launch::network::serve;
 use crate::launch::observer::{ObservedSandbox, Observer};
 use crate::notify::{self, Tap};
@@ -38,6 +39,7 @@ pub(crate) struct Built<'a> {
     /// The sandbox's mount namespace and its root, for the broker.
     mounts: Rights,
     brokered: Option<Arc<BrokeredPorts>>,
+    layers: Arc<Layers>,
     /// Whether [`ControlMessage::Go`] has been sent already.
     has_go: bool,
 }
@@ -89,6 +91,10 @@ impl<'a> Built<'a> {
         // The command may have started, so this is too late to refuse.
         let for_broker = |right: &Option<OwnedFd>| right.as_ref().filter(|_| plan.broker.is_some())?.try_clone().ok();
         let mounts = rights.each_ref().map(for_broker);
+        let layers = Arc::<Layers>::default();
+        if let ([Some(namespace), _], true) = (&rights, plan.has_namespaces() && !setup.policy.asks.is_empty()) {
+            attempt.granting.mounted = mounted(&setup, namespace, &layers).ok();
+        }
         let masks = Masks::new(plan, rights).unwrap_or_else(|error| {
             attempt.events.push(Warning::MasksNotChecked(error.into()).into());
             Masks::default()
@@ -98,7 +104,7 @@ impl<'a> Built<'a> {
             network::bind(&mut ports, &plan.gateway, setup.policy, &init.control)?;
             serve(ports, job, &mut attempt.sidecars)?;
         }
-        Ok(Self { init, setup, masks, mounts, brokered, has_go })
+        Ok(Self { init, setup, masks, mounts, brokered, layers, has_go })
     }
 
     pub(in crate::launch) fn start(mut self, attempt: &mut Attempt<'_>) -> Result<Supervisor, LaunchError> {
@@ -143,7 +149,7 @@ impl<'a> Built<'a> {
         // The kernel drops a descriptor that the receiver has no room for.
         let listener = listener.ok_or(Errno::MFILE)?;
         let tap = attempt.job.observer.as_deref().map(|observer| self.attach(observer, attempt)).transpose()?;
-        let Setup { plan, policy, streams, machine, inputs, .. } = &mut *self.setup;
+        let Setup { plan, policy, streams, machine, inputs, recorder, .. } = &mut *self.setup;
         let Some(broker) = plan.broker.clone() else { return tap.map_or(Ok(()), |tap| notify::listen(listener, tap)) };
         let [Some(namespace), Some(root)] = std::mem::take(&mut self.mounts) else { return Err(Errno::MFILE.into()) };
         let sandbox = broker::Sandbox {
@@ -165,6 +171,9 @@ impl<'a> Built<'a> {
             insider: Box::new(InitErrands(Arc::clone(&self.init.control))),
             tap,
             events: attempt.sidecars.sender(),
+            run: attempt.job.id.clone(),
+            recorder: recorder.take(),
+            layers: Arc::clone(&self.layers),
         };
         attempt.sidecars.add(Box::new(Broker::start(sandbox, *streams)?));
         Ok(())
@@ -185,6 +194,21 @@ impl<'a> Built<'a> {
         attempt.sidecars.add(sidecar);
         Ok(Tap::new(init::TITLE, subscriber))
     }
+}
+
+fn mounted(
+    Setup { plan, facts, inputs, .. }: &Setup<'_>,
+    namespace: &OwnedFd,
+    layers: &Arc<Layers>,
+) -> io::Result<Mounted> {
+    let copies = plan.mounts.inputs.iter().zip(inputs).filter_map(|(input, file)| Some((&input.path, file.as_ref()?)));
+    Ok(Mounted {
+        namespace: namespace.try_clone()?,
+        steps: plan.mounts.steps.clone(),
+        copies: copies.map(|(path, file)| Ok((path.clone(), file.try_clone()?))).collect::<io::Result<_>>()?,
+        facts: facts.clone(),
+        layers: plan.broker.as_ref().map(|_| Arc::clone(layers)),
+    })
 }
 
 /// With `holds_secrets`, this process's memory has a secret or a key in it.

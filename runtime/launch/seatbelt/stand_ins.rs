@@ -39,7 +39,7 @@ pub(super) fn add(attempt: &Attempt<'_>, facts: &LaunchFacts, variables: &mut Va
         *search_path = without_closed_directories(search_path, policy, machine);
     }
     // The JVM reaches 127.0.0.1 through an IPv6 address, which Seatbelt does not count as `localhost`.
-    let uses_loopback = policy.process.loopback.is_some() || policy.network.grants().next().is_some();
+    let uses_loopback = policy.process.loopback.is_some() || policy.network.offered().next().is_some();
     if uses_loopback && policy.network.any.is_none() {
         append(variables, policy, "JAVA_TOOL_OPTIONS", b"-Djava.net.preferIPv4Stack=true");
     }

@@ -9,6 +9,8 @@ pub(super) mod absent_caps;
 pub(super) mod capped_links;
 pub(super) mod git;
 #[cfg(target_os = "linux")]
+pub(super) mod journal;
+#[cfg(target_os = "linux")]
 pub(super) mod new_links;
 #[cfg(target_os = "linux")]
 pub(super) mod new_matches;

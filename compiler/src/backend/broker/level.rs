@@ -11,12 +11,16 @@ use crate::path::AbsPath;
 pub(in crate::backend) fn choose(policy: &Policy, host: &dyn Host, report: &mut Report) -> Option<Level> {
     let effective = Evaluator::new(policy, Reading::Effective);
     let trees = writable_trees(&effective);
-    if trees.is_empty() {
+    // The broker can say how to grant a path only if it sees the refused read.
+    let for_control =
+        (!policy.asks.is_empty()).then_some(Level::Opens).or((!policy.journals.is_empty()).then_some(Level::Changes));
+    if trees.is_empty() && for_control.is_none() {
         return None;
     }
     let needs = restrictions(&effective).filter_map(|restriction| needed(&effective, &trees, &restriction));
     let guards_git = policy.repositories.iter().any(|repository| repository.guarded);
-    let level = needs.chain(guards_git.then_some(Level::Changes)).max()?;
+    let for_caps = needs.chain(guards_git.then_some(Level::Changes)).max();
+    let level = for_caps.max(for_control)?;
     let obstacle = if policy.process.nesting.is_some() {
         Some(Obstacle::Nesting)
     } else if host.facts().landlock < 2 {
@@ -29,9 +33,12 @@ pub(in crate::backend) fn choose(policy: &Policy, host: &dyn Host, report: &mut 
     };
     let Some(obstacle) = obstacle else { return Some(level) };
     // The profile chose that itself, and is not told so at every launch.
-    if obstacle != Obstacle::Nesting || policy.caps.iter().any(|cap| cap.sealed) {
-        let message =
-            format!("caps in writable trees cover only what is there at launch, as there can be no broker: {obstacle}");
+    if obstacle != Obstacle::Nesting || for_control.is_some() || policy.caps.iter().any(|cap| cap.sealed) {
+        let loss = match for_caps {
+            Some(_) => "caps in writable trees cover only what is there at launch",
+            None => "`journal` and `ask` do not hold in full",
+        };
+        let message = format!("{loss}, as there can be no broker: {obstacle}");
         report.push(Diagnostic::new(Code::NoBroker, message).help("pass `--broker never` to accept that"));
     }
     None

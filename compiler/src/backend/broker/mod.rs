@@ -54,7 +54,7 @@ pub struct Way {
 impl BrokerPlan {
     pub(super) fn new(policy: &Policy, level: Level, steps: &[Step]) -> Self {
         let is_writable = |step: &&Step| matches!(step.action, Action::Bind { writable: true, directory: true, .. });
-        let scratch = steps.iter().filter(|step| is_scratch(step) && holds_host_files(steps, &step.path));
+        let scratch = steps.iter().filter(|step| is_scratch(step) && holds_host_files(policy, steps, &step.path));
         let trees: Vec<_> = steps.iter().filter(is_writable).chain(scratch).map(|step| &step.path).collect();
         let is_mount = |step: &&Step| !matches!(step.action, Action::Directory { .. } | Action::Symlink { .. });
         let mount_points = steps.iter().filter(is_mount).map(|step| (&step.path, step.rule));
@@ -101,10 +101,12 @@ fn is_scratch(step: &Step) -> bool {
     step.action == Action::Tmpfs { mode: 0o755 }
 }
 
-/// Whether a tree or file of the host's is mounted beneath `directory`. A Landlock rule there would reach it.
-pub(super) fn holds_host_files(steps: &[Step], directory: &AbsPath) -> bool {
+/// Whether a tree or file of the host's is mounted beneath `directory`, or may be later. A Landlock rule there would
+/// reach it.
+pub(super) fn holds_host_files(policy: &Policy, steps: &[Step], directory: &AbsPath) -> bool {
     let is_host_file = |step: &&Step| matches!(step.action, Action::Bind { role, .. } if role != Role::Socket);
     steps.iter().filter(is_host_file).any(|step| step.path.is_beneath(directory))
+        || policy.asks.iter().any(|ask| ask.route.path.is_within(directory))
 }
 
 /// A cap, a hole or a scratch directory: what takes something of the host's away.

@@ -3,7 +3,7 @@
 use super::allowances::SplitTrees;
 use super::{Allowed, SCOPES_ABI, SOCKETS_ABI};
 use crate::backend::broker::Level;
-use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value, worst};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, no_later_paths, scratch_value, unrecorded, worst};
 use crate::backend::letter_case::Spellings;
 use crate::backend::{LaunchFacts, gateway, linux};
 use crate::diagnostic::{Code, Diagnostic};
@@ -104,12 +104,15 @@ impl Grader<'_> {
                 GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => Some(linux::single_file()),
             },
             Rule::Cap(index, cap) => self.brokered_cap(index, cap, level),
-            Rule::Request(_) | Rule::DenyRequest(_) | Rule::Secret(_) => SEALED,
+            Rule::Request(_) | Rule::DenyRequest(_) | Rule::Secret(_) | Rule::AskConnect(_) | Rule::Journal(_) => {
+                SEALED
+            }
             Rule::Connect(_) | Rule::Listen(_) | Rule::DenyConnect(_) | Rule::Limit(LimitKind::Time, _) => SEALED,
             Rule::Loopback(Some(_)) if self.evaluator.policy().network.any.is_none() => {
                 quietly("its own loopback has TCP alone, and shares port numbers with the host's", USE_MOUNTS)
             }
-            Rule::EnvKeep(_)
+            Rule::AskPath(_)
+            | Rule::EnvKeep(_)
             | Rule::EnvDrop(_)
             | Rule::EnvSet(..)
             | Rule::EnvDefault(..)
@@ -175,14 +178,16 @@ impl Grader<'_> {
                     follows_files(),
                 ])
             }
+            Rule::AskPath(_) => Some(no_later_paths()),
+            Rule::Journal(_) => Some(unrecorded()),
             Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
             Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => {
                 scratch_value(value, || self.evaluator.policy().has_scratch())
             }
-            Rule::Connect(_) | Rule::Request(_) | Rule::Listen(_) if self.filters_ports => {
+            Rule::Connect(_) | Rule::AskConnect(_) | Rule::Request(_) | Rule::Listen(_) if self.filters_ports => {
                 self.served.binary_search(&id).is_ok().then(by_port_only)
             }
-            Rule::Connect(_) | Rule::Request(_) | Rule::Listen(_) => gateway::grade_if_closed(
+            Rule::Connect(_) | Rule::AskConnect(_) | Rule::Request(_) | Rule::Listen(_) => gateway::grade_if_closed(
                 id,
                 &self.served,
                 "this kernel's Landlock cannot filter TCP, so all of it is closed",

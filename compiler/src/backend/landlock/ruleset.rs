@@ -4,7 +4,7 @@ use crate::backend::broker::holds_host_files;
 use crate::backend::gateway::GatewayPlan;
 use crate::backend::mounts::{Abilities, Action, Role, Step};
 use crate::host::Identity;
-use crate::ir::{Access, PathRule, Process};
+use crate::ir::{Access, PathRule, Policy};
 use crate::path::AbsPath;
 use crate::text::quoted;
 
@@ -117,7 +117,7 @@ impl Ruleset {
     /// The second layer of the mount targets. It keeps the command from files that are reached some
     /// other way than through the sandbox's root, such as `/proc/self/fd`, and from the host's
     /// sockets and processes. With the broker, it also keeps the command from changing any file of the host's.
-    pub(in crate::backend) fn under_mounts(abilities: Abilities, steps: &[Step], process: &Process) -> Self {
+    pub(in crate::backend) fn under_mounts(abilities: Abilities, steps: &[Step], policy: &Policy) -> Self {
         let allow = |path: &AbsPath, rights| Allowance {
             path: path.clone(),
             rights,
@@ -129,7 +129,9 @@ impl Ruleset {
         for step in steps {
             let rights = match step.action {
                 Action::Bind { writable: true, .. } if abilities.broker.is_some() => continue,
-                Action::Tmpfs { mode: 0o755 } if abilities.broker.is_some() && holds_host_files(steps, &step.path) => {
+                Action::Tmpfs { mode: 0o755 }
+                    if abilities.broker.is_some() && holds_host_files(policy, steps, &step.path) =>
+                {
                     continue;
                 }
                 Action::Bind { writable: true, role: Role::Rule, .. } | Action::Tmpfs { mode: 0o755 } => rights::WRITE,
@@ -151,7 +153,7 @@ impl Ruleset {
         paths.dedup();
         let mut ruleset = Self::new(abilities.landlock, paths);
         // File rights forbid mounting.
-        if process.nesting.is_some() {
+        if policy.process.nesting.is_some() {
             ruleset.handled_files = 0;
         }
         ruleset

@@ -3,7 +3,7 @@
 use super::planner::{DirectoryBacking, ParentMount, Placement};
 use super::points::Points;
 use super::{Abilities, Action, Role, Step, fifos};
-use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value, worst};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, no_later_paths, scratch_value, unrecorded, worst};
 use crate::backend::landlock::SCOPES_ABI;
 use crate::backend::letter_case::Spellings;
 use crate::backend::{gateway, linux};
@@ -110,13 +110,20 @@ impl Grader<'_> {
                 }
             },
             Rule::Cap(_, cap) => self.cap(cap),
+            Rule::AskPath(_) if !self.abilities.has_supervisor => Some(no_later_paths()),
+            Rule::AskPath(ask) => self.abilities.broker.is_none().then(|| {
+                let reason = "without the broker, only a tree with no cap in it can be granted, and only for reading";
+                Shortfall::new(Grade::Narrower, reason, "launch without `--broker never` or `allow nesting`")
+                    .noticeable(ask.kind.access() == Access::Write)
+            }),
+            Rule::Journal(_) => self.abilities.broker.is_none().then(unrecorded),
             Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
             Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => {
                 scratch_value(value, || self.evaluator.view(&AbsPath::new(TMP)) == View::SCRATCH)
             }
             Rule::ConnectAny(_) => (self.abilities.landlock < SCOPES_ABI).then(abstract_sockets),
             Rule::Secret(_) => (!self.abilities.has_supervisor).then(gateway::secret_without_proxy),
-            Rule::Connect(_) | Rule::Request(_) | Rule::Listen(_) => gateway::grade_if_closed(
+            Rule::Connect(_) | Rule::AskConnect(_) | Rule::Request(_) | Rule::Listen(_) => gateway::grade_if_closed(
                 id,
                 &self.unserved,
                 "bubblewrap alone has no proxy, so no host or port is open",

@@ -1,6 +1,6 @@
 //! How well Seatbelt holds each rule.
 
-use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, scratch_value};
+use crate::backend::grade::{Grade, Grades, SEALED, Shortfall, no_later_paths, scratch_value, unrecorded};
 use crate::backend::{Options, gateway};
 use crate::ir::{GrantKind, HostRule, LimitKind, Policy, RequestRule, Rule, RuleId};
 use crate::network::{HostSet, Hostname};
@@ -37,9 +37,11 @@ pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
             let reason = "inside a matching directory that appears during the run, the exceptions are open";
             Shortfall::new(Grade::Launch, reason, "write the glob without `except`")
         }),
+        Rule::AskPath(_) => Some(no_later_paths()),
+        Rule::Journal(_) => Some(unrecorded()),
         Rule::EnvKeep(_) | Rule::EnvDrop(_) => SEALED,
         Rule::EnvSet(_, value) | Rule::EnvDefault(_, value) => scratch_value(value, || policy.has_scratch()),
-        Rule::Connect(_) => gateway::grade_if_closed(id, &unserved, NO_PROXY),
+        Rule::Connect(_) | Rule::AskConnect(_) => gateway::grade_if_closed(id, &unserved, NO_PROXY),
         Rule::Request(rule) => {
             around_the_proxy(&rule.host).or_else(|| gateway::grade_if_closed(id, &unserved, NO_PROXY))
         }

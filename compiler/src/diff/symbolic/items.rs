@@ -23,6 +23,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
             | ItemKind::DenyRequest { .. }
             | ItemKind::Only { .. }
             | ItemKind::LimitTime
+            | ItemKind::Journal
             | ItemKind::Cannot(_) => continue,
         };
         if let Some(condition) = &item.condition {
@@ -41,6 +42,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
             ItemKind::DenyRequest { .. } if has_hosts => ("request", "denied", "no cap is known to hold it", open_host),
             ItemKind::Only { .. } if has_hosts => ("secret", "`only`", "other credentials may pass", open_host),
             ItemKind::LimitTime => ("limit", "a time limit", "no limit is known to be as tight", None),
+            ItemKind::Journal => ("journal", "recorded", "no journal is known to cover it", None),
             ItemKind::Cannot("write") if in_new.contains(&(ItemKind::Cannot("read"), &item.location)) => continue,
             // The old profile refused to run with a value that breaks the expectation.
             ItemKind::Cannot(kind) => (kind, "`expect cannot`", "not checked", open.about(kind)),

@@ -50,7 +50,7 @@ mod variables;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use sbxc_grammar::ast::Statement;
+use sbxc_grammar::ast::{Kind, Statement};
 
 use self::host::Tree;
 use self::outline::Outline;
@@ -163,11 +163,26 @@ impl Settings<'_> {
         self.project.map_or_else(|| cwd.bytes().into(), |project| cwd.spell(project))
     }
 
-    fn compare(&self, [before, after]: &[Units; 2], tree: &Tree<'_>) -> Result<Vec<Change>, Undecided> {
+    /// Profiles with an `ask` are compared twice: before anyone has granted anything, and after they have granted all.
+    fn compare(&self, both: &[Units; 2], tree: &Tree<'_>) -> Result<Vec<Change>, Undecided> {
+        let mut changes = self.compare_once(both, false, tree)?;
+        let mut all = both.iter().flat_map(|units| &units.list).flat_map(|unit| &unit.statements);
+        if all.any(|statement| matches!(statement.kind, Kind::AskPaths { .. } | Kind::AskConnect(_))) {
+            changes.extend(self.compare_once(both, true, tree)?);
+        }
+        Ok(changes)
+    }
+
+    fn compare_once(
+        &self,
+        [before, after]: &[Units; 2],
+        grants_asks: bool,
+        tree: &Tree<'_>,
+    ) -> Result<Vec<Change>, Undecided> {
         // A launch of `after` refuses any other `--set`.
         let settable: BTreeSet<_> = after.parameters().map(String::from).collect();
         let mut terms = Terms::new(tree.facts().home.as_deref().unwrap_or_default(), &self.project());
-        let mut read = |units| self.read(units, &settable, &mut terms, tree);
+        let mut read = |units| self.read(units, grants_asks, &settable, &mut terms, tree);
         let (before, after) = (read(before)?, read(after)?);
 
         let mut findings = Findings(super::gains(&before.fixed, &after.fixed));
@@ -196,13 +211,14 @@ impl Settings<'_> {
     fn read(
         &self,
         units: &Units,
+        grants_asks: bool,
         settable: &BTreeSet<String>,
         terms: &mut Terms,
         tree: &Tree<'_>,
     ) -> Result<Profile, Undecided> {
         let scope = Scope::new(units, self.pinned, settable);
         let (project, set) = (self.project.cloned(), scope.settings());
-        let (outline, fixed) = split::split(units, scope, terms, Locator::new(tree))?;
+        let (outline, fixed) = split::split(units, grants_asks, scope, terms, Locator::new(tree))?;
         let inputs = Inputs { project, set, foreign: true, assume_no_hard_links: true, ..Inputs::default() };
         let mut report = Report::for_launch();
         let fixed = resolve::resolve(&fixed, tree, &inputs, &mut report);

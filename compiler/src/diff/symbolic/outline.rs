@@ -188,6 +188,7 @@ pub(super) enum ItemKind {
     },
     Service(crate::ir::ServiceKind),
     LimitTime,
+    Journal,
     /// An `expect cannot`, with the kind of change that it rules out.
     Cannot(&'static str),
 }

@@ -27,13 +27,15 @@ pub(super) fn access(mode: Mode) -> Access {
     }
 }
 
+/// Each `ask` is taken for a grant, or is left out.
 pub(super) fn split(
     units: &Units,
+    grants_asks: bool,
     scope: Scope<'_>,
     terms: &mut Terms,
     locator: Locator<'_>,
 ) -> Result<(Outline, Units)> {
-    let mut splitter = Splitter { scope, terms, locator, outline: Outline::default() };
+    let mut splitter = Splitter { grants_asks, scope, terms, locator, outline: Outline::default() };
     splitter.assignments(units)?;
     let mut list = Vec::new();
     for unit in &units.list {
@@ -48,6 +50,7 @@ pub(super) fn split(
 }
 
 struct Splitter<'a, 'b> {
+    grants_asks: bool,
     scope: Scope<'a>,
     terms: &'b mut Terms,
     locator: Locator<'b>,
@@ -156,7 +159,14 @@ impl Splitter<'_, '_> {
                 let is_fixed = all.is_some_and(|all| all.condition.is_none());
                 (is_fixed && self.read(value, at)?.condition.is_none()).then(|| statement.kind.clone())
             }
-            Kind::Connect(hosts) => self.items(hosts, |is_list| ItemKind::Connect { is_list }, at)?.map(Kind::Connect),
+            Kind::AskPaths { .. } | Kind::AskConnect(_) if !self.grants_asks => None,
+            Kind::AskPaths { mode, paths } => self
+                .grants(GrantKind::Live(access(*mode)), paths, &[], statement, None, at)?
+                .map(|paths| Kind::Grant { mode: *mode, paths, except: Vec::new() }),
+            Kind::Journal(paths) => self.items(paths, |_| ItemKind::Journal, at)?.map(Kind::Journal),
+            Kind::Connect(hosts) | Kind::AskConnect(hosts) => {
+                self.items(hosts, |is_list| ItemKind::Connect { is_list }, at)?.map(Kind::Connect)
+            }
             Kind::DenyConnect(hosts) => {
                 self.items(hosts, |is_list| ItemKind::DenyConnect { is_list }, at)?.map(Kind::DenyConnect)
             }

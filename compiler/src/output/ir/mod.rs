@@ -29,6 +29,11 @@ pub struct Ir<'a> {
     configuration: &'a [AbsPath],
     grants: Vec<Grant<'a>>,
     caps: Vec<Cap<'a>>,
+    /// What a person may grant during a run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    asks: Vec<Grant<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    journals: Vec<Journal<'a>>,
     environment: Environment<'a>,
     network: Network<'a>,
     process: Process<'a>,
@@ -54,6 +59,8 @@ impl<'a> From<&'a Policy> for Ir<'a> {
             configuration: &policy.configuration,
             grants: all(&policy.grants),
             caps: all(&policy.caps),
+            asks: all(&policy.asks),
+            journals: policy.journals.iter().map(|it| Journal { path: &it.path, source: &it.place }).collect(),
             environment: (&policy.environment).into(),
             network: (&policy.network).into(),
             process: (&policy.process).into(),
@@ -71,6 +78,13 @@ struct File<'a> {
     path: Option<&'a AbsPath>,
     /// The positions in `files` that it uses, directly or not.
     uses: &'a [usize],
+}
+
+/// A tree in which the command's changes are recorded.
+#[derive(Serialize, JsonSchema)]
+struct Journal<'a> {
+    path: &'a AbsPath,
+    source: &'a Place,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -27,6 +27,9 @@ pub(super) struct Network<'a> {
     deny_request: Vec<RequestRule<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     secrets: Vec<Secret<'a>>,
+    /// What a person may grant during a run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ask: Vec<HostRule<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -65,10 +68,12 @@ struct Listen<'a> {
 }
 
 impl<'a> From<&'a ir::Network> for Network<'a> {
-    fn from(ir::Network { any, connect, deny, requests, deny_requests, secrets, listen }: &'a ir::Network) -> Self {
+    fn from(
+        ir::Network { any, connect, asks, deny, requests, deny_requests, secrets, listen }: &'a ir::Network,
+    ) -> Self {
         let host = |rule: &'a ir::HostRule| HostRule { pattern: (&rule.pattern).into(), source: &rule.place };
         Self {
-            mode: match (any, connect.is_empty() && requests.is_empty()) {
+            mode: match (any, connect.is_empty() && requests.is_empty() && asks.is_empty()) {
                 (Some(_), _) => NetworkMode::Any,
                 (None, false) => NetworkMode::Hosts,
                 (None, true) => NetworkMode::None,
@@ -80,6 +85,7 @@ impl<'a> From<&'a ir::Network> for Network<'a> {
             request: all(requests),
             deny_request: all(deny_requests),
             secrets: all(secrets),
+            ask: asks.iter().map(host).collect(),
         }
     }
 }

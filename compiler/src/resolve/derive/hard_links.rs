@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::{FileKind, Host, HostError, Identity};
-use crate::ir::{Access, CapKind, CapOrigin, GrantKind, Node, PathRule, Policy};
+use crate::ir::{Access, Cap, CapKind, CapOrigin, GrantKind, Node, PathRule, Policy};
 use crate::limits;
 use crate::path::{AbsPath, PathMap};
 use crate::resolve::Resolver;
@@ -154,7 +154,11 @@ fn linked_files(policy: &Policy, nodes: &PathMap<Node>, host: &dyn Host) -> (Lin
             .iter()
             .any(|grant| matches!(grant.kind, GrantKind::Read | GrantKind::Write) && base.is_within(&grant.route.path))
     };
-    for cap in policy.caps.iter().filter(|cap| !matches!(cap.origin, CapOrigin::SecondMount { .. })) {
+    // A journal links to the user's files on purpose.
+    let is_journals = |cap: &Cap| (&cap.origin, cap.kind) == (&CapOrigin::Own, CapKind::Deny);
+    for cap in
+        policy.caps.iter().filter(|cap| !matches!(cap.origin, CapOrigin::SecondMount { .. }) && !is_journals(cap))
+    {
         // Package managers hard-link whole trees, and those get protected, but not denied.
         let inside = cap.kind == CapKind::Deny;
         cap.roots().iter().for_each(|root| look(root, inside, &|_| true));

@@ -5,5 +5,6 @@ pub(super) mod git;
 pub(super) mod globs;
 pub(super) mod hard_links;
 pub(super) mod openings;
+mod own_state;
 mod second_mounts;
 mod system_files;

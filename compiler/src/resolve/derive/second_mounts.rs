@@ -77,6 +77,11 @@ impl<'a> Resolver<'a> {
         Some(HostMounts::new(mounts.ok()?)).filter(|table| !table.shared.is_empty())
     }
 
+    /// The other paths that show `root`, or a part of it.
+    pub(super) fn second_mounts_of(&mut self, root: &AbsPath) -> Vec<AbsPath> {
+        self.mount_table().iter().flat_map(|table| table.aliases(root)).map(|(_, alias)| alias).collect()
+    }
+
     /// Repeats each glob where a second mount shows its base, since the walk enters only what is shown.
     pub(in crate::resolve) fn mirror_globs(&mut self) {
         let Some(table) = (self.globs > 0).then(|| self.mount_table()).flatten() else { return };

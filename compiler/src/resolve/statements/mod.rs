@@ -1,6 +1,7 @@
 //! From each statement of the syntax tree to the rules that it spells out.
 
 pub(super) mod caps;
+mod control;
 pub(super) mod environment;
 pub(super) mod grants;
 mod network;
@@ -39,6 +40,9 @@ impl Resolver<'_> {
             Kind::DenyRequest(requests) => self.deny_request(requests, place),
             Kind::Secret(secret) => self.secret(secret, statement, place),
             Kind::Listen(ports) => self.listen(ports, place),
+            Kind::AskPaths { mode, paths } => self.ask_paths(*mode, paths, statement, place),
+            Kind::AskConnect(hosts) => self.ask_connect(hosts, place),
+            Kind::Journal(paths) => self.journal(paths, place),
             Kind::AllowService(kind, names) => self.allow_services(*kind, names, place),
             Kind::AllowLoopback => self.policy.process.loopback = Some(place.clone()),
             Kind::AllowKeychain => self.policy.process.keychain = Some(place.clone()),

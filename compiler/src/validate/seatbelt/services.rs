@@ -49,7 +49,11 @@ pub(super) fn compare(policy: &Policy, launch: &LaunchFacts, profile: &SbplModel
         return Err(Mismatch::at(format!("the socket `{path}`"), "allow", "deny"));
     }
     let (network, at) = (&policy.network, |port| format!("tcp localhost:{port}"));
-    let outbound = network.local_ports().map(|(port, _)| port).chain(launch.proxy);
+    let is_direct = |port: &u16| {
+        let local = Destination { host: Hostname::Local, port: *port };
+        network.verdict(&local).passes().is_some() && network.interceptor(&local).is_none()
+    };
+    let outbound = network.local_ports().map(|(port, _)| port).filter(is_direct).chain(launch.proxy);
     let granted: Vec<_> = (outbound.map(|port| (SbplOperation::Outbound, "remote", at(port))))
         .chain(network.published().map(|rule| (SbplOperation::Bind, "local", at(rule.port))))
         .chain(policy.process.services.iter().map(|service| {
@@ -117,7 +121,7 @@ fn is_granted(
         (SbplOperation::Outbound, ModelFilter::Literal(path)) => evaluator.verdict(path).socket.is_some(),
         (SbplOperation::Outbound, ModelFilter::Other("remote", address)) => port(address).is_some_and(|port| {
             let local = Destination { host: Hostname::Local, port };
-            (launch.proxy == Some(port) && network.grants().next().is_some())
+            (launch.proxy == Some(port) && network.offered().next().is_some())
                 || (network.verdict(&local).passes().is_some() && network.interceptor(&local).is_none())
         }),
         (SbplOperation::Bind | SbplOperation::Inbound, ModelFilter::Other("local", address)) => {

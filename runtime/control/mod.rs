@@ -1,0 +1,15 @@
+//! The two ways in which a person grants more to a run: `sbxc allow`, and a harness on `--control-fd`.
+//!
+//! Both speak lines of JSON over a Unix socket.
+
+mod channel;
+mod harness;
+mod message;
+
+#[cfg(feature = "cli")]
+pub(crate) use self::channel::Connection;
+pub(crate) use self::channel::{Channel, Hello};
+pub(crate) use self::harness::Harness;
+
+/// Grants a statement, or says why not.
+pub(crate) type Grant<'a> = &'a dyn Fn(&str) -> Result<(), String>;

@@ -1,0 +1,36 @@
+//! The hosts that a person has granted during the run.
+
+use std::sync::Mutex;
+
+use sbxc_compiler::ir::Network;
+use sbxc_compiler::network::{Destination, Pattern};
+
+use crate::sys::lock;
+
+/// Waits for a person's word on a destination. The second argument says whether it has been granted meanwhile.
+pub(crate) type Question = Box<dyn Fn(&Destination, &dyn Fn() -> bool) -> bool + Send + Sync>;
+
+pub(crate) struct Asks {
+    /// The rules for a destination that has been granted. So how near it may lead is for its `ask` to say.
+    pub(super) widest: Network,
+    granted: Mutex<Vec<Pattern>>,
+    pub(super) run: String,
+    pub(super) question: Option<Question>,
+}
+
+impl Asks {
+    pub fn new(network: &Network, run: &str, question: Option<Question>) -> Self {
+        Self { widest: network.granting_asks(), granted: Mutex::default(), run: run.into(), question }
+    }
+
+    pub fn grant(&self, pattern: Pattern) {
+        let mut granted = lock(&self.granted);
+        if !granted.contains(&pattern) {
+            granted.push(pattern);
+        }
+    }
+
+    pub(super) fn is_granted(&self, destination: &Destination) -> bool {
+        lock(&self.granted).iter().any(|pattern| pattern.covers(destination))
+    }
+}

@@ -1,0 +1,224 @@
+//! Grants what a person allows while the command runs. Each statement is verified like a line of the profile first.
+
+mod error;
+#[cfg(target_os = "linux")]
+mod paths;
+
+use std::io::{self, PipeWriter, Write as _};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use sbxc_compiler::diagnostic::Report;
+use sbxc_compiler::host::Host as _;
+use sbxc_compiler::ir::{HostRule, Policy};
+use sbxc_compiler::load::Entry;
+use sbxc_compiler::network::Destination;
+use sbxc_compiler::text::Bytes;
+use sbxc_compiler::verify::{Verified, verify};
+use sbxc_grammar::ast::Kind;
+
+use self::error::GrantError;
+#[cfg(target_os = "linux")]
+pub(super) use self::paths::Mounted;
+use super::ending::Ending;
+use super::job::Job;
+use super::sidecar::{Sidecar, Sidecars};
+use crate::control::{Channel, Harness, Hello};
+use crate::event::{EventSender, EventSink, Note, Warning};
+use crate::gateway::{Asks, Question};
+use crate::host::{Machine, OS};
+use crate::request::CompileRequest;
+use crate::sys::{lock, without_signals};
+
+/// How many statements one run takes.
+const MAX_GRANTS: usize = 1000;
+
+/// What the stages of a launch gather for it.
+#[derive(Default)]
+pub(super) struct Granting {
+    hosts: Option<Arc<Asks>>,
+    channel: Option<Channel>,
+    #[cfg(target_os = "linux")]
+    pub mounted: Option<Mounted>,
+}
+
+struct Granter {
+    /// As at launch.
+    policy: Verified,
+    machine: Machine,
+    hosts: Option<Arc<Asks>>,
+    #[cfg(target_os = "linux")]
+    paths: Option<paths::PathGranter>,
+    harness: Option<Arc<Harness>>,
+    events: EventSender,
+    granted: usize,
+}
+
+/// The threads that wait for grants.
+struct Listeners {
+    threads: Vec<JoinHandle<()>>,
+    stop: Option<PipeWriter>,
+    harness: Option<Arc<Harness>>,
+}
+
+impl Granting {
+    pub fn offer_hosts(&mut self, policy: &Policy, job: &Job, events: EventSender) -> Arc<Asks> {
+        let question = job.harness.clone().map(|harness| -> Question {
+            let told = Mutex::new(std::collections::HashSet::new());
+            Box::new(move |destination: &Destination, is_granted| {
+                let is_allowed = harness.ask(destination, is_granted);
+                if is_allowed && lock(&told).insert(destination.clone()) {
+                    events.send(Note::Granted(format!("connect \"{destination}\"")));
+                }
+                is_allowed
+            })
+        });
+        Arc::clone(self.hosts.insert(Asks::new(&policy.network, &job.id, question).into()))
+    }
+
+    /// Without it the run only has less than it could have, so it goes on.
+    pub fn open_channel(&mut self, policy: &Policy, machine: &Machine, job: &Job, argv: &[Bytes]) -> Option<Warning> {
+        if !policy.has_asks() || job.probes.is_some() {
+            return None;
+        }
+        let opened = Channel::open(machine.facts(), Hello::new(&job.id, &policy.project, argv));
+        opened.map(|channel| self.channel = Some(channel)).err().map(|error| Warning::NoChannel(error.into()))
+    }
+
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux grants paths"))]
+    pub fn serve(
+        self,
+        request: &CompileRequest,
+        policy: &Verified,
+        machine: &Machine,
+        job: &Job,
+        sidecars: &mut Sidecars,
+    ) {
+        if self.channel.is_none() && job.harness.is_none() {
+            return;
+        }
+        let events = sidecars.sender();
+        let granter = Arc::new(Mutex::new(Granter {
+            #[cfg(target_os = "linux")]
+            paths: self.mounted.map(|mounted| paths::PathGranter::new(mounted, request, policy)),
+            policy: policy.clone(),
+            machine: machine.refreshed(OS),
+            hosts: self.hosts,
+            harness: job.harness.clone(),
+            events: events.clone(),
+            granted: 0,
+        }));
+        let grant =
+            move |statement: &str| lock(&granter).grant(statement).map_err(|error| crate::event::message(&error));
+        let mut listeners = Listeners { threads: Vec::new(), stop: None, harness: job.harness.clone() };
+        let start = || {
+            if let Some((harness, grant)) = job.harness.clone().zip(Some(grant.clone())) {
+                listeners.threads.push(std::thread::Builder::new().spawn(move || harness.serve(&grant))?);
+            }
+            if let Some((channel, events)) = self.channel.zip(Some(events.clone())) {
+                let (stopped, stop) = io::pipe()?;
+                listeners.stop = Some(stop);
+                let serve = move || {
+                    channel
+                        .serve(&stopped, &grant)
+                        .unwrap_or_else(|error| events.send(Warning::NoChannel(error.into())))
+                };
+                listeners.threads.push(std::thread::Builder::new().spawn(serve)?);
+            }
+            Ok(())
+        };
+        if let Err(error) = without_signals(start) {
+            events.send(Warning::NoChannel(error.into()));
+        }
+        sidecars.add(Box::new(listeners));
+    }
+}
+
+impl Granter {
+    fn grant(&mut self, statement: &str) -> Result<(), GrantError> {
+        let statement = statement.trim();
+        let (parsed, errors) = sbxc_grammar::parse(statement);
+        if let Some(error) = errors.into_iter().next() {
+            return Err(GrantError::Syntax { message: error.message, help: error.help });
+        } else if self.granted >= MAX_GRANTS {
+            return Err(GrantError::TooMany(MAX_GRANTS));
+        }
+        let [only] = parsed.as_slice() else { return Err(GrantError::NotPlain) };
+        match &only.kind {
+            _ if only.overriding.is_some() || !only.modifiers.is_empty() || statement.contains('\n') => {
+                Err(GrantError::NotPlain)
+            }
+            Kind::Connect(_) => self.grant_hosts(statement),
+            Kind::Grant { except, .. } if except.is_empty() => self.grant_paths(statement),
+            _ => Err(GrantError::NotPlain),
+        }?;
+        self.granted += 1;
+        self.events.send(Note::Granted(statement.into()));
+        self.harness.iter().for_each(|harness| harness.reconsider());
+        Ok(())
+    }
+
+    /// The gateway's plan was validated with every `ask`, so it stays as it is.
+    fn grant_hosts(&self, statement: &str) -> Result<(), GrantError> {
+        let (entry, mut report) =
+            (Entry::Text { name: "<allow>".into(), bytes: statement.into() }, Report::for_launch());
+        let mut alone = CompileRequest::new(entry, Default::default());
+        alone.inputs.project = Some(b"/".as_slice().into());
+        let Some(alone) = alone.compile(&self.machine, &self.machine, &mut report) else { return Err(report.into()) };
+        let (mut policy, network) = ((*self.policy).clone(), &self.policy.network);
+        for HostRule { pattern, trust, .. } in &alone.network.connect {
+            let is_within = |rule: &&HostRule| rule.pattern.intersect(pattern).as_ref() == Some(pattern);
+            let (witness, shown) = (pattern.witness(), format!("connect \"{pattern}\""));
+            let verdict = network.verdict(&witness);
+            if let Some(cap) = verdict.denied_by {
+                return Err(GrantError::Capped {
+                    grant: shown,
+                    cap: format!("`deny connect \"{}\"` ({})", cap.pattern, cap.place),
+                });
+            }
+            let is_reached = network.ask_for(&witness).or(verdict.whole).is_some();
+            let rule = network.asks.iter().chain(&network.connect).find(is_within).filter(|_| is_reached);
+            let place = rule
+                .map(|rule| &rule.place)
+                .or(network.any.as_ref())
+                .ok_or_else(|| GrantError::not_asked(shown, &self.policy))?;
+            policy.network.connect.push(HostRule { pattern: pattern.clone(), trust: *trust, place: place.clone() });
+        }
+        if verify(policy, &mut report).is_none() {
+            return Err(report.into());
+        }
+        self.hosts
+            .iter()
+            .for_each(|hosts| alone.network.connect.iter().for_each(|rule| hosts.grant(rule.pattern.clone())));
+        Ok(())
+    }
+
+    fn grant_paths(&mut self, statement: &str) -> Result<(), GrantError> {
+        #[cfg(target_os = "linux")]
+        if let Some(paths) = &mut self.paths {
+            return paths.grant(statement, &self.machine.refreshed(OS));
+        }
+        Err(if self.policy.asks.is_empty() {
+            GrantError::not_asked(statement.into(), &self.policy)
+        } else {
+            GrantError::NoMounts
+        })
+    }
+}
+
+impl Sidecar for Listeners {
+    fn command_ended(&mut self) {
+        self.harness.iter().for_each(|harness| harness.close());
+        // The thread has gone already if this fails.
+        let _ = self.stop.take().map(|mut stop| stop.write_all(b"."));
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+
+    fn finish(self: Box<Self>, _: Option<Ending>, _: EventSink<'_>) {}
+}
+
+impl Drop for Listeners {
+    fn drop(&mut self) {
+        self.command_ended();
+    }
+}
