@@ -88,6 +88,23 @@ fn building_a_sandbox_and_starting_the_command_allocate_nothing() {
 }
 
 #[test]
+fn mounting_a_granted_tree_allocates_nothing() {
+    if !have_all(&[UserNamespaces, support::BROKER]) {
+        return;
+    }
+    let other = tempfile::tempdir_in("/var/tmp").unwrap();
+    let [tree, open, closed] = ["", "open", "closed"].map(|name| other.path().join(name).display().to_string());
+    [&open, &closed].into_iter().for_each(|file| std::fs::write(file, "one").unwrap());
+    let (project, policy) = compiled(&format!("ask read {tree:?}\ndeny {closed:?}"));
+    let (input, mut go) = std::io::pipe().unwrap();
+    let child = policy.command("sh").args(["-c", "read go; cat $0 && ! cat $1", &open, &closed]).stdin(input).spawn();
+    let mut allow = std::process::Command::new(env!("CARGO_BIN_EXE_sbxc"));
+    assert!(allow.args(["allow", &format!("read {tree:?}")]).current_dir(&project).status().unwrap().success());
+    go.write_all(b"\n").unwrap();
+    assert!(child.unwrap().wait().unwrap().status.success());
+}
+
+#[test]
 fn putting_a_mask_back_allocates_nothing() {
     if !have_all(&[UserNamespaces]) {
         return;

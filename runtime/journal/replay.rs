@@ -224,6 +224,7 @@ impl Replay<'_> {
         }
         history.set_after(slot, found);
         let home = if found.is_some() { home_of(history, slot) } else { slot };
+        history[home].is_rebased |= home != slot && history[home].before.is_some();
         history.set_before(home, found);
     }
 }

@@ -1,7 +1,7 @@
 //! The built-in documentation: `--help`, the man page and the shells' completions.
 
 use crate::support::Requirement::{Program, UserNamespaces};
-use crate::support::{BWRAP, Fixture, GIT, PATH, Ran, fixture, have, have_all};
+use crate::support::{BROKER, BWRAP, Fixture, GIT, PATH, Ran, fixture, have, have_all};
 
 fn subcommands(f: &Fixture) -> Vec<String> {
     let help = f.sbxc(["--help"]).succeeds().stdout;
@@ -30,7 +30,7 @@ fn installed() -> Fixture {
 
 #[test]
 fn every_command_has_examples_and_they_work() {
-    if !have_all(&[UserNamespaces, BWRAP, GIT, Program("make")]) {
+    if !have_all(&[UserNamespaces, BROKER, BWRAP, GIT, Program("make")]) {
         return;
     }
     let names = subcommands(&fixture());
@@ -43,6 +43,13 @@ fn every_command_has_examples_and_they_work() {
         if !["init", ""].contains(words.first().unwrap_or(&"")) {
             f.host("sbxc init; cp sandbox.sbx ceiling.sbx; git add sandbox.sbx; git commit -qm sandbox");
         }
+        if let ["changes" | "undo"] = words[..] {
+            f.host("sbxc run shell --journal -- touch notes built");
+        }
+        let run = (words == ["allow"]).then(|| {
+            f.host("mkdir -p ~/src/lib");
+            f.policy("ask connect \"*\"\nask read \"~/src\"").start("")
+        });
         for example in examples(&f, &words) {
             println!("$ {example}");
             let ran = Ran::of(f.program("bash").args(["-eo", "pipefail", "-c", &example]));
@@ -54,6 +61,7 @@ fn every_command_has_examples_and_they_work() {
                 _ => drop(ran.succeeds()),
             }
         }
+        run.into_iter().for_each(|run| drop(run.finish().succeeds()));
     }
 }
 
@@ -76,6 +84,9 @@ fn a_closed_pipe_changes_no_command_s_exit_status() {
         ("compile shell", 0),
         ("run shell -- true", 0),
         ("run shell --with oops -- true", 125),
+        ("allow oops", 1),
+        ("changes", 2),
+        ("undo", 2),
         ("explain shell", 0),
         ("explain shell --read /root", 1),
         ("diff shell cargo", 1),

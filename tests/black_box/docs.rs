@@ -4,8 +4,10 @@ use std::path::Path;
 
 use sbxc_compiler::diagnostic::Code;
 
-use crate::support::Requirement::UserNamespaces;
-use crate::support::{BWRAP, Fixture, GIT, PATH, PYTHON3, Ran, fixture, have_all};
+use crate::servers::Web;
+use crate::support::Requirement::{Program, UserNamespaces};
+use crate::support::lab::{PUBLIC, in_lab};
+use crate::support::{BROKER, BWRAP, Fixture, GIT, PATH, PYTHON3, Ran, fixture, have_all};
 
 fn page(name: impl AsRef<Path>) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap()
@@ -28,7 +30,12 @@ fn with_sbxc_on_path() -> Fixture {
     f
 }
 
-/// Whether the lines are the same, where `…` on its own stands for any number of them.
+fn without_ids(line: &str) -> Vec<&str> {
+    let is_id = |word: &&str| word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    line.split_inclusive([' ', ':', '`']).filter(|word| !is_id(&word.trim_end_matches([' ', ':', '`']))).collect()
+}
+
+/// Whether the lines are the same, where `…` on its own stands for any number of them. Runs' ids may differ.
 fn lines_match(shown: &[&str], real: &[&str]) -> bool {
     match shown.split_first() {
         None => real.is_empty(),
@@ -36,7 +43,8 @@ fn lines_match(shown: &[&str], real: &[&str]) -> bool {
             (0..=real.len()).any(|skipped| lines_match(rest, &real[skipped..]))
         }
         Some((first, rest)) => {
-            real.first().is_some_and(|line| line.trim_end() == *first) && lines_match(rest, &real[1..])
+            real.first().is_some_and(|line| without_ids(line.trim_end()) == without_ids(first))
+                && lines_match(rest, &real[1..])
         }
     }
 }
@@ -81,8 +89,12 @@ fn the_readme_shows_real_output() {
 
 #[test]
 fn the_tutorial_shows_real_output() {
-    if have_all(&[UserNamespaces, GIT]) {
-        assert_page_output(&with_sbxc_on_path(), "docs/tutorial.md");
+    if have_all(&[UserNamespaces, BROKER, GIT, Program("curl")]) {
+        in_lab(&[&format!("{PUBLIC} example.com")], || {
+            let (_web, f) = (Web::at("0.0.0.0:80"), with_sbxc_on_path());
+            f.host("git config --global user.name You; git config --global user.email you@example.com");
+            assert_page_output(&f, "docs/tutorial.md");
+        });
     }
 }
 

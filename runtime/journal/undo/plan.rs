@@ -80,7 +80,10 @@ impl Undo<'_> {
     /// Names what someone else has put into a directory that is to be removed, or changed in one that is to be moved.
     fn holds_others_work(&mut self, top: NodeId, slot: SlotId) -> bool {
         let path = self.history.path(slot, Side::After).filter(|_| self.history[top].is_directory());
-        let (since, mut found) = ((!self.history[top].is_new).then(|| self.history[top].moved.unwrap_or_default().max(self.started)), Vec::new());
+        let (since, mut found) = (
+            (!self.history[top].is_new).then(|| self.history[top].moved.unwrap_or_default().max(self.started)),
+            Vec::new(),
+        );
         let mut pending = Vec::from_iter(path.map(|path| (Some(top), path)));
         while let Some((directory, above)) = pending.pop() {
             // What cannot be listed cannot be removed either, and moves along as it is.
