@@ -4,9 +4,11 @@ use rustix::fs::OFlags;
 use sbxc_compiler::eval::Evaluator;
 use sbxc_compiler::ir::{Access, Grant};
 use sbxc_compiler::path::{AbsPath, components};
+use sbxc_compiler::text::Bytes;
 
-use super::call::Call;
+use super::access::Access as Rules;
 use super::files::is_for_writing;
+use super::lookup::Lookup;
 use super::request::{At, Request, Subject};
 use crate::event::{Offer, Warning};
 use crate::host::os_path;
@@ -20,9 +22,15 @@ pub(super) struct Offers<'a> {
 
 impl Offers<'_> {
     /// For a call that has failed, or that the broker does not make.
-    pub fn after(&self, call: &Call<'_>, request: &Request) -> Option<Warning> {
+    pub fn after(
+        &self,
+        request: &Request,
+        lookup: &Lookup<'_>,
+        rules: &Rules<'_>,
+        program: impl FnOnce() -> Bytes,
+    ) -> Option<Warning> {
         let (at, access) = wanted(request)?;
-        let spelled = call.lookup().spelled(at.directory, &at.path).ok()??;
+        let spelled = lookup.spelled(at.directory, &at.path).ok()??;
         let covers = |ask: &Grant| {
             let by_link = ask.route.links.first().map(|link| link.at.join(&*link.rest));
             let rest = spelled.strip(&ask.route.path).or_else(|| spelled.strip(by_link.as_ref()?))?;
@@ -32,9 +40,7 @@ impl Offers<'_> {
         let path = root.join(rest);
         let is_offered = |path: &AbsPath| self.widest.view(path).on_host_tree() >= access;
         let there = if access == Access::Write { path.parent()? } else { path.clone() };
-        if call.shared.access.judge(&path).view(&path, access).on_host() >= access
-            || !is_offered(&path)
-            || !os_path(&there).exists()
+        if rules.judge(&path).view(&path, access).on_host() >= access || !is_offered(&path) || !os_path(&there).exists()
         {
             return None;
         }
@@ -43,7 +49,7 @@ impl Offers<'_> {
             components(rest).next().map(|name| root.join(name)).filter(|it| os_path(it).is_dir() && is_offered(it));
         let statement = format!("{} {}", access.keyword(), self.widest.policy().quote(&tree.unwrap_or(root)));
         let offer = Offer { statement, run: self.run.into() };
-        Some(Warning::PathNotGranted { program: call.caller.name(), verb: access.keyword(), path, offer })
+        Some(Warning::PathNotGranted { program: program(), verb: access.keyword(), path, offer })
     }
 }
 

@@ -182,7 +182,10 @@ impl<'a> Server<'a> {
                     drop(self.handovers.write());
                 }
                 make(&call, &request).inspect_err(|_| {
-                    let offer = shared.offers.as_ref().and_then(|offers| offers.after(&call, &request));
+                    let offer = shared
+                        .offers
+                        .as_ref()
+                        .and_then(|offers| offers.after(&request, &call.lookup(), shared.access, || caller.name()));
                     offer.into_iter().for_each(|offer| self.reporter.offer(offer));
                 })
             }),

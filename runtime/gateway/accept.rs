@@ -6,51 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use sbxc_compiler::network::Destination;
-use socket2::Domain;
 
 use super::callers::BrokeredPorts;
 use super::connections::{Connection, Connections, reset};
-use super::dial::{self, Sockets, loopback};
+use super::dial::{self, loopback};
+use super::listener::{Listener, Service};
 use super::names::NameServer;
 use super::route::Router;
-use super::{BACKLOG, proxy, relay};
+use super::{proxy, relay};
 use crate::event::Warning;
-
-/// What a listener is for.
-#[derive(Clone)]
-pub(super) enum Service {
-    Proxy,
-    /// To this destination, for a client that knows no proxy.
-    Direct(Destination),
-    /// To this port of the sandbox's loopback, where those sockets lie.
-    Publish(u16, Arc<Sockets>),
-}
-
-pub(super) struct Listener(pub TcpListener);
-
-impl Drop for Listener {
-    /// Closing is not enough: a sandbox that another thread is building holds a copy for a moment.
-    fn drop(&mut self) {
-        // macOS refuses this, and has no such copies.
-        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
-    }
-}
-
-pub(super) fn listen(sockets: &Sockets, address: SocketAddr) -> io::Result<Listener> {
-    let socket = sockets(Domain::for_address(address))?;
-    // The connections of an earlier run must not keep the port for a minute.
-    socket.set_reuse_address(true)?;
-    // An address that is routed to the loopback is not yet one of its own.
-    #[cfg(target_os = "linux")]
-    if address.is_ipv6() && !address.ip().is_loopback() {
-        rustix::net::sockopt::set_ipv6_freebind(&socket, true)?;
-    }
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    socket.set_nonblocking(true)?;
-    Ok(Listener(socket.into()))
-}
 
 pub(super) struct Acceptor {
     pub listeners: Vec<(Listener, Service)>,

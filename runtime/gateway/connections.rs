@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit};
 use socket2::{SockRef, TcpKeepalive};
 
-use super::names::MAX_PORTS;
+use super::name_range::MAX_PORTS;
 
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that are left for the launcher's other work, and for the relay's pipes.

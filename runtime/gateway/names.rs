@@ -5,26 +5,17 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::Arc;
 
 use sbxc_compiler::network::{Destination, Hostname};
 
-use super::accept::{Listener, Service, listen};
 use super::dial::Sockets;
 use super::dns::{self, DnsAnswer, Question};
+use super::listener::{Listener, Service, listen};
+use super::name_range::{FIRST_ADDRESS, MAX_PORTS};
 use super::route::Router;
 use crate::event::{LookupRefusal, Warning};
-
-/// The names have the 65,536 addresses from here on.
-const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 0);
-/// Past this many, the port that was looked up longest ago is closed until it is looked up again.
-pub(super) const MAX_PORTS: usize = 256;
-
-/// Whether a sandbox's name server hands it out.
-pub(crate) fn stands_for_a_name(address: IpAddr) -> bool {
-    matches!(address.to_canonical(), IpAddr::V4(address) if address.to_bits() >> 16 == FIRST_ADDRESS.to_bits() >> 16)
-}
 
 pub(super) struct NameServer {
     pub socket: UdpSocket,

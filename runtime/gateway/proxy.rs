@@ -3,22 +3,18 @@
 use std::io::{self, Write as _};
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::time::Duration;
 
 use sbxc_compiler::network::Destination;
 
 use super::connections::{Connection, reset};
-use super::reader::MessageReader;
+use super::peer::Session;
+use super::reader::{MessageReader, REQUEST_TIMEOUT};
 use super::reply::{Protocol, reply_and_close, reply_with_error};
 use super::route::{ProxyError, ProxyRoute, Router};
-use super::session::Session;
 use super::socks::{self, Reply};
 use super::stream::Stream;
 use super::upstream::RequestKind;
 use super::{intercept, relay};
-
-/// How long a client has to say where it wants to go.
-pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
 
 /// What stands at the other end of a tunnel.
 enum Peer {
@@ -73,7 +69,9 @@ pub(super) fn serve_direct(
 ) -> io::Result<()> {
     let peer = open(destination, connection, router).inspect_err(|error| {
         reset(client);
-        router.reporter.unreachable(error);
+        if let ProxyError::Unreachable { destination, cause } = error {
+            router.reporter.unreachable(destination, cause);
+        }
     });
     peer.map_err(io::Error::other)?.join(client, Vec::new(), destination, connection, router)
 }

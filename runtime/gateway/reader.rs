@@ -7,6 +7,8 @@ use sbxc_compiler::network::HostnameError;
 
 use super::stream::Stream;
 
+/// How long a client has to say where it wants to go.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
 /// The most that the head of a request or a response may hold.
 pub(super) const HEAD_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 4096;

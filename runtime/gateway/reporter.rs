@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use sbxc_compiler::network::Hostname;
+use sbxc_compiler::network::{Destination, Hostname};
 
-use super::route::ProxyError;
 use crate::event::{ConnectionRefusal, EventSender, InterceptionFailure, LookupRefusal, RequestRefusal, Warning};
+use crate::sys::OsError;
 
 /// A command that tries more hosts or requests than this is not worth the user's whole screen.
 const MAX_REPORTS: usize = 100;
@@ -65,10 +65,8 @@ impl Reporter {
     }
 
     /// For a client that can be told nothing but a reset. A port of the loopback is often tried until it is up.
-    pub fn unreachable(&self, error: &ProxyError) {
-        if let ProxyError::Unreachable { destination, cause } = error
-            && destination.host != Hostname::Local
-        {
+    pub fn unreachable(&self, destination: &Destination, cause: &OsError) {
+        if destination.host != Hostname::Local {
             let warning = Warning::Unreachable { destination: destination.clone(), cause: cause.to_string() };
             self.about_host(destination.to_string(), warning);
         }

@@ -16,7 +16,7 @@ use super::asks::Asks;
 use super::callers::Login;
 use super::connections::Connection;
 use super::dial::{self, loopback, on_host};
-use super::names::stands_for_a_name;
+use super::name_range::stands_for_a_name;
 use super::reader::MessageError;
 use super::reporter::Reporter;
 use super::resolver::{DnsResolver, SystemResolver};

@@ -6,24 +6,15 @@ use std::io;
 
 use sbxc_compiler::network::{Destination, Scope};
 
-use super::connections::Connection;
 use super::exchange::{Exchange, Sequel};
 use super::http::{self, Origin, ProxyRequest, Request};
 use super::inspect::is_echo;
-use super::proxy::REQUEST_TIMEOUT;
-use super::reader::{MessageError, MessageReader};
+use super::peer::Session;
+use super::reader::{MessageError, MessageReader, REQUEST_TIMEOUT};
 use super::reply::{Protocol, linger, reply_with_error};
-use super::route::{ProxyError, ProxyRoute, Router};
+use super::route::{ProxyError, ProxyRoute};
 use super::stream::Stream;
 use super::upstream::RequestKind;
-
-pub(super) struct Session<'a> {
-    pub client: &'a Stream,
-    /// Where the client's connection leads, if it is not the proxy's own.
-    pub tunnel: Option<&'a Origin>,
-    pub connection: &'a Connection,
-    pub router: &'a Router,
-}
 
 /// A connection to a server, or to an upstream proxy.
 struct Link {

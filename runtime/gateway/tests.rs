@@ -189,7 +189,7 @@ fn a_request_has_a_time_limit_and_a_stream_has_none() {
     }
     let mut trickle = send("GET http://a/");
     trickle.set_nodelay(true).unwrap();
-    let pause = || std::thread::sleep(proxy::REQUEST_TIMEOUT / 2000);
+    let pause = || std::thread::sleep(reader::REQUEST_TIMEOUT / 2000);
     let sent = (0..60_000).take_while(|_| trickle.write_all(b"a").inspect(|()| pause()).is_ok()).count();
     assert!(sent < 10_000, "the limit was outrun");
     for (client, mut server) in streams {

@@ -8,10 +8,12 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::error::JournalError;
 use super::state::{Details, State, Time};
-use super::store::JournalError;
 
-pub(super) const VERSION: u32 = 1;
+const VERSION: u32 = 1;
+/// In the run's directory.
+pub(super) const FILE_NAME: &str = "log";
 
 /// Stands for one file within one log. A file that someone else has changed gets a new one.
 pub(super) type Number = u32;
@@ -146,7 +148,9 @@ impl<'a> LogReader<'a> {
         match this.next::<Versioned>()? {
             None => Ok(None),
             Some(Versioned { version: VERSION }) => Ok(Some((this.parse()?, this))),
-            Some(Versioned { version }) => Err(JournalError::OtherVersion { path: crate::host::bytes(path), version }),
+            Some(Versioned { version }) => {
+                Err(JournalError::OtherVersion { path: crate::host::bytes(path), version, known: VERSION })
+            }
         }
     }
 

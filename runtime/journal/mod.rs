@@ -8,6 +8,7 @@
 //! command's changes from anyone else's. An undo goes through a recorder too, so it can be resumed, and undone.
 
 mod changes;
+mod error;
 mod files;
 mod history;
 mod log;
@@ -24,11 +25,12 @@ mod writers;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::changes::{Change, ChangeKind, Version, count};
+pub(crate) use self::error::JournalError;
 pub(crate) use self::log::Head;
 pub(crate) use self::recorder::{Aspect, Edit, Name, RecordError, Recorder, Subject};
 #[cfg(feature = "cli")]
 pub(crate) use self::run::Progress;
 pub(crate) use self::run::Run;
-pub(crate) use self::store::{JournalError, Store};
+pub(crate) use self::store::Store;
 #[cfg(feature = "cli")]
 pub(crate) use self::undo::{Undone, undo};

@@ -1,9 +1,10 @@
 //! Removes old runs. The newest one of a project stays until it is too old, and one that is going on always does.
 
+use super::error::JournalError;
 use super::run::Run;
 use super::saving::MAX_BYTES;
 use super::state::Time;
-use super::store::{JournalError, Store};
+use super::store::Store;
 
 const MAX_RUNS: usize = 200;
 const MAX_AGE_SECONDS: i64 = 30 * 24 * 3600;

@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use sbxc_compiler::path::{AbsPath, components};
 
+use super::error::JournalError;
 use super::files::handle;
 use super::history::{History, Node, NodeId, Original, ROOT, Side, SlotId};
-use super::log::{After, Aspect, Before, Entry, LogReader, Met, Number, Record};
-use super::run::Run;
+use super::log::{After, Aspect, Before, Entry, FILE_NAME, LogReader, Met, Number, Record};
 use super::saving::Saved;
 use super::state::{Details, FileId, State, Time};
-use super::store::JournalError;
 
 /// Stands in for the end of a log that has none yet.
 const STILL_OPEN: Time = Time(i64::MAX, 0);
@@ -67,12 +66,13 @@ struct Replay<'a> {
     change: Option<(Before, Vec<SlotId>)>,
 }
 
-pub(super) fn replay(history: &mut History, run: &Run) -> Result<Replayed, JournalError> {
-    let path = run.log();
+/// `run` is the run's directory.
+pub(super) fn replay(history: &mut History, run: &Path) -> Result<Replayed, JournalError> {
+    let path = run.join(FILE_NAME);
     let Some((_, mut log)) = LogReader::open(&path)? else { return Ok(Replayed::default()) };
     let is_later = history.slots().next().is_some();
     let (nodes, met) = Default::default();
-    let mut replay = Replay { history, run: run.directory.as_path().into(), is_later, nodes, met, change: None };
+    let mut replay = Replay { history, run: run.into(), is_later, nodes, met, change: None };
     let mut ended = None;
     while let Some(record) = log.next()? {
         match record {

@@ -9,11 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{self, Change};
+use super::error::JournalError;
 use super::history::History;
 use super::log::{Head, LogReader, LogWriter, Record};
 use super::replay::{self, Replayed};
 use super::state::{State, Time};
-use super::store::JournalError;
 use crate::event::Counts;
 
 /// A killed run's last sign of life is at most this many seconds older than its command's last write.
@@ -55,7 +55,7 @@ impl Run {
     }
 
     pub(super) fn log(&self) -> PathBuf {
-        self.directory.join("log")
+        self.directory.join(super::log::FILE_NAME)
     }
 
     /// `None` for a run that never got to start.
@@ -83,7 +83,7 @@ impl Run {
             return Ok(Progress::Over(summary));
         }
         let Some(log) = self.lock()? else { return Ok(Progress::Running) };
-        let Replayed { ended, unfinished, bytes } = replay::replay(&mut History::new(), self)?;
+        let Replayed { ended, unfinished, bytes } = replay::replay(&mut History::new(), &self.directory)?;
         if ended.is_none() {
             let close = || {
                 let Time(seconds, nanoseconds) = State::of(log.as_fd())?.mtime;
@@ -106,7 +106,7 @@ impl Run {
     /// Call it once the log has its end. `bytes` is what the run takes up, if that is known.
     pub(super) fn summarise(&self, was_killed: bool, bytes: Option<u64>) -> Result<Summary, JournalError> {
         let mut history = History::new();
-        let ended = replay::replay(&mut history, self)?.ended.unwrap_or_else(Time::now);
+        let ended = replay::replay(&mut history, &self.directory)?.ended.unwrap_or_else(Time::now);
         let sizes = || self.directory.read_dir().into_iter().flatten().flatten().flat_map(|it| it.metadata());
         let bytes = bytes.unwrap_or_else(|| sizes().map(|file| file.len()).sum());
         let summary = Summary { ended, was_killed, bytes, counts: changes::count(&changes::list(&history)) };
@@ -118,7 +118,7 @@ impl Run {
     /// In the order of their paths.
     pub fn changes(&self) -> Result<Vec<Change>, JournalError> {
         let mut history = History::new();
-        replay::replay(&mut history, self)?;
+        replay::replay(&mut history, &self.directory)?;
         Ok(changes::list(&history))
     }
 

@@ -3,39 +3,17 @@
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use sbxc_compiler::host::Facts;
 use sbxc_compiler::path::AbsPath;
-use sbxc_compiler::text::{Bytes, hex};
+use sbxc_compiler::text::hex;
 
-use super::log::{Head, LogWriter, VERSION};
+use super::error::JournalError;
+use super::log::{Head, LogWriter};
 use super::run::Run;
 use super::state::Time;
-use crate::host::{bytes, state_directory};
-use crate::sys::OsError;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum JournalError {
-    #[error("there is no home directory to keep the journal in; set `HOME` or `XDG_STATE_HOME`")]
-    NoHome,
-    #[error("cannot {action} `{path}`: {cause}")]
-    Failed { action: &'static str, path: Bytes, cause: OsError },
-    #[error("the journal `{path}` is damaged: {cause}")]
-    Damaged { path: Bytes, cause: String },
-    #[error("the journal `{path}` is of version {version}, and this sbxc knows version {VERSION}")]
-    OtherVersion { path: Bytes, version: u32 },
-    #[error("run {0} is still going on; end it first")]
-    StillRunning(String),
-    #[error("another undo is under way in this project")]
-    OtherUndo,
-}
-
-impl JournalError {
-    pub(super) fn cannot<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
-        move |error| Self::Failed { action, path: bytes(path), cause: error.into().into() }
-    }
-}
+use crate::host::state_directory;
 
 /// The runs of one project.
 #[derive(Clone)]

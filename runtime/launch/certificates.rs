@@ -15,7 +15,7 @@ use sbxc_compiler::locate::Locator;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
-use super::environment::{self, Variables};
+use super::variables::{Variables, append, candidates};
 use crate::gateway::ROOT_VARIABLES;
 use crate::host::{Machine, os_path};
 
@@ -98,13 +98,13 @@ impl Certificates {
         }
         if self.java.is_some() {
             let option = [b"\"-Djavax.net.ssl.trustStore=", java.bytes(), b"\" -Djavax.net.ssl.trustStoreType=JKS"];
-            environment::append(variables, policy, "JAVA_TOOL_OPTIONS", &option.concat());
+            append(variables, policy, "JAVA_TOOL_OPTIONS", &option.concat());
         }
     }
 }
 
 fn has_java(variables: &Variables) -> bool {
-    let programs = environment::candidates(b"java", variables.get(&"PATH".into()));
+    let programs = candidates(b"java", variables.get(&"PATH".into()));
     let exists = |path: Vec<u8>| path.starts_with(b"/") && os_path(&AbsPath::new(path)).exists();
     variables.contains_key(&Bytes::from("JAVA_HOME")) || programs.into_iter().any(exists)
 }

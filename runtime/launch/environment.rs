@@ -1,7 +1,6 @@
-//! The command's variables, and where its program is looked for.
+//! Gathers the command's variables.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt as _;
@@ -10,15 +9,14 @@ use std::os::unix::fs::OpenOptionsExt as _;
 use sbxc_compiler::backend::gateway::{GatewayPlan, ProxyAccess};
 use sbxc_compiler::backend::{LaunchFacts, gateway};
 use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::{LaunchValues, Policy, TMP};
+use sbxc_compiler::ir::{LaunchValues, TMP};
 use sbxc_compiler::text::Bytes;
 
 use super::attempt::Attempt;
 use super::job::{PLANTED, PLANTED_SECRET};
 use super::secrets;
+use super::variables::{Variables, append, candidates};
 use crate::host::read_regular;
-
-pub(super) type Variables = BTreeMap<Bytes, Bytes>;
 
 /// What every target gives the command.
 pub(super) fn variables(attempt: &Attempt<'_>, facts: &LaunchFacts) -> Variables {
@@ -73,13 +71,6 @@ pub(super) fn add_proxy(
     }
 }
 
-/// Adds a word to a variable that holds options, unless the profile drops it.
-pub(super) fn append(variables: &mut Variables, policy: &Policy, name: &str, word: &[u8]) {
-    if policy.environment.dropped_by(name.as_bytes()).is_none() {
-        variables.entry(name.into()).and_modify(|own| own.0.push(b' ')).or_default().0.extend(word);
-    }
-}
-
 /// Node.js 22 calls its use of a proxy experimental, in every process. Versions before 20.11 die of
 /// the option that stops it, so the version is read from the header beside the program.
 fn node_warns_of_proxy(search_path: Option<&Bytes>) -> bool {
@@ -90,14 +81,4 @@ fn node_warns_of_proxy(search_path: Option<&Bytes>) -> bool {
     let header = header.and_then(|path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok());
     let text = header.and_then(|file| read_regular(file, 1 << 16).ok());
     text.is_some_and(|text| text.split(|byte| *byte == b'\n').any(|line| line == b"#define NODE_MAJOR_VERSION 22"))
-}
-
-/// The paths to try for a program, as a shell would.
-pub(super) fn candidates(program: &[u8], search_path: Option<&Bytes>) -> Vec<Vec<u8>> {
-    if program.contains(&b'/') || program.is_empty() {
-        return vec![program.to_vec()];
-    }
-    let directories =
-        search_path.map_or(b"/usr/local/bin:/usr/bin:/bin".as_slice(), |path| path).split(|byte| *byte == b':');
-    directories.map(|directory| [if directory.is_empty() { b"." } else { directory }, b"/", program].concat()).collect()
 }

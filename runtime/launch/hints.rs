@@ -8,8 +8,8 @@ use sbxc_compiler::ir::{Access, Policy};
 use sbxc_compiler::locate::{End, Locator};
 use sbxc_compiler::path::AbsPath;
 
-use super::environment::candidates;
 use super::job::Job;
+use super::variables::candidates;
 use crate::event::Note;
 use crate::host::Machine;
 

@@ -29,6 +29,7 @@ mod secrets;
 mod sidecar;
 mod signals;
 mod stages;
+mod variables;
 
 use std::os::unix::fs::DirBuilderExt as _;
 

@@ -103,6 +103,7 @@ fn test_tries_each_expectation_changes_nothing_and_says_what_was_absent() {
                expect can env "APP_MODE"
                expect cannot env "DEPLOY_*""#,
         );
+        f.host("mkdir -p ~/.local/state/sbxc");
         let listing = "ls -lAR --time-style=long-iso file ~/.ssh; ls -AR ~";
         let before = f.host(listing).stdout;
         let ran = f.ask("test", &["--target", f.target()]).succeeds().lacks("FAILED");

@@ -100,7 +100,7 @@ fn a_python_test_run() {
 fn the_learning_policy_announces_what_it_allows_and_denies_the_rest() {
     under_run(|f| {
         f.repository().env("GITHUB_TOKEN", "SECRET").env("DATABASE_URL", "SECRET").host(
-            "cd ~; mkdir -p .ssh .cache/hooks .local/bin project/.husky; echo SECRET > .ssh/id; echo open > notes
+            "cd ~; mkdir -p .ssh .cache/hooks .local/bin .local/state/sbxc project/.husky; echo SECRET > .ssh/id; echo open > notes
              touch .bashrc .cache/hooks/run",
         );
         let before = f.host("find ~ | sort").stdout;

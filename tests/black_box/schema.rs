@@ -46,6 +46,13 @@ env set GREETING = "hello ${user}"
 env default MODE = "test"
 connect "api.example.com", "*.example.org:8443", "localhost:5432"
 deny connect "private.example.org"
+request GET, HEAD "docs.example.com/**"
+deny request POST "api.example.com/admin/**"
+secret KEY from file "~/key" after "key=" for "api.example.com" only
+env set HEADER = "Bearer ${KEY}"
+ask connect "*.example.net"
+ask read "~/main"
+journal "."
 listen 3000
 allow nesting
 allow debugging
@@ -104,6 +111,7 @@ fn rich_output(f: &mut Fixture) -> Vec<Document> {
     f.repository().host(
         "cd ~; mv project main; cd main; git submodule -q add ~/main module; git worktree add -q ../project
          cd ~; mkdir -p notes/private/open keys/public; ln -s notes link; touch notes/private/config project/.env
+         echo key=0123456789 > key
          python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"agent.sock\")'",
     );
     f.write("../../base.sbx", "deny \"~/keys\"\nenv drop \"*_TOKEN\"");
@@ -140,7 +148,13 @@ fn every_built_in_profile_s_output_is_valid_for_every_target() {
     f.repository().host("mkdir ~/.ssh ~/.aws; touch ~/.ssh/known_hosts ~/.aws/config .env");
     let (mut documents, mut seen) = (Vec::new(), BTreeSet::new());
     for profile in f.sbxc(["list", "--format", "json"]).json()["profiles"].as_array().unwrap() {
-        f.profile(profile["name"].as_str().unwrap());
+        let name = profile["name"].as_str().unwrap();
+        match name.strip_prefix("std/").and_then(|name| name.strip_suffix("-token")) {
+            Some(tool @ ("npm" | "pip" | "cargo")) => {
+                f.bare_policy(format!("use \"{name}\"\nparam {tool}_registry = \"packages.test\""))
+            }
+            _ => f.profile(name),
+        };
         for (schema, mut document) in TARGETS.map(|target| compiled(&f, target)) {
             // Profiles share most of their rules, and Python is slow, so an entry is judged once.
             for (name, list) in document.as_object_mut().unwrap() {

@@ -84,7 +84,7 @@ fn denies_in_a_read_only_home_survive_the_host_creating_and_replacing_them() {
     ];
     for (change, secret) in changes {
         everywhere(|f| {
-            f.host("cd ~; mkdir -p .ssh .config/gh .config/app; echo SECRET | tee .netrc .ssh/id; echo one > .config/app/rc");
+            f.host("cd ~; mkdir -p .ssh .config/gh .config/app .local/state/sbxc; echo SECRET | tee .netrc .ssh/id; echo one > .config/app/rc");
             f.policy("read \"~\"\ndeny \"~/.aws\", \"~/.netrc\", \"~/.ssh\", \"~/.config/gh\" sealed");
             let before = f.host("ls -AR ~").stdout;
             // The broker goes by the path, and no rule covers the new one.

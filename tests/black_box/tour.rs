@@ -1,7 +1,7 @@
 //! Each kind of rule in a single launch, for a kernel that is emulated and so too slow for the other modules.
 
 use crate::servers::{Web, serve};
-use crate::support::lab::in_lab;
+use crate::support::lab::{PRIVATE, in_lab};
 use crate::support::{Fixture, Paused, under_broker};
 
 /// Starts a run that makes each attempt in a subshell of bash, and prints those whose outcome is wrong.
@@ -55,7 +55,7 @@ fn network_and_processes() {
             let [to_listed, to_other] = [listed, other].map(|port| format!(": < /dev/tcp/127.0.0.1/{port}"));
             let [signal, read] = [format!("kill -0 {}", sleeper.id()), format!("read < /proc/{}/stat", sleeper.id())];
             let allowed = [&tunnel("api.test"), &to_listed, "kill -0 $$ && read < /proc/$$/stat"];
-            let direct = ": < /dev/tcp/api.test/443 || echo > /dev/udp/api.test/53";
+            let direct = &format!(": < /dev/tcp/{PRIVATE}/443 || echo > /dev/udp/{PRIVATE}/53");
             let ran = start(f, &allowed, &[&tunnel("other.test"), &to_other, direct, &signal, &read]).finish();
             let control =
                 f.program("bash").args(["-ec", &[to_other.as_str(), direct, &signal, &read].join("\n")]).status();

@@ -209,7 +209,7 @@ fn hosts_are_named_whether_or_not_the_program_uses_the_proxy() {
             return;
         }
         f.policy("read \".\"\nconnect \"allowed.test:80\"\ndeny connect \"barred.test\"").flags(["--trace"]);
-        let ran = f.run("curl -sf other.test barred.test; curl -s --noproxy '*' allowed.test");
+        let ran = f.run("curl -sf other.test barred.test; curl -s --noproxy '*' 10.9.0.1");
         assert_eq!(suggested(&ran), [r#"connect "other.test:80""#]);
         ran.says("could not connect to `barred.test:80`").says("`10.9.0.1:80`: only the proxy");
     });

@@ -8,8 +8,9 @@ use sbxc_compiler::text::{Bytes, count, visible};
 use serde::Serialize;
 use serde_json::json;
 
+use super::generated::is_generated;
 use super::runs_later::RunsLater;
-use super::summary::{self, is_generated};
+use super::summary;
 use super::{Project, Trouble, conclude, patch, title};
 use crate::cli::arguments::{Changes, Shared};
 use crate::cli::console::{Console, to_stderr};

@@ -1,6 +1,7 @@
 //! `sbxc changes` and `sbxc undo`.
 
 mod changes;
+mod generated;
 mod patch;
 mod runs_later;
 mod summary;

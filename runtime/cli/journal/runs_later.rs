@@ -7,7 +7,7 @@ use sbxc_compiler::path::{AbsPath, components};
 use sbxc_grammar::ast::{Kind, Part};
 
 use super::Project;
-use super::summary::is_generated;
+use super::generated::is_generated;
 use crate::journal::{Change, ChangeKind, Version};
 use crate::profiles::BUILT_IN;
 

@@ -6,6 +6,7 @@ use sbxc_compiler::text::count;
 use serde::Serialize;
 
 use super::Project;
+use super::generated::is_generated;
 use super::runs_later::RunsLater;
 use crate::cli::console::Console;
 use crate::cli::style::Style;
@@ -13,13 +14,6 @@ use crate::journal::{self, Change, ChangeKind};
 
 /// A directory with more lines than this becomes one.
 const MAX_LINES: usize = 12;
-
-/// Whether tools fill a directory of this name.
-pub(super) fn is_generated(name: &[u8]) -> bool {
-    const NAMES: &str = ".git node_modules target build dist out .venv venv __pycache__ .pytest_cache .mypy_cache .ruff_cache \
-        .tox .gradle .next .nuxt .turbo .cache coverage";
-    NAMES.split_whitespace().any(|known| known.as_bytes() == name) || name.ends_with(b".egg-info")
-}
 
 #[derive(Serialize)]
 pub(super) struct JsonChange<'a> {

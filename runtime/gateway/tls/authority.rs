@@ -16,7 +16,7 @@ use rustls::{ServerConfig, ServerConnection};
 use sbxc_compiler::network::{HostSet, Hostname};
 use sbxc_compiler::text::hex;
 
-use crate::gateway::proxy::REQUEST_TIMEOUT;
+use crate::gateway::reader::REQUEST_TIMEOUT;
 use crate::gateway::stream::Stream;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -177,7 +177,8 @@ impl Ledger {
             // What someone else has changed is saved anew, so an undo goes back to their version.
             _ => {
                 let details = Details::of(file, &state)?;
-                let number = self.add(state, false);
+                // A file that is closed to its owner had to be opened for that, which changed its `ctime`.
+                let number = self.add(if state.mode & libc::S_IRUSR == 0 { State::of(file)? } else { state }, false);
                 before.met.push(Met { file: number, state, details });
                 Ok(number)
             }

@@ -14,10 +14,11 @@ use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
 use self::ledger::Ledger;
+use super::error::JournalError;
 pub(crate) use super::log::Aspect;
 use super::log::Head;
 use super::run::{Run, Summary};
-use super::store::{JournalError, Store};
+use super::store::Store;
 use crate::event::JournalGap;
 use crate::sys::{lock, without_signals};
 

@@ -16,13 +16,14 @@ use std::ops::RangeInclusive;
 use sbxc_compiler::path::AbsPath;
 
 use super::changes::{self, Change};
+use super::error::JournalError;
 use super::history::{History, Node, NodeId, Side, SlotId};
 use super::log::Head;
 use super::recorder::Recorder;
 use super::replay::replay;
 use super::run::{Progress, Run};
 use super::state::{State, Time};
-use super::store::{JournalError, Store};
+use super::store::Store;
 
 /// Why a path is not as it was before the run.
 #[derive(Debug, thiserror::Error)]
@@ -143,7 +144,7 @@ fn read(store: &Store, target: &Run) -> Result<Past, JournalError> {
         let Progress::Over(summary) = run.progress()? else { return Err(JournalError::StillRunning(run.id)) };
         spans.extend(head.undoes.as_ref().map(|_| head.started..=summary.ended));
         if run.id == target.id || head.undoes.is_some_and(|id| related.contains(&id)) {
-            replay(&mut history, &run)?;
+            replay(&mut history, &run.directory)?;
             let stamp = |node: &Node| node.after.map(|state| (state.id.0, node.open_until.unwrap_or(state.ctime)));
             for (inode, time) in history.nodes().filter_map(|node| stamp(&history[node])) {
                 stamps.entry(inode).and_modify(|last| *last = time.max(*last)).or_insert(time);
@@ -164,7 +165,7 @@ impl Undo<'_> {
         let brushed_by = |run: &Run| {
             let mut history = History::new();
             // What a damaged log does not tell is taken for a change.
-            let nodes = replay(&mut history, run).map(|_| history.nodes()).into_iter().flatten();
+            let nodes = replay(&mut history, &run.directory).map(|_| history.nodes()).into_iter().flatten();
             // An undo leaves alone a file that was written with what it held.
             let undoes_it =
                 |other: &Run| other.head().is_ok_and(|it| it.is_some_and(|it| it.undoes.as_ref() == Some(&run.id)));

@@ -29,7 +29,7 @@ use crate::launch::attempt::Attempt;
 use crate::launch::child::c_string;
 use crate::launch::child::command::CommandSpec;
 use crate::launch::child::landlock::PreparedRuleset;
-use crate::launch::environment::{self, Variables};
+use crate::launch::environment;
 use crate::launch::error::LaunchError;
 use crate::launch::job::Job;
 use crate::launch::sidecar::capped_links::CappedLinks;
@@ -37,6 +37,7 @@ use crate::launch::sidecar::journal::Journal;
 use crate::launch::sidecar::new_links::NewLinks;
 use crate::launch::sidecar::new_matches::NewMatches;
 use crate::launch::sidecar::stale_grants::StaleGrants;
+use crate::launch::variables::{Variables, candidates};
 use crate::launch::{exposure, secrets};
 
 /// With fewer descriptors than this, the command's calls would fail for the launcher's lack of one.
@@ -223,7 +224,7 @@ fn add_git_setting(variables: &mut Variables, key: &str, value: &[u8]) {
 fn spec(attempt: &Attempt<'_>, plan: &LinuxPlan, variables: &Variables, terminal: Option<&Terminal>) -> CommandSpec {
     let (job, argv) = (attempt.job, attempt.argv());
     let program = argv.first().cloned().unwrap_or_default();
-    let candidates = environment::candidates(&program, variables.get(&"PATH".into()));
+    let candidates = candidates(&program, variables.get(&"PATH".into()));
 
     // Without Landlock's scope, `kill(0, …)` would leave the sandbox and reach the caller's group.
     // And a launcher that is a terminal job by itself loses nothing by giving the command a group

@@ -16,7 +16,7 @@ use sbxc_compiler::path::AbsPath;
 
 use crate::host::{open_parent, os_path};
 use crate::launch::attempt::Attempt;
-use crate::launch::environment::{self, Variables};
+use crate::launch::variables::{Variables, append};
 
 /// `contents` are those of `inputs`.
 pub(super) fn create(bare: &Bare, inputs: &[Input], contents: &[Option<OwnedFd>]) -> io::Result<()> {
@@ -74,12 +74,7 @@ pub(super) fn add_variables(variables: &mut Variables, attempt: &Attempt<'_>, ba
     if let Some(temporary) = stand_in(TMP.as_bytes())
         && !temporary.bytes().iter().any(|byte| byte.is_ascii_whitespace() || b"'\"".contains(byte))
     {
-        environment::append(
-            variables,
-            policy,
-            "JAVA_TOOL_OPTIONS",
-            &[b"-Djava.io.tmpdir=", temporary.bytes()].concat(),
-        );
+        append(variables, policy, "JAVA_TOOL_OPTIONS", &[b"-Djava.io.tmpdir=", temporary.bytes()].concat());
     }
     Ok(())
 }

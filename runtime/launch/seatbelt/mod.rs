@@ -23,9 +23,10 @@ use sbxc_compiler::text::Bytes;
 
 pub(super) use self::process::SandboxExec;
 use super::attempt::Attempt;
-use super::environment::{self, Variables};
+use super::environment;
 use super::error::LaunchError;
 use super::job::Job;
+use super::variables::{Variables, candidates};
 use crate::event::{ExecError, Note};
 use crate::host::os_path;
 
@@ -94,7 +95,7 @@ fn find_program(attempt: &Attempt<'_>, search_path: Option<&Bytes>) -> Result<()
     let evaluator = Evaluator::new(attempt.policy, Reading::Effective);
     let program = attempt.job.argv.first().cloned().unwrap_or_default();
     let mut locator = Locator::new(attempt.machine);
-    let found = environment::candidates(&program, search_path)
+    let found = candidates(&program, search_path)
         .into_iter()
         .filter_map(|path| locator.locate(&evaluator.policy().workdir.spell(&path)).ok());
     let present: Vec<_> = found.filter(|found| matches!(found.end, End::Present(_))).collect();

@@ -14,7 +14,7 @@ use sbxc_compiler::text::Bytes;
 
 use crate::host::{Machine, os_path};
 use crate::launch::attempt::Attempt;
-use crate::launch::environment::{Variables, append, candidates};
+use crate::launch::variables::{Variables, append, candidates};
 
 const XCRUN_CACHE_BYTES: usize = 4 << 20;
 

@@ -129,7 +129,10 @@ fn a_plain_request_reaches_only_the_host_of_its_url_and_only_one_does() {
         assert_eq!(web.requests(), [format!("GET /?q HTTP/1.1\r\nHost: {at}\r\nKept: 1\r\n\r\n")]);
 
         for (sent, passed) in [
-            ("Connection: Content-Length\r\ncontent-length: 2\r\n\r\nab", "Content-Length: 2\r\n\r\nab"),
+            (
+                "Connection: Content-Length\r\ncontent-length: 2\r\n\r\nab",
+                "Content-Length: 2\r\nConnection: close\r\n\r\nab",
+            ),
             (
                 "Transfer-Encoding: Chunked\r\n\r\n02;x=y\r\nab\r\n0\r\nHost: other.test\r\n\r\n",
                 "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n",

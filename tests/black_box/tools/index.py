@@ -141,6 +141,8 @@ class Index(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         kind, body = PAGES.get(path, ("text/plain", b""))
         is_refused = (HERE / "token").exists() and (HERE / "token").read_text() not in self.credential()
+        if path == "/rust/config.json" and (HERE / "token").exists():
+            kind, body = as_json({**json.loads(body), "auth-required": True})
         body = b"" if is_refused else body
         self.send_response(401 if is_refused else 200 if body else 404)
         self.send_header("Content-Type", kind)

@@ -118,7 +118,9 @@ fn a_whole_https_url_without_connect_is_fetched_over_tls_as_axios_needs() {
         get(f, "https://packages.test/api/v3/user").shows("200\n").shows("tester");
         get(f, "https://forge.test/").shows("403\n");
         let requests = site.log();
-        f.env("SSL_CERT_FILE", "/dev/null").env("NODE_EXTRA_CA_CERTS", "/dev/null");
+        for name in crate::site::ROOT_VARIABLES {
+            f.env(name, "/dev/null");
+        }
         get(f, "https://packages.test/api/v3/user").shows("502\n").shows("certificate");
         assert_eq!(site.log(), requests);
     });
