@@ -23,7 +23,8 @@
 //! ```
 //!
 //! Everything here may be used from any thread of a program with many. Nothing installs a signal
-//! handler or changes the state of the process.
+//! handler or changes the state of the process, except that `limit memory` and `limit cpu` can move it
+//! into a cgroup beneath its own.
 
 #![cfg_attr(
     not(feature = "cli"),
@@ -59,7 +60,8 @@ mod learn;
 mod cli;
 
 pub use api::{
-    Access, Child, Command, Decision, Diagnostic, Error, Location, Outcome, Output, Plan, Policy, Profile, Rule, Target,
+    Access, Change, Child, Command, Decision, Diagnostic, Difference, Ending, Error, Event, EventKind, Explanation,
+    Launch, Location, Outcome, Output, Plan, Policy, Profile, Question, Rule, Target,
 };
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -68,6 +70,10 @@ pub use cli::command_line;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/harnesses.md")]
+struct Harnesses;
 
 /// Lets this program use [`Target::Bwrap`], and give commands `SBXC_PROXY_COMMAND`. Call it first
 /// thing in `main`.

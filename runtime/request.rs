@@ -1,9 +1,12 @@
 //! What to compile, and the steps that every command and the library share.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use sbxc_compiler::backend::{self, LaunchFacts, Lowered, Options};
+use sbxc_compiler::ceiling::{Ceiling, MACHINE_CEILING};
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
+use sbxc_compiler::diff::{Difference, Settings, diff_everywhere};
 use sbxc_compiler::host::Host;
 use sbxc_compiler::ir::Policy;
 use sbxc_compiler::load::{Entry, Library};
@@ -11,7 +14,7 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
-use crate::host::Machine;
+use crate::host::{Machine, OS};
 use crate::profiles::BUILT_IN;
 
 #[derive(Clone, Debug)]
@@ -23,6 +26,12 @@ pub(crate) struct CompileRequest {
     pub offers_broker: bool,
     /// For a profile that came with its project: the [`project_links`] that the user has seen.
     pub trusted_links: Option<ProjectLinks>,
+    /// The ceilings that were named.
+    pub within: Vec<Entry>,
+    /// False only for a profile of sbxc's own, under which it runs nothing of the user's.
+    pub heeds_machine_ceiling: bool,
+    /// Empty until [`Self::under_ceilings`].
+    pub ceilings: Vec<Ceiling>,
 }
 
 /// Each symlink, with the path that a grant reaches through it.
@@ -44,7 +53,37 @@ pub(crate) fn library(machine: &Machine) -> Library<'_> {
 
 impl CompileRequest {
     pub fn new(entry: Entry, inputs: Inputs) -> Self {
-        Self { entry, inputs, allow_unenforced: false, offers_broker: true, trusted_links: None }
+        Self {
+            entry,
+            inputs,
+            allow_unenforced: false,
+            offers_broker: true,
+            trusted_links: None,
+            within: Vec::new(),
+            heeds_machine_ceiling: true,
+            ceilings: Vec::new(),
+        }
+    }
+
+    /// The same request, held within its ceilings and the machine's as they are now.
+    pub fn under_ceilings(&self, machine: &Machine, host: &dyn Host, report: &mut Report) -> Option<Cow<'_, Self>> {
+        // One that cannot be looked at may be there.
+        let has_own = self.heeds_machine_ceiling
+            && !self.inputs.foreign
+            && host.facts().os == OS
+            && !matches!(machine.stat(&AbsPath::new(MACHINE_CEILING)), Ok(None));
+        if !has_own && self.within.is_empty() {
+            return Some(Cow::Borrowed(self));
+        }
+        let mut this = Self { allow_unenforced: false, ..self.clone() };
+        this.inputs.assume_no_hard_links = false;
+        let own = has_own.then(|| (Entry::Named(MACHINE_CEILING.into()), machine.without_user_profiles()));
+        let named = self.within.iter().map(|entry| (entry, machine));
+        for (entry, machine) in own.iter().map(|(entry, machine)| (entry, machine)).chain(named) {
+            this.ceilings.push(Ceiling::compile(entry, library(machine), host, &this.inputs, report)?);
+        }
+        this.inputs.protected.extend(this.ceilings.iter().flat_map(Ceiling::files));
+        Some(Cow::Owned(this))
     }
 
     /// What is known of a launch before it begins.
@@ -53,7 +92,6 @@ impl CompileRequest {
     }
 
     /// For saying what `run` would do on a target.
-    #[cfg(feature = "cli")]
     pub fn as_run(&self, target: backend::Target) -> Options {
         Options { target, standalone: false, launch: self.launch_facts() }
     }
@@ -61,6 +99,10 @@ impl CompileRequest {
     /// Profiles are read from `machine`, and compiled for `host`.
     pub fn compile(&self, machine: &Machine, host: &dyn Host, report: &mut Report) -> Option<Verified> {
         let policy = sbxc_compiler::compile(&self.entry, library(machine), host, &self.inputs, report)?;
+        self.ceilings.iter().for_each(|ceiling| ceiling.check(&policy, report));
+        if report.has_errors() {
+            return None;
+        }
         let new =
             self.trusted_links.as_ref().and_then(|trusted| project_links(&policy).difference(trusted).next().cloned());
         let Some((link, target)) = new else { return Some(policy) };
@@ -74,6 +116,10 @@ impl CompileRequest {
     pub fn lower(&self, policy: &Verified, host: &dyn Host, options: &Options, report: &mut Report) -> Option<Lowered> {
         let lowered = backend::lower(policy, host, options, report)?;
         lowered.grades.check(policy, options.target.name(), self.allow_unenforced, report);
+        if !self.ceilings.is_empty() && report.iter().any(|error| error.code == Code::Unenforced) {
+            let message = "under a ceiling no rule may go unenforced, even with `--allow-unenforced`";
+            report.push(Diagnostic::new(Code::AboveCeiling, message).help("use a target that holds every rule"));
+        }
         if report.has_errors() {
             return None;
         }
@@ -86,4 +132,29 @@ impl CompileRequest {
 pub(crate) fn reporting<T>(step: impl FnOnce(&mut Report) -> Option<T>) -> (Option<T>, Vec<Diagnostic>) {
     let mut report = Report::default();
     (step(&mut report), report.finish())
+}
+
+/// `None` if either profile does not compile.
+pub(crate) fn compare(
+    machine: &Machine,
+    host: &dyn Host,
+    mut old: CompileRequest,
+    mut new: CompileRequest,
+    one_system: bool,
+    report: &mut Report,
+) -> Option<Difference> {
+    let pinned = old.inputs.set.clone();
+    // A `--set` may name a parameter that only one of the two has.
+    let os = host.facts().os;
+    let [in_old, in_new] = [&old, &new].map(|request| sbxc_compiler::parameters(&request.entry, library(machine), os));
+    old.inputs.set.retain(|name, _| in_old.contains(name));
+    new.inputs.set.retain(|name, _| in_new.contains(name) || !in_old.contains(name));
+    let [before, after] = [&old, &new].map(|request| {
+        let (policy, diagnostics) = reporting(|own| request.compile(machine, host, own));
+        report.extend(diagnostics.into_iter().filter(|diagnostic| diagnostic.is_error()));
+        policy
+    });
+    let settings =
+        Settings { library: library(machine), host, project: new.inputs.project.as_ref(), pinned: &pinned, one_system };
+    Some(diff_everywhere((&old.entry, &*before?), (&new.entry, &*after?), &settings))
 }

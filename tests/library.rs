@@ -8,7 +8,7 @@ mod support;
 use std::os::unix::process::ExitStatusExt as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sbxc::{Access, Error, Policy, Profile, Target};
+use sbxc::{Access, Ending, Error, EventKind, Policy, Profile, Question, Target};
 use tempfile::TempDir;
 
 use crate::support::Requirement::{Program, UserNamespaces};
@@ -161,4 +161,89 @@ fn warnings_come_before_the_command_starts_and_the_target_is_known() {
     let (texts, had_run): (Vec<_>, Vec<_>) = seen.lock().unwrap().iter().cloned().unzip();
     assert_eq!((had_run, outcome.target), (vec![false, true], Target::Native), "{texts:?}");
     assert_eq!(texts, outcome.warnings);
+}
+
+#[test]
+fn explain_and_diff_give_values() {
+    let (_project, policy) = compiled("write \".\"\ndeny \".env\"\nconnect \"a.test\"");
+    let denied = policy.explain(Target::Native, &Question::Read(".env".into())).unwrap();
+    assert!(!denied.allowed && denied.change.is_some() && denied.data["rules"][0]["grade"].is_string(), "{denied:?}");
+    assert!(policy.explain(Target::Seatbelt, &Question::Connect("a.test:443".into())).unwrap().allowed);
+    assert!(matches!(policy.explain(Target::Native, &Question::Request("?".into())), Err(Error::Rejected(_))));
+    assert!(policy.overview(Target::Native).unwrap().to_string().contains(".env"));
+
+    let (old, new) = (Profile::text("old", ""), Profile::text("new", "when macos { read \"/opt\" }"));
+    let wider = old.diff(&new).unwrap();
+    assert!(wider.widened && wider.changes[0].widens && wider.changes[0].condition.as_deref() == Some("on macOS"));
+    assert!(!new.diff(&old).unwrap().widened);
+}
+
+#[test]
+fn a_ceiling_holds_at_the_compile_and_again_at_each_launch() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
+    let (project, _) = compiled("");
+    let ceiling = project.path().join("ceiling.sbx");
+    std::fs::write(&ceiling, "use \"std/system\"\nread \".\"").unwrap();
+    let profile =
+        Profile::text("test", "use \"std/system\"\nread \".\"").project(project.path()).within(Profile::file(&ceiling));
+    assert!(
+        matches!(profile.clone().with("write \".\"").compile(), Err(Error::Rejected(errors)) if errors[0].code == "E0012")
+    );
+    let policy = profile.compile().unwrap();
+    assert!(policy.command("true").output().unwrap().status.success());
+    std::fs::write(&ceiling, "use \"std/system\"").unwrap();
+    assert!(matches!(policy.command("true").output(), Err(Error::Refused(why)) if why.contains("E0012")));
+}
+
+#[test]
+fn the_caller_sees_the_target_and_the_warnings_first_and_can_decline() {
+    if !have_all(&[UserNamespaces]) {
+        return;
+    }
+    let (project, policy) = compiled("write \".\"\nread \"no*such\"");
+    for consents in [false, true] {
+        let (seen, launches) = std::sync::mpsc::channel();
+        let command = policy
+            .command("touch")
+            .arg("ran")
+            .before_start(move |launch| seen.send(launch.clone()).is_ok() && consents);
+        assert_eq!(command.output().is_ok(), consents);
+        let launch = launches.recv().unwrap();
+        assert!(launch.target == Target::Native && launch.warnings[0].contains("W0018"), "{launch:?}");
+        assert_eq!(project.path().join("ran").exists(), consents);
+    }
+}
+
+#[test]
+fn events_come_as_they_happen_and_a_question_is_answered_by_a_function() {
+    if !have_all(&[UserNamespaces, Program("curl")]) {
+        return;
+    }
+    let servers = [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [refused, asked, granted] = servers.each_ref().map(|server| server.local_addr().unwrap().port());
+    let (project, policy) =
+        compiled(&format!("ask connect \"localhost:{refused}\", \"localhost:{asked}\", \"localhost:{granted}\""));
+    let ((input, go), (sender, events)) = (std::io::pipe().unwrap(), std::sync::mpsc::channel());
+    let script = format!("for port in {refused} {asked} {granted}; do curl -s localhost:$port; read go; done");
+    let command = policy.command("sh").args(["-c", &script]).stdin(input).log(project.path().join("log"));
+    let child = command
+        .on_event(move |event| sender.send(event.clone()).unwrap())
+        .on_question(move |_, port| port == asked)
+        .spawn()
+        .unwrap();
+    assert_eq!(events.recv().unwrap().data["run"], child.id());
+    let warning = events.recv().unwrap();
+    assert!(warning.kind == EventKind::Warning && warning.data["port"] == refused, "{warning:?}");
+    child.allow(&format!("connect \"localhost:{granted}\"")).unwrap();
+    assert!(matches!(child.allow("connect \"a.test\""), Err(Error::NotGranted(_))));
+    drop(go);
+    servers[1..].iter().for_each(|server| drop(server.accept().unwrap()));
+    assert_eq!(child.wait().unwrap().ending, Ending::Exited);
+    assert_eq!(events.iter().last().unwrap().kind, EventKind::Exited);
+    assert_eq!(std::fs::read_to_string(project.path().join("log")).unwrap().matches(r#""event":"grant""#).count(), 2);
+
+    let (_project, policy) = compiled("limit time \"50ms\"");
+    assert_eq!(policy.command("sleep").arg("60").output().unwrap().ending, Ending::OutOfTime);
 }

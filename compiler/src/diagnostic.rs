@@ -32,6 +32,8 @@ codes! {
     UseCycle = "E0009",
     BadHost = "E0010",
     Untrusted = "E0011",
+    AboveCeiling = "E0012",
+    BadCeiling = "E0013",
     UnknownName = "E0101",
     DuplicateName = "E0102",
     ValueCycle = "E0103",

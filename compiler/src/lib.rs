@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 pub mod backend;
+pub mod ceiling;
 pub mod diagnostic;
 pub mod diff;
 pub mod eval;

@@ -175,7 +175,7 @@ enum Step {
     Follow(Vec<u8>),
 }
 
-fn check_size(path: &[u8]) -> Result<(), PathError> {
+pub fn check_size(path: &[u8]) -> Result<(), PathError> {
     if path.len() >= limits::PATH_BYTES {
         Err(PathError::TooLong)
     } else if components(path).count() > limits::PATH_DEPTH {

@@ -78,6 +78,9 @@ pub enum Kind {
     LimitTime(Str),
     LimitFiles(Number),
     LimitProcesses(Number),
+    LimitMemory(Str),
+    LimitCpu(Number),
+    LimitScratch(Str),
     Expect { can: bool, subject: Subject, items: Vec<Str> },
     ExpectRequest { can: bool, requests: Requests },
 }

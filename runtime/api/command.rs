@@ -3,18 +3,20 @@
 use std::ffi::OsStr;
 use std::io::{self, Read as _};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt as _;
 use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread::JoinHandle;
 
 use sbxc_compiler::text::Bytes;
 
-use super::{Error, Policy, Target};
-use crate::event::{self, Event};
+use super::{Ending, Error, Event, Launch, Policy, Target};
+use crate::control::answering;
+use crate::event::{self, EventSink, Log};
 use crate::host::bytes;
-use crate::launch::{self, Ending, Job, LaunchError, SignalSender};
+use crate::launch::{self, GrantFunction, Job, LaunchError, SignalSender};
+use crate::sys::lock;
 
 /// A command that is yet to start. Its streams are inherited unless they are set.
 ///
@@ -27,32 +29,49 @@ pub struct Command {
     argv: Vec<Bytes>,
     stdio: [Option<OwnedFd>; 3],
     target: Option<Target>,
-    on_warning: Option<WarningHandler>,
+    log: Option<PathBuf>,
+    handlers: AssertUnwindSafe<Handlers>,
 }
 
-/// It only ever runs on sbxc's own threads, so a panic of the caller's cannot interrupt it.
-struct WarningHandler(AssertUnwindSafe<Callback>);
-type Callback = Box<dyn Fn(&str) + Send + Sync>;
+/// They only ever run on sbxc's own threads, so a panic of the caller's cannot interrupt one.
+#[derive(Default)]
+#[expect(clippy::type_complexity, reason = "a name for each would say no more")]
+struct Handlers {
+    warning: Option<Box<dyn Fn(&str) + Send + Sync>>,
+    event: Option<Box<dyn Fn(&Event) + Send + Sync>>,
+    launch: Option<Box<dyn Fn(&Launch) -> bool + Send + Sync>>,
+    question: Option<Box<dyn Fn(&str, u16) -> bool + Send + Sync>>,
+}
 
-impl std::fmt::Debug for WarningHandler {
+impl std::fmt::Debug for Handlers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("WarningHandler")
+        f.write_str("Handlers")
     }
 }
 
 /// A running command. Dropping it leaves the command running until it, or this process, ends.
 pub struct Child {
+    running: Handle,
+    supervisor: JoinHandle<io::Result<Outcome>>,
+}
+
+/// What the supervisor's thread hands back at the start.
+struct Handle {
+    id: String,
     target: Target,
     send_signal: SignalSender,
-    supervisor: JoinHandle<io::Result<Outcome>>,
+    /// It is gone once the run is over.
+    grant: AssertUnwindSafe<Option<Weak<GrantFunction>>>,
 }
 
 /// How a command ended.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// The command's own, or exit code 124 if it ran out of time.
+    /// The command's own, or exit code 124 if it ran out of time, and 137 if out of memory.
     pub status: ExitStatus,
+    /// Tells those apart from the command's own.
+    pub ending: Ending,
     /// What `sbxc run` would have printed as warnings, from the launch to the end.
     pub warnings: Vec<String>,
     /// The target that it ran on.
@@ -66,6 +85,8 @@ pub struct Output {
     /// As in [`Outcome`].
     pub status: ExitStatus,
     /// As in [`Outcome`].
+    pub ending: Ending,
+    /// As in [`Outcome`].
     pub warnings: Vec<String>,
     /// As in [`Outcome`].
     pub target: Target,
@@ -77,7 +98,14 @@ pub struct Output {
 
 impl Command {
     pub(super) fn new(policy: Policy, program: &OsStr) -> Self {
-        Self { policy, argv: vec![bytes(program)], stdio: [None, None, None], target: None, on_warning: None }
+        Self {
+            policy,
+            argv: vec![bytes(program)],
+            stdio: [None, None, None],
+            target: None,
+            log: None,
+            handlers: Default::default(),
+        }
     }
 
     /// Adds an argument.
@@ -118,51 +146,84 @@ impl Command {
     /// Calls `handler` with each warning as it happens, on another thread. For the warnings of the
     /// launch, the command does not start until it has returned.
     pub fn on_warning(mut self, handler: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.on_warning = Some(WarningHandler(AssertUnwindSafe(Box::new(handler))));
+        self.handlers.warning = Some(Box::new(handler));
+        self
+    }
+
+    /// Calls `handler` with each event as it happens, on another thread. A slow one holds up only the events that follow.
+    pub fn on_event(mut self, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.handlers.event = Some(Box::new(handler));
+        self
+    }
+
+    /// Calls `handler` once the sandbox is built, on another thread. If it returns false, the command never starts.
+    pub fn before_start(mut self, handler: impl Fn(&Launch) -> bool + Send + Sync + 'static) -> Self {
+        self.handlers.launch = Some(Box::new(handler));
+        self
+    }
+
+    /// Calls `handler` with the host and port of a connection that an `ask` covers, each on a thread of its own.
+    ///
+    /// The connection waits for up to a minute. True grants that host and port for the rest of the run.
+    pub fn on_question(mut self, handler: impl Fn(&str, u16) -> bool + Send + Sync + 'static) -> Self {
+        self.handlers.question = Some(Box::new(handler));
+        self
+    }
+
+    /// Appends every event to a file, as `--log` does.
+    pub fn log(mut self, file: impl AsRef<Path>) -> Self {
+        self.log = Some(file.as_ref().into());
         self
     }
 
     /// Builds the sandbox, and returns once the program has been executed in it.
     pub fn spawn(self) -> Result<Child, Error> {
-        let Self { policy, argv, stdio, target, on_warning } = self;
         let (started, start) = mpsc::channel();
         // The supervisor has a thread of its own, so the caller's may end before the command does.
         let supervisor = std::thread::Builder::new().name("sbxc".into()).spawn(move || {
-            let mut warnings = Vec::new();
-            let mut sink = |event| {
-                if let Event::Warning(warning) = event {
-                    let message = event::message(&warning);
-                    if let Some(WarningHandler(handler)) = &on_warning {
-                        (handler.0)(&message);
-                    }
-                    warnings.push(message);
-                }
-            };
-            let job = Job::new(argv, stdio);
-            let launched =
-                launch::launch(&policy.0.request, &policy.0.machine, target.map(Target::inner), &job, &mut sink);
-            drop(job);
-            // The caller is waiting in `recv`, so these cannot fail.
-            let running = launched.map_err(|error| {
+            // The caller is waiting in `recv`, so neither send can fail.
+            self.supervise(|running| drop(started.send(Ok(running)))).map_err(|error| {
                 let _ = started.send(Err(error));
-                io::ErrorKind::NotFound
-            })?;
-            let target = Target::from_inner(running.target);
-            let _ = started.send(Ok((target, running.signal_sender())));
-            let status = match running.wait(&mut sink) {
-                Ending::Status(status) => status,
-                Ending::OutOfTime => ExitStatus::from_raw(i32::from(launch::OUT_OF_TIME) << 8),
-            };
-            Ok(Outcome { status, warnings, target })
+                io::ErrorKind::NotFound.into()
+            })
         })?;
-        match start.recv() {
-            Ok(Ok((target, send_signal))) => Ok(Child { target, send_signal, supervisor }),
-            Ok(Err(LaunchError::NotExecuted(error))) => Err(Error::NotExecuted(event::message(&error))),
-            Ok(Err(error)) => {
-                Err(Error::Refused(error.into_refusals().iter().map(event::message).collect::<Vec<_>>().join("\n")))
-            }
-            Err(_) => Err(Error::Refused("the launch ended without a result".into())),
+        let running = start.recv().map_err(|_| Error::Refused("the launch ended without a result".into()))??;
+        Ok(Child { running, supervisor })
+    }
+
+    fn supervise(self, on_start: impl FnOnce(Handle)) -> Result<Outcome, Error> {
+        let Self { policy, argv, stdio, target, log, handlers: AssertUnwindSafe(handlers) } = self;
+        let (mut job, warnings) = (Job::new(argv, stdio), Arc::<Mutex<Vec<String>>>::default());
+        let log = log.map(|file| Log::open(&file, &job.id, job.argv.first().cloned()).map(Arc::new)).transpose()?;
+        (job.log, job.is_heard) = (log.clone(), handlers.event.is_some());
+        job.harness = handlers.question.map(|answer| answering(answer).map(Arc::new)).transpose()?;
+        if let Some((consent, warnings)) = handlers.launch.zip(Some(Arc::clone(&warnings))) {
+            let launch = move |target| Launch { target: Target::from_inner(target), warnings: lock(&warnings).clone() };
+            job.consent = Some(Box::new(move |target| consent(&launch(target))));
         }
+        let mut deliver = |event: event::Event| {
+            handlers.event.iter().for_each(|handler| handler(&Event::of(&event)));
+            if let event::Event::Warning(warning) = event {
+                let message = event::message(&warning);
+                handlers.warning.iter().for_each(|handler| handler(&message));
+                lock(&warnings).push(message);
+            }
+        };
+        let mut sink = |event| match &log {
+            Some(log) => log.pass_on(event, &mut deliver),
+            None => deliver(event),
+        };
+        let launched = launch::launch(&policy.0.request, &policy.0.machine, target.map(Target::inner), &job, &mut sink);
+        let id = std::mem::take(&mut job.id);
+        drop(job);
+        let running = launched.map_err(|error| refuse(error, &mut sink))?;
+        let target = Target::from_inner(running.target);
+        let grant = AssertUnwindSafe(running.grant.as_ref().map(Arc::downgrade));
+        on_start(Handle { id, target, send_signal: running.signal_sender(), grant });
+        let ending = running.wait(&mut sink);
+        ending.report(&mut sink);
+        let ((ending, status), warnings) = (Ending::of(ending), std::mem::take(&mut *lock(&warnings)));
+        Ok(Outcome { status, ending, warnings, target })
     }
 
     /// Runs the command to its end and collects what it prints. Unset input is empty.
@@ -179,9 +240,17 @@ impl Command {
         };
         let errors = std::thread::Builder::new().spawn(move || drain(stderr))?;
         let (stdout, stderr) = (drain(stdout)?, join(errors)?);
-        let Outcome { status, warnings, target } = child.wait()?;
-        Ok(Output { status, warnings, target, stdout, stderr })
+        let Outcome { status, ending, warnings, target } = child.wait()?;
+        Ok(Output { status, ending, warnings, target, stdout, stderr })
     }
+}
+
+fn refuse(error: LaunchError, sink: EventSink<'_>) -> Error {
+    let kind = if matches!(error, LaunchError::NotExecuted(_)) { Error::NotExecuted } else { Error::Refused };
+    let refusals = error.into_refusals();
+    let error = kind(refusals.iter().map(event::message).collect::<Vec<_>>().join("\n"));
+    refusals.into_iter().map(event::Event::Refused).for_each(sink);
+    error
 }
 
 fn join<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
@@ -191,12 +260,24 @@ fn join<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
 impl Child {
     /// The target that the command runs on.
     pub fn target(&self) -> Target {
-        self.target
+        self.running.target
+    }
+
+    /// What names this run in the log, and to `sbxc allow`, `changes` and `undo`.
+    pub fn id(&self) -> &str {
+        &self.running.id
+    }
+
+    /// Grants one `read`, `write` or `connect` that lies within an `ask`. It is read as syntax.
+    pub fn allow(&self, statement: &str) -> Result<(), Error> {
+        let grant = self.running.grant.as_ref().ok_or("the profile has no `ask`");
+        let grant = grant.and_then(|grant| grant.upgrade().ok_or("the run has ended"));
+        grant.map_err(String::from).and_then(|grant| grant(statement)).map_err(Error::NotGranted)
     }
 
     /// Sends the command a standard signal. Does nothing once it has ended.
     pub fn signal(&self, signal: i32) -> Result<(), Error> {
-        Ok((self.send_signal)(signal)?)
+        Ok((self.running.send_signal)(signal)?)
     }
 
     /// Ends the command; on Linux, with all that it started.

@@ -21,6 +21,9 @@ pub enum Error {
     /// No file could have the path that was asked about.
     #[error("{0}")]
     BadPath(String),
+    /// [`Child::allow`](crate::Child::allow) did not grant the statement.
+    #[error("{0}")]
+    NotGranted(String),
     /// Waiting for the command, or reading from it, failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),

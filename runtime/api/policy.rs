@@ -19,7 +19,7 @@ use crate::request::{CompileRequest, reporting};
 /// A profile, and the values to compile it with.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Profile(CompileRequest);
+pub struct Profile(pub(super) CompileRequest);
 
 impl Profile {
     fn new(entry: Entry) -> Self {
@@ -48,6 +48,14 @@ impl Profile {
     /// Trusted, and read as syntax: pass a path that came from elsewhere through [`set`](Self::set).
     pub fn with(mut self, statement: &str) -> Self {
         self.0.entry = self.0.entry.with(statement.as_bytes());
+        self
+    }
+
+    /// Refuses this profile wherever it allows more than `ceiling`, as `--within` does: at the compile, and at each launch.
+    ///
+    /// Only the statements of `ceiling` count. It is resolved for this profile's project, and without its parameters.
+    pub fn within(mut self, ceiling: Self) -> Self {
+        self.0.within.extend(ceiling.0.within.into_iter().chain([ceiling.0.entry]));
         self
     }
 
@@ -93,7 +101,8 @@ impl Profile {
     /// The process's environment and working directory are read now, and kept.
     pub fn compile(&self) -> Result<Policy, Error> {
         let machine = Machine::new(OS).map_err(|error| Error::rejected(vec![error]))?;
-        match reporting(|report| self.0.compile(&machine, &machine, report)) {
+        match reporting(|report| self.0.under_ceilings(&machine, &machine, report)?.compile(&machine, &machine, report))
+        {
             (Some(verified), warnings) => Ok(Policy(Arc::new(Compiled {
                 request: self.0.clone(),
                 machine,
@@ -166,6 +175,12 @@ pub struct Rule {
     pub location: Option<Location>,
 }
 
+impl Rule {
+    pub(super) fn of(reason: &explain::Reason) -> Self {
+        Self { text: reason.rule.clone(), location: Location::of(&reason.source) }
+    }
+}
+
 /// What one target would be given.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -214,24 +229,11 @@ impl Policy {
             Access::Write => ir::Access::Write,
         };
         let spelled = verified.project.spell(&bytes(path.as_ref()));
-        let answer = explain::path_query(verified, None, machine, access, &spelled)
-            .map_err(|error| Error::BadPath(error.to_string()))?;
-        let allowed = answer.allowed && answer.view.is_some_and(|view| view.on_host() >= access);
-        Ok(Decision {
-            allowed,
-            path: answer.path.as_ref().map(|path| os_path(path).into()).unwrap_or_default(),
-            summary: if allowed == answer.allowed {
-                answer.summary
-            } else {
-                format!("denied: {}", answer.notes.join("; "))
-            },
-            rules: answer
-                .rules
-                .iter()
-                .map(|reason| Rule { text: reason.rule.clone(), location: Location::of(&reason.source) })
-                .collect(),
-            change: if allowed == answer.allowed { answer.change } else { None },
-        })
+        let found = machine.locate(&spelled).map_err(|error| Error::BadPath(error.to_string()))?;
+        let explain::Answer { allowed, path, summary, rules, change, .. } =
+            explain::host_file_query(verified, access, &spelled, &found);
+        let path = path.as_ref().map(|path| os_path(path).into()).unwrap_or_default();
+        Ok(Decision { allowed, path, summary, rules: rules.iter().map(Rule::of).collect(), change })
     }
 
     /// Lowers the profile for a target and validates the result, for a launcher of your own.
@@ -240,6 +242,7 @@ impl Policy {
         let machine = machine.refreshed(if target == Target::Seatbelt { sbxc_compiler::host::Os::Macos } else { OS });
         let options = Options { target: target.inner(), standalone: true, launch: Default::default() };
         let (data, diagnostics) = reporting(|report| {
+            let request = request.under_ceilings(&machine, &machine, report)?;
             let policy = request.compile(&machine, &machine, report)?;
             let lowered = request.lower(&policy, &machine, &options, report)?;
             Some(output::Document::new(output::plan::Plan::new(&policy, &lowered, &machine)).to_value())

@@ -10,7 +10,7 @@ use sbxc_compiler::text::Bytes;
 
 use super::access;
 use super::outcome::{Reason, Refusal};
-use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, JournalGap, Warning};
+use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, JournalGap, Record, Warning};
 use crate::sys::lock;
 
 /// How many refusals of one run are reported.
@@ -51,7 +51,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    pub fn refused(&self, program: impl FnOnce() -> Bytes, verb: &'static str, Refusal { path, reason }: Refusal) {
+    pub fn refused(&self, program: impl Fn() -> Bytes, verb: &'static str, Refusal { path, reason }: Refusal) {
+        self.events.record(|| Record::RefusedChange { program: program(), operation: verb, path: path.clone() });
         let policy = self.access.judge(&path).policy();
         let setting = if let Reason::GitSetting(name) = &reason { Some(name.clone()) } else { None };
         if !self.is_new(&path, setting) {

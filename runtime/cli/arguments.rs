@@ -53,6 +53,9 @@ pub(super) struct Shared {
     /// Those of the subcommand's [`With`].
     #[arg(skip)]
     pub statements: Vec<Bytes>,
+    /// Those of the subcommand's [`Within`].
+    #[arg(skip)]
+    pub ceilings: Vec<OsString>,
 }
 
 /// For the commands that compile one profile at a time.
@@ -61,6 +64,14 @@ pub(super) struct With {
     /// Add a statement, as if in a file that uses the profile; may be repeated
     #[arg(long = "with", value_name = "STATEMENT", value_parser = statement())]
     statements: Vec<Bytes>,
+}
+
+/// For the commands that lead to a run.
+#[derive(Args)]
+pub(super) struct Within {
+    /// Refuse a profile that allows more than this one, here and now; may be repeated
+    #[arg(long = "within", value_name = "CEILING", value_hint = ValueHint::FilePath)]
+    ceilings: Vec<OsString>,
 }
 
 #[derive(Subcommand)]
@@ -90,6 +101,8 @@ pub(super) enum Command {
         target: Option<Product>,
         #[command(flatten)]
         with: With,
+        #[command(flatten)]
+        within: Within,
     },
     /// Print a profile as a script, SBPL, a plan or the IR
     #[command(after_help = examples::COMPILE)]
@@ -104,6 +117,8 @@ pub(super) enum Command {
         output: Option<PathBuf>,
         #[command(flatten)]
         with: With,
+        #[command(flatten)]
+        within: Within,
     },
     /// Run a command under a profile
     #[command(after_help = examples::RUN)]
@@ -126,6 +141,16 @@ pub(super) enum Command {
     /// Show what a profile allows, or answer one question about it
     #[command(after_help = examples::EXPLAIN)]
     Explain(Explain),
+    /// Answer many questions about the host's files, as lines of JSON
+    #[command(after_help = examples::QUERY)]
+    Query {
+        /// A name from `sbxc list`, or a file
+        profile: OsString,
+        #[command(flatten)]
+        with: With,
+        #[command(flatten)]
+        within: Within,
+    },
     /// Show what became reachable or unreachable; exit 1 if anything widened
     #[command(after_help = examples::DIFF)]
     Diff {
@@ -199,6 +224,14 @@ pub(super) struct Run {
     pub target: Option<TargetName>,
     #[command(flatten)]
     with: With,
+    #[command(flatten)]
+    within: Within,
+    /// Append every event to this file, as a line of JSON with the time
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Leave standard error to the command
+    #[arg(long, requires = "status_fd")]
+    pub quiet: bool,
     /// Also write each event to this descriptor, as a line of JSON
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(3..))]
     pub status_fd: Option<i32>,
@@ -362,11 +395,19 @@ impl Arguments {
         if let Command::Check { with, .. }
         | Command::Compile { with, .. }
         | Command::Test { with, .. }
+        | Command::Query { with, .. }
         | Command::Run(Run { with, .. })
         | Command::Learn(Learn { with, .. })
         | Command::Explain(Explain { with, .. }) = &mut arguments.command
         {
             arguments.shared.statements = std::mem::take(&mut with.statements);
+        }
+        if let Command::Check { within, .. }
+        | Command::Compile { within, .. }
+        | Command::Query { within, .. }
+        | Command::Run(Run { within, .. }) = &mut arguments.command
+        {
+            arguments.shared.ceilings = std::mem::take(&mut within.ceilings);
         }
         if matches!(arguments.command, Command::Run(Run { journal: true, .. })) {
             arguments.shared.statements.push(r#"journal ".""#.into());

@@ -32,7 +32,7 @@ pub(super) fn check<'a>(console: &Console, shared: &'a Shared, profiles: &[OsStr
         Ok((context, profiles)) => {
             let check = |profile: &OsString| {
                 let (_, diagnostics) = reporting(|report| {
-                    let (request, policy) = context.compile(profile, report)?;
+                    let (request, policy) = context.compile_under_ceilings(profile, report)?;
                     let usual = Target::preferred(policy.os);
                     let options = request.as_run(target.unwrap_or(usual));
                     if target.is_some() {
@@ -69,7 +69,7 @@ pub(super) fn compile(
     let file = file.filter(|file| file.as_os_str() != "-");
     let (compiled, diagnostics) = reporting(|report| {
         let context = or_report(Context::new(shared, product.and_then(Product::target)), report)?;
-        let (request, policy) = context.compile(profile, report)?;
+        let (request, policy) = context.compile_under_ceilings(profile, report)?;
         if let Some(file) = file {
             check_destination(&context, &policy, file, report)?;
         }

@@ -112,6 +112,7 @@ impl<'a> Context<'a> {
             set: shared.set.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),
             env: shared.env.iter().cloned().collect(),
             chdir: shared.chdir.as_ref().map(bytes),
+            protected: Vec::new(),
             foreign: self.described.is_some(),
             assume_no_hard_links: false,
         };
@@ -119,12 +120,21 @@ impl<'a> Context<'a> {
         CompileRequest {
             allow_unenforced: shared.allow_unenforced,
             offers_broker,
+            within: shared.ceilings.iter().map(|name| Entry::Named(bytes(name))).collect(),
             ..CompileRequest::new(entry, inputs)
         }
     }
 
     pub fn compile(&self, profile: &OsStr, report: &mut Report) -> Option<(CompileRequest, Verified)> {
         let request = or_report(self.request(profile), report)?;
+        let policy = request.compile(&self.machine, self.host(), report)?;
+        Some((request, policy))
+    }
+
+    /// The same, for a policy that something will act on.
+    pub fn compile_under_ceilings(&self, profile: &OsStr, report: &mut Report) -> Option<(CompileRequest, Verified)> {
+        let request = or_report(self.request(profile), report)?;
+        let request = request.under_ceilings(&self.machine, self.host(), report)?.into_owned();
         let policy = request.compile(&self.machine, self.host(), report)?;
         Some((request, policy))
     }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
-use sbxc_compiler::diff::{Change, Difference, Direction, Settings, Side, diff_everywhere};
+use sbxc_compiler::diff::{Change, Direction, Side};
 use sbxc_compiler::host::Os;
 use sbxc_compiler::load::{self, Entry, Library};
 use sbxc_compiler::output::Document;
@@ -15,7 +15,7 @@ use super::arguments::{Shared, TargetName};
 use super::console::Console;
 use super::context::{Context, or_report};
 use super::style::Style;
-use crate::request::{CompileRequest, library, reporting};
+use crate::request::{compare, library, reporting};
 
 pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2], target: Option<TargetName>) -> u8 {
     if profiles == ["-", "-"] {
@@ -27,7 +27,7 @@ pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2],
         let [old, new] = profiles.map(|profile| or_report(context.request(profile), report));
         let (old, new) = (old?, new?);
         or_report(check_stands_alone(&old.entry, library(&context.machine)), report)?;
-        compare(&context, old, new, target.is_some(), report)
+        compare(&context.machine, context.host(), old, new, target.is_some(), report)
     });
     let Some(difference) = difference else {
         console.report(&diagnostics);
@@ -45,36 +45,6 @@ pub(super) fn diff(console: &Console, shared: &Shared, profiles: [&OsString; 2],
         console.print_lines(&lines);
     }
     u8::from(difference.widened)
-}
-
-/// `None` if either profile does not compile.
-pub(super) fn compare(
-    context: &Context<'_>,
-    mut old: CompileRequest,
-    mut new: CompileRequest,
-    one_system: bool,
-    report: &mut Report,
-) -> Option<Difference> {
-    let pinned = old.inputs.set.clone();
-    // A `--set` may name a parameter that only one of the two has.
-    let os = context.host().facts().os;
-    let [in_old, in_new] =
-        [&old, &new].map(|request| sbxc_compiler::parameters(&request.entry, library(&context.machine), os));
-    old.inputs.set.retain(|name, _| in_old.contains(name));
-    new.inputs.set.retain(|name, _| in_new.contains(name) || !in_old.contains(name));
-    let [before, after] = [&old, &new].map(|request| {
-        let (policy, diagnostics) = reporting(|own| request.compile(&context.machine, context.host(), own));
-        report.extend(diagnostics.into_iter().filter(|diagnostic| diagnostic.is_error()));
-        policy
-    });
-    let settings = Settings {
-        library: library(&context.machine),
-        host: context.host(),
-        project: new.inputs.project.as_ref(),
-        pinned: &pinned,
-        one_system,
-    };
-    Some(diff_everywhere((&old.entry, &*before?), (&new.entry, &*after?), &settings))
 }
 
 /// An old profile from a pipe would take its relative files from the new profile's checkout.

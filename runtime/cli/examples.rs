@@ -23,6 +23,7 @@ pub(super) const TRUST: &str = examples![
 
 pub(super) const CHECK: &str = examples![
     "Report every error and warning" => "sbxc check sandbox.sbx",
+    "Require it to stay within a ceiling" => "sbxc check sandbox.sbx --within ceiling.sbx",
     "Also report what macOS cannot hold, as data" => "sbxc check sandbox.sbx --target seatbelt --format json",
 ];
 
@@ -44,6 +45,10 @@ pub(super) const RUN: &str = examples![
 pub(super) const ALLOW: &str = examples![
     "Let the run in this project reach one more host" => "sbxc allow 'connect \"docs.example.com\"'",
     "Let it read one more directory" => "sbxc allow 'read \"~/src/lib\"'",
+];
+
+pub(super) const QUERY: &str = examples![
+    "Ask whether a file may be written" => "echo '{\"access\":\"write\",\"path\":\".git/config\"}' | sbxc query shell",
 ];
 
 pub(super) const CHANGES: &str = examples![

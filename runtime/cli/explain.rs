@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 
 use sbxc_compiler::backend::grade::Grade;
 use sbxc_compiler::backend::{self, Lowered, Target};
-use sbxc_compiler::diagnostic::{Code, Diagnostic};
-use sbxc_compiler::explain::{self, Answer, Overview, Row, Standing};
+use sbxc_compiler::diagnostic::Diagnostic;
+use sbxc_compiler::explain::{self, Answer, Overview, Question, Row, Standing};
 use sbxc_compiler::host::Host;
 use sbxc_compiler::ir::{Access, Policy};
 use sbxc_compiler::output::Document;
@@ -96,23 +96,13 @@ fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host)
             _ => policy.project.spell(&path),
         }
     };
-    let no_file = |cause| Diagnostic::new(Code::BadPath, format!("no file can have this path: {cause}"));
-    let path = |access, path| explain::path_query(policy, Some(lowered), host, access, &spell(path)).map_err(no_file);
-    let socket = |path| explain::socket_query(policy, Some(lowered), host, &spell(path)).map_err(no_file);
-    let connect = |address| {
-        explain::connect_query(policy, lowered, address)
-            .map_err(|error| Diagnostic::new(Code::BadValue, format!("`--connect` does not name a host: {error}")))
-    };
-    let request = |text| {
-        explain::request_query(policy, lowered, text)
-            .map_err(|error| Diagnostic::new(Code::BadValue, format!("`--request` does not name a request: {error}")))
-    };
-    (arguments.read.as_ref().map(|read| path(Access::Read, read)))
-        .or_else(|| arguments.write.as_ref().map(|write| path(Access::Write, write)))
-        .or_else(|| arguments.variable.as_ref().map(|name| Ok(explain::variable_query(policy, host, &bytes(name)))))
-        .or_else(|| arguments.socket.as_deref().map(socket))
-        .or_else(|| arguments.connect.as_deref().map(connect))
-        .or_else(|| arguments.request.as_deref().map(request))
+    let question = (arguments.read.as_ref().map(|path| Question::Path(Access::Read, spell(path))))
+        .or_else(|| arguments.write.as_ref().map(|path| Question::Path(Access::Write, spell(path))))
+        .or_else(|| arguments.variable.as_ref().map(|name| Question::Variable(bytes(name))))
+        .or_else(|| arguments.socket.as_ref().map(|path| Question::Socket(spell(path))))
+        .or_else(|| arguments.connect.as_deref().map(Question::Connect))
+        .or_else(|| arguments.request.as_deref().map(Question::Request));
+    Some(question?.answer(policy, lowered, host))
 }
 
 fn heading(policy: &Policy, target: Target) -> String {

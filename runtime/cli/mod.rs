@@ -21,6 +21,7 @@ mod learn;
 mod lsp;
 mod man;
 mod probe;
+mod query;
 mod render;
 mod run;
 mod schema;
@@ -69,6 +70,7 @@ pub fn command_line() -> ExitCode {
             TROUBLE
         }
         Command::Explain(explain) => explain::explain(&console, &shared, explain),
+        Command::Query { profile, .. } => query::query(&console, &shared, profile),
         Command::Diff { old, new, target } => diff::diff(&console, &shared, [old, new], *target),
         Command::Test { profile, target, .. } => test::test(&console, &shared, profile, *target),
         Command::Trust { file } => trust::trust(&console, &shared, file.as_deref()),

@@ -15,9 +15,9 @@ use super::events::line;
 use super::supervise::{conclude, context, has_succeeded, job, supervise};
 use super::{failure, trust};
 use crate::control::Harness;
-use crate::event::{Event, Note, Warning};
-use crate::host::{Machine, cause};
-use crate::launch::{Job, LaunchError, REFUSED};
+use crate::event::{Event, Log, Note, Warning};
+use crate::host::{Machine, bytes, cause};
+use crate::launch::{Job, LaunchError, REFUSED, new_run_id};
 use crate::request::CompileRequest;
 use crate::sys;
 use crate::trace::advisor::Advisor;
@@ -43,18 +43,28 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     };
     let (json, mut terminal) = (shared.format == Format::Json, Terminal::default());
     let is_explained = AtomicBool::new(false);
-    let mut sink = |event: Event| {
-        // That the command failed is no news to a program.
-        let is_for_people = matches!(event, Event::Note(Note::TryTrace | Note::TryLoopback));
+    let mut show = |event: Event| {
+        let is_for_people = is_for_people(&event);
         let file = status_file.as_mut().filter(|_| !is_for_people);
         if let Some(Err(error)) = file.map(|file| file.write_all(line(&event, true).as_bytes())) {
             status_file = None;
             terminal.show(&Warning::StatusNotWritten(error.into()).into(), json);
         }
         is_explained.fetch_or(failure::explains(&event), Ordering::Relaxed);
-        if !(json && is_for_people) {
+        if !(run.quiet || (json && is_for_people)) {
             terminal.show(&event, json);
         }
+    };
+    let (id, program) = (new_run_id(), run.argv.first().map(bytes));
+    let open_log =
+        |path| Log::open(path, &id, program).map_err(LaunchError::cannot(&format!("use the log `{}`", bytes(path))));
+    let log = match run.log.as_deref().map(open_log).transpose() {
+        Ok(log) => log.map(Arc::new),
+        Err(error) => return conclude(Err(error), &mut show),
+    };
+    let mut sink = |event| match log.as_ref().filter(|_| !is_for_people(&event)) {
+        Some(log) => log.pass_on(event, &mut show),
+        None => show(event),
     };
     let tracer = run.trace.then(Tracer::default);
     let mut prepare = || {
@@ -71,7 +81,8 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
                 trust::admit(&context, &file, &mut report).ok_or_else(|| LaunchError::rejected(report))?
             }
         };
-        Ok((request, Job { harness: harness.clone(), ..job(&run.argv, tracer.as_ref())? }, context))
+        let (id, harness, log, is_heard) = (id.clone(), harness.clone(), log.clone(), json || run.status_fd.is_some());
+        Ok((request, Job { id, harness, log, is_heard, ..job(&run.argv, tracer.as_ref())? }, context))
     };
     let (request, job, context) = match prepare() {
         Ok(prepared) => prepared,
@@ -91,6 +102,11 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
     };
     notes.into_iter().chain(changes).map(Event::Note).for_each(&mut sink);
     conclude(ending, &mut sink)
+}
+
+/// That the command failed is no news to a program.
+fn is_for_people(event: &Event) -> bool {
+    matches!(event, Event::Note(Note::TryTrace | Note::TryLoopback))
 }
 
 /// Standard error. Lines wait while a full-screen program has the terminal, since they would garble it.

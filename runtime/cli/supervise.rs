@@ -10,9 +10,9 @@ use sbxc_compiler::backend::Target;
 
 use super::arguments::Shared;
 use super::context::Context;
-use crate::event::{Event, EventSink, Note, Refusal, Warning};
+use crate::event::{Event, EventSink, Refusal, Warning};
 use crate::host::{Machine, bytes};
-use crate::launch::{self, Ending, Job, LaunchError, OUT_OF_TIME};
+use crate::launch::{self, Ending, Job, LaunchError};
 use crate::request::CompileRequest;
 use crate::sys;
 use crate::trace::Tracer;
@@ -61,20 +61,17 @@ pub(super) fn has_succeeded(ending: &Result<Ending, LaunchError>) -> bool {
 
 /// Says how the command ended, and gives the status to exit with. A signal ends this process too.
 pub(super) fn conclude(ending: Result<Ending, LaunchError>, sink: EventSink<'_>) -> u8 {
-    let (code, signal) = match ending {
-        Ok(Ending::Status(status)) => (status.code(), status.signal()),
-        Ok(Ending::OutOfTime) => {
-            sink(Note::OutOfTime.into());
-            (Some(OUT_OF_TIME.into()), None)
+    match ending {
+        Ok(ending) => {
+            ending.report(sink);
+            ending.status().signal().map_or(ending.status().code().unwrap_or_default() as u8, raise_own)
         }
         Err(error) => {
             let status = error.status();
             error.into_refusals().into_iter().map(Event::Refused).for_each(sink);
-            return status;
+            status
         }
-    };
-    sink(Event::Exited { code, signal });
-    signal.map_or(code.unwrap_or_default() as u8, raise_own)
+    }
 }
 
 /// Ends this process by the signal that ended the command. Gives a shell's status if it survives.

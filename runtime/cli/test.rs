@@ -66,7 +66,7 @@ pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: 
         policy.expectations.iter().map(|expectation| probes(&evaluator, &machine, expectation)).collect();
     let mut used = "";
     let mut sink = |event| match event {
-        Event::Started { target } => used = target.name(),
+        Event::Started { target, .. } => used = target.name(),
         // The probes ask for refused hosts, and create capped files, on purpose.
         Event::Warning(
             Warning::ConnectionRefused(_) | Warning::RequestRefused(_) | Warning::CappedPathCameAndWent { .. },

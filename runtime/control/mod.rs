@@ -2,10 +2,12 @@
 //!
 //! Both speak lines of JSON over a Unix socket.
 
+mod answerer;
 mod channel;
 mod harness;
 mod message;
 
+pub(crate) use self::answerer::answering;
 #[cfg(feature = "cli")]
 pub(crate) use self::channel::Connection;
 pub(crate) use self::channel::{Channel, Hello};

@@ -6,9 +6,12 @@
 mod change;
 mod git;
 mod journal;
+mod json;
 mod lapse;
+mod log;
 mod network;
 mod note;
+mod outcome;
 mod queue;
 mod refusal;
 mod warning;
@@ -21,14 +24,17 @@ pub(crate) use self::git::GitWarning;
 pub(crate) use self::journal::Counts;
 #[cfg(target_os = "linux")]
 pub(crate) use self::journal::JournalGap;
+pub(crate) use self::json::JsonEvent;
 pub(crate) use self::lapse::CitedRule;
 #[cfg(target_os = "linux")]
 pub(crate) use self::lapse::{Lapse, MaskKind, MaskLapse};
+pub(crate) use self::log::{Log, Record};
 pub(crate) use self::network::{
     ConnectionRefusal, DenialReason, InterceptionCause, InterceptionFailure, LookupRefusal, RequestDenial,
     RequestRefusal,
 };
 pub(crate) use self::note::{Note, TracedRefusal};
+pub(crate) use self::outcome::Outcome;
 pub(crate) use self::queue::{EventQueue, EventSender};
 pub(crate) use self::refusal::{Advice, ExecError, ExposureError, ProxyUrlError, Refusal};
 pub(crate) use self::warning::{TraceGap, Warning};
@@ -42,10 +48,12 @@ pub(crate) enum Event {
     Note(Note),
     Started {
         target: Target,
+        run: String,
     },
     Exited {
         code: Option<i32>,
         signal: Option<i32>,
+        outcome: Outcome,
     },
 }
 

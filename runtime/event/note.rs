@@ -15,6 +15,8 @@ use super::journal::Counts;
 pub(crate) enum Note {
     #[error("the command ran out of time, and was ended")]
     OutOfTime,
+    #[error("the command went over `limit memory`, and was killed with all that it had started")]
+    OutOfMemory,
     #[error("the proxy that `{variable}` names resolves hosts itself, so `{}` ({}) holds for addresses only as far as this machine's resolver agrees with it", .rule.pattern, .rule.place)]
     UpstreamResolves { variable: String, rule: HostRule },
 

@@ -1,15 +1,22 @@
 //! Carries events to their sink while the command runs.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
+use super::log::{Log, Record};
 use super::{Event, EventSink};
 use crate::sys::without_signals;
 
 /// Lets any thread report an event.
 #[derive(Clone)]
-pub(crate) struct EventSender(Sender<Option<Event>>);
+pub(crate) struct EventSender(Sender<Option<Event>>, Option<Arc<Log>>);
 
 impl EventSender {
+    /// Writes to the log, if the run has one.
+    pub fn record(&self, record: impl FnOnce() -> Record) {
+        self.1.as_ref().map(|log| log.record(&record())).unwrap_or_default()
+    }
+
     pub fn send(&self, event: impl Into<Event>) {
         // Once the run is over, nothing receives it.
         let _ = self.0.send(Some(event.into()));
@@ -25,12 +32,16 @@ pub(crate) struct EventQueue {
 
 impl Default for EventQueue {
     fn default() -> Self {
-        let (sender, receiver) = mpsc::channel();
-        Self { sender: EventSender(sender), receiver, has_senders: false }
+        Self::new(None)
     }
 }
 
 impl EventQueue {
+    pub fn new(log: Option<Arc<Log>>) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        Self { sender: EventSender(sender, log), receiver, has_senders: false }
+    }
+
     pub fn sender(&mut self) -> EventSender {
         self.has_senders = true;
         self.sender.clone()
@@ -41,8 +52,11 @@ impl EventQueue {
     /// A sink can block, as a full pipe does, so it runs on a thread of its own and `work` never waits for it.
     pub fn deliver_during<T>(&mut self, sink: EventSink<'_>, work: impl FnOnce(EventSink<'_>) -> T) -> T {
         let Self { sender, receiver, has_senders } = self;
-        let mut deliver = Some(move || receiver.iter().map_while(|event| event).for_each(sink));
-        std::thread::scope(|scope| {
+        let mut deliver = Some({
+            let (receiver, sink) = (&mut *receiver, &mut *sink);
+            move || receiver.iter().map_while(|event| event).for_each(sink)
+        });
+        let result = std::thread::scope(move |scope| {
             let mut start_thread = || {
                 if let Some(deliver) = deliver.take() {
                     // Without the thread, the events are delivered at the end.
@@ -60,11 +74,8 @@ impl EventQueue {
             // The receiver still exists, so this cannot fail.
             let _ = sender.0.send(None);
             result
-        })
-    }
-
-    /// Passes on the events that are waiting.
-    pub fn flush(&self, sink: EventSink<'_>) {
-        self.receiver.try_iter().flatten().for_each(sink);
+        });
+        receiver.try_iter().flatten().for_each(sink);
+        result
     }
 }

@@ -15,6 +15,7 @@ use sbxc_compiler::text::Bytes;
 use thiserror::Error;
 
 use super::optional;
+use super::outcome::Outcome;
 use crate::sys::OsError;
 
 #[derive(Debug, Error)]
@@ -66,6 +67,8 @@ pub(crate) enum Refusal {
         "a `secret` or a rule on requests needs this program to call `sbxc::init` at the start of `main`, or the sandbox's first process would have a copy of its memory"
     )]
     InitNeededForSecrets,
+    #[error("the caller declined the start")]
+    Declined,
     #[error("an argument holds a NUL byte")]
     NulInArgument,
     #[error("descriptor {0} is a directory, which would be a way out of the sandbox")]
@@ -93,6 +96,15 @@ impl Refusal {
         // Wherever it happens, this one has only one explanation.
         let advice = if cause.0.raw_os_error() == Some(libc::EMFILE) { Some(Advice::FileLimit) } else { advice };
         Self::Failed { action: action.into(), cause, advice }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::NotExecuted(ExecError::NotFound(_) | ExecError::OnlyOnHost { .. }) => Outcome::NoSuchProgram,
+            Self::NotExecuted(_) => Outcome::NotExecutable,
+            Self::Diagnostic(_) | Self::Exposure(_) | Self::Declined => Outcome::RefusedByPolicy,
+            _ => Outcome::CannotStart,
+        }
     }
 
     pub fn code(&self) -> Option<Code> {

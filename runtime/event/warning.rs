@@ -145,6 +145,8 @@ pub(crate) enum Warning {
     StreamsNotReleased(OsError),
     #[error("cannot write to `--status-fd`: {0}")]
     StatusNotWritten(OsError),
+    #[error("cannot write to the log, which lacks the rest of this run: {0}")]
+    LogNotWritten(OsError),
 
     #[error(transparent)]
     TraceIncomplete(TraceGap),
@@ -161,7 +163,6 @@ pub(crate) enum Warning {
 
 impl Warning {
     /// Whether the profile says `expect cannot` of it, so that a person need not be told.
-    #[cfg(feature = "cli")]
     pub fn is_expected(&self) -> bool {
         match self {
             Self::ConnectionRefused(refusal) => refusal.is_expected,

@@ -6,7 +6,9 @@ use std::sync::{Mutex, PoisonError};
 
 use sbxc_compiler::network::{Destination, Hostname};
 
-use crate::event::{ConnectionRefusal, EventSender, InterceptionFailure, LookupRefusal, RequestRefusal, Warning};
+use crate::event::{
+    ConnectionRefusal, EventSender, InterceptionFailure, LookupRefusal, Record, RequestRefusal, Warning,
+};
 use crate::sys::OsError;
 
 /// A command that tries more hosts or requests than this is not worth the user's whole screen.
@@ -45,7 +47,12 @@ impl Reporter {
         );
     }
 
+    pub fn connection(&self, destination: &Destination, allowed: bool) {
+        self.events.record(|| Record::Connection { host: destination.host.bare(), port: destination.port, allowed });
+    }
+
     pub fn refused(&self, refusal: ConnectionRefusal) {
+        self.connection(&refusal.destination, false);
         // Each port is granted by a command of its own.
         let port = refusal.askable_in.as_ref().map(|_| refusal.destination.port);
         let key = format!("{} {port:?} {}", refusal.destination.host, refusal.is_expected);
@@ -53,10 +60,18 @@ impl Reporter {
     }
 
     pub fn lookup_refused(&self, refusal: LookupRefusal) {
+        self.events.record(|| Record::RefusedLookup { host: refusal.host.bare() });
         self.about_host(refusal.host.to_string(), Warning::LookupRefused(refusal));
     }
 
     pub fn request_refused(&self, refusal: RequestRefusal) {
+        let RequestRefusal { destination, method, path, .. } = &refusal;
+        self.events.record(|| Record::RefusedRequest {
+            host: destination.host.bare(),
+            port: destination.port,
+            method: method.clone(),
+            path: path.clone(),
+        });
         self.about_request(Warning::RequestRefused(refusal));
     }
 

@@ -166,6 +166,7 @@ impl Router {
         kind: RequestKind,
     ) -> Result<ProxyRoute<'_>, ProxyError> {
         let route = self.choose(destination, scope, kind)?;
+        self.reporter.connection(destination, true);
         if let Some(on_allowed) = &self.on_allowed {
             on_allowed(destination);
         }

@@ -18,7 +18,7 @@ use super::reader::Parsed;
 use super::resolver::DnsResolver;
 use super::route::{ProxyError, ProxyRoute};
 use super::upstream::RequestKind;
-use super::{Ports, Router, dns, proxy, socks, websocket};
+use super::{Ports, Router, dns, reader, socks, websocket};
 use crate::event::EventQueue;
 use crate::host::{Machine, OS};
 
@@ -40,13 +40,7 @@ impl DnsResolver for Names {
 
 fn router(profile: &str, variables: &[(&str, &str)], answers: &[&'static str]) -> (Router, Names) {
     let (machine, entry) = (Machine::new(OS).unwrap(), Entry::Text { name: "test".into(), bytes: profile.into() });
-    let request = crate::request::CompileRequest {
-        entry,
-        inputs: Default::default(),
-        allow_unenforced: false,
-        offers_broker: false,
-        trusted_links: None,
-    };
+    let request = crate::request::CompileRequest::new(entry, Default::default());
     let policy = request.compile(&machine, &machine, &mut Report::default()).unwrap();
     let variables = variables.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
     let facts = Facts { variables, ..machine.facts().clone() };

@@ -1,6 +1,8 @@
 //! This machine, as the compiler sees it.
 
 mod account;
+#[cfg(target_os = "linux")]
+pub(crate) mod cgroup;
 mod interpreter;
 #[cfg(target_os = "linux")]
 mod listening;
@@ -20,6 +22,7 @@ use std::sync::OnceLock;
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::host::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Obstacle, Os};
+use sbxc_compiler::locate::{Located, Locator, PathError};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
@@ -95,9 +98,37 @@ impl Machine {
         }
     }
 
+    /// For reading the machine's ceiling, in which no name may mean a profile of the user's.
+    pub fn without_user_profiles(&self) -> Self {
+        let mut this = self.refreshed(self.facts.os);
+        this.facts.variables.insert("XDG_CONFIG_HOME".into(), sbxc_compiler::load::SYSTEM_CONFIG_HOME.into());
+        this
+    }
+
+    /// Where an absolute path leads now. On Linux, one with no symlink on the way takes a single lookup.
+    pub fn locate(&self, spelled: &[u8]) -> Result<Located, PathError> {
+        #[cfg(target_os = "linux")]
+        if let Some(found) = self.locate_plain(spelled) {
+            return Ok(found);
+        }
+        Locator::new(self).locate(spelled)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn locate_plain(&self, spelled: &[u8]) -> Option<Located> {
+        use sbxc_compiler::locate::{End, check_size};
+        let path = AbsPath::new(spelled);
+        let is_plain = check_size(spelled).is_ok()
+            && !spelled.split(|byte| *byte == b'/').any(|name| name == b"..")
+            && !self.remote_mounts().lie_above(&path);
+        // No answer about the host's file depends on whether it is there.
+        let found = is_plain.then(|| open_canonical(&path, rustix::fs::OFlags::PATH))?;
+        matches!(found, Ok(_) | Err(rustix::io::Errno::NOENT)).then(|| Located { route: path.into(), end: End::Absent })
+    }
+
     /// Only Linux has a table of mounts, and there the compiler refuses to go on without it.
-    fn check_answers(&self, path: &AbsPath) -> Result<(), HostError> {
-        self.remote.get_or_init(|| RemoteMounts::new(self.mounts().unwrap_or_default(), &self.facts)).check(path)
+    fn remote_mounts(&self) -> &RemoteMounts {
+        self.remote.get_or_init(|| RemoteMounts::new(self.mounts().unwrap_or_default(), &self.facts))
     }
 }
 
@@ -147,7 +178,7 @@ impl Host for Machine {
     }
 
     fn stat(&self, path: &AbsPath) -> Result<Option<Meta>, HostError> {
-        self.check_answers(path)?;
+        self.remote_mounts().check(path)?;
         let metadata = match fs::symlink_metadata(os_path(path)) {
             Ok(metadata) => metadata,
             // A name that is too long for the file system names nothing.
@@ -165,7 +196,7 @@ impl Host for Machine {
     }
 
     fn list(&self, path: &AbsPath, limit: usize) -> Result<Vec<DirEntry>, HostError> {
-        self.check_answers(path)?;
+        self.remote_mounts().check(path)?;
         let mut entries = Vec::new();
         for entry in fs::read_dir(os_path(path)).map_err(host_error)? {
             let entry = entry.map_err(host_error)?;
@@ -224,6 +255,11 @@ impl Host for Machine {
         } else {
             *self.bare_obstacle.get_or_init(|| listening::obstacle(false))
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn cgroup_mounts(&self, controller: &'static str) -> Result<Vec<AbsPath>, sbxc_compiler::host::CgroupObstacle> {
+        cgroup::Delegation::find(&[controller]).map(|found| found.mounts)
     }
 
     fn mounts(&self) -> Result<&[Mount], HostError> {

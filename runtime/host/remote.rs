@@ -25,6 +25,11 @@ impl RemoteMounts {
         Self(remote.map(|mount| (mount.point.clone(), Mutex::default())).collect())
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn lie_above(&self, path: &AbsPath) -> bool {
+        self.0.keys().any(|point| path.is_within(point))
+    }
+
     /// Fails if `path` is the mount point of one that does not answer. Every lookup passes there first.
     pub fn check(&self, path: &AbsPath) -> Result<(), HostError> {
         let Some(result) = self.0.get(path) else { return Ok(()) };

@@ -21,6 +21,16 @@ pub(super) fn mounts() -> Result<Vec<Mount>, HostError> {
     Ok(table("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(mount).collect())
 }
 
+/// The mounts of cgroup v2, and this process's cgroup.
+#[cfg(target_os = "linux")]
+pub(super) fn cgroups() -> Option<(Vec<Mount>, AbsPath)> {
+    let [mounts, own] = ["/proc/self/mountinfo", "/proc/self/cgroup"].map(|path| table(path).unwrap_or_default());
+    let own = own.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"0::"))?;
+    let lines = mounts.split(|byte| *byte == b'\n').filter(|line| memchr::memmem::find(line, b" - cgroup2 ").is_some());
+    // One outside this cgroup namespace cannot be named.
+    (!own.starts_with(b"/..")).then(|| (lines.filter_map(mount).collect(), AbsPath::new(own)))
+}
+
 fn mount(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ').skip(2);
     let (device, root, point) = (fields.next()?, fields.next()?, fields.next()?);

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::thread::{Scope, ScopedJoinHandle};
 
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::diagnostic::{Code, Diagnostic, Report};
 use sbxc_compiler::host::FileKind;
 use sbxc_compiler::ir::{Cap, CapKind};
+use sbxc_compiler::output::ir::Ir;
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::has_hard_links;
-use sbxc_compiler::text::Bytes;
+use sbxc_compiler::text::{Bytes, hex};
 use sbxc_compiler::verify::Verified;
 
 use super::certificates::Certificates;
@@ -16,7 +18,7 @@ use super::error::LaunchError;
 use super::granting::Granting;
 use super::job::Job;
 use super::sidecar::Sidecars;
-use crate::event::{Event, EventSink, Note, Refusal, Warning};
+use crate::event::{Event, EventSink, Note, Record, Refusal, Warning};
 use crate::gateway::{Login, Secrets};
 use crate::host::Machine;
 use crate::request::CompileRequest;
@@ -57,7 +59,7 @@ impl<'a> Attempt<'a> {
         job: &'a Job,
         report: Report,
     ) -> Self {
-        let (events, sidecars, hard_links) = Default::default();
+        let ((events, hard_links), sidecars) = (Default::default(), Sidecars::new(job.log.clone()));
         let (secrets, certificates, name_settings, login, granting) = Default::default();
         let sandbox_exec = "/usr/bin/sandbox-exec".as_ref();
         Self {
@@ -106,12 +108,14 @@ impl<'a> Attempt<'a> {
     #[cfg(target_os = "linux")]
     pub fn is_confirmed(&self) -> bool {
         self.hard_links.is_none()
+            && self.job.log.is_none()
+            && self.job.consent.is_none()
             && self.events.is_empty()
             && self.report.iter().all(|warning| warning.code.is_advice())
     }
 
     /// The last step before the command starts: confirms the plan, and sends the events that were held back.
-    pub fn confirm(&mut self, sink: EventSink<'_>) -> Result<(), LaunchError> {
+    pub fn confirm(&mut self, target: Target, sink: EventSink<'_>) -> Result<(), LaunchError> {
         if self.hard_links.take().is_some_and(|thread| thread.join().unwrap_or(true)) {
             return Err(LaunchError::Changed(Refusal::HardLink));
         }
@@ -123,6 +127,13 @@ impl<'a> Attempt<'a> {
             _ => Warning::Diagnostic(warning).into(),
         };
         warnings.map(event).chain(self.events.drain(..)).for_each(sink);
-        Ok(())
+        if self.job.consent.as_ref().is_some_and(|consent| !consent(target)) {
+            return Err(Refusal::Declined.into());
+        }
+        let Some(log) = &self.job.log else { return Ok(()) };
+        let ir = serde_json::json!(Ir::from(&**self.policy)).to_string();
+        let policy = hex(ring::digest::digest(&ring::digest::SHA256, ir.as_bytes()).as_ref());
+        log.record(&Record::Ready { target, policy, project: self.policy.project.clone(), command: self.argv() });
+        log.take_failure().map_or(Ok(()), |error| Err(LaunchError::cannot("write to the log")(error)))
     }
 }

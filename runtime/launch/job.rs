@@ -5,12 +5,13 @@ use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use nix::sys::signal::SigSet;
+use sbxc_compiler::backend::Target;
 use sbxc_compiler::text::Bytes;
 
 use super::error::LaunchError;
 use super::observer::Observer;
 use crate::control::Harness;
-use crate::event::Refusal;
+use crate::event::{Log, Refusal};
 
 /// The command, and how it is attached.
 pub(crate) struct Job {
@@ -26,7 +27,14 @@ pub(crate) struct Job {
     pub probes: Option<ProbeRun>,
     pub observer: Option<Arc<dyn Observer>>,
     pub harness: Option<Arc<Harness>>,
+    pub log: Option<Arc<Log>>,
+    /// Whether something reads even the event of the start, and so could hold it up.
+    pub is_heard: bool,
+    /// Has the last word, once the warnings of the launch are out.
+    pub consent: Option<Consent>,
 }
+
+pub(crate) type Consent = Box<dyn Fn(Target) -> bool + Send + Sync>;
 
 pub(crate) fn new_run_id() -> String {
     format!("{:08x}", std::hash::RandomState::new().hash_one(()) as u32)
@@ -46,7 +54,19 @@ pub(crate) struct ProbeRun {
 impl Job {
     pub fn new(argv: Vec<Bytes>, stdio: [Option<OwnedFd>; 3]) -> Self {
         let (id, mask) = (new_run_id(), SigSet::empty());
-        Self { id, argv, stdio, mask, wraps_command: false, probes: None, observer: None, harness: None }
+        Self {
+            id,
+            argv,
+            stdio,
+            mask,
+            wraps_command: false,
+            probes: None,
+            observer: None,
+            harness: None,
+            log: None,
+            is_heard: false,
+            consent: None,
+        }
     }
 
     pub(super) fn streams(&self) -> [BorrowedFd<'_>; 3] {

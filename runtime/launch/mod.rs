@@ -42,9 +42,8 @@ use self::attempt::Attempt;
 pub(crate) use self::child::executed::become_init_if_asked;
 pub(crate) use self::ending::{Ending, OUT_OF_TIME, SignalSender};
 pub(crate) use self::error::{LaunchError, REFUSED};
-#[cfg(all(target_os = "linux", feature = "cli"))]
-pub(crate) use self::job::new_run_id;
-pub(crate) use self::job::{Job, PLANTED_SECRET, ProbeRun};
+pub(crate) use self::granting::GrantFunction;
+pub(crate) use self::job::{Job, PLANTED_SECRET, ProbeRun, new_run_id};
 pub(crate) use self::observer::{ObservedSandbox, Observer};
 pub(crate) use self::running::Running;
 pub(crate) use self::sidecar::Sidecar;
@@ -65,6 +64,11 @@ pub(crate) fn launch(
     sink: EventSink<'_>,
 ) -> Result<Running, LaunchError> {
     job.check()?;
+    let mut request = std::borrow::Cow::Borrowed(request);
+    if let Some(log) = &job.log {
+        request.to_mut().inputs.protected.push(log.path.clone());
+    }
+    let request = &*request;
     let usual = Target::ALL.into_iter().filter(|target| target.os() == OS);
     let mut refusals = Vec::new();
     for target in target.map_or_else(|| usual.collect(), |target| vec![target]) {
@@ -104,7 +108,9 @@ fn launch_on(
     }
     match result {
         Ok(running) => {
-            sink(Event::Started { target });
+            if !job.is_heard {
+                sink(Event::Started { target, run: job.id.clone() });
+            }
             Ok(running)
         }
         Err(LaunchError::Changed(last)) => {
@@ -123,14 +129,18 @@ fn attempt(
     sink: EventSink<'_>,
 ) -> Result<Running, LaunchError> {
     let (machine, mut report) = (machine.refreshed(OS), Report::for_launch());
-    let Some(policy) = request.compile(&machine, &machine, &mut report) else {
-        return Err(LaunchError::rejected(report));
-    };
+    let request = request.under_ceilings(&machine, &machine, &mut report);
+    let policy = request.as_ref().and_then(|request| request.compile(&machine, &machine, &mut report));
+    let (Some(request), Some(policy)) = (request.as_deref(), policy) else { return Err(LaunchError::rejected(report)) };
     if make_state_directory(&policy) {
         return Err(LaunchError::Changed(Refusal::StateDirectoryMade));
     }
     std::thread::scope(|scope| {
         let mut attempt = Attempt::new(request, &machine, &policy, job, report);
+        if job.is_heard {
+            // It is delivered first, and only if the command starts.
+            attempt.sidecars.sender().send(Event::Started { target, run: job.id.clone() });
+        }
         attempt.secrets = secrets::load(&policy, &machine, job)?.into();
         if request.inputs.assume_no_hard_links {
             attempt.look_for_hard_links(scope)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sbxc_compiler::backend::Target;
 
 use super::ending::{Ending, SignalSender};
+use super::granting::GrantFunction;
 use super::observer::Observer;
 use super::seatbelt;
 use super::sidecar::Sidecars;
@@ -17,6 +18,8 @@ pub(crate) struct Running {
     sidecars: Sidecars,
     observer: Option<Arc<dyn Observer>>,
     pub target: Target,
+    /// `None` if the run takes no grants.
+    pub grant: Option<Arc<GrantFunction>>,
 }
 
 /// The command has ended, and the sandbox is gone.
@@ -37,8 +40,9 @@ impl Running {
         sidecars: Sidecars,
         observer: Option<Arc<dyn Observer>>,
         target: Target,
+        grant: Option<Arc<GrantFunction>>,
     ) -> Self {
-        Self { process, sidecars, observer, target }
+        Self { process, sidecars, observer, target, grant }
     }
 
     pub fn signal_sender(&self) -> SignalSender {
@@ -58,21 +62,23 @@ impl Running {
             }
             sink(event);
         };
-        self.supervise(&mut sink).clean_up(&mut sink)
+        // The clean-up checks what the command left behind, so no reader may hold that up either.
+        let mut queue = self.sidecars.take_queue();
+        queue.deliver_during(&mut sink, |sink| self.supervise(sink).clean_up(sink))
     }
 
     fn supervise(self, sink: EventSink<'_>) -> Finished {
-        let Self { process, mut sidecars, .. } = self;
+        let Self { process, mut sidecars, grant: _grant, .. } = self;
         let ending = match process {
             #[cfg(target_os = "linux")]
             CommandProcess::Linux(mut supervisor) => {
-                let ending = sidecars.run_during(sink, |sidecars, sink| supervisor.supervise(sidecars, sink));
+                let ending = sidecars.run_during(|sidecars| supervisor.supervise(sidecars, sink));
                 if let Err(error) = supervisor.close() {
                     sink(Warning::SupervisionFailed(error.into()).into());
                 }
                 ending
             }
-            CommandProcess::Seatbelt(child) => sidecars.run_during(sink, |_, _| {
+            CommandProcess::Seatbelt(child) => sidecars.run_during(|_| {
                 // The first failure is the one to report.
                 child.wait().inspect_err(|_| drop(child.signal_sender()(libc::SIGKILL)))
             }),

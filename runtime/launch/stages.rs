@@ -92,7 +92,7 @@ impl<'s, 'a> Planned<'s, 'a> {
 
     pub fn stage(self, sink: EventSink<'_>) -> Result<Staged<'s, 'a>, LaunchError> {
         let Self { attempt, facts, lowered, ports } = self;
-        let launcher = match lowered.artifact {
+        let mut launcher = match lowered.artifact {
             #[cfg(target_os = "linux")]
             Artifact::Native(plan) | Artifact::Landlock(plan) => {
                 Launcher::Linux(linux::Setup::new(attempt, facts, plan, linux::SandboxBuilder::Sbxc)?.into())
@@ -107,12 +107,13 @@ impl<'s, 'a> Planned<'s, 'a> {
             }
             Artifact::Seatbelt(plan) => Launcher::Seatbelt(seatbelt::Invocation::new(attempt, &facts, plan)?.into()),
         };
-        match &launcher {
+        match &mut launcher {
             #[cfg(target_os = "linux")]
             Launcher::Linux(setup) => {
                 let (mounts, broker) = (&setup.plan.mounts, &setup.plan.broker);
                 prepare_host(attempt, &mounts.preparation, &mounts.vacant, broker.is_some(), sink)?;
                 linux::watch_host(attempt, &setup.plan, &lowered.grades);
+                setup.add_cgroup(attempt, &lowered.grades)?;
             }
             Launcher::Seatbelt(invocation) => prepare_host(attempt, &invocation.plan.preparation, &[], false, sink)?,
         }
@@ -223,14 +224,14 @@ impl<'s, 'a> Staged<'s, 'a> {
 impl Ready<'_, '_> {
     pub fn start(self, sink: EventSink<'_>) -> Result<Running, LaunchError> {
         let Self { attempt, target, sandbox } = self;
-        attempt.confirm(sink)?;
+        attempt.confirm(target, sink)?;
         let process = match sandbox {
             #[cfg(target_os = "linux")]
             BuiltSandbox::Linux(built) => CommandProcess::Linux(built.start(attempt)?),
             BuiltSandbox::Seatbelt(invocation) => CommandProcess::Seatbelt(invocation.spawn()?),
         };
         let (granting, events) = (std::mem::take(&mut attempt.granting), &mut attempt.sidecars);
-        granting.serve(attempt.request, attempt.policy, attempt.machine, attempt.job, events);
-        Ok(Running::new(process, std::mem::take(&mut attempt.sidecars), attempt.job.observer.clone(), target))
+        let grant = granting.serve(attempt.request, attempt.policy, attempt.machine, attempt.job, events);
+        Ok(Running::new(process, std::mem::take(&mut attempt.sidecars), attempt.job.observer.clone(), target, grant))
     }
 }

@@ -85,6 +85,7 @@ fn a_closed_pipe_changes_no_command_s_exit_status() {
         ("run shell -- true", 0),
         ("run shell --with oops -- true", 125),
         ("allow oops", 1),
+        ("query shell", 0),
         ("changes", 2),
         ("undo", 2),
         ("explain shell", 0),

@@ -99,6 +99,28 @@ fn the_tutorial_shows_real_output() {
 }
 
 #[test]
+fn the_page_for_teams_shows_real_output_and_its_recipe_for_ci_holds_a_widened_ceiling() {
+    if !have_all(&[UserNamespaces, GIT]) {
+        return;
+    }
+    let mut f = with_sbxc_on_path();
+    assert_page_output(&f, "docs/teams.md");
+    f.repository().host(
+        "cp ceiling.sbx sandbox.sbx; git add .; git commit -qm ceiling; git update-ref refs/remotes/origin/main HEAD",
+    );
+    let recipe = blocks(&page("docs/teams.md"), "sh")[0].to_owned();
+    let ci = |change: &str| {
+        f.host(&format!(
+            "rm -rf ../base; git worktree prune; git checkout -q .; echo '{change}' | tee -a sandbox.sbx ceiling.sbx"
+        ));
+        Ran::of(f.program("sh").args(["-ec", &recipe]))
+    };
+    ci("deny \"secrets\"").succeeds();
+    ci("connect \"other.test\"").exits(1).says("E0012");
+    ci("when macos { connect \"other.test\" }").exits(1).shows("on macOS");
+}
+
+#[test]
 fn the_page_on_tracing_shows_real_output() {
     if !have_all(&[UserNamespaces]) {
         return;

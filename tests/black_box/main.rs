@@ -20,6 +20,8 @@ mod broker;
 #[cfg(target_os = "linux")]
 mod busy_host;
 #[cfg(target_os = "linux")]
+mod ceilings;
+#[cfg(target_os = "linux")]
 mod commands;
 #[cfg(target_os = "linux")]
 mod completions;
@@ -62,6 +64,10 @@ mod landlock;
 #[cfg(target_os = "linux")]
 mod learn;
 #[cfg(target_os = "linux")]
+mod limits;
+#[cfg(target_os = "linux")]
+mod log;
+#[cfg(target_os = "linux")]
 mod lsp;
 #[cfg(target_os = "linux")]
 mod macos;
@@ -73,6 +79,8 @@ mod placeholders;
 mod process;
 #[cfg(target_os = "linux")]
 mod profiles;
+#[cfg(target_os = "linux")]
+mod query;
 #[cfg(target_os = "linux")]
 mod schema;
 #[cfg(target_os = "linux")]

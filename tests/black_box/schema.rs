@@ -66,6 +66,9 @@ env set OWN = scratch "own"
 limit time "30s"
 limit files 1024
 limit processes 512
+limit memory "2G"
+limit cpu 2
+limit scratch "1G"
 expect can write "."
 expect cannot env "OTHER_TOKEN"
 expect can socket "~/agent.sock"

@@ -8,8 +8,9 @@ use super::landlock::Ruleset;
 use super::mounts::{self, Abilities, MountPlan};
 use super::seccomp::{self, Seccomp};
 use crate::diagnostic::{Diagnostic, Report};
+use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
-use crate::ir::{LimitKind, Process};
+use crate::ir::{LimitKind, Policy, Process};
 use crate::path::AbsPath;
 use crate::verify::Verified;
 
@@ -50,6 +51,9 @@ pub struct Limits {
     pub milliseconds: Option<u64>,
     pub files: Option<u64>,
     pub processes: Option<u64>,
+    pub memory: Option<u64>,
+    pub cpu: Option<u64>,
+    pub scratch: Option<u64>,
 }
 
 impl Limits {
@@ -60,6 +64,9 @@ impl Limits {
                 LimitKind::Time => &mut limits.milliseconds,
                 LimitKind::Files => &mut limits.files,
                 LimitKind::Processes => &mut limits.processes,
+                LimitKind::Memory => &mut limits.memory,
+                LimitKind::Cpu => &mut limits.cpu,
+                LimitKind::Scratch => &mut limits.scratch,
             };
             *slot = Some(limit.value);
         }
@@ -110,6 +117,29 @@ pub(super) fn nesting_as_root(host: &dyn Host) -> Option<Shortfall> {
 pub(super) fn process_limit_as_root(host: &dyn Host) -> Option<Shortfall> {
     let reason = "the kernel exempts root from the limit on processes";
     host.facts().is_root.then(|| Shortfall::new(Grade::Unenforced, reason, AS_ORDINARY_USER))
+}
+
+/// For `limit memory` and `limit cpu`, which take the cgroup controller of that name.
+pub(super) fn cgroup_limit(policy: &Policy, host: &dyn Host, controller: &'static str) -> Option<Shortfall> {
+    const DELEGATE: &str =
+        "start sbxc in a delegated cgroup v2, as `systemd-run --user --scope -p Delegate=yes sbxc …` does";
+    let mounts = match host.cgroup_mounts(controller) {
+        Ok(mounts) => mounts,
+        Err(obstacle) => return Some(Shortfall::new(Grade::Unenforced, obstacle.to_string(), DELEGATE)),
+    };
+    if policy.process.nesting.is_some() {
+        let reason = "under `allow nesting` the command could leave its cgroup";
+        return Some(Shortfall::new(Grade::Unenforced, reason, "use a profile without `allow nesting`"));
+    }
+    let widest = policy.granting_asks();
+    let evaluator = Evaluator::new(&widest, Reading::Written);
+    let mut paths = widest.grants.iter().map(|grant| &grant.route.path).chain(&mounts);
+    paths.any(|path| mounts.iter().any(|mount| path.is_within(mount)) && evaluator.view(path) == View::WRITE).then(
+        || {
+            let reason = "the command may write to the cgroup file system, and so could lift it";
+            Shortfall::new(Grade::Unenforced, reason, "add `protect \"/sys/fs/cgroup\"`")
+        },
+    )
 }
 
 /// A mount and a Landlock rule both stay with the file that they were made for.

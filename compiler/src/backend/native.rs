@@ -18,6 +18,7 @@ pub(super) fn lower(
 ) -> Result<(Artifact, Grades), Diagnostic> {
     let abilities = Abilities {
         pins_symlinks: true,
+        pools_scratch: true,
         mounts_cheaply: true,
         landlock: host.facts().landlock,
         has_supervisor: true,

@@ -75,6 +75,15 @@ pub fn diff(old: &Policy, new: &Policy) -> Difference {
     difference(gains(old, new), gains(new, old))
 }
 
+/// What a policy allows beyond a ceiling. Private space and a variable's fixed value give the command nothing of the host's.
+pub fn excess(ceiling: &Policy, policy: &Policy) -> Vec<Change> {
+    let is_harmless = |change: &Change| match change.kind {
+        "env" => variables::is_only_chosen(&ceiling.environment, &policy.environment, change.witness.as_bytes()),
+        kind => kind == "scratch",
+    };
+    gains(ceiling, policy).into_iter().filter(|change| !is_harmless(change)).collect()
+}
+
 /// Compares two profiles in every setting. Each comes with the policy that it resolved to here.
 pub fn diff_everywhere(old: (&Entry, &Policy), new: (&Entry, &Policy), settings: &Settings<'_>) -> Difference {
     let [gained, lost] = [(old, new), (new, old)].map(|(before, after)| {
@@ -166,6 +175,9 @@ fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
             LimitKind::Time => ("time", " ms"),
             LimitKind::Files => ("files", ""),
             LimitKind::Processes => ("processes", ""),
+            LimitKind::Memory => ("memory", " bytes"),
+            LimitKind::Cpu => ("cpu", ""),
+            LimitKind::Scratch => ("scratch", " bytes"),
         };
         let side = |limit: &Limit| Side::new(format!("{}{unit}", limit.value), Some(&limit.place));
         match limits.get(kind) {

@@ -2,7 +2,7 @@
 
 use super::{Change, Side, gain};
 use crate::eval::Supply;
-use crate::ir::{Environment, NamePattern};
+use crate::ir::{Environment, NamePattern, ValuePart};
 use crate::names;
 
 const MAX_PARTS: usize = 256;
@@ -36,12 +36,27 @@ fn surviving(environment: &Environment, pattern: NamePattern) -> Vec<NamePattern
     vec![pattern]
 }
 
+fn inherits(environment: &Environment, name: &[u8]) -> bool {
+    matches!(environment.verdict(name, true).passes(), Some(Supply::Kept(_) | Supply::Given(_)))
+}
+
+/// Whether `after` gives the variable a value of its own choice, which `before` leaves free and which shows no more of the
+/// launcher's environment.
+pub(super) fn is_only_chosen(before: &Environment, after: &Environment, name: &[u8]) -> bool {
+    let Some(Supply::Set(assignment) | Supply::Default(assignment)) = after.verdict(name, false).passes() else {
+        return false;
+    };
+    let reveals = |part: &ValuePart| matches!(part, ValuePart::Variable(from) if !inherits(before, from.as_bytes()));
+    let old = before.verdict(name, false);
+    old.dropped_by.is_none()
+        && !matches!(old.supply, Some(Supply::Set(_) | Supply::Dummy(_)))
+        && (!inherits(after, name) || inherits(before, name))
+        && !assignment.value.iter().any(reveals)
+}
+
 pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {
     let Environment { keep, set, default, drop: _, given, secrets, bound: _ } = after;
     let mut changes = Vec::new();
-    let inherits = |environment: &Environment, name: &[u8]| {
-        matches!(environment.verdict(name, true).passes(), Some(Supply::Kept(_) | Supply::Given(_)))
-    };
     for keep in keep {
         // What `before` kept back of a pattern is all of it, a dropped part, or a name that it set.
         let overwritten = before.set.keys().chain(before.secrets.keys());

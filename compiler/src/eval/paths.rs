@@ -26,7 +26,7 @@ pub enum Reading {
     Launch,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Verdict {
     pub view: View,
     /// What the grants alone give on the host.

@@ -3,7 +3,7 @@
 use crate::ir::Access;
 
 /// Whose file stands at a path in the sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Backing {
     /// The path is hidden.
     None,
@@ -19,7 +19,7 @@ pub enum Backing {
     System,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     pub backing: Backing,
     /// What the command can do with it. It is `None` exactly when the backing is.

@@ -21,7 +21,17 @@ pub fn path_query(
     access: Access,
     spelled: &[u8],
 ) -> Result<Answer, PathError> {
-    let found = Locator::new(host).locate(spelled)?;
+    Ok(judge(policy, lowered, access, spelled, &Locator::new(host).locate(spelled)?))
+}
+
+/// `found` is where `spelled` leads.
+pub(super) fn judge(
+    policy: &Policy,
+    lowered: Option<&Lowered>,
+    access: Access,
+    spelled: &[u8],
+    found: &Located,
+) -> Answer {
     let evaluator = Evaluator::new(policy, Reading::Effective);
     // Landlock has no say in a lookup, so there a path leads where it does outside, but for the broker's stand-ins.
     let has_own_lookup = !lowered.is_some_and(|lowered| matches!(lowered.artifact, Artifact::Landlock(_)));
@@ -30,7 +40,7 @@ pub fn path_query(
             let absent = found.route.links.iter().find(|link| bare.hides(&evaluator, &link.at));
             absent.map_or_else(|| found.route.path.clone(), |link| link.at.join(&*link.rest))
         }
-        None if has_own_lookup => destination(&evaluator, &found),
+        None if has_own_lookup => destination(&evaluator, found),
         None => found.route.path.clone(),
     };
     let verdict = evaluator.verdict(&path);
@@ -113,7 +123,7 @@ pub fn path_query(
         _ if view.access != verdict.view.access && allowed != is_granted => Some(OTHER_TARGET.into()),
         _ => question.change(allowed),
     };
-    Ok(Answer {
+    Answer {
         allowed,
         summary: format!("{} `{}`: {outcome}", access.keyword(), policy.show(&path)),
         rules: rules.into_iter().filter_map(|(rule, role)| question.reason(rule, role)).collect(),
@@ -121,7 +131,7 @@ pub fn path_query(
         view: Some(view),
         path: Some(path),
         notes,
-    })
+    }
 }
 
 /// What to change in the profile so that the command may write `path`, if anything would do.
@@ -133,7 +143,7 @@ pub fn to_allow_writing(policy: &Policy, path: &AbsPath) -> Option<String> {
 
 /// Where a lookup ends inside the sandbox: at a copy, at a link that is denied or that a scratch
 /// directory hides, or as on the host.
-fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
+pub(super) fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
     let grants = || evaluator.policy().grants.iter().filter(|grant| grant.present);
     for link in &found.route.links {
         let named = link.at.join(&*link.rest);
@@ -173,7 +183,7 @@ fn missing_stop<'a>(policy: &Policy, route: &'a Route, end: &AbsPath) -> Option<
     links.chain(detours).find(|stop| !leads_to_grant(policy, stop))
 }
 
-fn note(view: View) -> Option<&'static str> {
+pub(super) fn note(view: View) -> Option<&'static str> {
     match view.backing {
         Backing::Copy => Some("the command gets a read-only copy, taken at launch"),
         Backing::Scratch => Some("this lies in a scratch directory: the host's file is out of reach"),

@@ -52,6 +52,11 @@ pub trait Host {
         None
     }
 
+    /// Where cgroup v2 is mounted, if a launcher here can make a cgroup that has this controller.
+    fn cgroup_mounts(&self, _controller: &'static str) -> Result<Vec<AbsPath>, CgroupObstacle> {
+        Ok(vec![AbsPath::new("/sys/fs/cgroup")])
+    }
+
     fn mounts(&self) -> Result<&[Mount], HostError>;
 
     /// The canonical paths of the Unix sockets that are bound now.
@@ -73,6 +78,15 @@ pub enum Obstacle {
     NoMemoryAccess,
     #[error("`/proc` does not show sbxc's own processes")]
     ForeignProc,
+}
+
+/// Why a run cannot have a cgroup of its own.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CgroupObstacle {
+    #[error("this host has no cgroup v2 with the {0} controller")]
+    NoController(&'static str),
+    #[error("sbxc runs in the cgroup `{0}`, where it may not make one with the {1} controller")]
+    NotDelegated(AbsPath, &'static str),
 }
 
 #[derive(Clone, Debug)]

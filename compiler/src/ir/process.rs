@@ -66,6 +66,12 @@ pub enum LimitKind {
     Time,
     Files,
     Processes,
+    /// In bytes.
+    Memory,
+    /// In cores.
+    Cpu,
+    /// In bytes, for all scratch directories together.
+    Scratch,
 }
 
 #[derive(Clone, Debug)]

@@ -39,6 +39,8 @@ pub struct Inputs {
     pub env: BTreeMap<Bytes, Bytes>,
     /// Untrusted.
     pub chdir: Option<Bytes>,
+    /// Absolute paths of files that no command may change: ceilings, and the log. Trusted.
+    pub protected: Vec<Bytes>,
     /// Whether the host is a described one, which the profile files are not on.
     pub foreign: bool,
     /// Skips the look for hard links. The caller must ask [`has_hard_links`] before anything runs.
@@ -230,7 +232,7 @@ impl<'a> Resolver<'a> {
         }
         self.finish_environment();
         self.deny_secret_files();
-        self.protect_own_files(inputs.foreign);
+        self.protect_own_files(inputs);
         self.add_default_scratch();
         self.mark_present_grants();
         self.except_private_settings();

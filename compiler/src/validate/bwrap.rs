@@ -1,5 +1,7 @@
 //! Reads an argument list as bubblewrap would. An option that is not known here is a mismatch.
 
+use std::collections::BTreeMap;
+
 use crate::backend::bwrap::Descriptor;
 use crate::path::AbsPath;
 use crate::text::{Bytes, visible};
@@ -29,9 +31,9 @@ impl<'a> Words<'a> {
         if path.bytes() == word { Ok(path) } else { Err(Mismatch(format!("`{}` is not canonical", visible(word)))) }
     }
 
-    fn number(&mut self, radix: u32) -> Result<u32, Mismatch> {
+    fn number(&mut self, radix: u32) -> Result<u64, Mismatch> {
         let word = self.value()?;
-        let number = str::from_utf8(word).ok().and_then(|text| u32::from_str_radix(text, radix).ok());
+        let number = str::from_utf8(word).ok().and_then(|text| u64::from_str_radix(text, radix).ok());
         number.ok_or_else(|| Mismatch(format!("`{}` is not a number", visible(word))))
     }
 
@@ -59,6 +61,7 @@ pub(super) fn read(words: &[Bytes]) -> Result<MountSetup<'_>, Mismatch> {
     let mut words = Words(words.iter());
     let (mut calls, mut missing) = (Vec::new(), REQUIRED.to_vec());
     let (mut host_network, mut workdir, mut permissions) = (true, None, None);
+    let (mut size, mut sizes) = (None, BTreeMap::new());
     while let Some(option) = words.0.next() {
         let mut mode = permissions.take();
         let call = match &**option {
@@ -76,7 +79,8 @@ pub(super) fn read(words: &[Bytes]) -> Result<MountSetup<'_>, Mismatch> {
             }
             other => {
                 match other {
-                    b"--perms" => permissions = Some(words.number(8)?),
+                    b"--perms" => permissions = Some(words.number(8)? as u32),
+                    b"--size" => size = Some(words.number(10)?).filter(|bytes| *bytes > 0),
                     b"--chdir" => workdir = Some(words.path()?),
                     b"--unshare-net" => host_network = false,
                     // The first process is then sbxc's init, and not bubblewrap's.
@@ -94,11 +98,18 @@ pub(super) fn read(words: &[Bytes]) -> Result<MountSetup<'_>, Mismatch> {
             }
         };
         Mismatch::unless(mode.is_none(), "`--perms` stands before an option that takes none")?;
+        match &call {
+            Some((MountOperation::Tmpfs { .. }, path)) => drop(sizes.insert(path.clone(), size.take())),
+            Some((MountOperation::ReadOnly, path)) => drop(sizes.remove(path)),
+            _ => {}
+        }
         calls.extend(call.map(|(operation, path)| MountCall { operation, path, creation: Creation::AsNeeded }));
     }
     match (missing.first(), workdir) {
         (Some(option), _) => Err(Mismatch(format!("`{option}` is missing"))),
         (None, None) => Err(Mismatch("`--chdir` is missing".into())),
-        (None, Some(workdir)) => Ok(MountSetup { calls, host_network, workdir }),
+        (None, Some(workdir)) => {
+            Ok(MountSetup { calls, host_network, workdir, scratch_bytes: sizes.into_values().sum() })
+        }
     }
 }

@@ -30,6 +30,11 @@ pub(super) fn compare(
         return Err(Mismatch::at("the network", network(shared), network(setup.host_network)));
     }
     gateway::compare(policy, plan, grades)?;
+    if let Some(limit) = policy.process.limits.get(&LimitKind::Scratch)
+        && setup.scratch_bytes.is_none_or(|bytes| bytes > limit.value)
+    {
+        return Err(Mismatch::at(format!("`{}`", limit.place.text()), limit.value, "more space"));
+    }
     if setup.workdir != policy.workdir {
         return Err(Mismatch::at("the working directory", &policy.workdir, &setup.workdir));
     }
@@ -83,6 +88,9 @@ pub(super) fn compare_limits(policy: &Policy, limits: &crate::backend::linux::Li
             LimitKind::Time => limits.milliseconds,
             LimitKind::Files => limits.files,
             LimitKind::Processes => limits.processes,
+            LimitKind::Memory => limits.memory,
+            LimitKind::Cpu => limits.cpu,
+            LimitKind::Scratch => limits.scratch,
         };
         if planned != Some(limit.value) {
             let found = planned.map_or("no limit".into(), |value| value.to_string());

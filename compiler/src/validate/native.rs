@@ -35,5 +35,10 @@ pub(super) fn read(plan: &LinuxPlan) -> Result<MountSetup<'_>, Mismatch> {
             Action::Dev => call(MountOperation::Dev),
         }
     }
-    Ok(MountSetup { calls, host_network: plan.host_network, workdir: plan.workdir.clone() })
+    Ok(MountSetup {
+        calls,
+        host_network: plan.host_network,
+        workdir: plan.workdir.clone(),
+        scratch_bytes: plan.limits.scratch,
+    })
 }

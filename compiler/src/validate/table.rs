@@ -13,6 +13,8 @@ pub(super) struct MountSetup<'a> {
     pub calls: Vec<MountCall<'a>>,
     pub host_network: bool,
     pub workdir: AbsPath,
+    /// What the writable tmpfs mounts hold together, if each has a size.
+    pub scratch_bytes: Option<u64>,
 }
 
 pub(super) struct MountCall<'a> {

@@ -15,7 +15,7 @@ syntax keyword sbxClause except glob with or because split keep drop can cannot 
 syntax keyword sbxClause set default nextgroup=sbxName skipwhite
 syntax keyword sbxModifier required materialise materialize existing sealed only
 syntax keyword sbxConstant linux macos settings worktrees warn refuse any
-syntax keyword sbxConstant nesting debugging keychain loopback mach register shm time files processes
+syntax keyword sbxConstant nesting debugging keychain loopback mach register shm time files processes memory cpu
 
 " A name may be spelled like a keyword. After `env`, these four are taken for the keywords.
 syntax match sbxName /\h\w*/ contained

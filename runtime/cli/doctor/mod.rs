@@ -124,7 +124,7 @@ fn examine(machine: &Machine, target: Target) -> TargetStatus {
         }
     };
     let probes = ["/bin/sh", "/etc/hostname", "/etc/fstab", "/etc/profile"].map(|path| Probe::Read(AbsPath::new(path)));
-    let request = CompileRequest::new(entry, inputs);
+    let request = CompileRequest { heeds_machine_ceiling: false, ..CompileRequest::new(entry, inputs) };
     let works = match probe::run(&request, machine, Some(target), &probes, &mut sink) {
         Ok(results)
             if results.split_first().is_some_and(|(granted, others)| {

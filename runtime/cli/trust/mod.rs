@@ -101,9 +101,10 @@ impl<'a> Reading<'a> {
         // A symlink that came with the change must not widen the old side too.
         let old = CompileRequest { trusted_links: Some(record.links.clone()), ..self.request(&record.files) };
         let new = self.request(&self.files);
-        diff::compare(self.context, old, new, true, &mut Report::default()).map_or(Gain::Unknown, |difference| {
-            Gain::Changes(difference.changes.into_iter().filter(|it| it.direction == Direction::Widened).collect())
-        })
+        crate::request::compare(&self.context.machine, self.context.host(), old, new, true, &mut Report::default())
+            .map_or(Gain::Unknown, |difference| {
+                Gain::Changes(difference.changes.into_iter().filter(|it| it.direction == Direction::Widened).collect())
+            })
     }
 
     /// In a few words. `None` if it has gained nothing.

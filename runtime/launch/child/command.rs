@@ -27,6 +27,8 @@ pub(crate) struct CommandSpec {
     pub processes: Option<u64>,
     /// The launcher's own soft limit on open files, which it may have raised since.
     pub soft_files: Option<u64>,
+    /// Whether a cgroup for the command comes with [`ControlMessage::Go`].
+    pub has_cgroup: bool,
     /// False on `landlock`, where the init is an ordinary process among the host's.
     pub has_pid_namespace: bool,
     /// Whether the command leaves the launcher's process group, and whether it takes the terminal.
@@ -65,6 +67,8 @@ pub(super) struct Exec<'a> {
     pub control: BorrowedFd<'a>,
     pub ruleset: Option<&'a OwnedFd>,
     pub terminal: Option<&'a OwnedFd>,
+    /// Its `cgroup.procs`.
+    pub cgroup: Option<&'a OwnedFd>,
     /// The child shares the init's memory, and leaves its failure here.
     pub error: Cell<Option<SetupError>>,
 }
@@ -82,6 +86,11 @@ unsafe impl ForkSafe for Exec<'_> {
 impl Exec<'_> {
     fn confine(&self) -> Result<(), SetupError> {
         let spec = self.program.spec;
+        if spec.has_cgroup {
+            // The kernel drops a descriptor that the receiver has no room for.
+            let joined = self.cgroup.ok_or(Errno::MFILE).and_then(|processes| rustix::io::write(processes, b"0"));
+            joined.map_err(SetupStep::Limits.failed())?;
+        }
         if spec.own_group {
             rustix::process::setpgid(None, None).map_err(SetupStep::Process.failed())?;
             if spec.foreground

@@ -17,7 +17,7 @@ use sbxc_compiler::path::AbsPath;
 
 use super::c_string;
 use super::control::{self, ControlMessage, SetupError, SetupStep};
-use super::mounts::{PreparedStep, RootBuilder, attach, clone_tree, open, relative};
+use super::mounts::{ONE_PAGE, PreparedStep, RootBuilder, attach, clone_tree, open, relative};
 use crate::sys::{self, Detached, ForkSafe};
 
 pub(crate) struct Graft<'a> {
@@ -27,6 +27,7 @@ pub(crate) struct Graft<'a> {
     /// What must be in the sandbox for the tree to be reached as it was spelled, parents first.
     way: Vec<Stop>,
     carried: Vec<Carried>,
+    pub limits_scratch: bool,
     namespace: BorrowedFd<'a>,
     report: BorrowedFd<'a>,
 }
@@ -88,7 +89,7 @@ impl<'a> Graft<'a> {
             }
         }
         let steps = steps.iter().map(|step| PreparedStep::new(step)).collect();
-        Self { tree: relative(&route.path), steps, inputs, way, carried, namespace, report }
+        Self { tree: relative(&route.path), steps, inputs, way, carried, limits_scratch: false, namespace, report }
     }
 
     fn build(&self, detached: &Detached) -> Result<(), SetupError> {
@@ -99,7 +100,7 @@ impl<'a> Graft<'a> {
         };
         enter().map_err(SetupStep::Identity.failed())?;
         rustix::process::umask(Mode::empty());
-        RootBuilder::build(&self.steps, self.inputs, None)?;
+        RootBuilder::build(&self.steps, self.inputs, None, self.limits_scratch.then_some(ONE_PAGE))?;
         self.attach().map_err(SetupStep::Mount.failed())
     }
 

@@ -80,23 +80,29 @@ pub(super) fn run(
 
     control::send_with(control, ControlMessage::Ready, &[namespace.as_fd(), root.as_fd()]).map_err(&failed)?;
     drop((namespace, root));
-    loop {
+    let cgroup = loop {
         match control::receive(control).map_err(&failed)? {
             Some((ControlMessage::MakeSocket { kind }, answer)) => make_socket(kind, answer),
             Some((ControlMessage::Listen { port }, Some(answer))) => {
                 listen(port, &answer).map_err(SetupStep::Network.failed())?
             }
-            Some((ControlMessage::Go, _)) => break,
+            Some((ControlMessage::Go, cgroup)) => break cgroup,
             _ => return Ok(()),
         }
-    }
+    };
     // These came before the command existed, so it has not had them.
     for signal in &signals::relayed() {
         sys::take_pending(signal);
     }
 
-    let exec =
-        Exec { program, control, ruleset: ruleset.as_ref(), terminal: terminal.as_ref(), error: Default::default() };
+    let exec = Exec {
+        program,
+        control,
+        ruleset: ruleset.as_ref(),
+        terminal: terminal.as_ref(),
+        cgroup: cgroup.as_ref(),
+        error: Default::default(),
+    };
     let command = sys::vfork(detached, &exec).map_err(&failed)?;
     if let Some(error) = exec.error.get() {
         return Err(error);

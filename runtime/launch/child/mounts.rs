@@ -4,6 +4,7 @@
 //! compared with what the compiler saw. So a path that changes underneath gives an error, never a
 //! mount of something else.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
@@ -12,6 +13,7 @@ use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
+use rustix::path::DecInt;
 use sbxc_compiler::backend::mounts::{Action, Role, Step};
 use sbxc_compiler::host::Identity;
 use sbxc_compiler::path::AbsPath;
@@ -82,6 +84,15 @@ pub(super) fn new_mount(kind: &CStr, options: &[(&CStr, &CStr)], flags: MountAtt
     rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }
 
+/// For a scratch directory that is mounted during a run, since the launch has given out all of `limit scratch`.
+pub(super) const ONE_PAGE: u64 = 4096;
+
+/// Empty files take memory too, so their number is limited with the size.
+pub(super) fn limited_tmpfs(bytes: u64) -> Result<OwnedFd, Errno> {
+    let [size, files] = [bytes, (bytes / 1024).max(4096)].map(DecInt::new);
+    new_mount(c"tmpfs", &[(c"mode", c"755"), (c"size", size.as_c_str()), (c"nr_inodes", files.as_c_str())], INERT)
+}
+
 /// A detached copy of the tree at `source`, with `flags` added to every mount in it.
 pub(super) fn clone_tree(source: BorrowedFd<'_>, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
     let how = OpenTreeFlags::OPEN_TREE_CLONE
@@ -123,6 +134,8 @@ pub(super) struct RootBuilder<'a> {
     /// A tmpfs that holds the new root and the copies. It covers the host's `/proc`, where no source lies.
     staging: OwnedFd,
 
+    /// Under `limit scratch`, the one tmpfs of which each scratch directory is a part, and how many there are.
+    pool: Option<(OwnedFd, Cell<u32>)>,
     /// The directory at [`MASK`].
     mask: Identity,
     inputs: &'a [Option<OwnedFd>],
@@ -136,10 +149,13 @@ impl<'a> RootBuilder<'a> {
         steps: &[PreparedStep<'_>],
         inputs: &'a [Option<OwnedFd>],
         console: Option<&'a CStr>,
+        scratch_bytes: Option<u64>,
     ) -> Result<(), SetupError> {
         // A bind of the host's root must be taken before the staging area is mounted in that.
         let whole = steps.first().filter(|first| first.step.path.is_root() && first.step.action != Action::ReadOnly);
-        let builder = Self::new(whole, inputs, console).map_err(SetupStep::Root.failed())?;
+        let mut builder = Self::new(whole, inputs, console).map_err(SetupStep::Root.failed())?;
+        builder.pool =
+            scratch_bytes.map(|bytes| builder.make_pool(bytes)).transpose().map_err(SetupStep::Root.failed())?;
         let mut entered = None;
         for (index, prepared) in steps.iter().enumerate().skip(whole.into_iter().count()) {
             builder.apply(prepared, &mut entered).map_err(SetupStep::Mount.at(index))?;
@@ -170,7 +186,31 @@ impl<'a> RootBuilder<'a> {
         let found = rustix::fs::fstat(&point)?;
         rustix::fs::mkdirat(&staging, c"root", Mode::empty())?;
         attach(&root, &open(staging.as_fd(), c"root", OFlags::DIRECTORY)?)?;
-        Ok(Self { host, root, staging, mask: Identity { device: found.st_dev, inode: found.st_ino }, inputs, console })
+        Ok(Self {
+            host,
+            root,
+            staging,
+            pool: None,
+            mask: Identity { device: found.st_dev, inode: found.st_ino },
+            inputs,
+            console,
+        })
+    }
+
+    fn make_pool(&self, bytes: u64) -> Result<(OwnedFd, Cell<u32>), Errno> {
+        let pool = limited_tmpfs(bytes)?;
+        rustix::fs::mkdirat(&self.staging, c"pool", Mode::empty())?;
+        attach(&pool, &open(self.staging.as_fd(), c"pool", OFlags::DIRECTORY)?)?;
+        Ok((pool, Cell::new(0)))
+    }
+
+    fn tmpfs(&self, mode: u32, spelled: &CStr) -> Result<OwnedFd, Errno> {
+        let Some((pool, count)) = self.pool.as_ref().filter(|_| mode == 0o755) else {
+            return new_mount(c"tmpfs", &[(c"mode", spelled)], INERT);
+        };
+        let name = DecInt::new(count.replace(count.get() + 1));
+        rustix::fs::mkdirat(pool, name.as_c_str(), Mode::from_raw_mode(mode))?;
+        clone_tree(open(pool.as_fd(), name.as_c_str(), OFlags::DIRECTORY)?.as_fd(), INERT)
     }
 
     fn pivot(self) -> Result<(), Errno> {
@@ -250,9 +290,7 @@ impl<'a> RootBuilder<'a> {
                 // A device stays usable on a read-only mount, but its mode cannot be changed.
                 self.place(&clone_tree(source.as_fd(), READ_ONLY)?, prepared, false)
             }
-            Action::Tmpfs { .. } => {
-                self.place(&new_mount(c"tmpfs", &[(c"mode", &prepared.detail)], INERT)?, prepared, true)
-            }
+            Action::Tmpfs { mode } => self.place(&self.tmpfs(mode, &prepared.detail)?, prepared, true),
             Action::ReadOnly => {
                 sys::restrict_mount(open(self.root.as_fd(), path, OFlags::empty())?.as_fd(), READ_ONLY, false)
             }

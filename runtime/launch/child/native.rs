@@ -104,7 +104,7 @@ impl<'a> NativeInit<'a> {
         self.map_identity().map_err(SetupStep::Identity.failed())?;
         let mount = || {
             let umask = rustix::process::umask(Mode::empty());
-            RootBuilder::build(&self.steps, self.inputs, self.console.as_deref())?;
+            RootBuilder::build(&self.steps, self.inputs, self.console.as_deref(), self.plan.limits.scratch)?;
             rustix::process::umask(umask);
             Ok(())
         };

@@ -12,7 +12,7 @@ use sbxc_compiler::path::AbsPath;
 
 use super::c_string;
 use super::control::{self, ControlMessage, SetupStep};
-use super::mounts::{INERT, READ_ONLY, attach, clone_tree, new_mount, open, relative};
+use super::mounts::{INERT, ONE_PAGE, READ_ONLY, attach, clone_tree, limited_tmpfs, new_mount, open, relative};
 use super::watcher::Watcher;
 use crate::event::MaskKind;
 use crate::sys::{self, Detached, ForkSafe};
@@ -56,11 +56,12 @@ impl Mask {
         Self { path: path.clone(), kind, parent, name, was_removed, unsent, sent }
     }
 
-    fn restore(&self, root: BorrowedFd<'_>) -> Result<(), Errno> {
+    fn restore(&self, root: BorrowedFd<'_>, limits_scratch: bool) -> Result<(), Errno> {
         let point = open(open(root, &self.parent, OFlags::DIRECTORY)?.as_fd(), &self.name, OFlags::empty())?;
         let is_directory = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&point)?.st_mode).is_dir();
         let mount = match (self.kind, is_directory) {
             (MaskKind::ReadOnly, _) => clone_tree(point.as_fd(), READ_ONLY)?,
+            (MaskKind::Scratch, true) if limits_scratch => limited_tmpfs(ONE_PAGE)?,
             (MaskKind::Scratch, true) => new_mount(c"tmpfs", &[(c"mode", c"755")], INERT)?,
             (MaskKind::Hidden, true) => new_mount(c"tmpfs", &[(c"mode", c"0")], INERT | READ_ONLY)?,
             (MaskKind::Scratch | MaskKind::Hidden, false) => {
@@ -128,6 +129,7 @@ impl<'a> Inspector<'a> {
 pub(crate) struct Remask<'a> {
     pub masks: &'a [Mask],
     pub watcher: &'a Watcher,
+    pub limits_scratch: bool,
     pub namespace: BorrowedFd<'a>,
     pub report: BorrowedFd<'a>,
 }
@@ -181,7 +183,7 @@ impl Remask<'_> {
             let was_removed = mask.was_removed.replace(state == Ok(MaskState::Absent));
             let restored = match state {
                 Ok(MaskState::InPlace | MaskState::Absent) => continue,
-                Ok(MaskState::Uncovered) => mask.restore(root),
+                Ok(MaskState::Uncovered) => mask.restore(root, self.limits_scratch),
                 Err(errno) => Err(errno),
             };
             let report = match restored {

@@ -24,7 +24,7 @@ use super::ending::Ending;
 use super::job::Job;
 use super::sidecar::{Sidecar, Sidecars};
 use crate::control::{Channel, Harness, Hello};
-use crate::event::{EventSender, EventSink, Note, Warning};
+use crate::event::{EventSender, EventSink, Note, Record, Warning};
 use crate::gateway::{Asks, Question};
 use crate::host::{Machine, OS};
 use crate::request::CompileRequest;
@@ -32,6 +32,9 @@ use crate::sys::{lock, without_signals};
 
 /// How many statements one run takes.
 const MAX_GRANTS: usize = 1000;
+
+/// Grants a statement from any thread, or says why not.
+pub(crate) type GrantFunction = dyn Fn(&str) -> Result<(), String> + Send + Sync;
 
 /// What the stages of a launch gather for it.
 #[derive(Default)]
@@ -68,7 +71,9 @@ impl Granting {
             Box::new(move |destination: &Destination, is_granted| {
                 let is_allowed = harness.ask(destination, is_granted);
                 if is_allowed && lock(&told).insert(destination.clone()) {
-                    events.send(Note::Granted(format!("connect \"{destination}\"")));
+                    let statement = format!("connect \"{destination}\"");
+                    events.record(|| Record::Grant { statement: statement.clone() });
+                    events.send(Note::Granted(statement));
                 }
                 is_allowed
             })
@@ -93,9 +98,9 @@ impl Granting {
         machine: &Machine,
         job: &Job,
         sidecars: &mut Sidecars,
-    ) {
-        if self.channel.is_none() && job.harness.is_none() {
-            return;
+    ) -> Option<Arc<GrantFunction>> {
+        if !policy.has_asks() && job.harness.is_none() {
+            return None;
         }
         let events = sidecars.sender();
         let granter = Arc::new(Mutex::new(Granter {
@@ -110,6 +115,7 @@ impl Granting {
         }));
         let grant =
             move |statement: &str| lock(&granter).grant(statement).map_err(|error| crate::event::message(&error));
+        let shared = Arc::new(grant.clone());
         let mut listeners = Listeners { threads: Vec::new(), stop: None, harness: job.harness.clone() };
         let start = || {
             if let Some((harness, grant)) = job.harness.clone().zip(Some(grant.clone())) {
@@ -131,6 +137,7 @@ impl Granting {
             events.send(Warning::NoChannel(error.into()));
         }
         sidecars.add(Box::new(listeners));
+        Some(shared)
     }
 }
 
@@ -153,6 +160,7 @@ impl Granter {
             _ => Err(GrantError::NotPlain),
         }?;
         self.granted += 1;
+        self.events.record(|| Record::Grant { statement: statement.into() });
         self.events.send(Note::Granted(statement.into()));
         self.harness.iter().for_each(|harness| harness.reconsider());
         Ok(())

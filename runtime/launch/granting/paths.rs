@@ -57,7 +57,8 @@ impl PathGranter {
         for scratch in policy.grants.iter().filter(|grant| matches!(grant.origin, GrantOrigin::Default)) {
             entry = entry.with(format!("scratch {}", quoted(scratch.route.path.bytes())).as_bytes());
         }
-        let mut request = CompileRequest { entry, ..request.clone() };
+        // The ceilings have bounded each `ask`.
+        let mut request = CompileRequest { entry, ceilings: Vec::new(), ..request.clone() };
         request.inputs.assume_no_hard_links = false;
         Self { sandbox, request, policy: policy.clone(), granted: Vec::new() }
     }
@@ -174,8 +175,9 @@ impl PathGranter {
         let (ours, theirs) = control::pair()?;
         let is_directory = policy.kind(tree) == Some(FileKind::Directory);
         let Mounted { namespace, steps: mounted, .. } = &mut self.sandbox;
-        let child =
+        let mut child =
             Graft::new(&grant.route, is_directory, &steps, &inputs, mounted, [namespace.as_fd(), theirs.as_fd()]);
+        child.limits_scratch = plan.limits.scratch.is_some();
         let process = sys::fork(0, &child)?;
         drop(child);
         drop(theirs);

@@ -27,6 +27,7 @@ pub(super) struct Masks {
     /// The socket of the process that restores masks, for as long as it reports.
     reports: Option<OwnedFd>,
     process: Option<Pid>,
+    limits_scratch: bool,
     reported: HashSet<(usize, Lapse)>,
 }
 
@@ -46,6 +47,7 @@ impl Masks {
             (!step.create).then(|| Mask::new(&step.path, kind))
         };
         let mut this = Self::default();
+        this.limits_scratch = plan.limits.scratch.is_some();
         this.masks = plan.mounts.steps.iter().filter_map(mask).collect();
         if !this.masks.is_empty() {
             let [Some(namespace), Some(root)] = rights else { return Err(Errno::MFILE) };
@@ -59,8 +61,13 @@ impl Masks {
         let Some((namespace, _)) = &self.sandbox else { return Ok(()) };
         let watcher = Watcher::new(&self.masks.iter().map(|mask| &mask.path).collect::<Vec<_>>())?;
         let (ours, theirs) = control::pair()?;
-        let child =
-            Remask { masks: &self.masks, watcher: &watcher, namespace: namespace.as_fd(), report: theirs.as_fd() };
+        let child = Remask {
+            masks: &self.masks,
+            watcher: &watcher,
+            limits_scratch: self.limits_scratch,
+            namespace: namespace.as_fd(),
+            report: theirs.as_fd(),
+        };
         self.process = Some(sys::without_signals(|| Ok(sys::fork(0, &child))).map_err(|_| Errno::INVAL)??);
         self.reports = Some(ours);
         Ok(())

@@ -33,6 +33,7 @@ use crate::launch::environment;
 use crate::launch::error::LaunchError;
 use crate::launch::job::Job;
 use crate::launch::sidecar::capped_links::CappedLinks;
+use crate::launch::sidecar::cgroup::Cgroup;
 use crate::launch::sidecar::journal::Journal;
 use crate::launch::sidecar::new_links::NewLinks;
 use crate::launch::sidecar::new_matches::NewMatches;
@@ -61,6 +62,8 @@ pub(crate) struct Setup<'a> {
     /// The contents of the plan's inputs; `None` for one that is left out.
     pub(super) inputs: Vec<Option<OwnedFd>>,
     pub(super) recorder: Option<Arc<Recorder>>,
+    /// The `cgroup.procs` of the run's cgroup.
+    pub(super) cgroup: Option<OwnedFd>,
     /// Only if the launcher wraps the command.
     pub(super) terminal: Option<Terminal>,
 }
@@ -92,7 +95,32 @@ impl<'a> Setup<'a> {
         let terminal = if job.wraps_command { Terminal::open() } else { None };
         let variables = variables(attempt, &facts, &plan)?;
         let spec = CommandSpec { soft_files, ..spec(attempt, &plan, &variables, terminal.as_ref()) };
-        Ok(Self { plan, builder, machine, policy, facts, spec, streams: job.streams(), inputs, recorder, terminal })
+        Ok(Self {
+            plan,
+            builder,
+            machine,
+            policy,
+            facts,
+            spec,
+            streams: job.streams(),
+            inputs,
+            recorder,
+            cgroup: None,
+            terminal,
+        })
+    }
+
+    pub(in crate::launch) fn add_cgroup(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        grades: &Grades,
+    ) -> Result<(), LaunchError> {
+        let made = Cgroup::create(&self.plan.limits, grades, &attempt.job.id);
+        if let Some((cgroup, processes)) = made.map_err(LaunchError::cannot("make a cgroup for the limits"))? {
+            attempt.sidecars.add(Box::new(cgroup));
+            (self.cgroup, self.spec.has_cgroup) = (Some(processes), true);
+        }
+        Ok(())
     }
 }
 
@@ -243,6 +271,7 @@ fn spec(attempt: &Attempt<'_>, plan: &LinuxPlan, variables: &Variables, terminal
         files: plan.limits.files,
         processes: plan.limits.processes,
         soft_files: None,
+        has_cgroup: false,
         has_pid_namespace: plan.has_namespaces(),
         own_group,
         foreground: own_group && terminal.is_some_and(Terminal::is_ours),

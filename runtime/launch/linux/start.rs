@@ -84,7 +84,7 @@ impl<'a> Built<'a> {
         }
         // With nothing to do first, `Go` can be queued for the init now, which saves two wake-ups.
         // If the init is gone already, it has left its reason.
-        let has_go = attempt.is_confirmed() && ports.is_none() && name_server.is_none() && go(&init).is_ok();
+        let has_go = attempt.is_confirmed() && ports.is_none() && name_server.is_none() && go(&init, &setup).is_ok();
         let Some(rights) = await_message(&init, ControlMessage::Ready, &setup)? else {
             return Err(early_end(&mut init));
         };
@@ -109,7 +109,7 @@ impl<'a> Built<'a> {
 
     pub(in crate::launch) fn start(mut self, attempt: &mut Attempt<'_>) -> Result<Supervisor, LaunchError> {
         if !self.has_go {
-            go(&self.init)?;
+            go(&self.init, &self.setup)?;
         }
         let started = self.await_command(attempt);
         let Setup { plan, spec, terminal, .. } = *self.setup;
@@ -243,8 +243,10 @@ fn reexec(setup: &Setup<'_>, control: &OwnedFd) -> io::Result<Reexec> {
     Ok(Reexec::new(&words, passed.0))
 }
 
-fn go(init: &InitProcess) -> Result<(), LaunchError> {
-    control::send(init.control.as_fd(), ControlMessage::Go).map_err(LaunchError::cannot("start the command"))
+fn go(init: &InitProcess, setup: &Setup<'_>) -> Result<(), LaunchError> {
+    let cgroup = setup.cgroup.as_ref().map(OwnedFd::as_fd);
+    control::send_with(init.control.as_fd(), ControlMessage::Go, cgroup.as_slice())
+        .map_err(LaunchError::cannot("start the command"))
 }
 
 /// Waits for `expected`, and gives the descriptors that came with it. `None` if the init is gone.

@@ -7,6 +7,8 @@ pub(super) mod absent_caps;
 
 #[cfg(target_os = "linux")]
 pub(super) mod capped_links;
+#[cfg(target_os = "linux")]
+pub(super) mod cgroup;
 pub(super) mod git;
 #[cfg(target_os = "linux")]
 pub(super) mod journal;
@@ -20,11 +22,14 @@ pub(super) mod scratch;
 #[cfg(target_os = "linux")]
 pub(super) mod stale_grants;
 
+use std::io;
+use std::sync::Arc;
+
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
 use super::ending::Ending;
-use crate::event::{EventQueue, EventSender, EventSink};
+use crate::event::{EventQueue, EventSender, EventSink, Log};
 
 /// If the launch fails, a sidecar is dropped without being finished, and must then undo what it made.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux watches paths"))]
@@ -41,6 +46,11 @@ pub(crate) trait Sidecar {
 
     /// This process is about to stop, or has been continued.
     fn set_stopped(&self, _is_stopped: bool) {}
+
+    /// How the command ended, if this knows better than its status tells.
+    fn explain(&self, ending: Ending) -> Ending {
+        ending
+    }
 
     /// The command has ended, and the sandbox is about to be taken down.
     fn command_ended(&mut self) {}
@@ -66,6 +76,10 @@ pub(super) struct Sidecars {
 }
 
 impl Sidecars {
+    pub fn new(log: Option<Arc<Log>>) -> Self {
+        Self { list: Vec::new(), queue: EventQueue::new(log) }
+    }
+
     pub fn add(&mut self, sidecar: Box<dyn Sidecar>) {
         self.list.push(sidecar);
     }
@@ -75,21 +89,24 @@ impl Sidecars {
         self.queue.sender()
     }
 
-    /// Passes their events to `sink` until `supervise` returns.
-    pub fn run_during<T>(
+    /// For the run, once no more senders are made.
+    pub fn take_queue(&mut self) -> EventQueue {
+        std::mem::take(&mut self.queue)
+    }
+
+    /// Tells them when `supervise` has seen the command end.
+    pub fn run_during(
         &mut self,
-        sink: EventSink<'_>,
-        supervise: impl FnOnce(&mut [Box<dyn Sidecar>], EventSink<'_>) -> T,
-    ) -> T {
-        let result = self.queue.deliver_during(sink, |sink| supervise(&mut self.list, sink));
+        supervise: impl FnOnce(&mut [Box<dyn Sidecar>]) -> io::Result<Ending>,
+    ) -> io::Result<Ending> {
+        let ending = supervise(&mut self.list);
         self.list.iter_mut().rev().for_each(|sidecar| sidecar.command_ended());
-        result
+        Ok(self.list.iter().fold(ending?, |ending, sidecar| sidecar.explain(ending)))
     }
 
     pub fn finish(mut self, ending: Option<Ending>, sink: EventSink<'_>) {
         while let Some(sidecar) = self.list.pop() {
             sidecar.finish(ending, sink);
-            self.queue.flush(sink);
         }
     }
 }

@@ -74,7 +74,14 @@ pub(super) fn lower(
     // It is sbxc's init that applies Landlock.
     let has_supervisor = !options.standalone;
     let landlock = if has_supervisor { host.facts().landlock } else { 0 };
-    let abilities = Abilities { pins_symlinks: false, mounts_cheaply: false, landlock, has_supervisor, broker: None };
+    let abilities = Abilities {
+        pins_symlinks: false,
+        pools_scratch: false,
+        mounts_cheaply: false,
+        landlock,
+        has_supervisor,
+        broker: None,
+    };
     let (plan, grades) = linux::with_mounts(policy, host, abilities, &options.launch, report)?;
     let mut groups = arguments(&plan);
     if has_supervisor {
@@ -102,7 +109,16 @@ fn arguments(plan: &LinuxPlan) -> Vec<Group> {
     if !plan.host_network {
         groups.push(group([b"--unshare-net"]));
     }
-    groups.extend(plan.mounts.steps.iter().map(|step| Group { rule: step.rule, ..step_arguments(step) }));
+    let is_scratch = |step: &&Step| step.action == Action::Tmpfs { mode: 0o755 };
+    let count = plan.mounts.steps.iter().filter(is_scratch).count().max(1) as u64;
+    // tmpfs rounds up to whole pages, and takes 0 for no limit.
+    let share = plan.limits.scratch.map(|bytes| (bytes / count / 4096).max(1) * 4096);
+    for step in &plan.mounts.steps {
+        let mut group = Group { rule: step.rule, ..step_arguments(step) };
+        let size = share.filter(|_| is_scratch(&step)).map(|bytes| ["--size".into(), bytes.to_string()]);
+        group.words.splice(..0, size.into_iter().flatten().map(|word| Word::Text(word.into())));
+        groups.push(group);
+    }
     groups.push(group([b"--chdir", plan.workdir.bytes()]));
     groups
 }

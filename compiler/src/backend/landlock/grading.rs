@@ -123,7 +123,10 @@ impl Grader<'_> {
             | Rule::Keychain(_)
             | Rule::Nesting(_)
             | Rule::Debugging(_)
-            | Rule::Limit(LimitKind::Files | LimitKind::Processes, _) => self.rule(id, rule),
+            | Rule::Limit(
+                LimitKind::Files | LimitKind::Processes | LimitKind::Memory | LimitKind::Cpu | LimitKind::Scratch,
+                _,
+            ) => self.rule(id, rule),
         }
     }
 
@@ -208,6 +211,13 @@ impl Grader<'_> {
                 let reason = "the command can stop the process that keeps its time";
                 Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, USE_MOUNTS) }
             }),
+            Rule::Limit(LimitKind::Memory, _) => linux::cgroup_limit(self.evaluator.policy(), self.host, "memory"),
+            Rule::Limit(LimitKind::Cpu, _) => linux::cgroup_limit(self.evaluator.policy(), self.host, "cpu"),
+            Rule::Limit(LimitKind::Scratch, _) => Some(Shortfall::new(
+                Grade::Unenforced,
+                "its scratch space is a plain directory of the host's",
+                USE_MOUNTS,
+            )),
             Rule::Limit(LimitKind::Processes, _) => worst([
                 narrower("all of the user's processes count towards it"),
                 linux::process_limit_as_root(self.host),

@@ -134,6 +134,14 @@ impl Grader<'_> {
             Rule::Nesting(_) => linux::nesting_as_root(self.host),
             Rule::Limit(LimitKind::Time | LimitKind::Files, _) => self.limit(),
             Rule::Limit(LimitKind::Processes, _) => worst([self.limit(), linux::process_limit_as_root(self.host)]),
+            Rule::Limit(LimitKind::Memory, _) => {
+                worst([self.limit(), linux::cgroup_limit(self.policy, self.host, "memory")])
+            }
+            Rule::Limit(LimitKind::Cpu, _) => worst([self.limit(), linux::cgroup_limit(self.policy, self.host, "cpu")]),
+            Rule::Limit(LimitKind::Scratch, _) => (!self.abilities.pools_scratch).then(|| {
+                let reason = "each scratch directory gets an equal part of it, `/dev/shm` among them";
+                Shortfall::new(Grade::Narrower, reason, "use the `native` target, where they share it")
+            }),
             Rule::OtherSockets => self.abilities.must_mask_sockets(self.policy).then(|| {
                 let reason = "the host's sockets in granted trees are masked as the kernel lists them at launch";
                 Shortfall::new(Grade::Launch, reason, "use `sbxc run` without `allow nesting` on Linux 7.1 or later")

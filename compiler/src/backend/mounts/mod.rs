@@ -25,6 +25,8 @@ use crate::verify::Verified;
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
     pub pins_symlinks: bool,
+    /// Whether the scratch directories can lie on one file system, and so share a limit.
+    pub pools_scratch: bool,
     /// bubblewrap reads the whole mount table after each mount, so its time grows with the square of their number.
     pub mounts_cheaply: bool,
     /// The Landlock ABI that confines the command besides the mounts, or 0.

@@ -79,6 +79,9 @@ pub(super) fn grade(policy: &Policy, options: &Options) -> Grades {
             let reason = "a process that leaves the command's process group is not ended with it";
             Some(Shortfall { tolerated: true, ..Shortfall::new(Grade::Unenforced, reason, LINUX_ONLY) })
         }
+        Rule::Limit(LimitKind::Memory | LimitKind::Cpu | LimitKind::Scratch, _) => {
+            Some(Shortfall::new(Grade::Unenforced, "macOS has no such limit for a group of processes", LINUX_ONLY))
+        }
         Rule::Limit(LimitKind::Processes, _) => {
             Some(Shortfall::new(Grade::Unenforced, "macOS counts only all of a user's processes together", LINUX_ONLY))
         }

@@ -22,7 +22,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
             | ItemKind::DenyConnect { .. }
             | ItemKind::DenyRequest { .. }
             | ItemKind::Only { .. }
-            | ItemKind::LimitTime
+            | ItemKind::Limit(_)
             | ItemKind::Journal
             | ItemKind::Cannot(_) => continue,
         };
@@ -41,7 +41,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
             ItemKind::DenyConnect { .. } if has_hosts => ("connect", "denied", "no cap is known to hold it", None),
             ItemKind::DenyRequest { .. } if has_hosts => ("request", "denied", "no cap is known to hold it", open_host),
             ItemKind::Only { .. } if has_hosts => ("secret", "`only`", "other credentials may pass", open_host),
-            ItemKind::LimitTime => ("limit", "a time limit", "no limit is known to be as tight", None),
+            ItemKind::Limit(limit) => ("limit", limit, "no limit is known to be as tight", None),
             ItemKind::Journal => ("journal", "recorded", "no journal is known to cover it", None),
             ItemKind::Cannot("write") if in_new.contains(&(ItemKind::Cannot("read"), &item.location)) => continue,
             // The old profile refused to run with a value that breaks the expectation.

@@ -187,7 +187,8 @@ pub(super) enum ItemKind {
         is_list: bool,
     },
     Service(crate::ir::ServiceKind),
-    LimitTime,
+    /// With what it limits.
+    Limit(&'static str),
     Journal,
     /// An `expect cannot`, with the kind of change that it rules out.
     Cannot(&'static str),

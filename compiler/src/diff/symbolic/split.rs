@@ -185,7 +185,13 @@ impl Splitter<'_, '_> {
                 self.items(names, |_| ItemKind::Service(*kind), at)?.map(|names| Kind::AllowService(*kind, names))
             }
             Kind::LimitTime(time) => {
-                self.items(one(time), |_| ItemKind::LimitTime, at)?.map(|_| statement.kind.clone())
+                self.items(one(time), |_| ItemKind::Limit("a time limit"), at)?.map(|_| statement.kind.clone())
+            }
+            Kind::LimitMemory(size) => {
+                self.items(one(size), |_| ItemKind::Limit("a limit on memory"), at)?.map(|_| statement.kind.clone())
+            }
+            Kind::LimitScratch(size) => {
+                self.items(one(size), |_| ItemKind::Limit("a limit on scratch"), at)?.map(|_| statement.kind.clone())
             }
             Kind::Expect { can: false, subject, items } => {
                 self.expectations(*subject, items, at)?;
@@ -204,6 +210,7 @@ impl Splitter<'_, '_> {
             | Kind::AllowDebugging
             | Kind::AllowKeychain
             | Kind::AllowLoopback
+            | Kind::LimitCpu(_)
             | Kind::LimitFiles(_)
             | Kind::LimitProcesses(_) => Some(statement.kind.clone()),
         };

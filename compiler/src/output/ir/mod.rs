@@ -391,6 +391,15 @@ struct Process<'a> {
     milliseconds: Option<Limit<'a>>,
     files: Option<Limit<'a>>,
     processes: Option<Limit<'a>>,
+    /// In bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<Limit<'a>>,
+    /// In cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<Limit<'a>>,
+    /// In bytes, for all scratch directories together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scratch: Option<Limit<'a>>,
     /// Absent unless it is allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     keychain: Option<&'a Place>,
@@ -437,6 +446,9 @@ impl<'a> From<&'a ir::Process> for Process<'a> {
                 LimitKind::Time => &mut process.milliseconds,
                 LimitKind::Files => &mut process.files,
                 LimitKind::Processes => &mut process.processes,
+                LimitKind::Memory => &mut process.memory,
+                LimitKind::Cpu => &mut process.cpu,
+                LimitKind::Scratch => &mut process.scratch,
             };
             *field = Some(Limit { value: limit.value, source: &limit.place });
         }

@@ -38,17 +38,26 @@ impl Resolver<'_> {
         }
     }
 
-    pub(in crate::resolve) fn limit_time(&mut self, duration: &Str, place: &Place) {
-        let Some(texts) = self.values.expand(duration, place, self.report) else { return };
+    /// A duration or a size.
+    pub(in crate::resolve) fn limit_amount(&mut self, amount: &Str, place: &Place, kind: LimitKind) {
+        let Some(texts) = self.values.expand(amount, place, self.report) else { return };
         let Some(text) = texts.iter().find(|text| text.is_trusted()) else {
             return self.note(place, "this limit drops out: its variable is not set".into());
         };
-        match String::from_utf8(text.bytes()).ok().as_deref().and_then(milliseconds) {
-            Some(value) => self.tighten(LimitKind::Time, value, place),
+        let text = String::from_utf8(text.bytes()).unwrap_or_default();
+        let (value, what, help) = if kind == LimitKind::Time {
+            let help = "write whole numbers with `ms`, `s`, `m`, `h` or `d`, like `\"30s\"` or `\"1h30m\"`";
+            (milliseconds(&text), "a duration between a millisecond and 49 days", help)
+        } else {
+            let help = "write a whole number with `K`, `M`, `G` or `T`, like `\"512M\"` or `\"2G\"`";
+            (bytes(&text), "a size between 4M and 1024T", help)
+        };
+        match value {
+            Some(value) => self.tighten(kind, value, place),
             None => self.report.push(
-                Diagnostic::new(Code::BadValue, "this is not a duration between a millisecond and 49 days")
-                    .at(&place.at(duration.span), "here")
-                    .help("write whole numbers with `ms`, `s`, `m`, `h` or `d`, like `\"30s\"` or `\"1h30m\"`"),
+                Diagnostic::new(Code::BadValue, format!("this is not {what}"))
+                    .at(&place.at(amount.span), "here")
+                    .help(help),
             ),
         }
     }
@@ -78,4 +87,11 @@ fn milliseconds(mut text: &str) -> Option<u64> {
         text = rest;
     }
     (1..=MAX).contains(&total).then_some(total)
+}
+
+/// With less than the least, no program could even be executed.
+fn bytes(text: &str) -> Option<u64> {
+    let (digits, unit) = text.split_at_checked(text.find(|c: char| !c.is_ascii_digit())?)?;
+    let power = ["K", "M", "G", "T"].iter().position(|it| *it == unit.strip_suffix("iB").unwrap_or(unit))?;
+    digits.parse::<u64>().ok()?.checked_mul(1024 << (10 * power)).filter(|size| (4 << 20..=1 << 50).contains(size))
 }
