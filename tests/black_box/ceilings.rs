@@ -3,7 +3,7 @@
 use crate::support::{Fixture, Launcher, Ran, fixture, under_broker, under_mounts};
 
 const CEILING: &str =
-    "use \"std/system\"\nwrite \".\"\nread \"~/shared\"\nconnect \"*.corp.test\"\nask read \"~/src\"\n";
+    "use \"std/system\"\nenv keep \"ROOT\"\nwrite \".\"\nread \"~/shared\"\nconnect \"*.corp.test\"\nask read \"~/src\"\n";
 
 fn ceiling(f: &Fixture, text: &str) -> String {
     f.write(f.root.join("ceiling.sbx"), text).to_str().unwrap().into()
@@ -96,16 +96,16 @@ fn a_ceiling_that_is_absent_or_broken_refuses() {
     check(&mut f, "", &[]).exits(1).says("E0013").says("does not exist");
     ceiling(&f, "oops");
     check(&mut f, "", &[]).exits(1).says("E0013").says("unknown statement");
-    ceiling(&f, "\u{feff}use \"std/system\"\r\n");
+    ceiling(&f, "\u{feff}use \"std/system\"\r\n\tenv keep \"ROOT\"\r\n");
     check(&mut f, "", &[]).succeeds();
 }
 
 #[test]
 fn the_command_cannot_change_its_ceiling_and_no_rule_goes_unenforced() {
     under_broker(|f| {
+        f.host("mkdir team; ln -s team current");
         f.write("team/base.sbx", CEILING);
         f.write("team/ceiling.sbx", "use \"./base.sbx\"");
-        f.host("ln -s team current");
         let attempts = ["echo >> team/ceiling.sbx", "echo >> team/base.sbx", "mv team other", "rm current"];
         f.policy("write \".\"").flags(["--within", "current/ceiling.sbx"]);
         attempts.iter().for_each(|attempt| drop(f.run(attempt).is_denied()));

@@ -48,8 +48,8 @@ fn the_log_has_every_connection_and_refusal_and_no_secret() {
         under_broker(|f| {
             require(&[Requirement::Program("curl")]);
             f.env("KEY", "SECRET-0123").flags(["--log", "log"]).policy(
-                "write \".\"\nprotect \"kept\"\nconnect \"api.test:80\"\ndeny request PUT \"api.test:80/**\"
-                 secret KEY for \"api.test:80\"",
+                "write \".\"\nprotect \"kept\"\nconnect \"api.test:80\", \"keys.test\"\ndeny request PUT \"api.test:80/**\"
+                 secret KEY for \"keys.test\"",
             );
             let script = "for i in 1 2; do curl -s -H \"X-Key: $KEY\" api.test; curl -s other.test; touch kept; done
                 curl -sX PUT \"api.test/up?$KEY\"; exit 3 # SECRET-0123";

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from subprocess import DEVNULL, PIPE
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Self, TypeAlias
 
 from . import _protocol
 from ._protocol import Access, Answer, Event, Result, line
@@ -110,7 +110,7 @@ class Process:
             raise self._errors[0]
         return _protocol.result(self.events, status)
 
-    def __enter__(self) -> "Process":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -140,7 +140,7 @@ class Queries:
     def close(self) -> None:
         self._child.communicate()
 
-    def __enter__(self) -> "Queries":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from subprocess import DEVNULL, PIPE
+from typing import Self
 
 from . import _protocol
 from ._blocking import Stream
@@ -114,7 +115,7 @@ class Process:
             raise self._errors[0]
         return _protocol.result(self.events, status)
 
-    async def __aenter__(self) -> "Process":
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -142,7 +143,7 @@ class Queries:
         # If the caller is cancelled, its answer must not go to the next one.
         return await asyncio.shield(self._ask(_protocol.question(access, path)))
 
-    async def __aenter__(self) -> "Queries":
+    async def __aenter__(self) -> Self:
         self._child = await asyncio.create_subprocess_exec(*self._words, stdin=PIPE, stdout=PIPE, stderr=PIPE)
         return self
 

@@ -74,7 +74,7 @@ class AsyncClient(unittest.IsolatedAsyncioTestCase):
         self.assertEqual((ran.outcome, ran.stdout), ("out_of_time", b"begun\n"))
 
     async def test_a_rule_s_text_stays_text(self):
-        name = os.fsdecode(b'~", "/ ${home}*\n\\\xff')
+        name = os.fsdecode(b'~", " ${home}*\n\\\xff')
         (self.project / name).write_text("one")
         self.assertEqual((await self.sandbox().run(["cat", name])).stdout, b"one")
         ran = await self.sandbox().run(["sh", "-c", 'touch new; echo >> "$0"', name], rules=[Rule.protect(name)])
