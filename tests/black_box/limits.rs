@@ -119,5 +119,5 @@ fn cgroup_limits_are_set_where_sbxc_is_alone_and_keep_those_that_it_had() {
 
     let tree = Tree::new(&f, "echo +memory +cpu > cgroup.subtree_control");
     tree.run(&f, "leaf", "true").is_refused("Delegate=yes").says("may not make one");
-    tree.run(f.flags(["--allow-unenforced"]), "leaf", "echo ran").prints("ran").warns("leaves unenforced");
+    tree.run(f.flags(["--allow-unenforced"]), "leaf", "echo ran").prints("ran").warns("unenforced `limit memory");
 }
