@@ -99,7 +99,7 @@ impl CompileRequest {
     /// Profiles are read from `machine`, and compiled for `host`.
     pub fn compile(&self, machine: &Machine, host: &dyn Host, report: &mut Report) -> Option<Verified> {
         let policy = sbxc_compiler::compile(&self.entry, library(machine), host, &self.inputs, report)?;
-        self.ceilings.iter().for_each(|ceiling| ceiling.check(&policy, report));
+        self.ceilings.iter().for_each(|ceiling| ceiling.check(&policy, host, report));
         if report.has_errors() {
             return None;
         }

@@ -48,8 +48,8 @@ impl Ceiling {
     }
 
     /// Reports each excess.
-    pub fn check(&self, policy: &Policy, report: &mut Report) {
-        for Change { kind, witness, old, new, .. } in excess(&self.policy, policy) {
+    pub fn check(&self, policy: &Policy, host: &dyn Host, report: &mut Report) {
+        for Change { kind, witness, old, new, .. } in excess(&self.policy, policy, host) {
             let message = format!(
                 "{kind} {witness} goes beyond the ceiling `{}` (profile: {}; ceiling: {})",
                 self.name, new.verdict, old.verdict

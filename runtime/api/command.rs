@@ -194,7 +194,7 @@ impl Command {
     fn supervise(self, on_start: impl FnOnce(Handle)) -> Result<Outcome, Error> {
         let Self { policy, argv, stdio, target, log, handlers: AssertUnwindSafe(handlers) } = self;
         let (mut job, warnings) = (Job::new(argv, stdio), Arc::<Mutex<Vec<String>>>::default());
-        let log = log.map(|file| Log::open(&file, &job.id, job.argv.first().cloned()).map(Arc::new)).transpose()?;
+        let log = log.map(|file| Log::open(&file, &job.id).map(Arc::new)).transpose()?;
         (job.log, job.is_heard) = (log.clone(), handlers.event.is_some());
         job.harness = handlers.question.map(|answer| answering(answer).map(Arc::new)).transpose()?;
         if let Some((consent, warnings)) = handlers.launch.zip(Some(Arc::clone(&warnings))) {

@@ -93,6 +93,18 @@ impl<'a> Access<'a> {
         self.layers.judge(path).unwrap_or(&self.judge)
     }
 
+    /// Whether a person has granted a tree that holds the path.
+    pub fn was_granted(&self, path: &AbsPath) -> bool {
+        self.layers.judge(path).is_some()
+    }
+
+    /// Whether it is a private directory in which a granted tree is mounted, or may be.
+    pub fn may_hold_a_grant(&self, path: &AbsPath) -> bool {
+        let is_private = |judge: &Judge<'_>, path| judge.view(path, sbxc_compiler::ir::Access::Write) == View::SCRATCH;
+        let mut asks = self.policy().asks.iter().map(|ask| &ask.route.path);
+        asks.any(|ask| ask.overlaps(path) && is_private(&self.judge, ask)) && is_private(self.judge(path), path)
+    }
+
     /// Whether the kernel would make a change at this path by itself.
     pub fn is_unbrokered(&self, path: &AbsPath) -> bool {
         self.unbrokered.iter().any(|scratch| path.is_within(scratch))

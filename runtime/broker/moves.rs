@@ -39,6 +39,11 @@ impl Call<'_> {
         if replaced.is_some() && flags == RenameFlags::NOREPLACE {
             return Err(Errno::EXIST.into());
         }
+        // The mount would move along, and the host's files be judged by another's path. At `EXDEV`, programs copy.
+        let takes_a_mount = |kind: FileType, path| kind.is_dir() && self.shared.access.may_hold_a_grant(path);
+        if takes_a_mount(kind, &old) || replaced.is_some_and(|kind| takes_a_mount(kind, &new)) {
+            return Err(Errno::XDEV.into());
+        }
         self.admit_removal(&source, &old)?;
         let saving = self.saves_configuration(&from, &to, kind, flags)?;
         if saving.is_none() {

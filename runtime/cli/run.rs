@@ -55,9 +55,9 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
             terminal.show(&event, json);
         }
     };
-    let (id, program) = (new_run_id(), run.argv.first().map(bytes));
+    let id = new_run_id();
     let open_log =
-        |path| Log::open(path, &id, program).map_err(LaunchError::cannot(&format!("use the log `{}`", bytes(path))));
+        |path| Log::open(path, &id).map_err(LaunchError::cannot(&format!("use the log `{}`", bytes(path))));
     let log = match run.log.as_deref().map(open_log).transpose() {
         Ok(log) => log.map(Arc::new),
         Err(error) => return conclude(Err(error), &mut show),

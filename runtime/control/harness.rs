@@ -106,6 +106,8 @@ impl Harness {
             }
         }
         self.close();
+        // It must not wait for a reply that will never come.
+        let _ = self.socket.shutdown(Shutdown::Write);
     }
 
     fn answer(&self, id: u64, allow: bool) {

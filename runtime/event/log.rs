@@ -24,11 +24,8 @@ const MAX_CAUSED_BYTES: usize = if cfg!(test) { 1000 } else { 256 << 20 };
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum Record {
-    /// Without the arguments, since it is not yet known which of them hold a secret.
-    Launch {
-        user: u32,
-        program: Option<Bytes>,
-    },
+    /// Without the command, since it is not yet known which of its words hold a secret.
+    Launch { user: u32 },
     Ready {
         target: Target,
         policy: String,
@@ -87,7 +84,7 @@ struct State {
 
 impl Log {
     /// An earlier command may have planted a symlink there, or kept another name for the file.
-    pub fn open(path: &Path, run: &str, program: Option<Bytes>) -> io::Result<Self> {
+    pub fn open(path: &Path, run: &str) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         if path.is_symlink() {
             return Err(io::Error::other("it is a symlink; name the file itself"));
@@ -105,7 +102,7 @@ impl Log {
         }
         let state = Mutex::new(State { file: Some(file), failure: None, caused_bytes: 0 });
         let this = Self { path: path.as_os_str().as_encoded_bytes().into(), run: run.into(), state };
-        this.record(&Record::Launch { user: rustix::process::getuid().as_raw(), program });
+        this.record(&Record::Launch { user: rustix::process::getuid().as_raw() });
         this.take_failure().map_or(Ok(this), Err)
     }
 
@@ -152,7 +149,7 @@ mod tests {
     #[test]
     fn a_flood_is_cut_off_with_a_mark_and_a_grant_still_gets_in() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let log = Log::open(file.path(), "id", None).unwrap();
+        let log = Log::open(file.path(), "id").unwrap();
         (0..100).for_each(|_| log.record(&Record::RefusedLookup { host: "a.test".into() }));
         log.record(&Record::Grant { statement: "read \"/a\"".into() });
         let text = std::fs::read_to_string(file.path()).unwrap();

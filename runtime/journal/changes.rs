@@ -31,6 +31,8 @@ pub(crate) struct Change {
     pub path: AbsPath,
     /// Where it was moved from.
     pub from: Option<AbsPath>,
+    /// Where it was before the run. That differs from `path` also if a directory above it was moved.
+    pub earlier_path: AbsPath,
     pub before: Option<Version>,
     pub after: Option<Version>,
     /// Whether the two may hold different things.
@@ -106,7 +108,8 @@ pub(super) fn list(history: &History) -> Vec<Change> {
     let mut add = |kind, path: &AbsPath, from, slot, old: Option<NodeId>, new: Option<NodeId>| {
         let has_new_contents = old != new || new.is_some_and(|node| history[node].is_rewritten);
         let (before, after) = (old.and_then(|it| earlier(&history[it])), new.and_then(|it| later(&history[it], path)));
-        changes.push(Change { kind, path: path.clone(), from, before, after, has_new_contents, slot });
+        let earlier_path = old.and_then(|_| history.path(slot, Side::Before)).unwrap_or_else(|| path.clone());
+        changes.push(Change { kind, path: path.clone(), earlier_path, from, before, after, has_new_contents, slot });
     };
     for (slot, path) in history.walk(Side::Before) {
         let Some(old) = history[slot].before else { continue };

@@ -69,6 +69,9 @@ fn it_bounds_asks_caps_limits_and_variables_but_not_private_space() {
         ("read \"~/src\"", Some("read ~/src")),
         ("env keep \"TOKEN\"\nenv default TOKEN = \"none\"", Some("env TOKEN")),
         ("let token = env TOKEN\nenv set COPY = \"${token}\"", Some("env COPY")),
+        ("let token = env TOKEN split \":\"\nenv set PART = \"${token}\"", Some("env TOKEN")),
+        ("let token = env TOKEN\nscratch \"/tmp/${token}\"", Some("env TOKEN")),
+        ("let root = env ROOT\nlet unset = env UNSET\nlet search = env PATH split \":\"", None),
         ("env set MODE = \"wild\"", Some("env MODE")),
         ("allow debugging", Some("allow debugging")),
     ] {
@@ -78,6 +81,11 @@ fn it_bounds_asks_caps_limits_and_variables_but_not_private_space() {
             None => ran.succeeds(),
         });
     }
+    let copy = format!("{base}let search = env PATH\nenv set COPY = \"${{search}}\"");
+    ceiling(&f, "read \"/\"\nwrite \".\"\nenv keep \"ROOT\"\ndeny \"~/notes\" sealed");
+    check(&mut f, "read \"~\"\nscratch \"~/notes\"", &[]).exits(1).says("if the host replaces it");
+    f.bare_policy(copy).ask("check", &["--within", "../../ceiling.sbx", "--env", "PATH=x"]).exits(1).says("env COPY goes");
+    ceiling(&f, &format!("{CEILING}protect \"kept\"\nlimit time \"1h\""));
     check(&mut f, "write \".\"", &[]).exits(1).says("write ./kept goes beyond").says("limit time goes beyond");
 }
 

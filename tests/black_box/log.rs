@@ -54,7 +54,7 @@ fn the_log_has_every_connection_and_refusal_and_no_secret() {
             let script = "for i in 1 2; do curl -s -H \"X-Key: $KEY\" api.test; curl -s other.test; touch kept; done
                 curl -sX PUT \"api.test/up?$KEY\"; exit 3 # SECRET-0123";
             f.run(script).exits(3);
-            f.policy("oops").run("true SECRET-0123").is_refused("oops");
+            f.policy("oops").run_through("", ["KEY=SECRET-0123", "true"]).is_refused("oops");
             f.host("stat -c %a log; cat log").shows("600").lacks("SECRET");
 
             let all = logged(f);
@@ -74,7 +74,7 @@ fn the_log_has_every_connection_and_refusal_and_no_secret() {
             let ready = run.iter().find(|line| line["event"] == "ready").unwrap();
             assert_eq!((&ready["command"][0], ready["policy"].as_str().unwrap().len()), (&"sh".into(), 64));
             assert_eq!(count(json!({ "event": "exited", "code": 3, "outcome": "exited" })), 1);
-            assert_eq!((&refused[0]["program"], &refused[1]["outcome"]), (&"sh".into(), &"refused_by_policy".into()));
+            assert_eq!((&refused[0]["event"], &refused[1]["outcome"]), (&"launch".into(), &"refused_by_policy".into()));
         });
     });
 }

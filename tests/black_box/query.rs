@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, fixture};
+use crate::support::{Fixture, GIT, fixture, have_all};
 
 const RULES: &str = "write \".\"\nread \"~/notes\" except \"~/notes/private\"\nscratch \"/tmp\"\nprotect \"kept\"\ndeny glob \"**/.env\"";
 
@@ -59,6 +59,21 @@ fn each_answer_is_about_the_host_s_file_as_it_is_then() {
     assert_eq!(ask(&question("read", "src/../file"))["allowed"], false);
     f.host("rm src");
     assert_eq!(ask(&question("read", "src/new.rs"))["allowed"], true);
+}
+
+#[test]
+fn what_git_would_obey_is_not_for_a_tool_to_write() {
+    if !have_all(&[GIT]) {
+        return;
+    }
+    let mut f = fixture();
+    let mut ask = server(f.repository().policy("git write \".\"\noverride write \"own/.git/hooks\" because \"it is a test\""));
+    for path in ["tracked", ".git/info/exclude", ".git/refs/heads/config", "hooks/config", "own/.git/hooks/a"] {
+        assert_eq!(ask(&question("write", path))["allowed"], true, "{path}");
+    }
+    for path in [".git", ".git/commondir", "a/.git", "a/.GIT/config", "a/.git/hooks/b", ".git/worktrees/a/commondir"] {
+        assert_eq!([ask(&question("write", path)), ask(&question("read", path))].map(|it| it["allowed"] == true), [false, true], "{path}");
+    }
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod variables;
 use serde::Serialize;
 
 pub use self::symbolic::Settings;
+use crate::host::Host;
 use crate::ir::{Limit, LimitKind, Policy, Process, Service};
 use crate::load::Entry;
 use crate::source::Place;
@@ -76,12 +77,12 @@ pub fn diff(old: &Policy, new: &Policy) -> Difference {
 }
 
 /// What a policy allows beyond a ceiling. Private space and a variable's fixed value give the command nothing of the host's.
-pub fn excess(ceiling: &Policy, policy: &Policy) -> Vec<Change> {
+pub fn excess(ceiling: &Policy, policy: &Policy, host: &dyn Host) -> Vec<Change> {
     let is_harmless = |change: &Change| match change.kind {
         "env" => variables::is_only_chosen(&ceiling.environment, &policy.environment, change.witness.as_bytes()),
         kind => kind == "scratch",
     };
-    gains(ceiling, policy).into_iter().filter(|change| !is_harmless(change)).collect()
+    gains(ceiling, policy).into_iter().filter(|change| !is_harmless(change)).chain(variables::read_beyond(ceiling, policy, host)).collect()
 }
 
 /// Compares two profiles in every setting. Each comes with the policy that it resolved to here.

@@ -171,7 +171,14 @@ impl Comparison<'_> {
         let (before, after) = (self.before.policy(), self.after.policy());
         let holds_when_absent = |cap: &Cap| cap.absence != Absence::Existing;
         let when_absent = [before, after].map(|policy| evaluator(policy, holds_when_absent).without_holes());
-        let when_replaced = [before, after].map(|policy| evaluator(policy, |cap| cap.sealed).without_holes());
+        // A scratch directory, like a mask, comes off when the host replaces it.
+        let when_replaced = [before, after].map(|policy| {
+            let holds = |rule| match rule {
+                PathRule::Grant(id) => policy.grants.get(id).is_some_and(|grant| !matches!(grant.kind, GrantKind::Scratch)),
+                PathRule::Cap(id) => policy.caps.get(id).is_some_and(|cap| cap.origin != CapOrigin::Own && cap.sealed),
+            };
+            Evaluator::with_rules(policy, Reading::Written, holds).without_holes()
+        });
         let weakened = |cap: &Cap| {
             let path = cap.search.as_ref().map_or_else(|| cap.route.path.clone(), |search| search.pattern.example(""));
             let had = self.before.view(&path).on_host();

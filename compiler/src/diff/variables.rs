@@ -2,7 +2,10 @@
 
 use super::{Change, Side, gain};
 use crate::eval::Supply;
-use crate::ir::{Environment, NamePattern, ValuePart};
+use crate::host::Host;
+use crate::path::{AbsPath, components};
+use crate::source::Place;
+use crate::ir::{Environment, NamePattern, Policy, ValuePart};
 use crate::names;
 
 const MAX_PARTS: usize = 256;
@@ -46,12 +49,31 @@ pub(super) fn is_only_chosen(before: &Environment, after: &Environment, name: &[
     let Some(Supply::Set(assignment) | Supply::Default(assignment)) = after.verdict(name, false).passes() else {
         return false;
     };
-    let reveals = |part: &ValuePart| matches!(part, ValuePart::Variable(from) if !inherits(before, from.as_bytes()));
+    let reveals = |part: &ValuePart| matches!(part, ValuePart::Variable(from) if !before.keeps(from.as_bytes()));
     let old = before.verdict(name, false);
     old.dropped_by.is_none()
         && !matches!(old.supply, Some(Supply::Set(_) | Supply::Dummy(_)))
         && (!inherits(after, name) || inherits(before, name))
         && !assignment.value.iter().any(reveals)
+}
+
+/// A value that a `let` reads can reach the command in parts, or as the name of a directory or a host. One that is a path on
+/// this host is let through, unless the ceiling guards it.
+pub(super) fn read_beyond(ceiling: &Policy, policy: &Policy, host: &dyn Host) -> Vec<Change> {
+    let old = &ceiling.environment;
+    let is_path = |value: &[u8]| {
+        let top = components(value).next().filter(|_| value.starts_with(b"/"));
+        top.is_some_and(|top| matches!(host.stat(&AbsPath::new(top)), Ok(Some(_))))
+    };
+    let is_beyond = |name: &str| {
+        let is_guarded = old.dropped_by(name.as_bytes()).is_some() || old.secrets.contains_key(name);
+        host.facts().variable(name).is_some_and(|value| is_guarded || !is_path(value))
+            && !old.bound.contains_key(name)
+            && !old.keeps(name.as_bytes())
+    };
+    let is_users = |place: &Place| policy.files.get(place.file()).is_some_and(|file| !file.is_built_in);
+    let read = policy.environment.bound.iter().filter(|(name, place)| is_users(place) && is_beyond(name));
+    read.map(|(name, place)| gain("env", name, side(old, name.as_bytes(), true), Side::new("read by `let`", Some(place)))).collect()
 }
 
 pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {

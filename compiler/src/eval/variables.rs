@@ -32,6 +32,12 @@ impl<'a> VariableVerdict<'a> {
 }
 
 impl Environment {
+    /// Whether the launcher's value would pass, were there no `--env`.
+    pub fn keeps(&self, name: &[u8]) -> bool {
+        let alone = Self { given: Default::default(), ..self.clone() };
+        matches!(alone.verdict(name, true).passes(), Some(Supply::Kept(_)))
+    }
+
     pub fn kept_by(&self, name: &[u8]) -> Option<&KeepRule> {
         self.keep.iter().find(|keep| keep.name.matches(name))
     }

@@ -16,7 +16,7 @@ pub struct Environment {
     pub given: BTreeMap<Bytes, Bytes>,
     /// The names that hold a secret's dummy, or else nothing.
     pub secrets: BTreeMap<String, Place>,
-    /// The launcher's variables that a `let` reads.
+    /// The launcher's variables that a `let` reads. The place is in a file of the user's, if one does.
     pub bound: BTreeMap<String, Place>,
 }
 

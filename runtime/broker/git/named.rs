@@ -43,7 +43,7 @@ pub(super) struct Named<'a> {
 
 impl<'a> Named<'a> {
     pub fn new(policy: &'a Policy, overridden: Vec<&'a AbsPath>, machine: Machine) -> Self {
-        let writes = policy.grants.iter().filter(|grant| matches!(grant.kind, GrantKind::Write));
+        let writes = policy.grants.iter().chain(&policy.asks).filter(|grant| matches!(grant.kind, GrantKind::Write));
         let baselines = policy.repositories.iter().filter_map(|repository| repository.baseline.as_deref());
         Self {
             writable: writes.map(|grant| &grant.route.path).collect(),

@@ -8,25 +8,20 @@ use sbxc_compiler::text::Bytes;
 use similar::TextDiff;
 
 use super::Project;
-use crate::journal::{Change, ChangeKind, Version};
+use crate::journal::{Change, Version};
 
-/// A larger file is treated as a binary one.
 const MAX_BYTES: u64 = 8 << 20;
 /// Past this, a diff is right but not the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-enum Contents {
-    Text(String),
-    Binary,
-}
 
-fn read(version: Option<&Version>) -> io::Result<Contents> {
-    let Some(version) = version else { return Ok(Contents::Text(String::new())) };
+fn read(version: Option<&Version>) -> io::Result<String> {
+    let Some(version) = version else { return Ok(String::new()) };
     let mut bytes = Vec::new();
     let file = version.open()?.ok_or_else(|| io::Error::other("it was changed since the run"))?;
     file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     let is_text = |text: &String| text.len() as u64 <= MAX_BYTES && !text.contains('\0');
-    Ok(String::from_utf8(bytes).ok().filter(is_text).map_or(Contents::Binary, Contents::Text))
+    String::from_utf8(bytes).ok().filter(is_text).ok_or_else(|| io::Error::other("it is not text, or has over 8 MiB"))
 }
 
 fn mode(version: &Version) -> &'static str {
@@ -49,7 +44,7 @@ fn name(prefix: &str, path: &Bytes) -> String {
 pub(super) fn of(project: &Project, change: &Change) -> io::Result<String> {
     let is_shown = |version: &&Version| matches!(version.kind(), FileType::RegularFile | FileType::Symlink);
     let (old, new) = (change.before.as_ref().filter(is_shown), change.after.as_ref().filter(is_shown));
-    let (from, to) = (project.spell(change.from.as_ref().unwrap_or(&change.path)), project.spell(&change.path));
+    let (from, to) = (project.spell(&change.earlier_path), project.spell(&change.path));
     if old.zip(new).is_some_and(|(old, new)| old.kind() != new.kind()) {
         return Ok(between((&from, old), (&from, None), change)? + &between((&to, None), (&to, new), change)?);
     }
@@ -68,21 +63,17 @@ fn between(
         (Some(old), Some(new)) if old != new => format!("old mode {old}\nnew mode {new}\n"),
         (Some(_), Some(_)) => String::new(),
     };
-    if change.kind == ChangeKind::Moved {
+    if from != to {
         head += &format!("rename from {}\nrename to {}\n", name("", from), name("", to));
     }
     let label = |version: Option<&Version>, prefix, path| version.map_or("/dev/null".into(), |_| name(prefix, path));
     let (a, b) = (label(old, "a/", from), label(new, "b/", to));
     if change.has_new_contents {
-        head += &match (read(old)?, read(new)?) {
-            (Contents::Text(old), Contents::Text(new)) => {
-                // Git ends a line only at a line feed.
-                let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-                let diff = TextDiff::configure().timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new);
-                diff.unified_diff().header(&a, &b).to_string()
-            }
-            _ => format!("Binary files {a} and {b} differ\n"),
-        };
+        let (old, new) = (read(old)?, read(new)?);
+        // Git ends a line only at a line feed.
+        let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+        let diff = TextDiff::configure().timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new);
+        head += &diff.unified_diff().header(&a, &b).to_string();
     }
     Ok(if head.is_empty() { head } else { format!("diff --git {} {}\n{head}", name("a/", from), name("b/", to)) })
 }

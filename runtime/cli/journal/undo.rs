@@ -60,7 +60,7 @@ fn choose<'a>(project: &'a Project, arguments: &Undo) -> Result<(&'a (Run, Head)
         if paths.iter().any(|path| touches(&changes, path)) {
             return match paths.iter().find(|path| !touches(&changes, path)) {
                 Some([path, _]) => {
-                    Err(Trouble::Other(format!("run {} did not change `{}`", run.id, project.spell(path))))
+                    Err(Trouble::Other(format!("run {} did not change `{}`; undo each run's paths by themselves", run.id, project.spell(path))))
                 }
                 None => Ok((candidate, paths.concat())),
             };

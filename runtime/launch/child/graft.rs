@@ -82,7 +82,8 @@ impl<'a> Graft<'a> {
         let (mut carried, mut tops) = (Vec::new(), Vec::<&AbsPath>::new());
         for step in mounted.iter().filter(|step| step.path.is_beneath(&route.path)) {
             let is_moved = step.create && matches!(step.action, Action::Bind { writable: true, role: Role::Rule, .. });
-            let is_private = step.action == Action::Tmpfs { mode: 0o755 };
+            let is_closed = |other: &Step| other.action == Action::ReadOnly && other.path == step.path;
+            let is_private = step.action == Action::Tmpfs { mode: 0o755 } && !mounted.iter().any(is_closed);
             if (is_moved || is_private) && !tops.iter().any(|top| step.path.is_within(top)) {
                 tops.push(&step.path);
                 carried.push(Carried { path: relative(&step.path), is_moved, mount: Cell::new(None) });

@@ -121,7 +121,7 @@ export class Process {
   async allow(rule: Rule): Promise<void> {
     this.#control.write(`${JSON.stringify({ allow: rule.statement })}\n`);
     const reply = await this.#replies.next();
-    if (reply?.event !== "granted") throw new NotGranted(reply?.message ?? "the run has ended");
+    if (reply?.event !== "granted") throw new NotGranted(reply?.message ?? "the run or its channel has ended");
   }
 
   /** On Linux, `SIGKILL` ends all that the command started. */

@@ -123,17 +123,23 @@ class Queries:
 
     def __init__(self, words: list[str]) -> None:
         self._child = subprocess.Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-        self._lock = threading.Lock()
+        self._lock, self._is_out_of_step = threading.Lock(), False
 
     def ask(self, access: Access, path: Text) -> Answer:
         """Raises `Refused` if the profile was rejected."""
         child = self._child
         assert child.stdin and child.stdout and child.stderr
         with self._lock:
+            question = _protocol.question(access, path)
+            if self._is_out_of_step:
+                raise RuntimeError("an earlier question was interrupted; start new queries")
+            self._is_out_of_step = True
             with contextlib.suppress(BrokenPipeError):
-                child.stdin.write(_protocol.question(access, path))
+                child.stdin.write(question)
                 child.stdin.flush()
-            if text := child.stdout.readline():
+            text = child.stdout.readline()
+            self._is_out_of_step = False
+            if text:
                 return _protocol.answer(text)
             raise _protocol.no_answer(child.stderr.read())
 

@@ -77,7 +77,7 @@ def result(events: list[Event], status: int) -> Result:
 
 def check_grant(reply: Event | None) -> None:
     if reply is None or reply["event"] != "granted":
-        raise NotGranted("the run has ended" if reply is None else reply["message"])
+        raise NotGranted("the run or its channel has ended" if reply is None else reply["message"])
 
 
 def question(access: Access, path: Text) -> bytes:

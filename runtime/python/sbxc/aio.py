@@ -120,7 +120,8 @@ class Process:
 
     async def __aexit__(self, *_: object) -> None:
         self.kill()
-        await self._child.wait()
+        # A wait lasts until the pipes have been read.
+        await self._child.communicate()
         await asyncio.wait([self._reader, self._server])
 
 

@@ -95,8 +95,10 @@ class AsyncClient(unittest.IsolatedAsyncioTestCase):
             for _ in range(2):
                 with self.assertRaisesRegex(NotGranted, "ended"):
                     await process.allow(Rule.read(other))
-        async with await sandbox.spawn(["sleep", "600"]) as process:
-            pass
+        async with await sandbox.spawn(["head", "-c5000000", "/dev/zero"], stdout=PIPE) as process:
+            with self.assertRaises(NotGranted):
+                await process.allow(Rule.read("a" * 200_000))
+            await asyncio.sleep(0.2)
         self.assertEqual((await process.wait()).signal, signal.SIGKILL)
 
     async def test_a_question_is_answered_and_no_handler_means_no(self):
@@ -134,6 +136,15 @@ class AsyncClient(unittest.IsolatedAsyncioTestCase):
 class BlockingClient(AsyncClient):
     def sandbox(self, **settings):
         return Blocking(sbxc.Sandbox("shell", project=self.project, **settings))
+
+    def test_an_interrupted_question_s_answer_goes_to_no_other(self):
+        with self.sandbox().inner.queries() as queries:
+            queries._child.send_signal(signal.SIGSTOP)
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            self.assertRaises(KeyboardInterrupt, queries.ask, "read", "allowed")
+            queries._child.send_signal(signal.SIGCONT)
+            self.assertRaises(RuntimeError, queries.ask, "read", HOME / ".ssh")
 
 
 class Manual(unittest.TestCase):

@@ -1,7 +1,7 @@
 //! Paths that are granted during a run.
 
 use super::{Session, allow};
-use crate::support::{Launcher, on, under_mounts_alone, under_mounts_with_broker};
+use crate::support::{Launcher, PYTHON3, on, require, under_mounts_alone, under_mounts_with_broker};
 
 const TREES: &str = "mkdir -p ~/src/lib/deep ~/src/app ~/src/private ~/notes ~/other; cd ~
     echo text | tee src/lib/a src/lib/kept src/app/a notes/a notes/b other/a
@@ -72,7 +72,7 @@ fn only_what_lies_within_an_ask_is_granted() {
 #[test]
 fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
     under_mounts_with_broker(|f| {
-        f.repository().host(&format!("{TREES}; git init -q ~/src/lib"));
+        f.repository().host(&format!("{TREES}; git init -q ~/src/lib; git -C ~/src/lib config core.hooksPath own; mkdir ~/src/lib/own"));
         let mut run =
             Session::start(f.policy(&format!("git write \".\"\nask write \"~/src\"\njournal \"~/src\"\n{CAPS}")));
         allow(f, "read \"~/src/lib\"").succeeds();
@@ -86,6 +86,7 @@ fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
             "echo x > made/.env",
             "mv deep x",
             "touch .git/hooks/pre-commit",
+            "touch own/pre-commit",
             "touch ../x",
         ] {
             run.is_denied(attempt);
@@ -96,6 +97,21 @@ fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
             .says("1 created, 1 moved");
         f.sbxc(["undo"]).succeeds();
         f.host("cat ~/src/lib/a").prints("text");
+    });
+}
+
+#[test]
+fn a_granted_tree_cannot_be_moved_with_the_private_directory_above_it() {
+    under_mounts_with_broker(|f| {
+        require(&[PYTHON3]);
+        f.host("mkdir -p ~/src/a/tree; echo text > ~/src/a/tree/file");
+        let mut run = Session::start(f.policy("scratch \"~\"\nask write \"~/src\"\nprotect \"~/src/a/tree/absent\""));
+        allow(f, "write \"~/src/a/tree\"").succeeds();
+        let rename = |from, to| format!("cd ~; python3 -c 'import os; os.rename(\"{from}\", \"{to}\")'");
+        run.is_denied(&rename("src/a", "src/b"));
+        run.is_denied(&rename("src", "other"));
+        run.is_denied("touch src/a/tree/absent");
+        run.expect(&format!("mkdir own src/a/tree/new; {}; {}; ls src/a/tree", rename("own", "moved"), rename("src/a/tree/new", "src/a/tree/old")), "file\nold");
     });
 }
 

@@ -54,6 +54,17 @@ fn a_write_that_keeps_the_size_and_the_time_still_shows() {
 }
 
 #[test]
+fn a_name_that_build_output_also_has_hides_nothing_that_runs_later() {
+    once(|f| {
+        f.run("mkdir -p .github/actions/build build; touch .github/actions/build/a dist a.sample build/a; chmod +x dist a.sample build/a");
+        let json = f.sbxc(["changes", "--format", "json"]).json();
+        let first = json["changes"].as_array().unwrap().iter().filter(|change| change["runs_later"].is_string());
+        let paths: Vec<_> = first.map(|change| change["path"].as_str().unwrap().split_once("project/").unwrap().1).collect();
+        assert_eq!(paths, [".github/actions/build/a", "a.sample", "dist"]);
+    });
+}
+
+#[test]
 fn git_can_apply_the_patch() {
     if !have_all(&[GIT]) {
         return;
@@ -65,6 +76,10 @@ fn git_can_apply_the_patch() {
         f.run(r"printf 'a\r\nB\rc' > crlf; sed -i s/10/ten/ edited; rm gone kind; ln -s edited kind; mv moved there; chmod +x script
             echo y >> 'é t'; mkdir dir; echo new > dir/new; touch empty").succeeds();
         f.host("$ROOT/sbxc changes --patch > ../patch; cd ../copy; git apply ../patch 2> /dev/null; diff -r . ../project; test -x script");
+        f.host("cp -a . ../before");
+        f.run(r"mv dir other; echo more >> other/new; printf '\0' > binary").succeeds();
+        f.host("$ROOT/sbxc changes --patch > ../patch; cd ../before; git apply ../patch; cat other/new").prints("new\nmore").warns("not text");
+        f.run("echo more >> edited").succeeds();
         f.host("echo own > edited");
         f.sbxc(["changes", "--patch"]).succeeds().warns("the patch lacks `edited`: it was changed since").lacks("own");
     });

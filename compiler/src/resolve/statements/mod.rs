@@ -60,7 +60,11 @@ impl Resolver<'_> {
             Kind::Expect { can, subject: Subject::Connect, items } => self.expect_connect(*can, items, place),
             Kind::ExpectRequest { can, requests } => self.expect_requests(*can, requests, place),
             Kind::Let { value: Binding::Env { variable, .. }, .. } => {
-                self.policy.environment.bound.insert(variable.value.clone(), place.clone());
+                let is_built_in = self.policy.files.get(place.file()).is_some_and(|file| file.is_built_in);
+                let known = self.policy.environment.bound.entry(variable.value.clone()).or_insert_with(|| place.clone());
+                if !is_built_in {
+                    known.clone_from(place);
+                }
             }
             // Already dealt with by `load` and `values`.
             Kind::Version(_) | Kind::Use(_) | Kind::When(_) | Kind::Param { .. } | Kind::Let { .. } => {}
