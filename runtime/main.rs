@@ -7,6 +7,5 @@
 unsafe extern "C" {}
 
 fn main() -> std::process::ExitCode {
-    sbxc::init();
     sbxc::command_line()
 }

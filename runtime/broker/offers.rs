@@ -40,7 +40,10 @@ impl Offers<'_> {
         let path = root.join(rest);
         let is_offered = |path: &AbsPath| self.widest.view(path).on_host_tree() >= access;
         let there = if access == Access::Write { path.parent()? } else { path.clone() };
-        if rules.judge(&path).view(&path, access).on_host() >= access || (rules.was_granted(&path) && rules.judge(&path).restriction(&path).is_some()) || !is_offered(&path) || !os_path(&there).exists()
+        if rules.judge(&path).view(&path, access).on_host() >= access
+            || (rules.was_granted(&path) && rules.judge(&path).restriction(&path).is_some())
+            || !is_offered(&path)
+            || !os_path(&there).exists()
         {
             return None;
         }

@@ -37,7 +37,7 @@ use clap::error::{ContextKind, ErrorKind};
 
 use self::arguments::{Arguments, Command};
 use self::console::Console;
-use crate::launch::REFUSED;
+use crate::launch::{Job, REFUSED};
 
 const REJECTED: u8 = 1;
 /// Wrong usage, or an error in a command whose 1 is an answer.
@@ -45,6 +45,9 @@ const TROUBLE: u8 = 2;
 
 /// The whole of the `sbxc` binary. Not part of the library's API.
 pub fn command_line() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    let early_init = crate::launch::EarlyInit::fork_if_launching();
+    crate::init();
     if let Some(status) = doctor::attempt::if_asked() {
         return status.into();
     }
@@ -58,7 +61,11 @@ pub fn command_line() -> ExitCode {
         Command::Compile { profile, target, output, .. } => {
             compile::compile(&console, &shared, profile, *target, output.as_deref())
         }
-        Command::Run(run) => run::run(&shared, run),
+        Command::Run(run) => run::run(&shared, run, |job| Job {
+            #[cfg(target_os = "linux")]
+            early_init: early_init.into(),
+            ..job
+        }),
         Command::Allow { statement, run } => allow::allow(&console, &shared, statement, run.as_deref()),
         #[cfg(target_os = "linux")]
         Command::Changes(changes) => journal::changes(&console, &shared, changes),

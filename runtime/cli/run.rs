@@ -25,7 +25,8 @@ use crate::trace::{Tracer, summary};
 
 const MAX_HELD_BYTES: usize = 1 << 20;
 
-pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
+/// `complete` adds to the job what the program made before it read its arguments.
+pub(super) fn run(shared: &Shared, run: &Run, complete: impl FnOnce(Job) -> Job) -> u8 {
     let mut status_file = match run.status_fd.map(sys::duplicate).transpose() {
         Ok(fd) => fd.map(File::from),
         Err(error) => {
@@ -56,8 +57,7 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
         }
     };
     let id = new_run_id();
-    let open_log =
-        |path| Log::open(path, &id).map_err(LaunchError::cannot(&format!("use the log `{}`", bytes(path))));
+    let open_log = |path| Log::open(path, &id).map_err(LaunchError::cannot(&format!("use the log `{}`", bytes(path))));
     let log = match run.log.as_deref().map(open_log).transpose() {
         Ok(log) => log.map(Arc::new),
         Err(error) => return conclude(Err(error), &mut show),
@@ -85,7 +85,7 @@ pub(super) fn run(shared: &Shared, run: &Run) -> u8 {
         Ok((request, Job { id, harness, log, is_heard, ..job(&run.argv, tracer.as_ref())? }, context))
     };
     let (request, job, context) = match prepare() {
-        Ok(prepared) => prepared,
+        Ok((request, job, context)) => (request, complete(job), context),
         Err(error) => return conclude(Err(error), &mut sink),
     };
     // What changed is the run's last line.

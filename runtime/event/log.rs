@@ -25,7 +25,9 @@ const MAX_CAUSED_BYTES: usize = if cfg!(test) { 1000 } else { 256 << 20 };
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum Record {
     /// Without the command, since it is not yet known which of its words hold a secret.
-    Launch { user: u32 },
+    Launch {
+        user: u32,
+    },
     Ready {
         target: Target,
         policy: String,

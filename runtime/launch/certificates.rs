@@ -39,17 +39,19 @@ pub(super) struct Certificates {
     extra: Vec<u8>,
     /// Only if there is a JVM to read it.
     java: Option<Vec<u8>>,
+    /// The command's, until the files are filled.
+    variables: Variables,
 }
 
 impl Certificates {
-    /// `variables` are the command's, and `directory` is where it will find the files.
-    pub fn new(
-        authority: &[u8],
-        policy: &Policy,
-        machine: &Machine,
-        variables: &Variables,
-        directory: AbsPath,
-    ) -> Self {
+    /// Its files are still empty. `variables` are the command's, and `directory` is where it will find the files.
+    pub fn new(variables: Variables, directory: AbsPath) -> Self {
+        let java = has_java(&variables).then(Vec::new);
+        Self { directory, all: Arc::default(), extra: Vec::new(), java, variables }
+    }
+
+    pub fn fill(&mut self, authority: &[u8], policy: &Policy, machine: &Machine) {
+        let variables = std::mem::take(&mut self.variables);
         let (mut locator, evaluator) = (Locator::new(machine), Evaluator::new(policy, Reading::Effective));
         let mut locate = |path: &[u8]| locator.locate(&policy.workdir.spell(path)).ok().map(|found| found.route.path);
         let read = |path: &AbsPath| machine.read(path, FILE_BYTES).ok();
@@ -68,9 +70,9 @@ impl Certificates {
             all.push(b'\n');
             all.extend(part);
         }
-        let extra = [own, nodes.as_ref().and_then(read).unwrap_or_default()].concat();
-        let java = has_java(variables).then(|| java_store(&all));
-        Self { directory, all: all.into(), extra, java }
+        self.extra = [own, nodes.as_ref().and_then(read).unwrap_or_default()].concat();
+        self.java = self.java.as_ref().map(|_| java_store(&all));
+        self.all = all.into();
     }
 
     fn paths(&self) -> [AbsPath; 3] {

@@ -32,6 +32,9 @@ pub(crate) struct Job {
     pub is_heard: bool,
     /// Has the last word, once the warnings of the launch are out.
     pub consent: Option<Consent>,
+    /// For the first sandbox that is built.
+    #[cfg(target_os = "linux")]
+    pub early_init: std::sync::Mutex<Option<super::child::early::EarlyInit>>,
 }
 
 pub(crate) type Consent = Box<dyn Fn(Target) -> bool + Send + Sync>;
@@ -66,6 +69,8 @@ impl Job {
             log: None,
             is_heard: false,
             consent: None,
+            #[cfg(target_os = "linux")]
+            early_init: None.into(),
         }
     }
 

@@ -39,6 +39,8 @@ use sbxc_compiler::ir::Policy;
 
 use self::attempt::Attempt;
 #[cfg(target_os = "linux")]
+pub(crate) use self::child::early::EarlyInit;
+#[cfg(target_os = "linux")]
 pub(crate) use self::child::executed::become_init_if_asked;
 pub(crate) use self::ending::{Ending, OUT_OF_TIME, SignalSender};
 pub(crate) use self::error::{LaunchError, REFUSED};

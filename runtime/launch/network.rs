@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use sbxc_compiler::host::Host as _;
-use sbxc_compiler::ir::Subject;
+use sbxc_compiler::ir::{Network, Subject};
+use sbxc_compiler::network::HostSet;
 use sbxc_compiler::path::AbsPath;
 
 use super::attempt::Attempt;
@@ -30,29 +31,41 @@ pub(super) fn router(attempt: &mut Attempt<'_>) -> Result<Option<Router>, Launch
         }
     }
     router.secrets = Arc::clone(&attempt.secrets);
-    let mut intercepted = policy.network.intercepted_over_tls();
     if !policy.network.asks.is_empty() {
-        intercepted.extend(policy.network.granting_asks().intercepted_over_tls());
-        intercepted.sort();
-        intercepted.dedup();
         router.asks = Some(attempt.granting.offer_hosts(policy, job, attempt.sidecars.sender()));
     }
-    let authority = (!intercepted.is_empty()).then(|| Authority::new(&intercepted));
-    router.authority = authority.transpose().map_err(LaunchError::cannot("make a certificate authority"))?;
     if let Some(observer) = job.observer.as_ref().map(Arc::clone) {
         router.on_allowed = Some(Box::new(move |destination| observer.connection_allowed(destination)));
     }
     Ok(Some(router))
 }
 
-/// Makes the files for the router's authority, if it has one. The command will find them in `directory`.
-pub(super) fn add_certificates(attempt: &mut Attempt<'_>, router: &mut Router, directory: AbsPath) {
-    let Some(authority) = &router.authority else { return };
-    let variables = attempt.policy.environment.apply(&attempt.machine.facts().variables);
-    let certificates =
-        Certificates::new(authority.certificate(), attempt.policy, attempt.machine, &variables, directory);
-    router.roots.given = Arc::clone(&certificates.all);
-    attempt.certificates = Some(certificates);
+pub(super) fn intercepted(network: &Network) -> Vec<HostSet> {
+    let mut hosts = network.intercepted_over_tls();
+    if !network.asks.is_empty() {
+        hosts.extend(network.granting_asks().intercepted_over_tls());
+        hosts.sort();
+        hosts.dedup();
+    }
+    hosts
+}
+
+/// Plans the files for a certificate authority, if the run needs one. The command will find them in `directory`.
+pub(super) fn plan_certificates(attempt: &mut Attempt<'_>, directory: AbsPath) {
+    if !intercepted(&attempt.policy.network).is_empty() {
+        let variables = attempt.policy.environment.apply(&attempt.machine.facts().variables);
+        attempt.certificates = Some(Certificates::new(variables, directory));
+    }
+}
+
+/// Makes that authority, and the contents of its files.
+pub(super) fn make_certificates(attempt: &mut Attempt<'_>, router: &mut Router) -> Result<(), LaunchError> {
+    let Some(certificates) = &mut attempt.certificates else { return Ok(()) };
+    let authority = Authority::new(&intercepted(&attempt.policy.network))
+        .map_err(LaunchError::cannot("make a certificate authority"))?;
+    certificates.fill(authority.certificate(), attempt.policy, attempt.machine);
+    (router.roots.given, router.authority) = (Arc::clone(&certificates.all), Some(authority));
+    Ok(())
 }
 
 /// Keeps the host's other programs from using a secret, for a command that shares their loopback and has no broker.

@@ -69,7 +69,12 @@ impl<'s, 'a> Planned<'s, 'a> {
         };
         let facts = match target {
             Target::Native | Target::Bwrap => {
-                LaunchFacts { connector: connector(), ..with_mounts(attempt, ports.as_mut()) }
+                network::plan_certificates(attempt, AbsPath::new("/dev"));
+                // On `native` that is done while the init mounts.
+                if let Some(ports) = ports.as_mut().filter(|_| target == Target::Bwrap) {
+                    network::make_certificates(attempt, &mut ports.router)?;
+                }
+                LaunchFacts { connector: connector(), ..with_mounts(attempt) }
             }
             Target::Landlock => {
                 let has_broker = request.offers_broker && machine.broker_obstacle(false).is_none();
@@ -126,10 +131,7 @@ impl<'s, 'a> Planned<'s, 'a> {
     }
 }
 
-fn with_mounts(attempt: &mut Attempt<'_>, ports: Option<&mut Ports>) -> LaunchFacts {
-    if let Some(ports) = ports {
-        network::add_certificates(attempt, &mut ports.router, AbsPath::new("/dev"));
-    }
+fn with_mounts(attempt: &mut Attempt<'_>) -> LaunchFacts {
     #[cfg(target_os = "linux")]
     if sbxc_compiler::backend::gateway::GatewayPlan::serves_names(&attempt.policy.network) {
         attempt.name_settings = linux::name_settings::replacements(attempt.policy, attempt.machine);
@@ -148,8 +150,7 @@ fn without_mounts(
     let streams = attempt.job.streams();
     let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
     let stream_files = streams.into_iter().filter_map(crate::host::file_behind).collect();
-    let is_needed =
-        attempt.policy.has_scratch() || ports.as_ref().is_some_and(|ports| ports.router.authority.is_some());
+    let is_needed = attempt.policy.has_scratch() || !network::intercepted(&attempt.policy.network).is_empty();
     let scratch = match (is_needed || has_broker).then(|| scratch::create(&mut attempt.sidecars)) {
         // It was only for `/dev/shm`, which a command can do without.
         Some(Err(error)) if !is_needed => {
@@ -159,7 +160,8 @@ fn without_mounts(
         made => made.transpose()?,
     };
     if let Some((ports, directory)) = ports.as_mut().zip(scratch.clone()) {
-        network::add_certificates(attempt, &mut ports.router, directory);
+        network::plan_certificates(attempt, directory);
+        network::make_certificates(attempt, &mut ports.router)?;
         let saved = attempt.certificates.iter().try_for_each(|certificates| certificates.save());
         saved.map_err(LaunchError::cannot("save the proxy's certificate"))?;
     }

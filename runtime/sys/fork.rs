@@ -33,17 +33,38 @@ pub(crate) unsafe trait ForkSafe {
 
 /// `namespaces` are `CLONE_NEW*` flags.
 pub(crate) fn fork(namespaces: u32, child: &impl ForkSafe) -> Result<Pid, Errno> {
+    // SAFETY: `ForkSafe` vouches for the child.
+    unsafe { clone(namespaces, |detached| child.run(detached)) }
+}
+
+/// The child of a process with one thread may do anything. `area` must have been found since the last thread was started.
+pub(crate) fn fork_alone(
+    namespaces: u32,
+    area: &ArgumentArea,
+    child: impl FnOnce(&Detached) -> i32,
+) -> Result<Pid, Errno> {
+    if area.threads != 1 {
+        return Err(Errno::BUSY);
+    }
+    // SAFETY: no other thread can hold a lock.
+    unsafe { clone(namespaces, child) }
+}
+
+/// # Safety
+///
+/// If this process has other threads, `child` must be async-signal-safe.
+unsafe fn clone(namespaces: u32, child: impl FnOnce(&Detached) -> i32) -> Result<Pid, Errno> {
     use libc::{CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER, CLONE_NEWUTS};
     let known = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
     let namespaces = libc::c_int::try_from(namespaces).ok().filter(|flags| flags & !known == 0).ok_or(Errno::INVAL)?;
     // SAFETY: with no stack and no sharing flags this is `fork`, less the C library's handlers, and
-    // the child runs only what `ForkSafe` vouches for.
+    // the caller answers for the child.
     let pid = check(unsafe {
         libc::syscall(libc::SYS_clone, libc::c_long::from(namespaces | libc::SIGCHLD), 0usize, 0usize, 0usize, 0usize)
     })?;
     match Pid::from_raw(pid as i32) {
         Some(pid) => Ok(pid),
-        None => exit(child.run(&Detached(()))),
+        None => exit(child(&Detached(()))),
     }
 }
 
@@ -126,6 +147,12 @@ impl Detached {
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }
     }
 
+    /// Gives this process IPC, UTS and cgroup namespaces of its own.
+    pub fn unshare_others(&self) -> Result<(), Errno> {
+        // SAFETY: only namespaces are unshared, so every descriptor stays valid.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP) }
+    }
+
     /// Closes every descriptor from `first` on, but for `kept`. Their owners must not be used again.
     pub fn close_from(&self, first: u32, kept: &[BorrowedFd<'_>]) -> Result<(), Errno> {
         let mut from = first;
@@ -147,14 +174,20 @@ impl Detached {
     pub fn wipe(&self, area: &ArgumentArea, title: &[u8]) {
         // SAFETY: the kernel reported this range as the process's argument and environment
         // strings. They are writable, and nothing in a detached process reads them again.
-        let strings = unsafe { std::slice::from_raw_parts_mut(area.0.start as *mut u8, area.0.len()) };
+        let strings = unsafe { std::slice::from_raw_parts_mut(area.range.start as *mut u8, area.range.len()) };
         strings.fill(0);
         strings.iter_mut().zip(title).for_each(|(byte, letter)| *byte = *letter);
     }
 }
 
 /// Where this process's arguments and environment lie in its memory.
-pub(crate) struct ArgumentArea(Range<usize>);
+#[derive(Clone)]
+pub(crate) struct ArgumentArea {
+    range: Range<usize>,
+    argument_bytes: usize,
+    /// How many this process had at the look.
+    threads: usize,
+}
 
 impl ArgumentArea {
     /// Allocates.
@@ -163,13 +196,21 @@ impl ArgumentArea {
         // The name may hold anything, so count from the field after it, which is the third.
         let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
         let text = String::from_utf8_lossy(after_name);
-        let fields: Vec<usize> =
-            text.split_whitespace().skip(45).take(4).filter_map(|field| field.parse().ok()).collect();
-        match fields[..] {
-            [start, middle, again, end] if start != 0 && start <= middle && middle == again && again <= end => {
-                Ok(Self(start..end))
+        let field = |index| text.split_whitespace().nth(index).and_then(|field| field.parse().ok()).unwrap_or(0);
+        match [17, 45, 46, 47, 48].map(field) {
+            [threads, start, middle, again, end]
+                if start != 0 && start <= middle && middle == again && again <= end =>
+            {
+                Ok(Self { range: start..end, argument_bytes: middle - start, threads })
             }
             _ => Err(std::io::Error::other("`/proc/self/stat` does not say where the arguments are")),
         }
+    }
+
+    /// Unlike `std::env::args_os`, it leaves no copy of them in memory.
+    pub fn arguments(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        // SAFETY: the kernel reported this range as the process's arguments, which only a detached process writes to.
+        let strings = unsafe { std::slice::from_raw_parts(self.range.start as *const u8, self.argument_bytes) };
+        strings.split(|byte| *byte == 0)
     }
 }

@@ -2,8 +2,7 @@
 
 use crate::support::{Fixture, Launcher, Ran, fixture, under_broker, under_mounts};
 
-const CEILING: &str =
-    "use \"std/system\"\nenv keep \"ROOT\"\nwrite \".\"\nread \"~/shared\"\nconnect \"*.corp.test\"\nask read \"~/src\"\n";
+const CEILING: &str = "use \"std/system\"\nenv keep \"ROOT\"\nwrite \".\"\nread \"~/shared\"\nconnect \"*.corp.test\"\nask read \"~/src\"\n";
 
 fn ceiling(f: &Fixture, text: &str) -> String {
     f.write(f.root.join("ceiling.sbx"), text).to_str().unwrap().into()
@@ -84,7 +83,10 @@ fn it_bounds_asks_caps_limits_and_variables_but_not_private_space() {
     let copy = format!("{base}let search = env PATH\nenv set COPY = \"${{search}}\"");
     ceiling(&f, "read \"/\"\nwrite \".\"\nenv keep \"ROOT\"\ndeny \"~/notes\" sealed");
     check(&mut f, "read \"~\"\nscratch \"~/notes\"", &[]).exits(1).says("if the host replaces it");
-    f.bare_policy(copy).ask("check", &["--within", "../../ceiling.sbx", "--env", "PATH=x"]).exits(1).says("env COPY goes");
+    f.bare_policy(copy)
+        .ask("check", &["--within", "../../ceiling.sbx", "--env", "PATH=x"])
+        .exits(1)
+        .says("env COPY goes");
     ceiling(&f, &format!("{CEILING}protect \"kept\"\nlimit time \"1h\""));
     check(&mut f, "write \".\"", &[]).exits(1).says("write ./kept goes beyond").says("limit time goes beyond");
 }

@@ -67,12 +67,17 @@ fn what_git_would_obey_is_not_for_a_tool_to_write() {
         return;
     }
     let mut f = fixture();
-    let mut ask = server(f.repository().policy("git write \".\"\noverride write \"own/.git/hooks\" because \"it is a test\""));
+    let mut ask =
+        server(f.repository().policy("git write \".\"\noverride write \"own/.git/hooks\" because \"it is a test\""));
     for path in ["tracked", ".git/info/exclude", ".git/refs/heads/config", "hooks/config", "own/.git/hooks/a"] {
         assert_eq!(ask(&question("write", path))["allowed"], true, "{path}");
     }
     for path in [".git", ".git/commondir", "a/.git", "a/.GIT/config", "a/.git/hooks/b", ".git/worktrees/a/commondir"] {
-        assert_eq!([ask(&question("write", path)), ask(&question("read", path))].map(|it| it["allowed"] == true), [false, true], "{path}");
+        assert_eq!(
+            [ask(&question("write", path)), ask(&question("read", path))].map(|it| it["allowed"] == true),
+            [false, true],
+            "{path}"
+        );
     }
 }
 

@@ -82,7 +82,11 @@ pub fn excess(ceiling: &Policy, policy: &Policy, host: &dyn Host) -> Vec<Change>
         "env" => variables::is_only_chosen(&ceiling.environment, &policy.environment, change.witness.as_bytes()),
         kind => kind == "scratch",
     };
-    gains(ceiling, policy).into_iter().filter(|change| !is_harmless(change)).chain(variables::read_beyond(ceiling, policy, host)).collect()
+    gains(ceiling, policy)
+        .into_iter()
+        .filter(|change| !is_harmless(change))
+        .chain(variables::read_beyond(ceiling, policy, host))
+        .collect()
 }
 
 /// Compares two profiles in every setting. Each comes with the policy that it resolved to here.

@@ -174,7 +174,9 @@ impl Comparison<'_> {
         // A scratch directory, like a mask, comes off when the host replaces it.
         let when_replaced = [before, after].map(|policy| {
             let holds = |rule| match rule {
-                PathRule::Grant(id) => policy.grants.get(id).is_some_and(|grant| !matches!(grant.kind, GrantKind::Scratch)),
+                PathRule::Grant(id) => {
+                    policy.grants.get(id).is_some_and(|grant| !matches!(grant.kind, GrantKind::Scratch))
+                }
                 PathRule::Cap(id) => policy.caps.get(id).is_some_and(|cap| cap.origin != CapOrigin::Own && cap.sealed),
             };
             Evaluator::with_rules(policy, Reading::Written, holds).without_holes()

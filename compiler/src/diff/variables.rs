@@ -3,10 +3,10 @@
 use super::{Change, Side, gain};
 use crate::eval::Supply;
 use crate::host::Host;
-use crate::path::{AbsPath, components};
-use crate::source::Place;
 use crate::ir::{Environment, NamePattern, Policy, ValuePart};
 use crate::names;
+use crate::path::{AbsPath, components};
+use crate::source::Place;
 
 const MAX_PARTS: usize = 256;
 
@@ -73,7 +73,10 @@ pub(super) fn read_beyond(ceiling: &Policy, policy: &Policy, host: &dyn Host) ->
     };
     let is_users = |place: &Place| policy.files.get(place.file()).is_some_and(|file| !file.is_built_in);
     let read = policy.environment.bound.iter().filter(|(name, place)| is_users(place) && is_beyond(name));
-    read.map(|(name, place)| gain("env", name, side(old, name.as_bytes(), true), Side::new("read by `let`", Some(place)))).collect()
+    read.map(|(name, place)| {
+        gain("env", name, side(old, name.as_bytes(), true), Side::new("read by `let`", Some(place)))
+    })
+    .collect()
 }
 
 pub(super) fn gains(before: &Environment, after: &Environment) -> Vec<Change> {

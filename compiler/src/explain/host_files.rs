@@ -35,8 +35,10 @@ fn is_guarded(policy: &Policy, access: Access, path: &AbsPath) -> bool {
     };
     // A branch can have any name.
     let is_data = inside.get(1).is_some_and(|name| is_among(name, "refs logs objects"));
-    let is_overridden = |grant: &Grant| grant.is_override() && grant.kind.access() == access && path.is_within(&grant.route.path);
-    (is_among(path.name(), ".git") || (!is_data && inside.iter().any(is_part))) && !policy.grants.iter().any(is_overridden)
+    let is_overridden =
+        |grant: &Grant| grant.is_override() && grant.kind.access() == access && path.is_within(&grant.route.path);
+    (is_among(path.name(), ".git") || (!is_data && inside.iter().any(is_part)))
+        && !policy.grants.iter().any(is_overridden)
 }
 
 /// Answers many such questions. Paths that the same rules cover share one ruling, which is worked out once.

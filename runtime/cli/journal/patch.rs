@@ -14,7 +14,6 @@ const MAX_BYTES: u64 = 8 << 20;
 /// Past this, a diff is right but not the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-
 fn read(version: Option<&Version>) -> io::Result<String> {
     let Some(version) = version else { return Ok(String::new()) };
     let mut bytes = Vec::new();

@@ -51,10 +51,12 @@ impl<'a> RunsLater<'a> {
         let spelled = self.project.spell(&change.path);
         // An action can be called `build`.
         let above = components(&spelled).rev().skip(1).collect::<Vec<_>>();
-        let is_elsewhere = above.iter().rev().take_while(|name| !name.starts_with(b".git")).any(|name| is_generated(name));
+        let is_elsewhere =
+            above.iter().rev().take_while(|name| !name.starts_with(b".git")).any(|name| is_generated(name));
         if self.places.iter().any(|place| change.path.is_within(place)) {
             return Some("your shell or session runs it");
-        } else if is_elsewhere || (spelled.ends_with(b".sample") && above.first().is_some_and(|name| *name == b"hooks")) {
+        } else if is_elsewhere || (spelled.ends_with(b".sample") && above.first().is_some_and(|name| *name == b"hooks"))
+        {
             return None;
         }
         let enclosed = [b"/", &*spelled, b"/"].concat();

@@ -59,9 +59,11 @@ fn choose<'a>(project: &'a Project, arguments: &Undo) -> Result<(&'a (Run, Head)
         let changes = if is_killed_undo && arguments.run.is_none() { Vec::new() } else { run.changes()? };
         if paths.iter().any(|path| touches(&changes, path)) {
             return match paths.iter().find(|path| !touches(&changes, path)) {
-                Some([path, _]) => {
-                    Err(Trouble::Other(format!("run {} did not change `{}`; undo each run's paths by themselves", run.id, project.spell(path))))
-                }
+                Some([path, _]) => Err(Trouble::Other(format!(
+                    "run {} did not change `{}`; undo each run's paths by themselves",
+                    run.id,
+                    project.spell(path)
+                ))),
                 None => Ok((candidate, paths.concat())),
             };
         }

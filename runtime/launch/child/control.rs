@@ -15,6 +15,8 @@ pub(crate) enum ControlMessage {
     /// The sandbox is built. Comes with its mount namespace and its root.
     Ready,
     Failed(SetupError),
+    /// For an init that was forked early. Comes with what to build, and then once with each input.
+    Build,
     /// The launcher has reported its warnings; start the command.
     Go,
     Started,
@@ -140,6 +142,7 @@ impl ControlMessage {
         let words: [i32; 5] = match self {
             Self::Ready => [0; 5],
             Self::Failed(SetupError { step, index, errno }) => [1, step as i32, index as i32, errno.raw_os_error(), 0],
+            Self::Build => [13, 0, 0, 0, 0],
             Self::Go => [2, 0, 0, 0, 0],
             Self::Started => [3, 0, 0, 0, 0],
             Self::Signal { signal, foreground, relayed } => [4, signal, foreground.into(), relayed.into(), 0],
@@ -166,6 +169,7 @@ impl ControlMessage {
                 index: index as usize,
                 errno: Errno::from_raw_os_error(errno),
             }),
+            [13, ..] => Self::Build,
             [2, ..] => Self::Go,
             [3, ..] => Self::Started,
             [4, signal, foreground, relayed, _] => {

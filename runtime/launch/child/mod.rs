@@ -8,7 +8,8 @@
 //! | Entry point | Runs |
 //! | --- | --- |
 //! | [`native::NativeInit`] | builds the sandbox, and becomes its init |
-//! | [`bwrap::become_init_if_asked`] | checks what bubblewrap built, and becomes its init |
+//! | [`early::EarlyInit`] | the same, forked while the launcher still has one thread, and so free to allocate |
+//! | [`executed::become_init_if_asked`] | checks what bubblewrap built, and becomes its init |
 //! | `orphans::supervise_init` | on `landlock`, ends what is left when the init has ended |
 //! | `command::Exec` | confines the command's process, and executes the program |
 //! | [`remask::Remask`] | puts lost masks back in a running sandbox |
@@ -16,6 +17,7 @@
 
 pub(super) mod command;
 pub(super) mod control;
+pub(super) mod early;
 pub(super) mod errands;
 pub(crate) mod executed;
 pub(super) mod graft;

@@ -19,7 +19,7 @@ use sbxc_compiler::host::Identity;
 use sbxc_compiler::path::AbsPath;
 
 use super::c_string;
-use super::control::{SetupError, SetupStep};
+use super::control::{self, ControlMessage, SetupError, SetupStep};
 use crate::sys;
 
 pub(super) const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
@@ -325,8 +325,13 @@ impl<'a> RootBuilder<'a> {
     fn stage_copy(&self, contents: &OwnedFd, name: &CStr) -> Result<OwnedFd, Errno> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let copy = rustix::fs::openat(&self.staging, name, flags, Mode::RUSR)?;
-        let mut offset = 0;
-        while rustix::fs::sendfile(&copy, contents, Some(&mut offset), 1 << 20)? > 0 {}
+        // Through a socket, the launcher gets the file to fill, and does that before the command starts.
+        if FileType::from_raw_mode(rustix::fs::fstat(contents)?.st_mode).is_socket() {
+            control::send_with(contents.as_fd(), ControlMessage::Ready, &[copy.as_fd()])?;
+        } else {
+            let mut offset = 0;
+            while rustix::fs::sendfile(&copy, contents, Some(&mut offset), 1 << 20)? > 0 {}
+        }
         clone_tree(copy.as_fd(), READ_ONLY)
     }
 

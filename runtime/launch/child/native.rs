@@ -1,14 +1,17 @@
 //! The first process of the targets that need no helper program: `native`, in new unprivileged
 //! namespaces, and `landlock`, in none.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, CString};
-use std::io;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType};
 use sbxc_compiler::backend::linux::LinuxPlan;
+use sbxc_compiler::backend::mounts::Step;
+use sbxc_compiler::path::AbsPath;
+use serde::{Deserialize, Serialize};
 
 use super::command::{CommandSpec, Program};
 use super::control::{SetupError, SetupStep};
@@ -17,9 +20,55 @@ use super::mounts::{self, PreparedStep, RootBuilder};
 use super::{c_string, init, orphans};
 use crate::sys::{self, ArgumentArea, Detached, ForkSafe};
 
+/// The part of a plan that the init carries out.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Layout<'a> {
+    steps: Cow<'a, [Step]>,
+    workdir: AbsPath,
+    has_namespaces: bool,
+    host_network: bool,
+    scratch_bytes: Option<u64>,
+    filter: Cow<'a, [u8]>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn of(plan: &'a LinuxPlan) -> Self {
+        Self {
+            steps: plan.mounts.steps.as_slice().into(),
+            workdir: plan.workdir.clone(),
+            has_namespaces: plan.has_namespaces(),
+            host_network: plan.host_network,
+            scratch_bytes: plan.limits.scratch,
+            filter: plan.seccomp.program.as_slice().into(),
+        }
+    }
+}
+
+/// The user stays who they are, and no one else exists. Make it outside the user namespace.
+pub(super) struct IdentityMap([String; 2]);
+
+impl IdentityMap {
+    pub fn new() -> Self {
+        Self(
+            [rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()].map(|id| format!("{id} {id} 1")),
+        )
+    }
+
+    pub fn write(&self) -> Result<(), Errno> {
+        let write = |path: &CStr, text: &str| {
+            let file = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+            if rustix::io::write(file, text.as_bytes())? == text.len() { Ok(()) } else { Err(Errno::IO) }
+        };
+        let [users, groups] = &self.0;
+        write(c"/proc/self/uid_map", users)?;
+        write(c"/proc/self/setgroups", "deny")?;
+        write(c"/proc/self/gid_map", groups)
+    }
+}
+
 /// All that the new process needs, made beforehand since it must not allocate.
 pub(crate) struct NativeInit<'a> {
-    plan: &'a LinuxPlan,
+    plan: &'a Layout<'a>,
     program: Program<'a>,
     steps: Vec<PreparedStep<'a>>,
     /// The contents of the plan's inputs; `None` for one that is left out.
@@ -28,8 +77,9 @@ pub(crate) struct NativeInit<'a> {
     control: BorrowedFd<'a>,
     console: Option<CString>,
     workdir: CString,
-    uid_map: String,
-    gid_map: String,
+    identity: IdentityMap,
+    /// In an init that was forked early, a socket of the network that it has had made. Its identity is mapped by then.
+    pub(super) network: Option<Result<OwnedFd, Errno>>,
     arguments: ArgumentArea,
     /// Set if the init must not keep its copy of the launcher's memory.
     pub reexec: Option<Reexec>,
@@ -41,7 +91,7 @@ unsafe impl ForkSafe for NativeInit<'_> {
     fn run(&self, detached: &Detached) -> i32 {
         // The launcher's arguments and variables would show in this process's `/proc` files.
         detached.wipe(&self.arguments, init::TITLE.to_bytes());
-        if self.plan.has_namespaces() {
+        if self.plan.has_namespaces {
             return Init(self).run(detached);
         }
         init::report(self.control, orphans::supervise_init(detached, &Init(self)).map_err(SetupStep::Process.failed()))
@@ -58,42 +108,41 @@ unsafe impl ForkSafe for Init<'_> {
         let NativeInit { program, control, plan, reexec, .. } = self.0;
         let run = |()| match reexec {
             Some(reexec) => Err(SetupStep::Process.failed()(reexec.run())),
-            None => init::run(detached, program, *control, Some(&plan.seccomp.program)),
+            None => init::run(detached, program, *control, Some(&plan.filter)),
         };
         init::report(*control, self.0.build(detached).and_then(run))
     }
 }
 
 impl<'a> NativeInit<'a> {
-    /// Fails only if this process's arguments cannot be found, to be hidden.
     pub fn new(
-        plan: &'a LinuxPlan,
+        plan: &'a Layout<'a>,
         spec: &'a CommandSpec,
         inputs: &'a [Option<OwnedFd>],
         streams: [BorrowedFd<'a>; 3],
         control: BorrowedFd<'a>,
-    ) -> io::Result<Self> {
-        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        Ok(Self {
+        arguments: ArgumentArea,
+    ) -> Self {
+        Self {
             plan,
             program: Program::new(spec),
-            steps: plan.mounts.steps.iter().map(PreparedStep::new).collect(),
+            steps: plan.steps.iter().map(PreparedStep::new).collect(),
             inputs,
             streams,
             control,
             console: mounts::console(streams),
             workdir: c_string(plan.workdir.bytes()),
-            uid_map: format!("{uid} {uid} 1"),
-            gid_map: format!("{gid} {gid} 1"),
-            arguments: ArgumentArea::find()?,
+            identity: IdentityMap::new(),
+            network: None,
+            arguments,
             reexec: None,
-        })
+        }
     }
 
     fn build(&self, detached: &Detached) -> Result<(), SetupError> {
         let plan = self.plan;
         init::attach(self.streams)?;
-        if plan.has_namespaces() {
+        if plan.has_namespaces {
             self.build_root_and_network(detached)?;
         }
         drop_privileges().map_err(SetupStep::Capabilities.failed())?;
@@ -101,36 +150,30 @@ impl<'a> NativeInit<'a> {
     }
 
     fn build_root_and_network(&self, detached: &Detached) -> Result<(), SetupError> {
-        self.map_identity().map_err(SetupStep::Identity.failed())?;
+        let entered = if self.network.is_some() { detached.unshare_mounts() } else { self.identity.write() };
+        entered.map_err(SetupStep::Identity.failed())?;
         let mount = || {
             let umask = rustix::process::umask(Mode::empty());
-            RootBuilder::build(&self.steps, self.inputs, self.console.as_deref(), self.plan.limits.scratch)?;
+            RootBuilder::build(&self.steps, self.inputs, self.console.as_deref(), self.plan.scratch_bytes)?;
             rustix::process::umask(umask);
             Ok(())
         };
         if self.plan.host_network {
             return mount();
         }
-        let (socket, mounted) = sys::with_new_network(detached, mount);
-        let join = |socket: OwnedFd| {
+        let join = |socket: &Result<OwnedFd, Errno>| {
+            let socket = socket.as_ref().map_err(|errno| *errno)?;
             rustix::thread::move_into_link_name_space(
                 sys::network_of(socket.as_fd())?.as_fd(),
                 Some(LinkNameSpaceType::Network),
             )?;
             sys::raise_loopback(socket.as_fd())
         };
-        mounted.and(socket.and_then(join).map_err(SetupStep::Network.failed()))
-    }
-
-    /// The user stays who they are, and no one else exists.
-    fn map_identity(&self) -> Result<(), Errno> {
-        let write = |path: &CStr, text: &str| {
-            let file = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-            if rustix::io::write(file, text.as_bytes())? == text.len() { Ok(()) } else { Err(Errno::IO) }
-        };
-        write(c"/proc/self/uid_map", &self.uid_map)?;
-        write(c"/proc/self/setgroups", "deny")?;
-        write(c"/proc/self/gid_map", &self.gid_map)
+        if let Some(socket) = &self.network {
+            return mount().and_then(|()| join(socket).map_err(SetupStep::Network.failed()));
+        }
+        let (socket, mounted) = sys::with_new_network(detached, mount);
+        mounted.and(join(&socket).map_err(SetupStep::Network.failed()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek as _, Write as _};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -22,16 +22,19 @@ use sbxc_compiler::verify::Verified;
 use super::stand_ins;
 use super::terminal::Terminal;
 use crate::event::{ExposureError, Note, Warning};
-use crate::gateway::connector;
+use crate::gateway::{Router, connector};
 use crate::host::{Machine, OS, cause};
 use crate::journal::{Head, Recorder};
 use crate::launch::attempt::Attempt;
+use crate::launch::certificates::Certificates;
 use crate::launch::child::c_string;
 use crate::launch::child::command::CommandSpec;
+use crate::launch::child::control;
 use crate::launch::child::landlock::PreparedRuleset;
 use crate::launch::environment;
 use crate::launch::error::LaunchError;
 use crate::launch::job::Job;
+use crate::launch::network::make_certificates;
 use crate::launch::sidecar::capped_links::CappedLinks;
 use crate::launch::sidecar::cgroup::Cgroup;
 use crate::launch::sidecar::journal::Journal;
@@ -61,6 +64,8 @@ pub(crate) struct Setup<'a> {
     pub(super) streams: [BorrowedFd<'a>; 3],
     /// The contents of the plan's inputs; `None` for one that is left out.
     pub(super) inputs: Vec<Option<OwnedFd>>,
+    /// The inputs that are sockets, each with its other end. The init sends there the file to fill.
+    unfilled: Vec<(usize, OwnedFd)>,
     pub(super) recorder: Option<Arc<Recorder>>,
     /// The `cgroup.procs` of the run's cgroup.
     pub(super) cgroup: Option<OwnedFd>,
@@ -86,8 +91,17 @@ impl<'a> Setup<'a> {
         }
         let recorder = begin_journal(attempt, &plan)?;
         let soft_files = raise_file_limit(&plan, job, recorder.is_some())?;
-        let inputs: Vec<_> =
-            plan.mounts.inputs.iter().map(|input| read_input(attempt, input)).collect::<Result<_, _>>()?;
+        let (mut inputs, mut unfilled) = (Vec::new(), Vec::new());
+        for (index, input) in plan.mounts.inputs.iter().enumerate() {
+            let is_unfilled = |(path, contents): (AbsPath, &[u8])| path == input.path && contents.is_empty();
+            if attempt.certificates.iter().flat_map(Certificates::files).any(is_unfilled) {
+                let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;
+                unfilled.push((index, ours));
+                inputs.push(Some(theirs));
+            } else {
+                inputs.push(read_input(attempt, input)?);
+            }
+        }
         if let Some(bare) = plan.bare() {
             stand_ins::create(bare, &plan.mounts.inputs, &inputs)
                 .map_err(LaunchError::cannot("fill the scratch directory"))?;
@@ -104,10 +118,34 @@ impl<'a> Setup<'a> {
             spec,
             streams: job.streams(),
             inputs,
+            unfilled,
             recorder,
             cgroup: None,
             terminal,
         })
+    }
+
+    /// Call it once the init has its inputs.
+    pub(super) fn fill_certificates(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        router: &mut Router,
+    ) -> Result<(), LaunchError> {
+        if !self.unfilled.is_empty() {
+            make_certificates(attempt, router)?;
+        }
+        for (index, socket) in std::mem::take(&mut self.unfilled) {
+            drop(self.inputs.get_mut(index).and_then(Option::take));
+            let Some(Input { path, .. }) = self.plan.mounts.inputs.get(index) else { continue };
+            let contents = attempt.supplied().find(|(supplied, _)| supplied == path).map_or([].as_slice(), |it| it.1);
+            let fill = || match control::receive(socket.as_fd())? {
+                Some((_, file)) => write_within_limit(&mut File::from(file.ok_or(Errno::MFILE)?), contents),
+                // The init has failed, and has left its reason.
+                None => Ok(()),
+            };
+            fill().map_err(LaunchError::cannot(&format!("write the sandbox's `{path}`")))?;
+        }
+        Ok(())
     }
 
     pub(in crate::launch) fn add_cgroup(
@@ -169,13 +207,17 @@ fn raise_file_limit(plan: &LinuxPlan, job: &Job, has_journal: bool) -> Result<Op
     Ok(ORIGINAL.get().copied().flatten())
 }
 
-pub(super) fn memory_file(bytes: &[u8]) -> io::Result<File> {
+fn write_within_limit(file: &mut File, bytes: &[u8]) -> io::Result<()> {
     // Writing past the limit raises `SIGXFSZ`, which would end a program that uses the library.
     if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| bytes.len() as u64 > limit) {
         return Err(Errno::FBIG.into());
     }
+    file.write_all(bytes)
+}
+
+pub(super) fn memory_file(bytes: &[u8]) -> io::Result<File> {
     let mut file = File::from(rustix::fs::memfd_create(c"sbxc", rustix::fs::MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
+    write_within_limit(&mut file, bytes)?;
     file.rewind()?;
     Ok(file)
 }

@@ -1,5 +1,6 @@
 //! Starts the init, waits for it to build the sandbox, and has it start the command.
 
+use std::borrow::Cow;
 use std::io;
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use sbxc_compiler::backend::gateway::GatewayPlan;
 use super::inherited::Inherited;
 use super::masks::Masks;
 use super::network::NameServerPort;
-use super::setup::{SandboxBuilder, Setup};
+use super::setup::{SandboxBuilder, Setup, memory_file};
 use super::supervisor::{InitProcess, Supervisor};
 use super::{bwrap, diagnosis, network, stand_ins};
 use crate::broker::{self, Broker, Layers};
@@ -20,16 +21,21 @@ use crate::gateway::{BrokeredPorts, Ports};
 use crate::host::OS;
 use crate::launch::attempt::Attempt;
 use crate::launch::child::control::{self, ControlMessage, Rights};
+use crate::launch::child::early::{self, Blueprint, EarlyInit};
 use crate::launch::child::errands::InitErrands;
 use crate::launch::child::executed::{InitInput, Reexec, can_be_init};
 use crate::launch::child::init;
-use crate::launch::child::native::NativeInit;
+use crate::launch::child::native::{Layout, NativeInit};
 use crate::launch::error::LaunchError;
 use crate::launch::granting::Mounted;
+use crate::launch::job::Job;
 use crate::launch::network::serve;
 use crate::launch::observer::{ObservedSandbox, Observer};
 use crate::notify::{self, Tap};
 use crate::sys;
+
+/// An init that was forked early still has the limit on open files that the launcher started with.
+const EARLY_INPUTS: usize = 32;
 
 /// A sandbox whose init has reported [`ControlMessage::Ready`].
 pub(crate) struct Built<'a> {
@@ -47,12 +53,11 @@ pub(crate) struct Built<'a> {
 impl<'a> Built<'a> {
     pub(in crate::launch) fn new(
         attempt: &mut Attempt<'_>,
-        setup: Box<Setup<'a>>,
+        mut setup: Box<Setup<'a>>,
         mut ports: Option<Ports>,
     ) -> Result<Self, LaunchError> {
-        let (plan, job) = (&setup.plan, attempt.job);
-        let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;
-        let (ours, network) = (Arc::new(ours), &setup.policy.network);
+        let (mut init, ours, theirs) = begin(&setup, attempt.job)?;
+        let (plan, job, network) = (&setup.plan, attempt.job, &setup.policy.network);
         let (mut name_server, mut brokered) = (None, None);
         match &mut ports {
             Some(ports) if plan.has_namespaces() => {
@@ -68,15 +73,19 @@ impl<'a> Built<'a> {
         if plan.bare().is_some() {
             network::check_published(&plan.gateway, setup.policy)?;
         }
-        let (pid, error_output) = match &setup.builder {
-            SandboxBuilder::Sbxc => {
-                (fork(&setup, theirs, !attempt.secrets.is_empty() || attempt.certificates.is_some())?, None)
-            }
-            SandboxBuilder::Bubblewrap(groups) => {
-                bwrap::spawn(&setup, groups, theirs).map(|(pid, stderr)| (pid, Some(stderr)))?
-            }
-        };
-        let mut init = InitProcess { pid, control: ours, error_output, is_reaped: false };
+        if let Some(theirs) = theirs {
+            let holds_secrets = !attempt.secrets.is_empty() || attempt.certificates.is_some();
+            init = Some(match &setup.builder {
+                SandboxBuilder::Sbxc => InitProcess::new(fork(&setup, theirs, holds_secrets)?, &ours, None),
+                SandboxBuilder::Bubblewrap(groups) => bwrap::spawn(&setup, groups, theirs)
+                    .map(|(pid, stderr)| InitProcess::new(pid, &ours, Some(stderr)))?,
+            });
+        }
+        let mut init = init.ok_or(Refusal::Killed)?;
+        if let Some(ports) = &mut ports {
+            setup.fill_certificates(attempt, &mut ports.router)?;
+        }
+        let plan = &setup.plan;
         // Ports of the sandbox's loopback can be bound only once it exists.
         let binds_inside = plan.has_namespaces() && network::has_ports(&plan.gateway, network);
         if !binds_inside && let Some(ports) = ports.take() {
@@ -211,10 +220,37 @@ fn mounted(
     })
 }
 
+/// The init, if there is one already; the launcher's end of its socket; and otherwise the other end.
+type Beginning = (Option<InitProcess>, Arc<OwnedFd>, Option<OwnedFd>);
+
+fn begin(setup: &Setup<'_>, job: &Job) -> Result<Beginning, LaunchError> {
+    let suits = matches!(setup.builder, SandboxBuilder::Sbxc)
+        && setup.plan.namespaces == early::NAMESPACES
+        && job.stdio.iter().all(Option::is_none)
+        && setup.inputs.len() <= EARLY_INPUTS;
+    let describe = |init: EarlyInit| {
+        let (layout, spec) = (Layout::of(&setup.plan), Cow::Borrowed(&setup.spec));
+        let blueprint = Blueprint { layout, spec, inputs: setup.inputs.iter().map(Option::is_some).collect() };
+        Some((memory_file(&serde_json::to_vec(&blueprint).ok()?).ok()?, init.take()?))
+    };
+    let Some((blueprint, (pid, ours))) = sys::lock(&job.early_init).take().filter(|_| suits).and_then(describe) else {
+        let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;
+        return Ok((None, ours.into(), Some(theirs)));
+    };
+    let ours = Arc::new(ours);
+    let init = InitProcess::new(pid, &ours, None);
+    for file in [blueprint.as_fd()].into_iter().chain(setup.inputs.iter().flatten().map(OwnedFd::as_fd)) {
+        control::send_with(ours.as_fd(), ControlMessage::Build, &[file])
+            .map_err(LaunchError::cannot("send the init its plan"))?;
+    }
+    Ok((Some(init), ours, None))
+}
+
 /// With `holds_secrets`, this process's memory has a secret or a key in it.
 fn fork(setup: &Setup<'_>, control: OwnedFd, holds_secrets: bool) -> Result<Pid, LaunchError> {
-    let child = NativeInit::new(&setup.plan, &setup.spec, &setup.inputs, setup.streams, control.as_fd());
-    let mut child = child.map_err(LaunchError::cannot("hide the launcher's arguments"))?;
+    let arguments = sys::ArgumentArea::find().map_err(LaunchError::cannot("hide the launcher's arguments"))?;
+    let layout = Layout::of(&setup.plan);
+    let mut child = NativeInit::new(&layout, &setup.spec, &setup.inputs, setup.streams, control.as_fd(), arguments);
     // Without namespaces the init stands outside the sandbox, as this process does.
     if holds_secrets && setup.plan.has_namespaces() {
         if !can_be_init() {

@@ -36,6 +36,10 @@ pub(super) struct InitProcess {
 }
 
 impl InitProcess {
+    pub fn new(pid: Pid, control: &Arc<OwnedFd>, error_output: Option<File>) -> Self {
+        Self { pid, control: Arc::clone(control), error_output, is_reaped: false }
+    }
+
     /// Returns once every process of the sandbox is gone.
     pub fn end(&mut self) -> Result<(), Errno> {
         if std::mem::replace(&mut self.is_reaped, true) {

@@ -72,7 +72,9 @@ fn only_what_lies_within_an_ask_is_granted() {
 #[test]
 fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
     under_mounts_with_broker(|f| {
-        f.repository().host(&format!("{TREES}; git init -q ~/src/lib; git -C ~/src/lib config core.hooksPath own; mkdir ~/src/lib/own"));
+        f.repository().host(&format!(
+            "{TREES}; git init -q ~/src/lib; git -C ~/src/lib config core.hooksPath own; mkdir ~/src/lib/own"
+        ));
         let mut run =
             Session::start(f.policy(&format!("git write \".\"\nask write \"~/src\"\njournal \"~/src\"\n{CAPS}")));
         allow(f, "read \"~/src/lib\"").succeeds();
@@ -111,7 +113,14 @@ fn a_granted_tree_cannot_be_moved_with_the_private_directory_above_it() {
         run.is_denied(&rename("src/a", "src/b"));
         run.is_denied(&rename("src", "other"));
         run.is_denied("touch src/a/tree/absent");
-        run.expect(&format!("mkdir own src/a/tree/new; {}; {}; ls src/a/tree", rename("own", "moved"), rename("src/a/tree/new", "src/a/tree/old")), "file\nold");
+        run.expect(
+            &format!(
+                "mkdir own src/a/tree/new; {}; {}; ls src/a/tree",
+                rename("own", "moved"),
+                rename("src/a/tree/new", "src/a/tree/old")
+            ),
+            "file\nold",
+        );
     });
 }
 

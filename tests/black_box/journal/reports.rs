@@ -59,7 +59,8 @@ fn a_name_that_build_output_also_has_hides_nothing_that_runs_later() {
         f.run("mkdir -p .github/actions/build build; touch .github/actions/build/a dist a.sample build/a; chmod +x dist a.sample build/a");
         let json = f.sbxc(["changes", "--format", "json"]).json();
         let first = json["changes"].as_array().unwrap().iter().filter(|change| change["runs_later"].is_string());
-        let paths: Vec<_> = first.map(|change| change["path"].as_str().unwrap().split_once("project/").unwrap().1).collect();
+        let paths: Vec<_> =
+            first.map(|change| change["path"].as_str().unwrap().split_once("project/").unwrap().1).collect();
         assert_eq!(paths, [".github/actions/build/a", "a.sample", "dist"]);
     });
 }
@@ -78,7 +79,9 @@ fn git_can_apply_the_patch() {
         f.host("$ROOT/sbxc changes --patch > ../patch; cd ../copy; git apply ../patch 2> /dev/null; diff -r . ../project; test -x script");
         f.host("cp -a . ../before");
         f.run(r"mv dir other; echo more >> other/new; printf '\0' > binary").succeeds();
-        f.host("$ROOT/sbxc changes --patch > ../patch; cd ../before; git apply ../patch; cat other/new").prints("new\nmore").warns("not text");
+        f.host("$ROOT/sbxc changes --patch > ../patch; cd ../before; git apply ../patch; cat other/new")
+            .prints("new\nmore")
+            .warns("not text");
         f.run("echo more >> edited").succeeds();
         f.host("echo own > edited");
         f.sbxc(["changes", "--patch"]).succeeds().warns("the patch lacks `edited`: it was changed since").lacks("own");

@@ -10,7 +10,7 @@ mod planner;
 mod points;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::broker::Level;
 use super::grade::Grades;
@@ -85,16 +85,17 @@ pub enum Prepare {
     PlaceholderFile,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
     pub action: Action,
     pub path: AbsPath,
     /// Whether the mount point must be made first. It never is in a directory of the host's.
     pub create: bool,
+    #[serde(skip)]
     pub rule: Option<PathRule>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     /// The host's file or tree at the same path, without devices or set-user-id.
     Bind {
@@ -137,7 +138,7 @@ pub enum Action {
 }
 
 /// Why a `bind` is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// It carries out a rule.

@@ -61,7 +61,8 @@ impl Resolver<'_> {
             Kind::ExpectRequest { can, requests } => self.expect_requests(*can, requests, place),
             Kind::Let { value: Binding::Env { variable, .. }, .. } => {
                 let is_built_in = self.policy.files.get(place.file()).is_some_and(|file| file.is_built_in);
-                let known = self.policy.environment.bound.entry(variable.value.clone()).or_insert_with(|| place.clone());
+                let known =
+                    self.policy.environment.bound.entry(variable.value.clone()).or_insert_with(|| place.clone());
                 if !is_built_in {
                     known.clone_from(place);
                 }
