@@ -102,10 +102,11 @@ fn a_file_that_vanishes_between_planning_and_mounting_is_planned_again() {
     under_mounts_alone(|f| {
         f.host("echo SECRET > app.lock");
         f.policy("write \".\"\ndeny \"app.lock\"");
-        // The socket pair is made after the plan and before any mount; `strace` stops sbxc there.
+        // This call comes after the plan and before any mount; `strace` stops sbxc there.
+        let call = if f.target() == "native" { "memfd_create" } else { "socketpair" };
         let mut command = f.program("strace");
         command
-            .args(["-D", "-o", "/dev/null", "-e", "inject=socketpair:signal=STOP:when=1"])
+            .args(["-D", "-o", "/dev/null", "-e", &format!("inject={call}:signal=STOP:when=1")])
             .args(f.launch_words().ok().unwrap().0);
         let child =
             command.args(["sh", "-c", "echo ran; echo x > app.lock"]).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -194,7 +194,8 @@ impl Comparison<'_> {
                 return None;
             };
             let now = Side { verdict: is.into(), ..side(&self.after, &path) };
-            self.at(&path).is_none().then(|| gain(kind, after.show(&path), Side::new(was, Some(&cap.place)), now))
+            let is_reported = self.at(&path).is_some_and(|change| change.kind != "scratch");
+            (!is_reported).then(|| gain(kind, after.show(&path), Side::new(was, Some(&cap.place)), now))
         };
         before.caps.iter().filter(|cap| cap.origin != CapOrigin::Own).filter_map(weakened).collect()
     }

@@ -86,7 +86,8 @@ fn serve(detached: &Detached, identity: &IdentityMap, control: BorrowedFd<'_>, a
     let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     let mut init = NativeInit::new(&layout, &spec, &inputs, streams, control, area);
     init.network = Some(network);
-    init.run(detached)
+    // It closes every descriptor, so their owners must not be dropped.
+    sys::exit(init.run(detached))
 }
 
 fn receive(control: BorrowedFd<'_>) -> Result<(Blueprint<'static>, Vec<Option<OwnedFd>>), Errno> {

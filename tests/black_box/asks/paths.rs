@@ -115,7 +115,7 @@ fn a_granted_tree_cannot_be_moved_with_the_private_directory_above_it() {
         run.is_denied("touch src/a/tree/absent");
         run.expect(
             &format!(
-                "mkdir own src/a/tree/new; {}; {}; ls src/a/tree",
+                "cd ~; mkdir own src/a/tree/new; {}; {}; ls src/a/tree",
                 rename("own", "moved"),
                 rename("src/a/tree/new", "src/a/tree/old")
             ),
