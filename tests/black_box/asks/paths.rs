@@ -106,13 +106,14 @@ fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
 fn a_granted_tree_cannot_be_moved_with_the_private_directory_above_it() {
     under_mounts_with_broker(|f| {
         require(&[PYTHON3]);
-        f.host("mkdir -p ~/src/a/tree; echo text > ~/src/a/tree/file");
-        let mut run = Session::start(f.policy("scratch \"~\"\nask write \"~/src\"\nprotect \"~/src/a/tree/absent\""));
+        f.host("mkdir -p ~/src/a/tree ~/src/capped; echo text > ~/src/a/tree/file");
+        let mut run = Session::start(f.policy("scratch \"~\"\nask write \"~/src\"\nprotect \"~/src/capped/absent\""));
         allow(f, "write \"~/src/a/tree\"").succeeds();
         let rename = |from, to| format!("cd ~; python3 -c 'import os; os.rename(\"{from}\", \"{to}\")'");
         run.is_denied(&rename("src/a", "src/b"));
         run.is_denied(&rename("src", "other"));
-        run.is_denied("touch src/a/tree/absent");
+        allow(f, "write \"~/src/capped\"").succeeds();
+        run.is_denied("touch ~/src/capped/absent");
         run.expect(
             &format!(
                 "cd ~; mkdir own src/a/tree/new; {}; {}; ls src/a/tree",

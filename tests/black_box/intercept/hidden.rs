@@ -94,16 +94,22 @@ fn no_process_inside_has_the_value_or_the_authority_s_key_in_its_memory() {
     under_mounts(|f| {
         require(&[Requirement::Root]);
         f.write("../token", "another-SECRET-value");
-        let run = with_variable(f, "secret OTHER from file \"~/token\" for \"api.test\"").start("true");
+        with_variable(f, "secret OTHER from file \"~/token\" for \"api.test\"");
         let holds = |process: &str| {
             let memory = memory(process);
             [&TOKEN.as_bytes()[4..], b"another-SECRET", KEY].map(|text| memchr::memmem::find(&memory, text).is_some())
         };
-        let launcher = run.0.id().to_string();
-        assert_eq!(holds(&launcher), [true; 3]);
-        let inside = descendants(&launcher);
-        assert!(inside.len() >= 2 && inside.iter().all(|process| holds(process) == [false; 3]), "{inside:?}");
-        run.finish().succeeds();
+        // With a flag before `run`, the init is forked only once the secrets have been read, as in the library.
+        f.host(r#"printf '#!/bin/sh\nexec $ROOT/sbxc --color=never "$@"' > late; chmod +x late"#);
+        for binary in [f.binary.clone(), f.project.join("late")] {
+            f.binary = binary;
+            let run = f.start(&format!("true {TOKEN}"));
+            let launcher = run.0.id().to_string();
+            assert_eq!(holds(&launcher), [true; 3]);
+            let inside = descendants(&launcher);
+            assert!(inside.len() >= 2 && inside.iter().all(|process| holds(process) == [false; 3]), "{inside:?}");
+            run.finish().succeeds();
+        }
     });
 }
 
