@@ -18,7 +18,7 @@ pub(crate) struct Delegation {
 pub(crate) enum Place {
     /// In this process's cgroup, which hands the controllers down.
     Beneath,
-    /// The same, once this process, which is alone there, has moved into a cgroup beneath it.
+    /// The same, once this process and its descendants, which are alone there, have moved into a cgroup beneath it.
     BeneathOnceLeft,
     /// In this one, which is the parent.
     Beside(AbsPath),
@@ -39,7 +39,7 @@ impl Delegation {
             return Err(CgroupObstacle::NoController(controller));
         }
         let has = |directory: &AbsPath, file| lacking(directory, file).is_none() && is_ours(directory, top);
-        let is_alone = || read(&own, "cgroup.procs").trim() == std::process::id().to_string();
+        let is_alone = || read(&own, "cgroup.procs").lines().all(is_own_process);
         let place = match own.parent().filter(|parent| parent.is_within(top)) {
             _ if has(&own, "cgroup.subtree_control") => Place::Beneath,
             _ if has(&own, "cgroup.controllers") && is_alone() => Place::BeneathOnceLeft,
@@ -53,6 +53,18 @@ impl Delegation {
 /// Empty if it cannot be read.
 pub(crate) fn read(directory: &AbsPath, file: &str) -> String {
     std::fs::read_to_string(os_path(directory).join(file)).unwrap_or_default()
+}
+
+/// Whether it is this process or a descendant, such as the init. One that has gone is no obstacle either.
+fn is_own_process(id: &str) -> bool {
+    let parent = |id: &String| {
+        let status = read(&AbsPath::new("/proc").join(id), "status");
+        status.lines().find_map(|line| Some(line.strip_prefix("PPid:")?.trim().to_owned()))
+    };
+    // 0 stands for one in another PID namespace, and for the parent of the first process.
+    let (own, mut lineage) =
+        (std::process::id().to_string(), std::iter::successors(Some(id.to_owned()), parent).take(64));
+    lineage.find(|id| *id == own || id == "0").is_none_or(|id| id == own)
 }
 
 /// Root may write anywhere, but under systemd only what is marked as delegated is not systemd's to manage.

@@ -69,10 +69,12 @@ impl<'s, 'a> Planned<'s, 'a> {
         };
         let facts = match target {
             Target::Native | Target::Bwrap => {
-                network::plan_certificates(attempt, AbsPath::new("/dev"));
-                // On `native` that is done while the init mounts.
-                if let Some(ports) = ports.as_mut().filter(|_| target == Target::Bwrap) {
-                    network::make_certificates(attempt, &mut ports.router)?;
+                if let Some(ports) = &mut ports {
+                    network::plan_certificates(attempt, AbsPath::new("/dev"));
+                    // On `native` they are made while the init mounts.
+                    if target == Target::Bwrap {
+                        network::make_certificates(attempt, &mut ports.router)?;
+                    }
                 }
                 LaunchFacts { connector: connector(), ..with_mounts(attempt) }
             }

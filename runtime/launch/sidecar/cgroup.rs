@@ -87,7 +87,10 @@ fn write(directory: &AbsPath, file: &str, value: &str) -> io::Result<()> {
 fn leave(own: &AbsPath, controllers: &[&str]) -> io::Result<()> {
     let inner = own.join("sbxc-launcher");
     fs::create_dir_all(os_path(&inner))?;
-    write(&inner, "cgroup.procs", "0")?;
+    // The init may fork meanwhile. If a process stays, the kernel refuses the next step.
+    for _ in 0..2 {
+        read(own, "cgroup.procs").lines().for_each(|id| drop(write(&inner, "cgroup.procs", id)));
+    }
     // A later run may have the other limit.
     let offered = read(own, "cgroup.controllers");
     let mut wanted =

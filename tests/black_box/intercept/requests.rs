@@ -152,3 +152,10 @@ fn a_refusal_is_an_event_with_its_fields() {
         assert_eq!(event["source"]["line"], 4);
     });
 }
+
+#[test]
+fn a_cap_on_requests_alone_needs_no_proxy() {
+    crate::support::under_run(|f| {
+        drop(f.policy("deny request PUT \"api.test/**\"").run("echo ${SSL_CERT_FILE-none}").prints("none"))
+    });
+}
