@@ -53,7 +53,6 @@ use self::connections::Connections;
 pub(crate) use self::dial::Sockets;
 use self::dial::{loopback, on_host};
 use self::listener::{Listener, Service, listen};
-#[cfg(target_os = "linux")]
 pub(crate) use self::name_range::stands_for_a_name;
 use self::names::NameServer;
 pub(crate) use self::route::Router;

@@ -1,7 +1,9 @@
 //! Reads a run's secrets, and keeps their values out of all that the command is given.
 
 use sbxc_compiler::host::Host;
-use sbxc_compiler::ir::{Policy, Secret, SecretSource};
+#[cfg(target_os = "linux")]
+use sbxc_compiler::ir::SecretSource;
+use sbxc_compiler::ir::{Policy, Secret};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::secret;
 use sbxc_compiler::text::Bytes;
@@ -12,6 +14,7 @@ use crate::event::Refusal;
 use crate::gateway::Secrets;
 
 /// A setting whose name ends in one of these holds a credential.
+#[cfg(target_os = "linux")]
 const CREDENTIAL_SETTINGS: [&str; 7] = ["token", "_auth", "authident", "password", "secret", "secret-key", "_key"];
 
 /// `sbxc test` tries a profile as if each secret were there.
@@ -46,6 +49,7 @@ pub(super) fn is_in(secrets: &Secrets, policy: &Policy, path: &AbsPath, contents
 }
 
 /// The copy of the file at `path`. That of a secret's own file also lacks the other credentials in it.
+#[cfg(target_os = "linux")]
 pub(super) fn redact_copy(secrets: &Secrets, policy: &Policy, path: &AbsPath, contents: Vec<u8>) -> Vec<u8> {
     if read_from(policy, path).next().is_none() {
         return secrets.redact(&contents).unwrap_or(contents);
@@ -65,6 +69,7 @@ pub(super) fn redact_copy(secrets: &Secrets, policy: &Policy, path: &AbsPath, co
     text.split_inclusive('\n').filter(is_safe).collect::<String>().into()
 }
 
+#[cfg(target_os = "linux")]
 fn sets_credential(line: &str) -> bool {
     let name = line
         .split_once('=')

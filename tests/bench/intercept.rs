@@ -9,7 +9,7 @@ mod measure;
 
 use std::io::{BufRead as _, BufReader, Write as _};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -82,7 +82,7 @@ fn start_server() -> String {
 fn enter_namespace() {
     use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
     if std::env::var_os("SBXC_BENCH_INSIDE").is_none() {
-        let mut unshare = Command::new("unshare");
+        let mut unshare = std::process::Command::new("unshare");
         unshare.args(["--map-current-user", "--keep-caps", "--net"]).arg(std::env::current_exe().unwrap());
         std::process::exit(unshare.env("SBXC_BENCH_INSIDE", "1").status().unwrap().code().unwrap());
     }
