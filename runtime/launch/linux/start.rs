@@ -56,7 +56,7 @@ impl<'a> Built<'a> {
         mut setup: Box<Setup<'a>>,
         mut ports: Option<Ports>,
     ) -> Result<Self, LaunchError> {
-        let (mut init, ours, theirs) = begin(&setup, attempt.job)?;
+        let (start, ours) = begin(&setup, attempt.job)?;
         let (plan, job, network) = (&setup.plan, attempt.job, &setup.policy.network);
         let (mut name_server, mut brokered) = (None, None);
         match &mut ports {
@@ -73,15 +73,16 @@ impl<'a> Built<'a> {
         if plan.bare().is_some() {
             network::check_published(&plan.gateway, setup.policy)?;
         }
-        if let Some(theirs) = theirs {
-            let holds_secrets = !attempt.secrets.is_empty() || attempt.certificates.is_some();
-            init = Some(match &setup.builder {
-                SandboxBuilder::Sbxc => InitProcess::new(fork(&setup, theirs, holds_secrets)?, &ours, None),
-                SandboxBuilder::Bubblewrap(groups) => bwrap::spawn(&setup, groups, theirs)
-                    .map(|(pid, stderr)| InitProcess::new(pid, &ours, Some(stderr)))?,
-            });
-        }
-        let mut init = init.ok_or(Refusal::Killed)?;
+        let holds_secrets = !attempt.secrets.is_empty() || attempt.certificates.is_some();
+        let mut init = match (start, &setup.builder) {
+            (InitStart::Early(init), _) => init,
+            (InitStart::Later(theirs), SandboxBuilder::Sbxc) => {
+                InitProcess::new(fork(&setup, theirs, holds_secrets)?, &ours, None)
+            }
+            (InitStart::Later(theirs), SandboxBuilder::Bubblewrap(groups)) => {
+                bwrap::spawn(&setup, groups, theirs).map(|(pid, stderr)| InitProcess::new(pid, &ours, Some(stderr)))?
+            }
+        };
         if let Some(ports) = &mut ports {
             setup.fill_certificates(attempt, &mut ports.router)?;
         }
@@ -220,10 +221,15 @@ fn mounted(
     })
 }
 
-/// The init, if there is one already; the launcher's end of its socket; and otherwise the other end.
-type Beginning = (Option<InitProcess>, Arc<OwnedFd>, Option<OwnedFd>);
+enum InitStart {
+    /// It was forked early, and has been sent its plan.
+    Early(InitProcess),
+    /// It is still to be started, with this end of its socket.
+    Later(OwnedFd),
+}
 
-fn begin(setup: &Setup<'_>, job: &Job) -> Result<Beginning, LaunchError> {
+/// With the launcher's end of the init's socket.
+fn begin(setup: &Setup<'_>, job: &Job) -> Result<(InitStart, Arc<OwnedFd>), LaunchError> {
     let suits = matches!(setup.builder, SandboxBuilder::Sbxc)
         && setup.plan.namespaces == early::NAMESPACES
         && job.stdio.iter().all(Option::is_none)
@@ -235,7 +241,7 @@ fn begin(setup: &Setup<'_>, job: &Job) -> Result<Beginning, LaunchError> {
     };
     let Some((blueprint, (pid, ours))) = sys::lock(&job.early_init).take().filter(|_| suits).and_then(describe) else {
         let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;
-        return Ok((None, ours.into(), Some(theirs)));
+        return Ok((InitStart::Later(theirs), ours.into()));
     };
     let ours = Arc::new(ours);
     let init = InitProcess::new(pid, &ours, None);
@@ -243,7 +249,7 @@ fn begin(setup: &Setup<'_>, job: &Job) -> Result<Beginning, LaunchError> {
         control::send_with(ours.as_fd(), ControlMessage::Build, &[file])
             .map_err(LaunchError::cannot("send the init its plan"))?;
     }
-    Ok((Some(init), ours, None))
+    Ok((InitStart::Early(init), ours))
 }
 
 /// With `holds_secrets`, this process's memory has a secret or a key in it.
