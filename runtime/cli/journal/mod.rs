@@ -22,6 +22,8 @@ use crate::journal::{Head, JournalError, Run, Store};
 
 /// How much of a command a line shows.
 const SHOWN_CHARACTERS: usize = 60;
+/// A shorter word is more likely a path that lacks its `--`, and `sbxc undo a` must not undo whichever run starts so.
+const SHORTEST_ID: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 enum Trouble {
@@ -59,7 +61,7 @@ impl Project {
 
     /// The run whose id starts so, or else the last.
     fn run(&self, wanted: Option<&str>) -> Result<&(Run, Head), Trouble> {
-        let is_meant = |(run, _): &&(Run, Head)| wanted.is_none_or(|id| !id.is_empty() && run.id.starts_with(id));
+        let is_meant = |(run, _): &&(Run, Head)| wanted.is_none_or(|id| id.len() >= SHORTEST_ID && run.id.starts_with(id));
         let mut found = self.runs.iter().rev().filter(is_meant);
         match (found.next(), wanted.and_then(|_| found.next())) {
             (Some(run), None) => Ok(run),

@@ -72,8 +72,10 @@ fn paths_limit_an_undo_and_choose_the_run() {
         f.sbxc(["undo", "--", "./moved"]).succeeds();
         f.host("grep -r . | sort | xargs").prints("a:new b:old src/deep/c:old");
         f.sbxc(["undo", "--", "never"]).exits(2).says("no run changed `never`");
-        f.sbxc(["undo", "a"]).exits(2);
-        f.sbxc(["undo", &run[..6]]).succeeds();
+        for short in ["a", &run[..1], &run[..3]] {
+            f.sbxc(["undo", short]).exits(2).says("paths go after `--`");
+        }
+        f.sbxc(["undo", &run[..4]]).succeeds();
         assert_eq!(state(f), before);
     });
 }
