@@ -10,14 +10,13 @@ use std::time::Instant;
 use measure::{Home, median, medians, report};
 use workloads::{CASES, Workloads};
 
-const MANY_FILES: &str = "for d in $(seq 300); do mkdir $d; (cd $d; seq 1000 | xargs touch); done";
 
 fn main() {
     if !cfg!(target_os = "linux") {
         return println!("only Linux has the journal");
     }
     let (empty, large) = (Home::new(), Home::new());
-    assert!(large.command("sh").args(["-ec", MANY_FILES]).status().unwrap().success());
+    large.fill_project();
     let launch = |home: &Home, rules: &str, name| {
         let profile =
             home.profile(name, &format!("use \"std/system\"\nwrite \".\"\nprotect \".git\" existing\n{rules}"));

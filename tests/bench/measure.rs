@@ -20,14 +20,27 @@ impl Home {
         Self { directory, project }
     }
 
-    /// With 150 entries, some of them credentials, and a repository as the project.
+    /// With 100 entries, among them credentials and the tools' own directories, and a repository as the project.
     pub fn lived_in() -> Self {
         let home = Self::new();
-        let script =
-            "git init -q; cd ~; mkdir -p .ssh .aws .config/gh .config/git .local/share .cache $(seq -f dir%g 70)
-                      touch .ssh/id .aws/credentials .netrc .gitconfig $(seq -f file%g 72)";
-        assert!(home.command("sh").args(["-ec", script]).status().unwrap().success());
+        home.shell(
+            "git config --global user.name You; git config --global user.email you@example.com
+             git init -q; mkdir src; touch README.md package.json src/main.js; git add .; git commit -qm first
+             cd ~; mkdir -p .ssh .aws .config/gh .config/git .local/bin .local/share .cache .npm .claude/projects
+             touch .ssh/id .aws/credentials .netrc .npmrc .bash_history .claude.json .claude/settings.json
+             mkdir $(seq -f dir%g 43); touch $(seq -f file%g 44)",
+        );
+        assert_eq!(home.path().read_dir().unwrap().count(), 100);
         home
+    }
+
+    pub fn shell(&self, script: &str) {
+        assert!(self.command("sh").args(["-ec", script]).status().unwrap().success(), "{script} failed");
+    }
+
+    /// Puts 300,000 empty files into the project.
+    pub fn fill_project(&self) {
+        self.shell("for d in $(seq 300); do mkdir $d; (cd $d; seq 1000 | xargs touch); done");
     }
 
     pub fn path(&self) -> &Path {
