@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::backend::grade::Grade;
+use crate::backend::grade::{Grade, Shortfall};
 use crate::eval::View;
 use crate::path::AbsPath;
 use crate::source::Place;
@@ -43,6 +43,21 @@ pub struct Reason {
     pub reason: Option<String>,
     /// The arguments, steps or SBPL that hold it at this path.
     pub lowered: Vec<String>,
+}
+
+impl Reason {
+    /// Cites the rule at `place`. Without a `shortfall` it is graded `sealed`.
+    pub(super) fn new(role: &'static str, place: &Place, rule: String, shortfall: Option<&Shortfall>) -> Self {
+        Self {
+            role,
+            source: place.clone(),
+            line: line_of(place),
+            rule,
+            grade: Some(shortfall.map_or(Grade::Sealed, |shortfall| shortfall.grade)),
+            reason: shortfall.map(|shortfall| shortfall.reason.clone()),
+            lowered: Vec::new(),
+        }
+    }
 }
 
 /// The note for what the `ask` at `place` covers.

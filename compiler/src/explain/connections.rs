@@ -1,37 +1,20 @@
 //! Whether the command can connect to a host, or to a Unix socket.
 
-use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, grantable, line_of};
+use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, grantable};
 use crate::backend::Lowered;
-use crate::backend::grade::{Grade, Shortfall};
 use crate::backend::reach::Reach;
 use crate::eval::{Evaluator, Reading};
 use crate::host::Host;
 use crate::ir::{Access, CapOrigin, PathRule, Policy, Rule, RuleId};
 use crate::locate::{Locator, PathError};
-use crate::network::{Destination, HostSet, Hostname, HostnameError, Pattern, Scope, USUAL_PORT};
-use crate::source::Place;
+use crate::network::{Hostname, HostnameError, Pattern, Scope};
 
-pub(super) fn reason(role: &'static str, place: &Place, rule: String, shortfall: Option<&Shortfall>) -> Reason {
-    Reason {
-        role,
-        source: place.clone(),
-        line: line_of(place),
-        rule,
-        grade: Some(shortfall.map_or(Grade::Sealed, |shortfall| shortfall.grade)),
-        reason: shortfall.map(|shortfall| shortfall.reason.clone()),
-        lowered: Vec::new(),
-    }
-}
-
-pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Result<Answer, HostnameError> {
-    let Pattern { hosts: HostSet::One(host), port } = Pattern::parse(address)? else {
-        return Err(HostnameError::Wildcard);
-    };
-    let (network, destination) = (&policy.network, Destination { host, port: port.unwrap_or(USUAL_PORT) });
+pub(super) fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Result<Answer, HostnameError> {
+    let (network, destination) = (&policy.network, Pattern::parse(address)?.into_destination()?);
     let verdict = network.verdict(&destination);
     let cite = |role, wanted: &dyn Fn(Rule<'_>) -> bool| {
         let (id, rule) = policy.rules().find(|(_, rule)| wanted(*rule))?;
-        Some(reason(role, rule.place(), rule.describe(policy), lowered.grades.shortfall(id)))
+        Some(Reason::new(role, rule.place(), rule.describe(policy), lowered.grades.shortfall(id)))
     };
     let capped = verdict
         .denied_by
@@ -90,9 +73,9 @@ pub fn connect_query(policy: &Policy, lowered: &Lowered, address: &str) -> Resul
 }
 
 /// `spelled` is absolute.
-pub fn socket_query(
+pub(super) fn socket_query(
     policy: &Policy,
-    lowered: Option<&Lowered>,
+    lowered: &Lowered,
     machine: &dyn Host,
     spelled: &[u8],
 ) -> Result<Answer, PathError> {
@@ -103,11 +86,10 @@ pub fn socket_query(
         None => (
             verdict.cap_below(Access::Write),
             Evaluator::new(policy, Reading::Written).verdict(&path).socket,
-            lowered.and_then(|lowered| lowered.grades.shortfall(RuleId::OtherSockets)),
+            lowered.grades.shortfall(RuleId::OtherSockets),
         ),
     };
-    let allowed =
-        lowered.map_or(verdict.socket.is_some(), |lowered| Reach::new(policy, lowered).connects_to_socket(&path));
+    let allowed = Reach::new(policy, lowered).connects_to_socket(&path);
     let quoted = policy.quote(&path);
     let (outcome, change) = match cap.and_then(|id| policy.caps.get(id)) {
         _ if allowed => ("allowed", format!("add `deny {quoted}`")),
@@ -125,9 +107,8 @@ pub fn socket_query(
         verdict.socket.map(|id| ("granted by", PathRule::Grant(id))),
         skipped.map(|id| ("skipped", PathRule::Grant(id))),
     ];
-    let cite = |(role, rule)| {
-        let shortfall = lowered.and_then(|lowered| lowered.grades.shortfall(rule));
-        Some(reason(role, policy.place(rule)?, policy.describe(rule), shortfall))
+    let cite = |(role, rule): (_, PathRule)| {
+        Some(Reason::new(role, policy.place(rule)?, policy.describe(rule), lowered.grades.shortfall(rule)))
     };
 
     Ok(Answer {

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use super::answer::Answer;
-use super::paths::{destination, judge, note};
+use super::lookup::destination;
+use super::paths::{backing_note, path_answer};
 use crate::eval::{Evaluator, Reading, Verdict};
 use crate::ir::{Access, Grant, Policy};
 use crate::locate::Located;
@@ -11,9 +12,9 @@ use crate::path::{AbsPath, components};
 
 /// A scratch directory and the sandbox's own `/dev` and `/proc` are not the host's, so the answer there is no.
 pub fn host_file_query(policy: &Policy, access: Access, spelled: &[u8], found: &Located) -> Answer {
-    let answer = judge(policy, None, access, spelled, found);
+    let answer = path_answer(policy, None, access, spelled, found);
     if answer.allowed && answer.view.is_none_or(|view| view.on_host() < access) {
-        let note = answer.view.and_then(note).unwrap_or_default();
+        let note = answer.view.and_then(backing_note).unwrap_or_default();
         return Answer { allowed: false, summary: format!("denied: {note}"), change: None, ..answer };
     }
     if answer.allowed && answer.path.as_ref().is_some_and(|path| is_guarded(policy, access, path)) {
@@ -41,7 +42,7 @@ fn is_guarded(policy: &Policy, access: Access, path: &AbsPath) -> bool {
         && !policy.grants.iter().any(is_overridden)
 }
 
-/// Answers many such questions. Paths that the same rules cover share one ruling, which is worked out once.
+/// A cache for [`host_file_query`]. Paths that the same rules cover share one entry, a `T` made from their answer.
 pub struct Rulings<'a, T> {
     evaluator: Evaluator<'a>,
     known: indexmap::IndexMap<(Access, Verdict), Rc<T>, foldhash::fast::RandomState>,
@@ -52,14 +53,14 @@ impl<'a, T> Rulings<'a, T> {
         Self { evaluator: Evaluator::new(policy, Reading::Effective), known: Default::default() }
     }
 
-    /// Gives the path that is judged. `rule` must keep nothing of an answer that names that path.
-    pub fn ask(&mut self, access: Access, found: &Located, rule: impl FnOnce(Answer) -> T) -> (AbsPath, Rc<T>) {
-        let (policy, path) = (self.evaluator.policy(), destination(&self.evaluator, found));
-        let work_out = || Rc::new(rule(host_file_query(policy, access, path.bytes(), found)));
+    /// Gives the path that is judged, and its entry. Other paths share what `convert` makes, so that must not name the path.
+    pub fn ask(&mut self, access: Access, found: &Located, convert: impl FnOnce(Answer) -> T) -> (AbsPath, Rc<T>) {
+        let (policy, path) = (self.evaluator.policy(), destination(&self.evaluator, None, &found.route));
+        let compute = || Rc::new(convert(host_file_query(policy, access, path.bytes(), found)));
         let ruling = if found.obstacle().is_some() || is_guarded(policy, access, &path) {
-            work_out()
+            compute()
         } else {
-            Rc::clone(self.known.entry((access, self.evaluator.verdict(&path))).or_insert_with(work_out))
+            Rc::clone(self.known.entry((access, self.evaluator.verdict(&path))).or_insert_with(compute))
         };
         (path, ruling)
     }

@@ -3,6 +3,7 @@
 mod answer;
 mod connections;
 mod host_files;
+mod lookup;
 mod overview;
 mod paths;
 mod question;
@@ -10,10 +11,8 @@ mod requests;
 mod variables;
 
 pub use answer::{Answer, Reason};
-pub use connections::{connect_query, socket_query};
 pub use host_files::{Rulings, host_file_query};
 pub use overview::{Overview, Row, Standing, overview};
 pub use paths::{path_query, to_allow_writing};
 pub use question::Question;
-pub use requests::request_query;
 pub use variables::variable_query;

@@ -1,13 +1,14 @@
 //! Whether the command can read or write a path.
 
 use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, grantable, line_of};
+use super::lookup::{destination, leads_to_grant, missing_stop};
 use crate::backend::broker::{Judge, Level};
 use crate::backend::landlock::Allowance;
 use crate::backend::reach::Reach;
 use crate::backend::{Artifact, Lowered, bwrap, native};
 use crate::eval::{Backing, Evaluator, Reading, Verdict, View};
 use crate::host::Host;
-use crate::ir::{Access, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, PathRule, Policy, Route};
+use crate::ir::{Access, CapKind, CapOrigin, Grant, GrantKind, GrantOrigin, PathRule, Policy};
 use crate::locate::{End, Located, Locator, PathError};
 use crate::path::AbsPath;
 use crate::text::{quoted, visible};
@@ -21,11 +22,11 @@ pub fn path_query(
     access: Access,
     spelled: &[u8],
 ) -> Result<Answer, PathError> {
-    Ok(judge(policy, lowered, access, spelled, &Locator::new(host).locate(spelled)?))
+    Ok(path_answer(policy, lowered, access, spelled, &Locator::new(host).locate(spelled)?))
 }
 
 /// `found` is where `spelled` leads.
-pub(super) fn judge(
+pub(super) fn path_answer(
     policy: &Policy,
     lowered: Option<&Lowered>,
     access: Access,
@@ -33,37 +34,30 @@ pub(super) fn judge(
     found: &Located,
 ) -> Answer {
     let evaluator = Evaluator::new(policy, Reading::Effective);
-    // Landlock has no say in a lookup, so there a path leads where it does outside, but for the broker's stand-ins.
-    let has_own_lookup = !lowered.is_some_and(|lowered| matches!(lowered.artifact, Artifact::Landlock(_)));
-    let path = match lowered.and_then(|lowered| lowered.artifact.broker()?.bare.as_ref()) {
-        Some(bare) => {
-            let absent = found.route.links.iter().find(|link| bare.hides(&evaluator, &link.at));
-            absent.map_or_else(|| found.route.path.clone(), |link| link.at.join(&*link.rest))
-        }
-        None if has_own_lookup => destination(&evaluator, found),
-        None => found.route.path.clone(),
-    };
+    let path = destination(&evaluator, lowered, &found.route);
     let verdict = evaluator.verdict(&path);
     let kind = if let End::Present(kind) = found.end { Some(kind) } else { None };
     let view = lowered.map_or(verdict.view, |lowered| Reach::new(policy, lowered).view(&path, kind));
     let is_granted = verdict.view.access >= access;
-    // The only way to a grant beneath a scratch directory is through directories that can be listed.
-    let is_unmade = lowered.is_some()
+    // A scratch directory starts empty, apart from the directories that lead to a grant beneath it.
+    let is_absent_from_scratch = lowered.is_some()
         && view.backing == Backing::Scratch
         && access == Access::Read
         && !leads_to_grant(policy, &path);
-    let missing = if has_own_lookup && lowered.is_some() { missing_stop(policy, &found.route, &path) } else { None };
+    let checks_the_way = lowered.is_some_and(|lowered| !matches!(lowered.artifact, Artifact::Landlock(_)));
+    let missing = if checks_the_way { missing_stop(policy, &found.route, &path) } else { None };
     let obstacle = found.obstacle().filter(|_| view.backing != Backing::Scratch);
     // A cap that leaves an absent name open lets the command create it, but there is nothing to read yet.
     let is_vacant = !is_granted && kind.is_none() && access == Access::Read && view.access >= access;
-    let allowed = view.access >= access && !is_vacant && !is_unmade && missing.is_none() && obstacle.is_none();
+    let allowed =
+        view.access >= access && !is_vacant && !is_absent_from_scratch && missing.is_none() && obstacle.is_none();
     let question = PathQuestion { policy, lowered, access, path: &path, verdict };
 
     let mut notes = Vec::from_iter(obstacle);
     if path != AbsPath::new(spelled) {
         notes.push(format!("`{}` leads to `{path}`, and access is judged there", AbsPath::new(spelled)));
     }
-    notes.extend(note(view).map(String::from));
+    notes.extend(backing_note(view).map(String::from));
     if !policy.asks.is_empty() && verdict.view.on_host() < access {
         let widest = policy.granting_asks();
         let asked = Evaluator::new(&widest, Reading::Effective).verdict(&path);
@@ -104,7 +98,9 @@ pub(super) fn judge(
         (true, _) => "allowed",
         (false, _) if is_vacant => "denied while it is absent; on this target, a file that appears there can be read",
         (false, _) if is_granted && missing.is_some() => "denied, as the way there is not in the sandbox",
-        (false, _) if is_unmade => "denied, as the host's file is out of reach, and the private directory starts empty",
+        (false, _) if is_absent_from_scratch => {
+            "denied, as the host's file is out of reach, and the private directory starts empty"
+        }
         (false, _) if is_granted && view.access < access => TARGET_GIVES_LESS,
         (false, _) if is_granted => "denied, as the path cannot be looked up",
         (false, Some((_, "capped by" | "excepted from"))) => "denied",
@@ -141,49 +137,7 @@ pub fn to_allow_writing(policy: &Policy, path: &AbsPath) -> Option<String> {
     PathQuestion { policy, lowered: None, access: Access::Write, path, verdict }.change(false).filter(|_| !is_own)
 }
 
-/// Where a lookup ends inside the sandbox: at a copy, at a link that is denied or that a scratch
-/// directory hides, or as on the host.
-pub(super) fn destination(evaluator: &Evaluator<'_>, found: &Located) -> AbsPath {
-    let grants = || evaluator.policy().grants.iter().filter(|grant| grant.present);
-    for link in &found.route.links {
-        let named = link.at.join(&*link.rest);
-        let reproduced = || grants().any(|grant| grant.route.links.iter().any(|own| own.at == link.at));
-        let is_absent = link.at.parent().map(|up| evaluator.verdict(&up)).is_some_and(|up| {
-            up.view.backing == Backing::Scratch
-                || (up.limit == Access::None && evaluator.view(&link.at) == View::HIDDEN)
-        });
-        if evaluator.view(&named) == View::COPY || (is_absent && !reproduced()) {
-            return named;
-        }
-    }
-    found.route.path.clone()
-}
-
-/// Whether a grant lies at or beneath `path`, or leads through there.
-fn leads_to_grant(policy: &Policy, path: &AbsPath) -> bool {
-    let evaluator = Evaluator::new(policy, Reading::Effective);
-    let passes = |route: &Route| route.stops().chain([&route.path]).any(|stop| stop.is_within(path));
-    let is_shown = |grant: &Grant| {
-        let verdict = evaluator.verdict(&grant.route.path);
-        verdict.view != View::HIDDEN || verdict.socket.is_some()
-    };
-    policy.workdir.is_within(path)
-        || policy.grants.iter().any(|grant| grant.present && passes(&grant.route) && is_shown(grant))
-}
-
-/// The first stop of a route that the sandbox lacks. A lookup that ends at `end` early needs none.
-fn missing_stop<'a>(policy: &Policy, route: &'a Route, end: &AbsPath) -> Option<&'a AbsPath> {
-    if *end != route.path || route.links.iter().any(|link| link.at == *end) {
-        return None;
-    }
-    let evaluator = Evaluator::new(policy, Reading::Launch);
-    let is_live = |path: &AbsPath| evaluator.view(path).backing == Backing::Host;
-    let links = route.links.iter().map(|link| &link.at).filter(|link| !link.parent().is_some_and(|up| is_live(&up)));
-    let detours = route.detours.iter().filter(|directory| !is_live(directory));
-    links.chain(detours).find(|stop| !leads_to_grant(policy, stop))
-}
-
-pub(super) fn note(view: View) -> Option<&'static str> {
+pub(super) fn backing_note(view: View) -> Option<&'static str> {
     match view.backing {
         Backing::Copy => Some("the command gets a read-only copy, taken at launch"),
         Backing::Scratch => Some("this lies in a scratch directory: the host's file is out of reach"),

@@ -25,7 +25,7 @@ impl Question<'_> {
         let no_file = |cause| Diagnostic::new(Code::BadPath, format!("no file can have this path: {cause}"));
         match self {
             Self::Path(access, path) => path_query(policy, Some(lowered), host, *access, path).map_err(no_file),
-            Self::Socket(path) => socket_query(policy, Some(lowered), host, path).map_err(no_file),
+            Self::Socket(path) => socket_query(policy, lowered, host, path).map_err(no_file),
             Self::Variable(name) => Ok(variable_query(policy, host, name)),
             Self::Connect(address) => connect_query(policy, lowered, address)
                 .map_err(|error| Diagnostic::new(Code::BadValue, format!("`--connect` does not name a host: {error}"))),

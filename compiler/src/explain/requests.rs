@@ -1,14 +1,13 @@
 //! Whether the command can send one HTTP request.
 
-use super::answer::{Answer, OTHER_TARGET, TARGET_GIVES_LESS};
-use super::connections::reason;
+use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS};
 use crate::backend::Lowered;
 use crate::backend::reach::Reach;
 use crate::ir::{Policy, Rule};
 use crate::network::{HttpRequest, RequestError};
 use crate::source::Place;
 
-pub fn request_query(policy: &Policy, lowered: &Lowered, text: &str) -> Result<Answer, RequestError> {
+pub(super) fn request_query(policy: &Policy, lowered: &Lowered, text: &str) -> Result<Answer, RequestError> {
     let (network, request) = (&policy.network, HttpRequest::parse(text)?);
     let (verdict, destination) = (network.request_verdict(&request), &request.destination);
     let cite = |role, place: &Place| {
@@ -18,7 +17,7 @@ pub fn request_query(policy: &Policy, lowered: &Lowered, text: &str) -> Result<A
             _ => true,
         };
         let (id, rule) = policy.rules().find(|(_, rule)| rule.place() == place && is_it(*rule))?;
-        Some(reason(role, place, rule.describe(policy), lowered.grades.shortfall(id)))
+        Some(Reason::new(role, place, rule.describe(policy), lowered.grades.shortfall(id)))
     };
     let rule = format!("request {} \"{destination}{}\"", request.method, request.path);
     let allowed = Reach::new(policy, lowered).sends(&request);

@@ -1,8 +1,7 @@
 //! Whether a variable reaches the command.
 
-use super::answer::{Answer, Reason, line_of};
+use super::answer::{Answer, Reason};
 use crate::backend::gateway;
-use crate::backend::grade::Grade;
 use crate::eval::Supply;
 use crate::host::Host;
 use crate::ir::Policy;
@@ -14,16 +13,7 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
     let (shown, text) = (visible(name), quoted(name));
     let reason = |role, place: &Place| {
         let rule = policy.rules().map(|(_, rule)| rule).find(|rule| rule.place() == place);
-        let rule = rule.map(|rule| rule.describe(policy)).unwrap_or_default();
-        Reason {
-            role,
-            source: place.clone(),
-            line: line_of(place),
-            rule,
-            grade: Some(Grade::Sealed),
-            reason: None,
-            lowered: Vec::new(),
-        }
+        Reason::new(role, place, rule.map(|rule| rule.describe(policy)).unwrap_or_default(), None)
     };
     let mut rules = Vec::from_iter(verdict.dropped_by.map(|drop| reason("dropped by", &drop.place)));
     let mut notes = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Destination, Hostname, HostnameError, split_port};
+use super::{Destination, Hostname, HostnameError, USUAL_PORT, split_port};
 
 const SCHEMES: [(&str, u16); 6] = [("http", 80), ("https", 443), ("ws", 80), ("wss", 443), ("ssh", 22), ("git", 9418)];
 /// Stands for every name that no rule mentions. It is too long for a rule to mention it.
@@ -88,6 +88,12 @@ impl Pattern {
         Ok(Self { hosts, port })
     }
 
+    /// The one host that a question names, on the usual port unless it gives another.
+    pub(crate) fn into_destination(self) -> Result<Destination, HostnameError> {
+        let HostSet::One(host) = self.hosts else { return Err(HostnameError::Wildcard) };
+        Ok(Destination { host, port: self.port.unwrap_or(USUAL_PORT) })
+    }
+
     pub fn covers(&self, destination: &Destination) -> bool {
         self.hosts.covers(&destination.host) && self.port.is_none_or(|port| port == destination.port)
     }
@@ -100,7 +106,7 @@ impl Pattern {
         agree.then(|| Self { hosts: inner.hosts.clone(), port: self.port.or(other.port) })
     }
 
-    /// As [`Hosts::witness`]. No rule can name port 0.
+    /// As [`HostSet::witness`]. No rule can name port 0.
     pub fn witness(&self) -> Destination {
         Destination { host: self.hosts.witness(), port: self.port.unwrap_or(0) }
     }

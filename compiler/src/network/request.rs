@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::path_pattern::{Case, PathPattern};
-use super::{Destination, HostSet, HostnameError, Pattern, USUAL_PORT};
+use super::{Destination, HostnameError, Pattern};
 use crate::text::visible;
 
 /// Stands for `%2F` in the reading that keeps it inside its segment. No path holds this byte.
@@ -163,10 +163,7 @@ impl HttpRequest {
         let (method, rest) =
             text.trim().split_once(' ').filter(|(word, _)| is_method(word)).ok_or(RequestError::Method)?;
         let (host, path) = rest.trim().split_at(path_start(rest.trim().as_bytes()));
-        let Pattern { hosts: HostSet::One(host), port } = Pattern::parse(host)? else {
-            return Err(HostnameError::Wildcard.into());
-        };
-        let destination = Destination { host, port: port.unwrap_or(USUAL_PORT) };
+        let destination = Pattern::parse(host)?.into_destination()?;
         let path = RequestPath::new(if path.is_empty() { "/" } else { path });
         Ok(Self { destination, method: method.into(), path })
     }
