@@ -1,6 +1,6 @@
 //! `explain`, `expect` and `test` say what the target does.
 
-use crate::support::{Fixture, Launcher, fixture, under_mounts, under_run};
+use crate::support::{Fixture, Launcher, fixture, under_broker, under_mounts, under_mounts_alone, under_run};
 
 /// The first line, the JSON and the exit status all agree with `is_allowed`.
 #[track_caller]
@@ -26,6 +26,33 @@ fn a_name_that_a_cap_does_not_hold_while_it_is_absent_is_explained_as_allowed() 
             }
         });
     }
+}
+
+#[test]
+fn what_the_broker_refuses_for_git_write_is_explained_as_denied() {
+    under_broker(|f| {
+        f.repository().host("git init -q a/b/deep; git init -q --bare a/b/bare; mkdir -p hooks a/b/deep/.git/hooks");
+        f.policy("git write \".\"");
+        for path in [".git/commondir", "a/b/deep/.git/hooks/pre-commit", "a/b/deep/.git/config", "a/b/bare/commondir"] {
+            explains(f, "--write", path, false);
+            f.run(&format!("echo x > {path}")).is_denied();
+        }
+        for path in [".git/description", "hooks/config", "a/b/deep/.git/hooks/mine.sample"] {
+            explains(f, "--write", path, true);
+            f.run(&format!("echo x > {path}")).succeeds();
+        }
+        f.policy("git write \".\"\noverride write \"a/b/deep/.git/hooks\" because \"it is a test\"");
+        explains(f, "--write", "a/b/deep/.git/hooks/pre-commit", true);
+        f.run("echo x > a/b/deep/.git/hooks/pre-commit").succeeds();
+    });
+}
+
+#[test]
+fn without_the_broker_a_commondir_is_explained_as_allowed() {
+    under_mounts_alone(|f| {
+        explains(f.repository().policy("git write \".\""), "--write", ".git/commondir", true);
+        f.run("echo x > .git/commondir").succeeds().warns("sbxc-refused");
+    });
 }
 
 #[test]

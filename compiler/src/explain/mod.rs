@@ -2,6 +2,7 @@
 
 mod answer;
 mod connections;
+mod git;
 mod host_files;
 mod lookup;
 mod overview;

@@ -1,6 +1,7 @@
 //! Whether the command can read or write a path.
 
 use super::answer::{Answer, OTHER_TARGET, Reason, TARGET_GIVES_LESS, grantable, line_of};
+use super::git;
 use super::lookup::{destination, leads_to_grant, missing_stop};
 use crate::backend::broker::{Judge, Level};
 use crate::backend::landlock::Allowance;
@@ -22,7 +23,11 @@ pub fn path_query(
     access: Access,
     spelled: &[u8],
 ) -> Result<Answer, PathError> {
-    Ok(path_answer(policy, lowered, access, spelled, &Locator::new(host).locate(spelled)?))
+    let answer = path_answer(policy, lowered, access, spelled, &Locator::new(host).locate(spelled)?);
+    Ok(match lowered {
+        Some(lowered) if access == Access::Write => git::apply_guard(policy, lowered, host, answer),
+        _ => answer,
+    })
 }
 
 /// `found` is where `spelled` leads.
