@@ -1,4 +1,4 @@
-//! Why some text names no host.
+//! Why some text names no host, or no request.
 
 /// Each message goes on from "this does not name a host:".
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -43,4 +43,38 @@ pub enum HostnameError {
     ForeignUrlSyntax,
     #[error("each host stands in its own quotes")]
     List,
+}
+
+/// Why a path can be read in two ways. Each message goes on from "its path".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RequestPathError {
+    #[error("does not start with `/`")]
+    Relative,
+    #[error("has a segment of dots, or one that ends in a space")]
+    DotSegment,
+    #[error("holds `//`")]
+    EmptySegment,
+    #[error("holds `;`, a backslash, `?`, `#` or a control character")]
+    Separator,
+    #[error("is percent-encoded twice")]
+    DoubleEncoding,
+    #[error("is not percent-encoded UTF-8")]
+    Encoding,
+}
+
+/// Why some text is no request, or no pattern of requests.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum RequestError {
+    #[error(transparent)]
+    Host(#[from] HostnameError),
+    #[error("its path {0}")]
+    Path(#[from] RequestPathError),
+    #[error("it starts with a method in capitals, and a space")]
+    Method,
+    #[error("the query takes no part, so a path holds no `?`")]
+    Query,
+    #[error("`/` alone could mean the top or every path; write `/*` or `/**`")]
+    BareSlash,
+    #[error("a path has at most {} bytes", crate::limits::REQUEST_PATTERN_BYTES)]
+    TooLong,
 }

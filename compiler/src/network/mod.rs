@@ -8,18 +8,18 @@ mod error;
 mod path_pattern;
 mod pattern;
 mod request;
+mod request_path;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 pub use address::Scope;
-pub use error::HostnameError;
+pub use error::{HostnameError, RequestError, RequestPathError};
 pub(crate) use path_pattern::Progress;
 pub use path_pattern::{Case, PathPattern};
 pub use pattern::{HostSet, Pattern};
-pub use request::{
-    HttpRequest, Methods, RequestError, RequestPath, RequestPathError, RequestSet, is_method, path_start,
-};
+pub use request::{HttpRequest, Methods, RequestSet, is_method, path_start};
+pub use request_path::RequestPath;
 
 /// What a grant or a question means when it names no port.
 pub const USUAL_PORT: u16 = 443;

@@ -7,7 +7,8 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::request::{RequestError, RequestPathError, check_path, unescape, write_escaped};
+use super::request_path::{check_path, unescape, write_escaped};
+use super::{RequestError, RequestPathError};
 use crate::limits;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
