@@ -1,5 +1,6 @@
 //! The mount plan as bubblewrap's arguments.
 
+mod quoting;
 mod recheck;
 pub mod script;
 
@@ -167,5 +168,5 @@ fn check_size(groups: &[Group]) -> Result<(), Diagnostic> {
 
 /// The arguments for one step, as they could be typed.
 pub fn describe(step: &Step) -> String {
-    step_arguments(step).spell(|_| "FD").map(|word| script::quote(&word)).collect::<Vec<_>>().join(" ")
+    step_arguments(step).spell(|_| "FD").map(|word| quoting::quote(&word)).collect::<Vec<_>>().join(" ")
 }

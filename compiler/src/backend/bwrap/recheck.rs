@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::script::{alternatives, quote};
+use super::quoting::{alternatives, file_pattern, quote};
 use crate::backend::mounts::{Fact, MountPlan, Prepare};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Backing, Evaluator};
-use crate::glob::{self, ComponentPattern, Token};
 use crate::host::{FileKind, Host, HostError};
 use crate::ir::{CapOrigin, Search};
 use crate::limits;
@@ -87,7 +86,7 @@ fn globs(evaluator: &Evaluator<'_>, host: &dyn Host) -> Result<Vec<String>, Diag
     let arms = |paths: &BTreeSet<AbsPath>| -> String {
         paths.iter().map(|path| format!("\n      {}) ;;", quote(path.bytes()))).collect()
     };
-    let names = alternatives(loose_names.iter().map(spell));
+    let names = alternatives(loose_names.iter().map(file_pattern));
     let mut lines = vec![format!(
         r#"
 # A glob covers what matched when this was compiled, so look for new matches.
@@ -118,16 +117,4 @@ sbxc_search() {{
             .map(|root| format!("sbxc_no_link {root}; [ ! -d {root} ] || sbxc_search {root}")),
     );
     Ok(lines)
-}
-
-/// A name pattern as a `case` pattern.
-fn spell(name: &ComponentPattern) -> String {
-    let runs = name.tokens.chunk_by(|a, b| matches!((a, b), (Token::Character(_), Token::Character(_))));
-    let bytes = |token: &Token| if let Token::Character(c) = token { glob::encode(*c) } else { Vec::new() };
-    runs.map(|run| match run.iter().flat_map(bytes).collect::<Vec<_>>().as_slice() {
-        [] => "*".into(),
-        b"esac" => "'esac'".into(),
-        literal => quote(literal),
-    })
-    .collect()
 }

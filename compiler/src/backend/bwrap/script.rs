@@ -3,15 +3,15 @@
 //! Every name that the script defines starts with `sbxc_`, so that it cannot change a variable
 //! that the command inherits. Text from the profile or the host is only ever single-quoted.
 
+use super::quoting::{alternatives, octal, quote, variable_pattern};
 use super::{Descriptor, Group, recheck};
 use crate::backend::linux::LinuxPlan;
 use crate::backend::mounts::Prepare;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::eval::{Evaluator, Reading, Supply, View};
 use crate::host::Host;
-use crate::ir::{Access, NamePattern, OnFailure, Policy, ValuePart};
+use crate::ir::{Access, OnFailure, Policy, ValuePart};
 use crate::path::AbsPath;
-use crate::text::visible;
 use crate::{limits, programs};
 
 /// A POSIX shell can only name descriptors up to 9.
@@ -30,37 +30,6 @@ const HEADER: &str = "#
 ";
 
 const PRELUDE: &str = include_str!("prelude.sh");
-
-/// One word that means exactly these bytes. It is also one line of UTF-8 where it can be.
-pub fn quote(bytes: &[u8]) -> String {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+:,@".contains(byte);
-    if !bytes.is_empty() && bytes.iter().all(plain) {
-        return visible(bytes);
-    }
-    let mut word = String::from("'");
-    let raw = |word: &mut String, bytes: &[u8]| {
-        word.extend(["'\"$(printf '", &octal(bytes), "')\"'"]);
-    };
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\'' => word.push_str("'\\''"),
-                // Command substitution would strip it.
-                '\n' => word.push_str("'\"$sbxc_newline\"'"),
-                _ if sbxc_grammar::is_invisible(character) => raw(&mut word, character.to_string().as_bytes()),
-                _ => word.push(character),
-            }
-        }
-        if !chunk.invalid().is_empty() {
-            raw(&mut word, chunk.invalid());
-        }
-    }
-    word + "'"
-}
-
-fn octal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("\\{byte:03o}")).collect()
-}
 
 pub(super) fn placeholder_warning(policy: &Policy, plan: &LinuxPlan) -> Option<Diagnostic> {
     let mut placeholders = plan.mounts.preparation.iter().filter(|step| step.action != Prepare::Materialise);
@@ -111,7 +80,7 @@ impl Script<'_> {
         self.lines.push(line.into());
     }
 
-    fn redirects(&mut self) {
+    fn set_redirects_aside(&mut self) {
         for file in self.policy.repositories.iter().flat_map(|repository| &repository.redirects) {
             self.line(format!("sbxc_set_aside {}", quote(file.bytes())));
         }
@@ -119,7 +88,7 @@ impl Script<'_> {
 
     fn preparation(&mut self, evaluator: &Evaluator<'_>) {
         self.line("\n# What must exist on the host.");
-        self.redirects();
+        self.set_redirects_aside();
         for step in &self.plan.mounts.preparation {
             let verb = match step.action {
                 Prepare::Materialise => "sbxc_make_directory 700",
@@ -177,33 +146,34 @@ impl Script<'_> {
     fn environment(&mut self) {
         let environment = &self.policy.environment;
         self.line("  sbxc_git_count=0");
-        let mut fixed = Vec::new();
+        let mut defaults = Vec::new();
         let mut late = Vec::new();
         for name in environment.assigned().collect::<std::collections::BTreeSet<_>>() {
             // Defaults come first, so that a kept value replaces them.
             let (list, value) = match environment.verdict(&name, false).passes() {
                 Some(Supply::Default(assignment) | Supply::Set(assignment)) if assignment.names_a_dummy() => continue,
-                Some(Supply::Default(assignment)) => (&mut fixed, value(&assignment.value)),
+                Some(Supply::Default(assignment)) => (&mut defaults, value(&assignment.value)),
                 Some(Supply::Set(assignment)) => (&mut late, value(&assignment.value)),
                 Some(Supply::Given(value)) => (&mut late, quote(value)),
                 Some(Supply::Kept(_) | Supply::Dummy(_)) | None => continue,
             };
             list.push(format!("  sbxc_set {} {value}", quote(&name)));
         }
-        self.lines.append(&mut fixed);
+        self.lines.append(&mut defaults);
         if !environment.keep.is_empty() {
             self.line("  for sbxc_name in $(sbxc_names); do");
-            let kept = alternatives(environment.keep.iter().map(|keep| pattern(&keep.name, false)));
+            let kept = alternatives(environment.keep.iter().map(|keep| variable_pattern(&keep.name, false)));
             self.line(format!("    case $sbxc_name in {kept}) ;; *) continue ;; esac"));
             for (name, place) in &environment.secrets {
                 self.line(format!("    case $sbxc_name in {name}) continue ;; esac # {place}"));
             }
             for (id, drop) in environment.drop.iter().enumerate() {
                 let openers = environment.keep.iter().filter(|keep| keep.opens.contains(&id));
-                let opened: String = openers.map(|keep| format!("{}) ;; ", pattern(&keep.name, false))).collect();
+                let opened: String =
+                    openers.map(|keep| format!("{}) ;; ", variable_pattern(&keep.name, false))).collect();
                 self.line(format!(
                     "    case $sbxc_name in {opened}{}) continue ;; esac # {}",
-                    pattern(&drop.name, true),
+                    variable_pattern(&drop.name, true),
                     drop.place
                 ));
             }
@@ -238,7 +208,7 @@ impl Script<'_> {
         self.line("{\n  sbxc_remove_workspace");
         self.line("  env -i \"$sbxc_bwrap\" --unsetenv \"$sbxc_mark\" --die-with-parent --args 3 -- \"$@\"");
         self.line("} 3<\"$sbxc_work/arguments\"\nsbxc_status=$?\nsbxc_dismiss_guard");
-        self.redirects();
+        self.set_redirects_aside();
         self.line("exit \"$sbxc_status\"");
     }
 }
@@ -252,25 +222,4 @@ fn value(parts: &[ValuePart]) -> String {
         ValuePart::Variable(name) => format!("\"${{{name}-}}\""),
     };
     if parts.is_empty() { "''".into() } else { parts.iter().map(part).collect() }
-}
-
-pub(super) fn alternatives(patterns: impl Iterator<Item = String>) -> String {
-    patterns.collect::<Vec<_>>().join(" | ")
-}
-
-fn pattern(name: &NamePattern, any_case: bool) -> String {
-    let character = |c: char| match c {
-        _ if any_case && c.is_ascii_alphabetic() => {
-            format!("[{}{}]", c.to_ascii_uppercase(), c.to_ascii_lowercase())
-        }
-        _ => quote(c.to_string().as_bytes()),
-    };
-    let literal = |part: &str| match part {
-        "" => String::new(),
-        _ if any_case => part.chars().map(character).collect(),
-        // Bare, it would end the statement.
-        "esac" => "'esac'".into(),
-        _ => quote(part.as_bytes()),
-    };
-    name.0.split('*').map(literal).collect::<Vec<_>>().join("*")
 }
