@@ -38,7 +38,7 @@ fn points(evaluator: &Evaluator<'_>) -> BTreeMap<AbsPath, (Access, Access)> {
     points
 }
 
-/// No rule gives more than `most`.
+/// The rules on granted trees. None gives more than `most`, which is `Read` if the broker makes the changes.
 pub(super) fn trees(evaluator: &Evaluator<'_>, host: &dyn Host, most: Access) -> (Vec<Allowance>, SplitTrees) {
     let (policy, points) = (evaluator.policy(), points(evaluator));
     let (mut allowances, mut split) = (Vec::new(), SplitTrees::new());

@@ -60,7 +60,7 @@ pub(super) fn grade(
         vacant: Vec::new(),
     };
     let spellings = Spellings::new(evaluator, host);
-    (Grades::assess(policy, |id, rule| worst([grader.either(id, rule), spellings.grade(rule)])), grader.vacant)
+    (Grades::assess(policy, |id, rule| worst([grader.rule(id, rule), spellings.grade(rule)])), grader.vacant)
 }
 
 /// What is open on this target whatever the profile says.
@@ -79,28 +79,29 @@ pub(super) fn gaps(abi: u32, is_brokered: bool) -> Diagnostic {
 }
 
 impl Grader<'_> {
-    fn either(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
+    fn rule(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
         match self.broker {
             Some(level) => self.with_broker(id, rule, level),
-            None => self.rule(id, rule),
+            None => self.without_broker(id, rule),
         }
     }
 
     fn with_broker(&mut self, id: RuleId, rule: Rule<'_>, level: Level) -> Option<Shortfall> {
-        let quietly = |reason, remedy| Some(Shortfall::new(Grade::Narrower, reason, remedy).noticeable(false));
+        let narrower_unwarned =
+            |reason, remedy| Some(Shortfall::new(Grade::Narrower, reason, remedy).noticeable(false));
         match rule {
             Rule::Grant(_, grant) if !grant.present => SEALED,
             Rule::Grant(index, grant) => match grant.kind {
-                GrantKind::Read | GrantKind::Write if self.split.contains_key(&index) => quietly(
+                GrantKind::Read | GrantKind::Write if self.split.contains_key(&index) => narrower_unwarned(
                     "it holds something hidden and cannot be listed, so no program in it can be executed",
                     USE_MOUNTS,
                 ),
                 GrantKind::Read | GrantKind::Write => follows_files(),
-                GrantKind::Scratch => quietly(
+                GrantKind::Scratch => narrower_unwarned(
                     "its files can be opened and changed, but `stat`, `chdir` and `exec` do not find them by its path",
                     "use `$TMPDIR`, where all of that works",
                 )
-                .map(|shortfall| shortfall.noticeable(self.is_users_own(grant))),
+                .map(|shortfall| shortfall.noticeable(self.lacks_workaround(grant))),
                 GrantKind::Socket | GrantKind::Device | GrantKind::Expose(_) => Some(linux::single_file()),
             },
             Rule::Cap(index, cap) => self.brokered_cap(index, cap, level),
@@ -109,7 +110,7 @@ impl Grader<'_> {
             }
             Rule::Connect(_) | Rule::Listen(_) | Rule::DenyConnect(_) | Rule::Limit(LimitKind::Time, _) => SEALED,
             Rule::Loopback(Some(_)) if self.evaluator.policy().network.any.is_none() => {
-                quietly("its own loopback has TCP alone, and shares port numbers with the host's", USE_MOUNTS)
+                narrower_unwarned("its own loopback has TCP alone, and shares port numbers with the host's", USE_MOUNTS)
             }
             Rule::AskPath(_)
             | Rule::EnvKeep(_)
@@ -126,12 +127,13 @@ impl Grader<'_> {
             | Rule::Limit(
                 LimitKind::Files | LimitKind::Processes | LimitKind::Memory | LimitKind::Cpu | LimitKind::Scratch,
                 _,
-            ) => self.rule(id, rule),
+            ) => self.without_broker(id, rule),
         }
     }
 
-    /// Variables lead programs to the usual stand-ins, and the built-in profiles work with theirs.
-    fn is_users_own(&self, scratch: &Grant) -> bool {
+    /// Whether the user is likely to notice the limits of this scratch directory. For `/tmp` and the usual caches a
+    /// variable points programs at the stand-in, and the built-in profiles are written with these limits in mind.
+    fn lacks_workaround(&self, scratch: &Grant) -> bool {
         let file = self.evaluator.policy().files.get(scratch.place.file());
         matches!(scratch.origin, GrantOrigin::Written)
             && scratch.route.path != AbsPath::new(TMP)
@@ -154,8 +156,7 @@ impl Grader<'_> {
         worst([link, Some(Shortfall::new(Grade::Launch, reason, "add `sealed`"))])
     }
 
-    /// Under Landlock alone.
-    fn rule(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
+    fn without_broker(&mut self, id: RuleId, rule: Rule<'_>) -> Option<Shortfall> {
         let narrower = |reason| Some(Shortfall::new(Grade::Narrower, reason, USE_MOUNTS));
         match rule {
             // Nothing is allowed for it.
@@ -267,7 +268,7 @@ impl Grader<'_> {
             };
             shortfall = worst([shortfall, Some(Shortfall::new(grade, reason, USE_MOUNTS))]);
         }
-        let mut stops = route.links.iter().map(|link| &link.at).chain(&route.detours);
+        let mut stops = route.stops();
         let unpinned = stops.find(|stop| self.allowed.at(stop) == Access::Write).map(|stop| {
             let grade = if limit == Access::None { Grade::Launch } else { Grade::Unenforced };
             let reason = format!("the command could replace `{}`, which Landlock cannot pin", policy.show(stop));

@@ -197,8 +197,9 @@ impl Lowering<'_, '_> {
     fn ways(&mut self) {
         let mut ways: BTreeSet<_> = ["/", "/dev"].map(AbsPath::new).into();
         let mut add = |route: &Route| {
-            let stops = route.links.iter().map(|link| &link.at).chain(&route.detours);
-            ways.extend(stops.flat_map(|stop| stop.ancestors().chain([stop.clone()])).chain(route.path.ancestors()));
+            ways.extend(
+                route.stops().flat_map(|stop| stop.ancestors().chain([stop.clone()])).chain(route.path.ancestors()),
+            );
         };
         for grant in self.policy.grants.iter().filter(|grant| grant.present) {
             if self.effective.shows(&grant.route.path) {
@@ -225,9 +226,8 @@ impl Lowering<'_, '_> {
         let policy = self.policy;
         let mut pins = BTreeMap::<AbsPath, (PathRule, bool)>::new();
         let mut pin = |rule, route: &Route, roots: &[AbsPath], may_appear: bool| {
-            let stops = || route.links.iter().map(|link| &link.at).chain(&route.detours);
-            let above = stops().chain(roots).chain([&route.path]).flat_map(AbsPath::ancestors);
-            for path in above.chain(stops().cloned()) {
+            let above = route.stops().chain(roots).chain([&route.path]).flat_map(AbsPath::ancestors);
+            for path in above.chain(route.stops().cloned()) {
                 pins.entry(path).or_insert((rule, true)).1 &= may_appear;
             }
         };
@@ -264,8 +264,7 @@ impl Lowering<'_, '_> {
             }
         }
         let redirects = policy.repositories.iter().flat_map(|repository| &repository.redirects);
-        let commondirs: Vec<_> =
-            redirects.flat_map(|file| self.writer.denying("literal", file.bytes(), None)).collect();
+        let redirects: Vec<_> = redirects.flat_map(|file| self.writer.denying("literal", file.bytes(), None)).collect();
         fixed.extend(self.launch.scratch.iter().map(|scratch| self.writer.filter("literal", scratch.bytes(), None)));
         let links: Vec<_> = absent
             .iter()
@@ -275,6 +274,6 @@ impl Lowering<'_, '_> {
         self.writer.rule("deny", MOVE, &fixed);
         self.writer.rule("deny", "file-write-unlink file-link", &absent);
         self.writer.rule("deny", "file-write-create", &links);
-        self.writer.rule("deny", WRITE, &commondirs);
+        self.writer.rule("deny", WRITE, &redirects);
     }
 }

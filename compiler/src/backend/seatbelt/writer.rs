@@ -48,11 +48,13 @@ impl<'a> Writer<'a> {
 
     pub fn refuse(&mut self, rule: Option<PathRule>, message: String, help: &str) {
         let error = Diagnostic::new(Code::TargetLimit, message).help(help);
-        let place = rule.and_then(|rule| self.policy.place(rule));
-        self.errors.push(place.into_iter().fold(error, |error, place| error.at(place, "from this rule")));
+        self.errors.push(match rule.and_then(|rule| self.policy.place(rule)) {
+            Some(place) => error.at(place, "from this rule"),
+            None => error,
+        });
     }
 
-    pub fn string(&mut self, bytes: &[u8], rule: Option<PathRule>) -> String {
+    fn string(&mut self, bytes: &[u8], rule: Option<PathRule>) -> String {
         let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control));
         let quoted = format!("\"{}\"", text.unwrap_or_default().replace('\\', "\\\\").replace('"', "\\\""));
         let cause = match text {
