@@ -10,6 +10,7 @@
 
 mod network;
 mod paths;
+mod process;
 mod requests;
 mod safeguards;
 mod symbolic;
@@ -19,7 +20,7 @@ use serde::Serialize;
 
 pub use self::symbolic::Settings;
 use crate::host::Host;
-use crate::ir::{Limit, LimitKind, Policy, Process, Service};
+use crate::ir::Policy;
 use crate::load::Entry;
 use crate::source::Place;
 
@@ -65,7 +66,7 @@ impl Side {
     }
 }
 
-/// Something that `after` allows.
+/// A certain widening: something that `after` allows and `before` does not.
 fn gain(kind: &'static str, witness: impl Into<String>, before: Side, after: Side) -> Change {
     let (direction, witness) = (Direction::Widened, witness.into());
     Change { direction, kind, witness, certain: true, condition: None, old: before, new: after }
@@ -79,13 +80,15 @@ pub fn diff(old: &Policy, new: &Policy) -> Difference {
 /// What a policy allows beyond a ceiling. Private space and a variable's fixed value give the command nothing of the host's.
 pub fn excess(ceiling: &Policy, policy: &Policy, host: &dyn Host) -> Vec<Change> {
     let is_harmless = |change: &Change| match change.kind {
-        "env" => variables::is_only_chosen(&ceiling.environment, &policy.environment, change.witness.as_bytes()),
+        "env" => {
+            variables::is_harmless_assignment(&ceiling.environment, &policy.environment, change.witness.as_bytes())
+        }
         kind => kind == "scratch",
     };
     gains(ceiling, policy)
         .into_iter()
         .filter(|change| !is_harmless(change))
-        .chain(variables::read_beyond(ceiling, policy, host))
+        .chain(variables::bound_beyond_ceiling(ceiling, policy, host))
         .collect()
 }
 
@@ -147,49 +150,6 @@ fn granted_gains(before: &Policy, after: &Policy) -> Vec<Change> {
     changes.extend(network::gains(&before.network, network));
     changes.extend(requests::gains(&before.network, network));
     changes.extend(requests::secret_gains(before, after));
-    changes.extend(process_gains(&before.process, process));
-    changes
-}
-
-fn process_gains(before: &Process, after: &Process) -> Vec<Change> {
-    let Process { nesting, debugging, keychain, loopback, services, limits } = after;
-    let mut changes = Vec::new();
-    for (what, had, has) in [
-        ("nesting", &before.nesting, nesting),
-        ("debugging", &before.debugging, debugging),
-        ("keychain", &before.keychain, keychain),
-        ("loopback", &before.loopback, loopback),
-    ] {
-        if let (None, Some(place)) = (had, has) {
-            changes.push(gain("allow", what, Side::new("refused", None), Side::new("allowed", Some(place))));
-        }
-    }
-    let is_new =
-        |service: &&Service| before.services.iter().all(|had| (had.kind, &had.name) != (service.kind, &service.name));
-    for service in services.iter().filter(is_new) {
-        changes.push(gain(
-            service.kind.keywords(),
-            &service.name,
-            Side::new("refused", None),
-            Side::new("allowed", Some(&service.place)),
-        ));
-    }
-    // A limit that `before` lacks cannot have been raised.
-    for (kind, had) in &before.limits {
-        let (what, unit) = match kind {
-            LimitKind::Time => ("time", " ms"),
-            LimitKind::Files => ("files", ""),
-            LimitKind::Processes => ("processes", ""),
-            LimitKind::Memory => ("memory", " bytes"),
-            LimitKind::Cpu => ("cpu", ""),
-            LimitKind::Scratch => ("scratch", " bytes"),
-        };
-        let side = |limit: &Limit| Side::new(format!("{}{unit}", limit.value), Some(&limit.place));
-        match limits.get(kind) {
-            None => changes.push(gain("limit", what, side(had), Side::new("no limit", None))),
-            Some(has) if has.value > had.value => changes.push(gain("limit", what, side(had), side(has))),
-            Some(_) => {}
-        }
-    }
+    changes.extend(process::gains(&before.process, process));
     changes
 }

@@ -11,7 +11,7 @@ use crate::glob::{Glob, Segment};
 use crate::ir::{Absence, Access, Cap, CapOrigin, GrantKind, PathRule, Policy, Search};
 use crate::path::AbsPath;
 
-/// Each policy protects its own files, which says nothing about what it means.
+/// With the caps that `keep` accepts. Those on the profile's own files are left out: they differ between any two profiles.
 fn evaluator(policy: &Policy, keep: impl Fn(&Cap) -> bool) -> Evaluator<'_> {
     Evaluator::with_rules(policy, Reading::Written, |rule| match rule {
         PathRule::Grant(_) => true,
@@ -19,8 +19,8 @@ fn evaluator(policy: &Policy, keep: impl Fn(&Cap) -> bool) -> Evaluator<'_> {
     })
 }
 
-/// What `after` lets the command do that `before` does not.
-fn excess(before: View, after: View) -> Option<&'static str> {
+/// The kind of change, if `after` lets the command do something that `before` does not.
+fn gained_kind(before: View, after: View) -> Option<&'static str> {
     let (kind, covering): (_, &[Backing]) = match after.backing {
         Backing::None | Backing::System => return None,
         Backing::Host => (after.access.keyword(), &[Backing::Host]),
@@ -88,9 +88,9 @@ pub(super) fn gains(before: &Policy, after: &Policy) -> Vec<Change> {
 impl Comparison<'_> {
     fn at(&self, path: &AbsPath) -> Option<Change> {
         let now = self.after.view_with_copies(path).0;
-        let kind = excess(self.before.view_with_copies(path).0, now)?;
+        let kind = gained_kind(self.before.view_with_copies(path).0, now)?;
         // A grant that is taken out of a scratch directory leaves private space, which is no gain.
-        excess(self.private.view(path), now)?;
+        gained_kind(self.private.view(path), now)?;
         Some(gain(kind, self.after.policy().show(path), side(&self.before, path), side(&self.after, path)))
     }
 

@@ -43,9 +43,9 @@ fn inherits(environment: &Environment, name: &[u8]) -> bool {
     matches!(environment.verdict(name, true).passes(), Some(Supply::Kept(_) | Supply::Given(_)))
 }
 
-/// Whether `after` gives the variable a value of its own choice, which `before` leaves free and which shows no more of the
-/// launcher's environment.
-pub(super) fn is_only_chosen(before: &Environment, after: &Environment, name: &[u8]) -> bool {
+/// Whether `after` merely sets or defaults the variable: `before` neither drops nor fixes it, and the value reveals no
+/// variable of the launcher's that `before` keeps back.
+pub(super) fn is_harmless_assignment(before: &Environment, after: &Environment, name: &[u8]) -> bool {
     let Some(Supply::Set(assignment) | Supply::Default(assignment)) = after.verdict(name, false).passes() else {
         return false;
     };
@@ -57,9 +57,10 @@ pub(super) fn is_only_chosen(before: &Environment, after: &Environment, name: &[
         && !assignment.value.iter().any(reveals)
 }
 
-/// A value that a `let` reads can reach the command in parts, or as the name of a directory or a host. One that is a path on
-/// this host is let through, unless the ceiling guards it.
-pub(super) fn read_beyond(ceiling: &Policy, policy: &Policy, host: &dyn Host) -> Vec<Change> {
+/// The launcher's variables that a `let` of the user's reads, and that the ceiling does not pass. Such a value can reach
+/// the command in parts, or as the name of a directory or a host. One that is a path on this host is let through, unless
+/// the ceiling drops it or makes it a secret.
+pub(super) fn bound_beyond_ceiling(ceiling: &Policy, policy: &Policy, host: &dyn Host) -> Vec<Change> {
     let old = &ceiling.environment;
     let is_path = |value: &[u8]| {
         let top = components(value).next().filter(|_| value.starts_with(b"/"));

@@ -6,14 +6,14 @@ use crate::path::AbsPath;
 use crate::text::Bytes;
 
 /// A host's tree under either system, with nothing for a search to find: no match, no second mount.
-pub(super) struct Tree<'a> {
+pub(super) struct FixedHost<'a> {
     host: &'a dyn Host,
     facts: Facts,
     /// The only symlinks that it has, if not all of the host's.
     links: Option<Vec<AbsPath>>,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> FixedHost<'a> {
     pub fn new(host: &'a dyn Host, os: Os) -> Self {
         Self { host, facts: Facts { os, ..host.facts().clone() }, links: None }
     }
@@ -27,7 +27,7 @@ impl<'a> Tree<'a> {
     }
 }
 
-impl Host for Tree<'_> {
+impl Host for FixedHost<'_> {
     fn facts(&self) -> &Facts {
         &self.facts
     }

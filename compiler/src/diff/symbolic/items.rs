@@ -35,7 +35,7 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
     let connects = |item: &&Item| matches!(item.kind, ItemKind::Connect { .. } | ItemKind::Request { .. });
     let open_host = new.items.iter().filter(connects).find_map(|item| item.condition.as_ref());
     let has_hosts = new.items.iter().any(|item| connects(&item));
-    let open = Open::of(new);
+    let open = OpenConditions::of(new);
     for item in old.items.iter().filter(|item| !in_new.contains(&(item.kind, &item.location))) {
         let (kind, was, is, condition) = match item.kind {
             ItemKind::DenyConnect { .. } if has_hosts => ("connect", "denied", "no cap is known to hold it", None),
@@ -71,13 +71,13 @@ pub(super) fn gains(before: &Profile, after: &Profile, findings: &mut Findings) 
 }
 
 /// For each subject of `expect`, the condition of some rule that is not fixed.
-struct Open {
+struct OpenConditions {
     paths: Condition,
     variables: Condition,
     hosts: Condition,
 }
 
-impl Open {
+impl OpenConditions {
     fn of(outline: &Outline) -> Self {
         let grants = outline.grants.iter().map(|grant| &grant.condition);
         let is_host = |item: &&Item| {

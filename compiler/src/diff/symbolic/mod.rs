@@ -4,7 +4,7 @@
 //! A rule is *fixed* if it holds no variable, and *open* otherwise. What `git` adds to its tree, and
 //! what `git write` protects, are open rules. For each system, three things are checked:
 //!
-//! 1. The fixed rules alone are resolved, and compared exactly by [`super::diff`]'s means.
+//! 1. The fixed rules alone are resolved, and compared exactly, as in [`super::diff`].
 //! 2. Each open grant of `after` has a *twin* in `before`: a grant that is as wide, on an equal
 //!    [`term`]. Equal terms have equal values in every setting. If an open grant is a carve-out or an
 //!    override, each fixed grant of `after` has a twin too, or lies in a fixed grant of `before`.
@@ -43,6 +43,7 @@ mod items;
 mod merge;
 mod outline;
 mod paths;
+mod scope;
 mod split;
 mod term;
 mod variables;
@@ -52,9 +53,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sbxc_grammar::ast::{Kind, Statement};
 
-use self::host::Tree;
+use self::host::FixedHost;
 use self::outline::Outline;
-use self::term::{Scope, Terms};
+use self::scope::Scope;
+use self::term::Terms;
 use super::{Change, Side, gain};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::host::{Host, Os};
@@ -128,11 +130,11 @@ impl Findings {
 /// What `after` may gain in some setting, besides the `known` changes.
 pub(super) fn gains([before, after]: [&Entry; 2], settings: &Settings<'_>, known: &[Change]) -> Vec<Change> {
     let load = |os| Ok([settings.load(before, os)?, settings.load(after, os)?]);
-    let compare = |profiles: &Result<[Units; 2], Undecided>, tree: Tree<'_>| {
+    let compare = |profiles: &Result<[Units; 2], Undecided>, tree: FixedHost<'_>| {
         let compared = profiles.as_ref().map_err(Undecided::clone).and_then(|both| settings.compare(both, &tree));
         compared.unwrap_or_else(|cause| vec![undecided(cause)])
     };
-    let (tree, here) = (|os| Tree::new(settings.host, os), settings.host.facts().os);
+    let (tree, here) = (|os| FixedHost::new(settings.host, os), settings.host.facts().os);
     let ours = load(here);
     let mut changes = compare(&ours, tree(here));
     if !settings.one_system {
@@ -141,8 +143,8 @@ pub(super) fn gains([before, after]: [&Entry; 2], settings: &Settings<'_>, known
         let mut elsewhere = compare(&theirs, tree(there));
         // This host's symlinks say nothing of the paths that are written for the other system.
         if !statements(&ours).eq(statements(&theirs)) {
-            let bare = |profiles, os| compare(profiles, tree(os).without_links(&settings.project()));
-            elsewhere.extend(merge::only_in(bare(&theirs, there), &bare(&ours, here)));
+            let without_links = |profiles, os| compare(profiles, tree(os).without_links(&settings.project()));
+            elsewhere.extend(merge::only_in(without_links(&theirs, there), &without_links(&ours, here)));
         }
         changes = merge::systems((here, changes), (there, elsewhere));
     }
@@ -164,7 +166,7 @@ impl Settings<'_> {
     }
 
     /// Profiles with an `ask` are compared twice: before anyone has granted anything, and after they have granted all.
-    fn compare(&self, both: &[Units; 2], tree: &Tree<'_>) -> Result<Vec<Change>, Undecided> {
+    fn compare(&self, both: &[Units; 2], tree: &FixedHost<'_>) -> Result<Vec<Change>, Undecided> {
         let mut changes = self.compare_once(both, false, tree)?;
         let mut all = both.iter().flat_map(|units| &units.list).flat_map(|unit| &unit.statements);
         if all.any(|statement| matches!(statement.kind, Kind::AskPaths { .. } | Kind::AskConnect(_))) {
@@ -177,7 +179,7 @@ impl Settings<'_> {
         &self,
         [before, after]: &[Units; 2],
         grants_asks: bool,
-        tree: &Tree<'_>,
+        tree: &FixedHost<'_>,
     ) -> Result<Vec<Change>, Undecided> {
         // A launch of `after` refuses any other `--set`.
         let settable: BTreeSet<_> = after.parameters().map(String::from).collect();
@@ -214,7 +216,7 @@ impl Settings<'_> {
         grants_asks: bool,
         settable: &BTreeSet<String>,
         terms: &mut Terms,
-        tree: &Tree<'_>,
+        tree: &FixedHost<'_>,
     ) -> Result<Profile, Undecided> {
         let scope = Scope::new(units, self.pinned, settable);
         let (project, set) = (self.project.cloned(), scope.settings());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use sbxc_grammar::ast::Subject;
+use sbxc_grammar::ast::{Mode, Subject};
 
 use super::term::Term;
 use crate::ir::{Access, NamePattern};
@@ -197,10 +197,17 @@ pub(super) enum ItemKind {
 impl ItemKind {
     pub fn cannot(subject: Subject) -> Self {
         Self::Cannot(match subject {
-            Subject::Path(mode) => super::split::access(mode).keyword(),
+            Subject::Path(mode) => access(mode).keyword(),
             Subject::Socket => "socket",
             Subject::Connect => "connect",
             Subject::Env => "env",
         })
+    }
+}
+
+pub(super) fn access(mode: Mode) -> Access {
+    match mode {
+        Mode::Read => Access::Read,
+        Mode::Write => Access::Write,
     }
 }

@@ -48,13 +48,13 @@ struct Pairing<'a> {
     overrides: Vec<&'a Grant>,
 }
 
-/// What some grants may reach: whether there is any, and the condition of one that is not fixed.
-struct Reach {
+/// Of some grants: whether there is any, and the condition of one that is not fixed.
+struct GrantSummary {
     any: bool,
     open: Condition,
 }
 
-impl Reach {
+impl GrantSummary {
     fn of<'a>(grants: impl Iterator<Item = &'a Grant> + Clone) -> Self {
         Self {
             any: grants.clone().next().is_some(),
@@ -126,7 +126,7 @@ impl<'a> Pairing<'a> {
         let (old, grants) = (&self.before.outline, &self.after.outline.grants);
         let above = |limit, with_scratch| {
             let counts = move |kind: GrantKind| kind.on_host() > limit || (with_scratch && kind == GrantKind::Scratch);
-            Reach::of(grants.iter().filter(move |grant| counts(grant.kind)))
+            GrantSummary::of(grants.iter().filter(move |grant| counts(grant.kind)))
         };
         // A cap also holds in a scratch directory, but git obeys nothing that is written there.
         let (mut readers, mut writers) = (above(Access::None, true), above(Access::Read, true));
@@ -213,7 +213,7 @@ impl<'a> Pairing<'a> {
 
     fn lost_scratch(&self, findings: &mut Findings) {
         let is_tree = |grant: &&Grant| matches!(grant.kind, GrantKind::Live(_) | GrantKind::Git { .. });
-        let trees = Reach::of(self.after.outline.grants.iter().filter(is_tree));
+        let trees = GrantSummary::of(self.after.outline.grants.iter().filter(is_tree));
         for old in self.before.outline.grants.iter().filter(|grant| grant.kind == GrantKind::Scratch) {
             if let Some(condition) = trees.meets(&old.condition)
                 && !self.at(&self.new_grants, &old.site.location).any(|new| new.kind == GrantKind::Scratch)

@@ -7,9 +7,10 @@ use sbxc_grammar::ast::{CapKind, Kind, Mode, Modifier, Part, Requests, Secret, S
 
 use super::Undecided;
 use super::outline::{
-    Assignment, Cap, Condition, Grant, GrantKind, Item, ItemKind, Location, Name, Opening, Outline, Site,
+    Assignment, Cap, Condition, Grant, GrantKind, Item, ItemKind, Location, Name, Opening, Outline, Site, access,
 };
-use super::term::{Scope, Term, Terms};
+use super::scope::Scope;
+use super::term::{Term, Terms};
 use crate::ir::{Access, NamePattern};
 use crate::load::{Unit, Units};
 use crate::locate::{End, Locator};
@@ -19,13 +20,6 @@ use crate::source::Place;
 const IN_SOME_REPOSITORY: &str = "in some repository";
 
 type Result<T> = std::result::Result<T, Undecided>;
-
-pub(super) fn access(mode: Mode) -> Access {
-    match mode {
-        Mode::Read => Access::Read,
-        Mode::Write => Access::Write,
-    }
-}
 
 /// Each `ask` is taken for a grant, or is left out.
 pub(super) fn split(
