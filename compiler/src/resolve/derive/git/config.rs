@@ -35,6 +35,10 @@ impl Setting {
         in_section && (key == "*" || self.key == key.as_bytes())
     }
 
+    pub fn is_any(&self, patterns: &[&str]) -> bool {
+        patterns.iter().any(|pattern| self.is(pattern))
+    }
+
     pub fn subsection(&self) -> Option<&[u8]> {
         self.header.splitn(2, |byte| *byte == b'.').nth(1)
     }

@@ -19,12 +19,12 @@ pub enum ConfigEdit {
 
 impl ConfigEdit {
     pub fn between(old: &[u8], new: &[u8]) -> Self {
-        // Git cuts a name short there, and then no longer ignores its case.
+        // Git ends a name at a NUL, and compares what is left without folding its case.
         if new.contains(&0) && new != old {
             return Self::Touches("(a NUL byte)".into());
         }
         let both = [old, new].map(config::parse);
-        let [was_shared, is_shared] =
+        let [had_worktree_config, has_worktree_config] =
             both.each_ref().map(|all| all.iter().any(|it| it.is("extensions.worktreeconfig")));
         let [was_bare, is_bare] =
             both.each_ref().map(|all| all.iter().rfind(|it| it.is("core.bare")).is_some_and(Setting::is_true));
@@ -33,15 +33,17 @@ impl ConfigEdit {
             others.partition::<Vec<_>, _>(|setting| setting.is("core.worktree"))
         });
         let same = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-        let (gone, come) = (old.get(same), new.get(same));
+        let (removed, inserted) = (old.get(same), new.get(same));
         // Of the first two that differ, the one that is new or else the one that is missing.
-        let changed = come.filter(|come| !old.contains(come)).or(gone).or(come);
+        let changed = inserted.filter(|setting| !old.contains(setting)).or(removed).or(inserted);
         if let Some(setting) = changed {
             return Self::Touches(setting.name());
         }
         // Git would then take a relative work tree from each worktree's git directory, which can lie anywhere.
-        if is_shared && !new_trees.is_empty() && !(was_shared && old_trees == new_trees) {
-            return Self::Touches(if was_shared { "core.worktree" } else { "extensions.worktreeconfig" }.into());
+        if has_worktree_config && !new_trees.is_empty() && !(had_worktree_config && old_trees == new_trees) {
+            return Self::Touches(
+                if had_worktree_config { "core.worktree" } else { "extensions.worktreeconfig" }.into(),
+            );
         }
         let added = new_trees.into_iter().filter(|setting| !old_trees.contains(setting));
         Self::Harmless {

@@ -22,7 +22,7 @@ use crate::source::Place;
 const MANY_WORKTREES: usize = 64;
 
 /// What one `git write` has come across so far.
-pub(super) struct Guarded {
+pub(super) struct GuardState {
     pub place: Place,
     pub baseline: Baseline,
     pub redirects: Vec<AbsPath>,
@@ -37,11 +37,13 @@ pub(super) struct Guarded {
     pub configured: HashSet<(AbsPath, AbsPath)>,
     /// The git directory of the tree that the statement names.
     own_git_dir: Option<AbsPath>,
+    /// What has been visited: the `.git` of each tree, the `HEAD` of each git directory, and the directories under `modules`.
     seen: HashSet<AbsPath>,
+    /// The paths that have a cap, as spelled.
     capped: HashSet<Vec<u8>>,
 }
 
-impl Guarded {
+impl GuardState {
     /// `trees` are the work trees that the statement grants, the named one first.
     pub fn new(place: Place, trees: Vec<AbsPath>, own_git_dir: Option<AbsPath>) -> Self {
         Self {
@@ -63,14 +65,14 @@ impl Guarded {
 
 pub(super) struct Guard<'r, 'a> {
     pub resolver: &'r mut Resolver<'a>,
-    pub guarded: &'r mut Guarded,
+    pub state: &'r mut GuardState,
     /// Whether a file that cannot be read is only a warning.
     tolerant: bool,
 }
 
 impl<'r, 'a> Guard<'r, 'a> {
-    pub fn new(resolver: &'r mut Resolver<'a>, guarded: &'r mut Guarded) -> Self {
-        Self { resolver, guarded, tolerant: false }
+    pub fn new(resolver: &'r mut Resolver<'a>, state: &'r mut GuardState) -> Self {
+        Self { resolver, state, tolerant: false }
     }
 
     /// A broken repository that merely lies in the tree must not keep every command from running.
@@ -83,7 +85,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     }
 
     pub fn note(&mut self, text: String) {
-        self.resolver.note(&self.guarded.place, text);
+        self.resolver.note(&self.state.place, text);
     }
 
     pub fn warn(&mut self, message: String, help: &str) {
@@ -91,25 +93,25 @@ impl<'r, 'a> Guard<'r, 'a> {
     }
 
     fn report(&mut self, code: Code, message: String, help: &str) {
-        self.resolver.report.push(Diagnostic::new(code, message).at(&self.guarded.place, "here").help(help));
+        self.resolver.report.push(Diagnostic::new(code, message).at(&self.state.place, "here").help(help));
     }
 
     pub fn is_granted(&self, path: &AbsPath) -> bool {
-        self.guarded.baseline.trees.iter().any(|tree| path.is_within(tree))
+        self.state.baseline.trees.iter().any(|tree| path.is_within(tree))
     }
 
     /// Whether a path lies in the registration of a worktree other than the named one.
     pub fn is_in_another_worktree(&self, path: &AbsPath) -> bool {
         let is_registry =
-            |above: &AbsPath| above.name() == b"worktrees" && self.guarded.seen.contains(&above.join("../HEAD"));
-        let own = self.guarded.own_git_dir.as_ref();
+            |above: &AbsPath| above.name() == b"worktrees" && self.state.seen.contains(&above.join("../HEAD"));
+        let own = self.state.own_git_dir.as_ref();
         path.ancestors()
             .any(|above| is_registry(&above) && !own.is_some_and(|own| own.is_beneath(&above) && path.is_within(own)))
     }
 
-    /// Says whether this spelling is a new one.
+    /// Adds a `protect` cap. Returns false if this spelling already has one.
     pub fn protect(&mut self, spelled: &[u8], absence: Absence) -> bool {
-        if !self.guarded.capped.insert(spelled.to_vec()) {
+        if !self.state.capped.insert(spelled.to_vec()) {
             return false;
         }
         // No file can have a path that does not resolve, so git cannot obey one.
@@ -121,7 +123,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     }
 
     fn add(&mut self, route: Route, absence: Absence) {
-        let cap = Cap::new(CapKind::Protect, route, CapOrigin::Git, self.guarded.place.clone());
+        let cap = Cap::new(CapKind::Protect, route, CapOrigin::Git, self.state.place.clone());
         self.resolver.policy.caps.push(Cap { absence, ..cap });
     }
 
@@ -137,10 +139,10 @@ impl<'r, 'a> Guard<'r, 'a> {
             .locator
             .locate(path.bytes())
             .is_ok_and(|found| found.end == End::Absent && found.route.links.is_empty());
-        self.guarded.vacant.extend(absent.then_some(path));
+        self.state.vacant.extend(absent.then_some(path));
     }
 
-    /// An earlier run can remove `HEAD`, but not the two that were protected.
+    /// An earlier run can have removed `HEAD`, but not `config` and `hooks`, which were protected.
     fn is_git_directory(&mut self, directory: &AbsPath) -> bool {
         let mut kind = |name| self.resolver.kind_at(&directory.join(name));
         kind("HEAD").is_some()
@@ -169,7 +171,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     }
 
     fn over_limit(&mut self) -> bool {
-        let over = self.guarded.seen.len() > limits::GIT_DIRECTORIES;
+        let over = self.state.seen.len() > limits::GIT_DIRECTORIES;
         if over {
             let message = format!("this repository has more than {} worktrees and submodules", limits::GIT_DIRECTORIES);
             let help = "run `git worktree prune`, or use `git read`";
@@ -181,7 +183,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     /// Guards whatever repository git would find in `tree`, vouched for or not: a cap only narrows.
     pub fn tree(&mut self, tree: &AbsPath) {
         let pointer = tree.join(".git");
-        if !self.guarded.seen.insert(pointer.clone()) || self.over_limit() {
+        if !self.state.seen.insert(pointer.clone()) || self.over_limit() {
             return;
         }
         let Ok(found) = self.resolver.locator.locate(pointer.bytes()) else { return };
@@ -189,7 +191,7 @@ impl<'r, 'a> Guard<'r, 'a> {
         self.watch(tree.join("HEAD"));
         let has_pointer = found.end != End::Absent || !found.route.links.is_empty();
         if has_pointer {
-            self.guarded.baseline.known.insert(pointer.clone());
+            self.state.baseline.known.insert(pointer.clone());
         }
         // Beside a `.git`, a `HEAD` alone is more likely a stray file.
         let mut kind = |name| self.resolver.kind_at(&tree.join(name));
@@ -197,7 +199,7 @@ impl<'r, 'a> Guard<'r, 'a> {
             self.bare(tree);
         }
         let git_dir = match found.end {
-            End::Absent if found.route.links.is_empty() => return self.guarded.vacant.push(pointer),
+            End::Absent if found.route.links.is_empty() => return self.state.vacant.push(pointer),
             End::Absent => return,
             End::Present(FileKind::Directory) => {
                 // A link out of the granted trees is no repository to the command; `run` reports a swap.
@@ -240,7 +242,7 @@ impl<'r, 'a> Guard<'r, 'a> {
             return;
         }
         if git_dir != common && common.name() == b".git" {
-            self.guarded.other_trees.extend(common.parent());
+            self.state.other_trees.extend(common.parent());
         }
         self.git_directory(&common);
         self.configuration(tree, &git_dir, &common);
@@ -257,7 +259,7 @@ impl<'r, 'a> Guard<'r, 'a> {
         let index = Index::read(self.resolver.host, git_dir, self.resolver.format(common).hash);
         let Some(index) = self.or_refuse(index, &git_dir.join("index")) else { return };
         let gitlinks = index.gitlinks.clone();
-        self.guarded.baseline.checkouts.push(Checkout { tree: tree.clone(), git_dir: git_dir.clone(), index });
+        self.state.baseline.checkouts.push(Checkout { tree: tree.clone(), git_dir: git_dir.clone(), index });
         if gitlinks.is_empty() {
             return;
         }
@@ -267,7 +269,7 @@ impl<'r, 'a> Guard<'r, 'a> {
         let names: HashMap<_, _> = declared.filter_map(|it| Some((it.value.as_slice(), it.subsection()?))).collect();
         for path in &gitlinks {
             let (submodule, modules) = (tree.join(path), git_dir.join("modules"));
-            self.guarded.submodules.push(submodule.clone());
+            self.state.submodules.push(submodule.clone());
             // `git submodule update` adopts what it finds under the submodule's name.
             let adopted = modules.join(names.get(path.as_slice()).copied().unwrap_or(path));
             if adopted.is_beneath(&modules) {
@@ -279,18 +281,18 @@ impl<'r, 'a> Guard<'r, 'a> {
 
     /// A main git directory, with its worktrees' registrations and its submodules.
     fn git_directory(&mut self, directory: &AbsPath) {
-        if !self.guarded.seen.insert(directory.join("HEAD")) || self.over_limit() {
+        if !self.state.seen.insert(directory.join("HEAD")) || self.over_limit() {
             return;
         }
-        self.guarded.baseline.git_dirs.push(directory.clone());
+        self.state.baseline.git_dirs.push(directory.clone());
         self.hooks(directory.join("hooks").bytes(), Absence::Placeholder);
         self.protect(directory.join("config").bytes(), Absence::PlaceholderFile);
         self.worktree_config(directory, directory);
-        self.guarded.redirects.push(directory.join("commondir"));
+        self.state.redirects.push(directory.join("commondir"));
         self.modules(&directory.join("modules"));
         let registry = directory.join("worktrees");
         if self.resolver.kind_at(&registry) == Some(FileKind::Symlink) {
-            return self.guarded.baseline.redirections.push(Redirection::Symlink(registry));
+            return self.state.baseline.redirections.push(Redirection::Symlink(registry));
         }
         let registrations = self.list(&registry);
         for registration in &registrations {
@@ -301,7 +303,7 @@ impl<'r, 'a> Guard<'r, 'a> {
     fn registration(&mut self, common: &AbsPath, registration: &AbsPath, many: bool) {
         let (host, locator) = (self.resolver.host, &mut self.resolver.locator);
         let pointer = pointers::worktree_pointer(host, locator, registration);
-        self.guarded.baseline.redirections.extend(pointers::redirection(
+        self.state.baseline.redirections.extend(pointers::redirection(
             host,
             locator,
             common,
@@ -311,7 +313,7 @@ impl<'r, 'a> Guard<'r, 'a> {
         if self.resolver.kind_at(registration) != Some(FileKind::Directory) {
             return;
         }
-        self.guarded.baseline.registrations.insert(registration.clone());
+        self.state.baseline.registrations.insert(registration.clone());
         let file = registration.join("gitdir");
         if pointer.is_none()
             && let Err(error) = pointers::try_read(host, &file, "")
@@ -319,9 +321,9 @@ impl<'r, 'a> Guard<'r, 'a> {
             self.warn_of_pointer(&file, &error);
         }
         let tree = pointer.as_ref().and_then(AbsPath::parent);
-        if many && !tree.as_ref().is_some_and(|tree| self.guarded.baseline.trees.contains(tree)) {
+        if many && !tree.as_ref().is_some_and(|tree| self.state.baseline.trees.contains(tree)) {
             self.protect(registration.bytes(), Absence::Existing);
-            self.guarded.baseline.known.insert(registration.join("modules"));
+            self.state.baseline.known.insert(registration.join("modules"));
         } else {
             for name in ["gitdir", "commondir"] {
                 self.protect(registration.join(name).bytes(), Absence::Existing);
@@ -336,39 +338,40 @@ impl<'r, 'a> Guard<'r, 'a> {
         }
         if self.resolver.kind_at(&pointer) == Some(FileKind::File) {
             self.protect(pointer.bytes(), Absence::Existing);
-            self.guarded.baseline.known.insert(pointer);
+            self.state.baseline.known.insert(pointer);
         }
         // Its own settings may name files in the trees that are granted.
         if self.resolver.format(common).has_worktree_config {
             self.configuration(&tree, registration, common);
         }
-        self.guarded.other_trees.push(tree);
+        self.state.other_trees.push(tree);
     }
 
     fn worktree_config(&mut self, git_dir: &AbsPath, common: &AbsPath) {
         let file = git_dir.join("config.worktree");
         // A placeholder that appears while `git worktree remove` empties the registration makes it fail.
         // It is worth that only where git would obey a planted file at once.
-        let is_idle = self.is_in_another_worktree(&file) && !self.resolver.format(common).has_worktree_config;
-        self.protect(file.bytes(), if is_idle { Absence::Existing } else { Absence::PlaceholderFile });
+        let is_ignored_for_now =
+            self.is_in_another_worktree(&file) && !self.resolver.format(common).has_worktree_config;
+        self.protect(file.bytes(), if is_ignored_for_now { Absence::Existing } else { Absence::PlaceholderFile });
         if self.resolver.kind_at(&file).is_none() {
             return;
         }
         let text = self.resolver.host.read(&file, limits::GIT_CONFIG_BYTES).unwrap_or_default();
-        if is_idle && !config::parse(&text).iter().all(keys::is_harmless) {
+        if is_ignored_for_now && !config::parse(&text).iter().all(keys::is_harmless) {
             let message = format!(
                 "git will obey `{}` once `extensions.worktreeConfig` is set, but did not write it",
                 self.show(&file)
             );
             self.warn(message, "an earlier run may have planted it; review it, or delete it");
         }
-        self.guarded.baseline.worktree_configs.push(text);
+        self.state.baseline.worktree_configs.push(text);
     }
 
     /// A submodule's name may hold slashes, so its git directory may lie at any depth.
     fn modules(&mut self, directory: &AbsPath) {
         if self.resolver.kind_at(directory) == Some(FileKind::Symlink) {
-            self.guarded.baseline.known.insert(directory.clone());
+            self.state.baseline.known.insert(directory.clone());
             let message = format!(
                 "`{}` is a symlink, so git may take a submodule's hooks and config from elsewhere",
                 self.show(directory)
@@ -386,7 +389,7 @@ impl<'r, 'a> Guard<'r, 'a> {
                     }
                     None => self.configuration(&child, &child, &child),
                 }
-            } else if self.guarded.seen.insert(child.clone()) && !self.over_limit() {
+            } else if self.state.seen.insert(child.clone()) && !self.over_limit() {
                 self.modules(&child);
             }
         }

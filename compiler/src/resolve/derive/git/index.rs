@@ -8,11 +8,13 @@ use super::bitmap;
 use crate::host::{Host, HostError};
 use crate::limits;
 use crate::path::{AbsPath, components};
+use crate::text::hex;
 
 /// The fields of an entry before its object name.
 const STAT_BYTES: usize = 40;
 const HEADER_BYTES: usize = 12;
 const TYPE_BITS: u32 = 0o170_000;
+const MAX_GITLINKS: usize = limits::GIT_DIRECTORIES * 10;
 
 /// The length of an object name. The index does not say it; the repository's `config` does.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,15 +80,14 @@ impl Index {
         let mut gitlinks = Vec::new();
         let note = |gitlinks: &mut Vec<Vec<u8>>, entry: Entry<'_>| {
             // One past the limit is enough for a refusal, and version 4 can pack many long paths.
-            if entry.is_gitlink() && gitlinks.len() <= GITLINKS {
+            if entry.is_gitlink() && gitlinks.len() <= MAX_GITLINKS {
                 gitlinks.push(entry.path.to_vec());
             }
         };
         let link = parse(&index.own, hash, |entry| note(&mut gitlinks, entry)).ok_or_else(damaged)?;
         let (name, bitmaps) = link.split_at(link.len().min(hash as usize));
         if name.iter().any(|byte| *byte != 0) {
-            let name: String = name.iter().map(|byte| format!("{byte:02x}")).collect();
-            let file = git_dir.join(format!("sharedindex.{name}"));
+            let file = git_dir.join(format!("sharedindex.{}", hex(name)));
             let bytes = host.read(&file, limits::GIT_INDEX_BYTES);
             let bytes = bytes.map_err(|error| HostError::Other(format!("cannot read its shared part: {error}")))?;
             index.shared = Some(Shared::new(bytes, bitmaps).ok_or_else(damaged)?);
@@ -94,8 +95,8 @@ impl Index {
             gitlinks.clear();
             index.try_scan(|entry| note(&mut gitlinks, entry)).ok_or_else(damaged)?;
         }
-        if gitlinks.len() > GITLINKS {
-            return Err(HostError::Other(format!("it records more than {GITLINKS} repositories")));
+        if gitlinks.len() > MAX_GITLINKS {
+            return Err(HostError::Other(format!("it records more than {MAX_GITLINKS} repositories")));
         }
         let leaves_tree = |path: &Vec<u8>| path.starts_with(b"/") || components(path).any(|part| part == b"..");
         if gitlinks.iter().any(leaves_tree) {
@@ -134,8 +135,6 @@ impl Index {
         parsed.map(drop)
     }
 }
-
-const GITLINKS: usize = limits::GIT_DIRECTORIES * 10;
 
 impl Shared {
     fn new(bytes: Vec<u8>, bitmaps: &[u8]) -> Option<Self> {

@@ -138,19 +138,18 @@ const ADDRESSES: &[&str] = &[
 ];
 
 pub(super) fn invocation(setting: &Setting) -> Option<Invocation> {
-    let is_any = |names: &[&str]| names.iter().any(|name| setting.is(name));
     let marked = setting.value.strip_prefix(b"!").map(Vec::from);
-    if is_any(&["alias.*", "alias.*.*"]) {
+    if setting.is_any(&["alias.*", "alias.*.*"]) {
         marked.map(Invocation::Alias)
     } else if setting.is("submodule.*.update") {
         marked.map(Invocation::Command)
-    } else if is_any(&["credential.helper", "credential.*.helper"]) {
+    } else if setting.is_any(&["credential.helper", "credential.*.helper"]) {
         let prefix: &[u8] = if setting.value.starts_with(b"/") { b"" } else { b"git credential-" };
         Some(Invocation::Command(marked.unwrap_or_else(|| [prefix, &setting.value].concat())))
-    } else if is_any(PROGRAMS) {
+    } else if setting.is_any(PROGRAMS) {
         Some(Invocation::Program(setting.value.clone()))
     } else {
-        is_any(COMMANDS).then(|| Invocation::Command(setting.value.clone()))
+        setting.is_any(COMMANDS).then(|| Invocation::Command(setting.value.clone()))
     }
 }
 
@@ -159,10 +158,9 @@ pub(super) fn is_include(setting: &Setting) -> bool {
 }
 
 pub(super) fn is_harmless(setting: &Setting) -> bool {
-    let is_any = |names: &[&str]| names.iter().any(|name| setting.is(name));
     let is_one_of = |values: &[&str]| values.iter().any(|value| value.as_bytes() == setting.value);
-    is_any(HARMLESS)
-        || (is_any(ADDRESSES) && is_ordinary_address(&setting.value))
+    setting.is_any(HARMLESS)
+        || (setting.is_any(ADDRESSES) && is_ordinary_address(&setting.value))
         || (setting.is("submodule.*.update") && is_one_of(&["checkout", "merge", "none", "rebase"]))
         || (setting.is("extensions.refstorage") && is_one_of(&["files", "reftable"]))
 }

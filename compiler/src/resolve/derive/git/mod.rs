@@ -1,15 +1,23 @@
 //! `git read` and `git write`. No ancestor's `.git` is looked at, and git is never run.
+//!
+//! - `vouch` decides what a `.git` pointer may add to a grant, and `user_files` grants what `git settings` covers.
+//! - `guard`, `guard_settings` and `named` put caps on what git would run or obey. `finish` adds those that depend on
+//!   the whole profile. What they found is kept as a [`Baseline`].
+//! - `edit` and `undiscovered` answer the broker during a run, and `audit` compares with the baseline after it.
+//! - `config`, `index` and `pointers` read git's file formats, and `settings` gathers the configuration.
+//!
+//! A *registration* is the directory `worktrees/NAME` that a repository keeps for each linked worktree.
 
 mod audit;
 mod baseline;
 mod bitmap;
 mod config;
-mod configuration;
 mod edit;
+mod finish;
 mod guard;
+mod guard_settings;
 mod index;
 mod keys;
-mod late;
 mod named;
 mod pointers;
 mod search;
@@ -17,12 +25,12 @@ mod settings;
 mod shell;
 mod signing;
 mod spelling;
-mod unfound;
+mod tracked_secrets;
+mod undiscovered;
 mod user_files;
 mod variables;
 mod vouch;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use sbxc_grammar::ast::{Mode, Statement, Str};
@@ -30,16 +38,14 @@ use sbxc_grammar::ast::{Mode, Statement, Str};
 pub use self::audit::{Audit, Finding, Run};
 pub use self::baseline::Baseline;
 pub use self::edit::ConfigEdit;
-use self::guard::{Guard, Guarded};
-use self::index::{Hash, Index};
+use self::guard::{Guard, GuardState};
 pub use self::pointers::Redirection;
 use self::settings::Settings;
-pub use self::unfound::{git_directory_of, named_files};
+pub(in crate::resolve) use self::tracked_secrets::warn_of_tracked_secrets;
+pub use self::undiscovered::{git_directory_of, named_files};
 use self::vouch::Layout;
-use crate::diagnostic::{Code, Diagnostic, Report};
-use crate::eval::{Evaluator, Reading, View};
-use crate::host::{FileKind, Host};
-use crate::ir::{Access, CapKind, Grant, GrantOrigin, Policy, Repository, Vouch};
+use crate::host::FileKind;
+use crate::ir::{Grant, GrantOrigin, Repository, Vouch};
 use crate::locate::End;
 use crate::path::{AbsPath, PathMap};
 use crate::resolve::Resolver;
@@ -53,7 +59,7 @@ pub(in crate::resolve) struct State {
     /// By git directory.
     repository_settings: PathMap<Rc<Settings>>,
     /// Each with the position of its repository in the policy.
-    guarded: Vec<(usize, Guarded)>,
+    guarded: Vec<(usize, GuardState)>,
     /// The first `git settings`.
     grants_settings: Option<Place>,
 }
@@ -100,7 +106,7 @@ impl Resolver<'_> {
             repository.worktrees = worktrees.then(|| (live(mode).access(), place.clone()));
             if mode == Mode::Write {
                 repository.guarded = true;
-                let mut guarded = Guarded::new(place, trees.clone(), repository.git_dir.clone());
+                let mut guarded = GuardState::new(place, trees.clone(), repository.git_dir.clone());
                 let mut guard = Guard::new(self, &mut guarded);
                 trees.iter().for_each(|tree| guard.tree(tree));
                 self.git.guarded.push((self.policy.repositories.len(), guarded));
@@ -198,44 +204,5 @@ fn directories(layout: &Layout, tree: &AbsPath) -> Option<(AbsPath, AbsPath)> {
         Layout::Main => Some((tree.join(".git"), tree.join(".git"))),
         Layout::Vouched(Vouch::Worktree { registration, common, .. }) => Some((registration.clone(), common.clone())),
         Layout::Vouched(Vouch::Submodule { git_dir, .. }) => Some((git_dir.clone(), git_dir.clone())),
-    }
-}
-
-/// A mask hides a file, but not the copy that git holds.
-pub(in crate::resolve) fn warn_of_tracked_secrets(policy: &Policy, host: &dyn Host, report: &mut Report) {
-    for repository in &policy.repositories {
-        let denies = policy.caps.iter().filter(|cap| cap.kind == CapKind::Deny);
-        let roots = denies.flat_map(|cap| cap.roots().iter().map(move |root| (root, cap)));
-        let denied: BTreeMap<_, _> =
-            roots.filter_map(|(root, cap)| Some((root.strip(&repository.tree)?, cap))).collect();
-        let (Some(git_dir), false) = (&repository.git_dir, denied.is_empty()) else { continue };
-        let evaluator = Evaluator::new(policy, Reading::Effective);
-        if evaluator.view(git_dir).on_host() == Access::None {
-            continue;
-        }
-        let mut tracked = BTreeMap::new();
-        let checkouts = repository.baseline.iter().flat_map(|baseline| &baseline.checkouts);
-        let known = checkouts.map(|checkout| (&checkout.git_dir, &checkout.index)).find(|(known, _)| *known == git_dir);
-        let read = || [Hash::Sha1, Hash::Sha256].into_iter().find_map(|hash| Index::read(host, git_dir, hash).ok());
-        let fresh = if known.is_none() { read() } else { None };
-        // An index that cannot be read is one that git cannot use either.
-        let Some(index) = known.map(|(_, index)| index).or(fresh.as_ref()) else { continue };
-        index.scan(|index::Entry { path, .. }| {
-            let ends = path.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
-            for (root, cap) in ends.chain([path.len()]).filter_map(|end| denied.get_key_value(path.get(..end)?)) {
-                if !tracked.contains_key(root) && evaluator.view(&repository.tree.join(path)) == View::HIDDEN {
-                    tracked.insert(*root, (repository.tree.join(path), *cap));
-                }
-            }
-        });
-        for (path, cap) in tracked.into_values() {
-            let message =
-                format!("`{}` is denied, but git tracks it, so `git show` still prints it", policy.show(&path));
-            report.push(
-                Diagnostic::new(Code::TrackedSecret, message)
-                    .at(&cap.place, "denied here")
-                    .help("remove it from the repository and its history; until then `git add -A` fails on it too"),
-            );
-        }
     }
 }

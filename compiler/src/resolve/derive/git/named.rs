@@ -16,7 +16,7 @@ use crate::resolve::Resolver;
 use crate::resolve::statements::caps::cover;
 use crate::source::Place;
 
-/// Something that a setting names.
+/// A file or a program that a setting names.
 pub(super) struct Named {
     setting: String,
     /// Where git runs it.
@@ -65,17 +65,18 @@ impl Resolver<'_> {
         let policy = &self.policy;
         let evaluator = Evaluator::new(policy, Reading::Effective);
         let is_granted = |path: &AbsPath| evaluator.verdict(path).granted == Access::Write;
-        let is_open = |path: &AbsPath| evaluator.view(path) == View::WRITE && !is_overridden(policy, path);
-        let is_loose = |link: &&Link| {
-            is_open(&link.at) && !policy.caps.iter().flat_map(|cap| &cap.route.links).any(|pinned| pinned.at == link.at)
+        let is_writable = |path: &AbsPath| evaluator.view(path) == View::WRITE && !is_overridden(policy, path);
+        let is_replaceable = |link: &&Link| {
+            is_writable(&link.at)
+                && !policy.caps.iter().flat_map(|cap| &cap.route.links).any(|pinned| pinned.at == link.at)
         };
         let mut routes: Vec<Route> = Vec::new();
         for found in configs.iter().filter_map(|spelled| self.locator.locate(spelled).ok()) {
             // Granting one of these files by its name is a choice, which W0017 already questions.
-            let is_swept_up = |path: &AbsPath| path.parent().is_some_and(|above| is_granted(&above));
+            let is_granted_with_directory = |path: &AbsPath| path.parent().is_some_and(|above| is_granted(&above));
             let in_a_tree =
                 |path: &AbsPath| policy.repositories.iter().any(|it| it.guarded && path.is_within(&it.tree));
-            let is_exposed = |path: &AbsPath| in_a_tree(path) && is_swept_up(path);
+            let is_exposed = |path: &AbsPath| in_a_tree(path) && is_granted_with_directory(path);
             if is_exposed(&found.route.path) || found.route.links.iter().any(|link| is_exposed(&link.at)) {
                 routes.push(cover(found));
             }
@@ -111,7 +112,7 @@ impl Resolver<'_> {
                 continue;
             }
             // A cap with the link would refuse the run on a target that cannot pin one.
-            if let Some(link) = found.route.links.iter().find(is_loose) {
+            if let Some(link) = found.route.links.iter().find(is_replaceable) {
                 let help = format!("add `protect {}`, or name the file itself in that setting", policy.quote(&link.at));
                 warn(
                     format!("leads through the symlink `{}`, which the command can replace", policy.show(&link.at)),
@@ -119,7 +120,7 @@ impl Resolver<'_> {
                 );
             }
             if found.end == End::Present(FileKind::Directory) {
-                if is_open(&found.route.path) {
+                if is_writable(&found.route.path) {
                     let help = format!("add `protect {}`", policy.quote(&found.route.path));
                     warn(
                         format!("runs the directory `{}`, where the command can write", policy.show(&found.route.path)),

@@ -45,7 +45,7 @@ pub(super) fn follow(host: &dyn Host, locator: &mut Locator<'_>, file: &AbsPath,
     matches!(found.end, End::Present(_)).then_some(found.route.path)
 }
 
-/// The settings in one file, without its includes. None if it is absent.
+/// The settings in one file, without its includes. An absent file has none.
 pub(super) fn settings_in(host: &dyn Host, file: &AbsPath) -> Result<Vec<Setting>, HostError> {
     match host.read(file, limits::GIT_CONFIG_BYTES) {
         Err(HostError::Absent) => Ok(Vec::new()),

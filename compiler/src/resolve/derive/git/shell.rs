@@ -1,6 +1,6 @@
 //! Finds the files that a shell command in a setting runs, as far as its text tells.
 //!
-//! This is no shell. What it does not take for a program still counts if it names a file.
+//! It reads only part of the shell language. A word that it does not take for a program still counts if it names a file.
 
 use std::collections::BTreeSet;
 use std::iter::Peekable;
@@ -9,9 +9,11 @@ use crate::host::Host;
 use crate::path::AbsPath;
 
 /// How deep `$(…)` and `sh -c` are followed.
-const NESTING: usize = 8;
+const MAX_NESTING: usize = 8;
 /// Past this many paths, or words of one command, the rest of a command is not read.
-const TARGETS: usize = 256;
+const MAX_TARGETS: usize = 256;
+/// How many directories of the tree are kept from a `PATH=` assignment.
+const MAX_PATH_ENTRIES: usize = 8;
 /// Stands in a word for a part that is not known until the command runs. No setting holds it.
 const MISSING: u8 = 0;
 
@@ -166,7 +168,7 @@ fn take_enclosed(input: &mut Peekable<impl Iterator<Item = u8>>, open: u8, close
 
 impl Reader<'_> {
     fn script(&mut self, text: &[u8], depth: usize) {
-        if depth > NESTING {
+        if depth > MAX_NESTING {
             return self.targets.push(Target::Computed);
         }
         let mut input = text.iter().copied().peekable();
@@ -174,7 +176,7 @@ impl Reader<'_> {
         // Whether the patterns of a `case` come next.
         let mut in_patterns = false;
         while let Some(&byte) = input.peek() {
-            if self.targets.len() + words.len() + outer.len() > TARGETS {
+            if self.targets.len() + words.len() + outer.len() > MAX_TARGETS {
                 return self.targets.push(Target::Computed);
             }
             match byte {
@@ -296,7 +298,7 @@ impl Reader<'_> {
     fn mention(&mut self, word: &[u8]) {
         let value = word.rsplit(|byte| *byte == b'=').take(1);
         let parts = word.split(|byte| b" \t\n=,;&|()<>'\"`".contains(byte));
-        for part in [word].into_iter().chain(value).chain(parts).take(TARGETS) {
+        for part in [word].into_iter().chain(value).chain(parts).take(MAX_TARGETS) {
             let part = match part {
                 [b'-', b'-', ..] => continue,
                 [b'-', _, attached @ ..] => attached,
@@ -309,7 +311,7 @@ impl Reader<'_> {
             let is_at_top = part.contains(&b'/') || matches!(self.host.stat(&self.tree.join(part)), Ok(Some(_)));
             let from_top = self.tree.spell(part);
             let from_here = self.path(part).filter(|path| *path != from_top);
-            if self.mentioned.len() < TARGETS {
+            if self.mentioned.len() < MAX_TARGETS {
                 self.mentioned.extend(from_here.into_iter().chain(is_at_top.then_some(from_top)));
             }
         }
@@ -320,7 +322,7 @@ impl Reader<'_> {
         for (index, word) in words.iter().enumerate() {
             if let Some(list) = word.text.strip_prefix(b"PATH=") {
                 let entries = list.split(|byte| *byte == b':').filter_map(|entry| self.path(entry));
-                self.shell.search = entries.filter(|path| self.is_in_tree(path)).take(NESTING).collect();
+                self.shell.search = entries.filter(|path| self.is_in_tree(path)).take(MAX_PATH_ENTRIES).collect();
             } else if index != before.len() || word.text.contains(&b'/') {
                 self.mention(&word.text);
             }
@@ -351,7 +353,9 @@ impl Reader<'_> {
         } else if let Some((_, options)) = INTERPRETERS.iter().find(|(known, _)| known.as_bytes() == name) {
             let (given, operand) = options.read(arguments);
             if !options.gives_code(&given) {
-                operand.into_iter().for_each(|script| self.program(script));
+                if let Some(script) = operand {
+                    self.program(script);
+                }
             } else if name == b"python" && !given.iter().any(|letter| b"IP".contains(letter)) {
                 self.targets.push(Target::ProjectRunner(crate::text::visible(name)));
             }

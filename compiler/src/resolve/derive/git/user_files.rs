@@ -50,20 +50,19 @@ pub(super) fn public_key(path: Vec<u8>) -> Vec<u8> {
     if path.ends_with(b".pub") { path } else { [path.as_slice(), b".pub"].concat() }
 }
 
-/// Such a file often sets tokens.
+/// Whether a shell command reads a file with `.` or `source`. Such a file often sets tokens, so it is not granted.
 fn sources_a_file(command: &[u8]) -> bool {
     let commands = command.split(|byte| b";&|({'\"\n".contains(byte)).map(<[u8]>::trim_ascii_start);
     commands.into_iter().any(|command| command.starts_with(b". ") || command.starts_with(b"source "))
 }
 
 fn named_by(host: &dyn Host, setting: &Setting) -> Vec<NamedPath> {
-    let is_any = |names: &[&str]| names.iter().any(|name| setting.is(name));
     let paths = || absolute_paths(host, &setting.value);
     let (paths, kind) = match keys::invocation(setting) {
-        _ if is_any(FILES) => (paths(), FileKind::File),
-        _ if is_any(DIRECTORIES) => (paths(), FileKind::Directory),
+        _ if setting.is_any(FILES) => (paths(), FileKind::File),
+        _ if setting.is_any(DIRECTORIES) => (paths(), FileKind::Directory),
         _ if setting.is("user.signingkey") => (paths().into_iter().map(public_key).collect(), FileKind::File),
-        _ if is_any(LOGINS) => return Vec::new(),
+        _ if setting.is_any(LOGINS) => return Vec::new(),
         Some(Invocation::Program(_)) => (paths(), FileKind::File),
         Some(Invocation::Command(command) | Invocation::Alias(command)) if sources_a_file(&command) => {
             return Vec::new();
@@ -102,9 +101,11 @@ impl Resolver<'_> {
 
         let policy = &self.policy;
         let evaluator = Evaluator::new(policy, Reading::Effective);
-        let is_open = |path: &AbsPath| evaluator.view(path) == View::WRITE || is_overridden(policy, path);
-        let is_steered = |route: &Route| route.links.iter().any(|link| link.at.parent().is_some_and(|up| is_open(&up)));
-        let writable = read.iter().find(|Located { route, .. }| is_open(&route.path) || is_steered(route));
+        let is_writable = |path: &AbsPath| evaluator.view(path) == View::WRITE || is_overridden(policy, path);
+        let has_replaceable_link =
+            |route: &Route| route.links.iter().any(|link| link.at.parent().is_some_and(|up| is_writable(&up)));
+        let writable =
+            read.iter().find(|Located { route, .. }| is_writable(&route.path) || has_replaceable_link(route));
         let note = writable.map(|found| {
             format!(
                 "the command can change `{}`, so what git's settings name is not granted",
@@ -125,7 +126,7 @@ impl Resolver<'_> {
                 && route.links.iter().any(|link| link.at.is_within(&policy.project));
             !is_shown
                 && !leaves_project
-                && !is_steered(route)
+                && !has_replaceable_link(route)
                 && !is_broad(&route.path)
                 && seen.insert((route.path.clone(), route.links.first().map(|link| link.at.clone())))
         };

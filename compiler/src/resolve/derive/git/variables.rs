@@ -3,8 +3,8 @@
 use super::config::Setting;
 use crate::host::Facts;
 
-/// Variables that stand in for a setting.
-const STAND_INS: &[(&str, &str)] = &[
+/// Variables that have the effect of a setting.
+const SETTING_VARIABLES: &[(&str, &str)] = &[
     ("EDITOR", "core.editor"),
     ("GIT_ASKPASS", "core.askpass"),
     ("GIT_EDITOR", "core.editor"),
@@ -27,9 +27,10 @@ pub(super) fn settings(facts: &Facts) -> Vec<Setting> {
         Setting::named(facts.variable(&format!("GIT_CONFIG_KEY_{number}"))?, value.map_or(&[], |value| value))
     });
     let passed = facts.variable("GIT_CONFIG_PARAMETERS").map(|text| parameters(text)).unwrap_or_default();
-    let stand_ins =
-        STAND_INS.iter().filter_map(|(variable, name)| Setting::named(name.as_bytes(), facts.variable(variable)?));
-    numbered.chain(passed).chain(stand_ins).collect()
+    let from_variables = SETTING_VARIABLES
+        .iter()
+        .filter_map(|(variable, name)| Setting::named(name.as_bytes(), facts.variable(variable)?));
+    numbered.chain(passed).chain(from_variables).collect()
 }
 
 /// What `git -c` passes to its children: words of the form `'name'='value'` or `'name=value'`.

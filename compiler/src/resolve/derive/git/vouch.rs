@@ -17,7 +17,6 @@ pub(super) enum Layout {
     /// A directory: the tree is a main worktree.
     Main,
     Vouched(Vouch),
-
     Unvouched(VouchError),
 }
 
@@ -161,7 +160,7 @@ impl Resolver<'_> {
         self.existing(&git_dir.spell(&setting.value)).ok()
     }
 
-    /// The subdirectories of `directory`, sorted. None if it is absent.
+    /// The subdirectories of `directory`, sorted. An absent one has none.
     pub(super) fn subdirectories(&mut self, directory: &AbsPath) -> Result<Vec<AbsPath>, HostError> {
         let entries = match self.host.list(directory, limits::GIT_DIRECTORIES) {
             Err(HostError::Absent) => Vec::new(),

@@ -105,7 +105,7 @@ impl Audit {
         }
         let known = self.baselines.iter().flat_map(|baseline| baseline.known.iter().chain(&baseline.git_dirs));
         let (known, locator) = (known.cloned().collect(), Locator::new(host));
-        let mut check = Check { audit: self, host, run, locator, known, plain: HashMap::new(), findings: Vec::new() };
+        let mut check = Check { audit: self, host, run, locator, known, clean: HashMap::new(), findings: Vec::new() };
         let mut seen = HashSet::new();
         for baseline in &self.baselines {
             for checkout in &baseline.checkouts {
@@ -127,8 +127,8 @@ impl Audit {
         }
         let mut findings = std::mem::take(&mut check.findings);
         findings.retain(|finding| match finding {
-            Finding::Gitlink(tree) if self.is_brokered => !check.is_plain(&tree.join(".git")),
-            Finding::Module(git_dir) if self.is_brokered => !check.is_plain(git_dir),
+            Finding::Gitlink(tree) if self.is_brokered => !check.is_harmless(&tree.join(".git")),
+            Finding::Module(git_dir) if self.is_brokered => !check.is_harmless(git_dir),
             _ => true,
         });
         findings
@@ -158,8 +158,8 @@ struct Check<'a> {
     locator: Locator<'a>,
     /// Each `.git` and git directory that was guarded, or that a finding is already about.
     known: HashSet<AbsPath>,
-    /// Whether a common directory that some pointer leads to has nothing for git to run.
-    plain: HashMap<AbsPath, bool>,
+    /// For each common directory that a pointer has led to, whether it has nothing for git to run.
+    clean: HashMap<AbsPath, bool>,
     findings: Vec<Finding>,
 }
 

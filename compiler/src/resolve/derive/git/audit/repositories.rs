@@ -25,19 +25,19 @@ impl Check<'_> {
             let cause = HostError::Other("it has grown too large to search for repositories".into());
             self.findings.push(Finding::NotChecked { path: named.clone(), cause });
         }
-        self.found(named, found, |git_dir| !baseline.was_cut_short && !baseline.searched.contains(git_dir));
+        self.check_found(named, found, |git_dir| !baseline.was_cut_short && !baseline.searched.contains(git_dir));
         let entries = run.search_entries();
         if entries > at_launch.entries {
             let mut budget = Budget { levels: limits::PATH_DEPTH, is_thorough: true, directories: entries, entries };
             for tree in &baseline.trees {
                 let found = search::search(self.host, tree, &mut budget, |path| wanted(path) && !run.is_out_of_time());
-                self.found(tree, found, |_| false);
+                self.check_found(tree, found, |_| false);
             }
         }
     }
 
     /// `is_new` tells a git directory that was not in its place at launch, however old its files are.
-    fn found(&mut self, tree: &AbsPath, found: Found, is_new: impl Fn(&AbsPath) -> bool) {
+    fn check_found(&mut self, tree: &AbsPath, found: Found, is_new: impl Fn(&AbsPath) -> bool) {
         let run = self.run;
         let was_moved = |path: &AbsPath| {
             path.prefixes().map(AbsPath::new).any(|above| above.is_beneath(tree) && run.was_renamed(&above))
@@ -51,16 +51,16 @@ impl Check<'_> {
             let is_directory = self.locator.look(&git_dir) == Ok(Some(FileKind::Directory));
             if self.audit.is_brokered {
                 // The command can only have moved such a repository there, or pointed at it.
-                let has_come =
+                let has_appeared =
                     is_new(&git_dir) || if is_directory { was_moved(&git_dir) } else { has_changed(&git_dir) };
-                if has_come && !self.is_plain(&git_dir) {
+                if has_appeared && !self.is_harmless(&git_dir) {
                     self.findings.push(Finding::Unprotected(git_dir));
                 }
                 continue;
             }
             let suspects = match is_directory {
                 true => self.suspects(&git_dir),
-                _ if self.is_plain_worktree(&git_dir) => continue,
+                _ if self.is_clean_worktree(&git_dir) => continue,
                 _ => vec![git_dir.clone()],
             };
             for path in suspects.into_iter().filter(|path| is_new(&git_dir) || has_changed(path)) {
@@ -75,7 +75,7 @@ impl Check<'_> {
     }
 
     /// Whether the repository that a `.git` or a git directory stands for has only what the broker would let in.
-    pub(super) fn is_plain(&mut self, git: &AbsPath) -> bool {
+    pub(super) fn is_harmless(&mut self, git: &AbsPath) -> bool {
         let git_dir = pointers::follow(self.host, &mut self.locator, git, "gitdir: ").unwrap_or_else(|| git.clone());
         let common = pointers::follow(self.host, &mut self.locator, &git_dir.join("commondir"), "").unwrap_or(git_dir);
         if self.audit.baselines.iter().any(|baseline| baseline.git_dirs.contains(&common)) {
@@ -95,7 +95,7 @@ impl Check<'_> {
     }
 
     /// Whether a `.git` belongs to an intact worktree of a repository with no suspects.
-    fn is_plain_worktree(&mut self, pointer: &AbsPath) -> bool {
+    fn is_clean_worktree(&mut self, pointer: &AbsPath) -> bool {
         let Some(registration) = pointers::follow(self.host, &mut self.locator, pointer, "gitdir: ") else {
             return false;
         };
@@ -107,11 +107,11 @@ impl Check<'_> {
         {
             return false;
         }
-        if !self.plain.contains_key(&common) {
-            let is_plain = self.suspects(&common).is_empty();
-            self.plain.insert(common.clone(), is_plain);
+        if !self.clean.contains_key(&common) {
+            let is_clean = self.suspects(&common).is_empty();
+            self.clean.insert(common.clone(), is_clean);
         }
-        self.plain.get(&common) == Some(&true)
+        self.clean.get(&common) == Some(&true)
     }
 
     /// What a git directory holds for git to run or obey, beyond what `init`, `clone` and `worktree add` leave.

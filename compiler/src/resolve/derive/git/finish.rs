@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::guard::{Guard, Guarded};
+use super::guard::{Guard, GuardState};
 use super::named::is_overridden;
 use super::pointers::Redirection;
 use super::search::{self, Found};
@@ -52,7 +52,7 @@ impl Resolver<'_> {
     }
 
     /// `known` has each `.git` that some `git write` has guarded already.
-    fn guard_found_repositories(&mut self, guarded: &mut Guarded, known: &[AbsPath]) {
+    fn guard_found_repositories(&mut self, guarded: &mut GuardState, known: &[AbsPath]) {
         let Some(tree) = guarded.baseline.trees.first().cloned() else { return };
         let (is_repository, mut budget) = (guarded.baseline.is_repository(), guarded.baseline.budget());
         let automounts = automounts(self.host, &guarded.baseline.trees);
@@ -93,7 +93,7 @@ impl Resolver<'_> {
     }
 
     /// The worktrees that some other statement makes writable. `done` has the trees that are guarded.
-    fn guard_other_trees(&mut self, guarded: &mut Guarded, done: &mut HashSet<AbsPath>) {
+    fn guard_other_trees(&mut self, guarded: &mut GuardState, done: &mut HashSet<AbsPath>) {
         let mut trees = std::mem::take(&mut guarded.other_trees);
         trees.retain(|tree| done.insert(tree.clone()));
         if trees.is_empty() {
@@ -110,7 +110,7 @@ impl Resolver<'_> {
         trees.iter().for_each(|tree| guard.tree(tree));
     }
 
-    fn warn_of_redirections(&mut self, guarded: &Guarded) {
+    fn warn_of_redirections(&mut self, guarded: &GuardState) {
         if guarded.baseline.redirections.is_empty() {
             return;
         }

@@ -1,6 +1,6 @@
 //! What `git write` would have protected of a repository, had the launch found it.
 
-use super::guard::{Guard, Guarded};
+use super::guard::{Guard, GuardState};
 use super::pointers;
 use crate::diagnostic::Report;
 use crate::host::Host;
@@ -25,7 +25,7 @@ pub fn named_files(host: &dyn Host, tree: &AbsPath, git_dir: &AbsPath) -> Option
     let (mut resolver, _) = Resolver::new(&units, host, &inputs, &mut report)?;
     resolver.policy.grants.push(Grant::new(GrantKind::Write, AbsPath::root().into(), Trust::Trusted, place.clone()));
     resolver.mark_present_grants();
-    let mut guarded = Guarded::new(place.clone(), vec![tree.clone()], None);
+    let mut guarded = GuardState::new(place.clone(), vec![tree.clone()], None);
     let mut guard = Guard::new(&mut resolver, &mut guarded);
     guard.hooks(git_dir.join("hooks").bytes(), Absence::Existing);
     guard.configuration(tree, git_dir, git_dir);

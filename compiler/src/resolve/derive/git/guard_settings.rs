@@ -31,7 +31,7 @@ const HUSKY_HOOKS: &[&str] = &[
 impl Guard<'_, '_> {
     /// Guards what git obeys when it runs in `tree`. For a bare repository that is its git directory.
     pub fn configuration(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
-        if !self.guarded.configured.insert((tree.clone(), git_dir.clone())) {
+        if !self.state.configured.insert((tree.clone(), git_dir.clone())) {
             return;
         }
         let (user, own) = (self.resolver.user_settings(), self.resolver.repository_settings(git_dir, common));
@@ -52,8 +52,8 @@ impl Guard<'_, '_> {
                     for template in self.paths(setting, tree) {
                         self.protect(&template, Absence::Existing);
                     }
-                } else if self.guarded.named.len() < limits::RULES {
-                    self.guarded.named.extend(named::programs(self.resolver.host, setting, tree));
+                } else if self.state.named.len() < limits::RULES {
+                    self.state.named.extend(named::programs(self.resolver.host, setting, tree));
                 } else {
                     let error = HostError::Other(format!("the settings name more than {} files", limits::RULES));
                     return self.refuse(&common.join("config"), &error);
@@ -86,8 +86,8 @@ impl Guard<'_, '_> {
             self.protect(included, Absence::Existing);
             // The user's `git add -A` would commit a placeholder, and git dies on a directory there.
             let is_exposed = found.end == End::Absent && (self.is_granted(&path) || path.is_within(common));
-            if is_exposed && !self.guarded.absent_includes.contains(&path) {
-                self.guarded.absent_includes.push(path);
+            if is_exposed && !self.state.absent_includes.contains(&path) {
+                self.state.absent_includes.push(path);
             }
         }
     }
