@@ -38,7 +38,7 @@ impl Ceiling {
         Some(Self { name, policy })
     }
 
-    /// Its files, each by way of its symlinks. A command that could change one would widen the next run.
+    /// The paths of its files, spelled through any symlinks that lead to them. A command that could change one would widen the next run.
     pub fn files(&self) -> impl Iterator<Item = Bytes> {
         let is_file = |route: &&Route| self.policy.files.iter().any(|file| file.path.as_ref() == Some(&route.path));
         let spell =
@@ -54,10 +54,12 @@ impl Ceiling {
                 "{kind} {witness} goes beyond the ceiling `{}` (profile: {}; ceiling: {})",
                 self.name, new.verdict, old.verdict
             );
-            let error = Diagnostic::new(Code::AboveCeiling, message);
-            let labels = [(new.source, "in the profile"), (old.source, "in the ceiling")];
-            let error =
-                labels.iter().fold(error, |error, (place, text)| place.iter().fold(error, |it, at| it.at(at, text)));
+            let mut error = Diagnostic::new(Code::AboveCeiling, message);
+            for (place, label) in [(new.source, "in the profile"), (old.source, "in the ceiling")] {
+                if let Some(place) = place {
+                    error = error.at(&place, label);
+                }
+            }
             report.push(error.help("narrow the profile, or ask whoever keeps the ceiling"));
         }
     }

@@ -47,7 +47,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// One line that cannot drive a terminal or end a comment.
+/// The bytes as one printable line. Line breaks, control characters and invalid UTF-8 are escaped.
 pub fn visible(bytes: impl AsRef<[u8]>) -> String {
     escape(bytes.as_ref(), &[])
 }

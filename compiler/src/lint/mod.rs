@@ -1,4 +1,4 @@
-//! Rules that cannot mean what their author meant.
+//! Diagnostics for rules that are valid, but are unlikely to do what their author meant.
 
 mod out_of_reach;
 mod project;
@@ -74,6 +74,7 @@ impl Lints<'_> {
         above.chain(beneath.map(|(_, grants)| grants)).flatten().any(|grant| grant.opens.contains(&cap))
     }
 
+    /// A grant that a `deny` covers whole, so that it has no effect.
     fn swallowed(&self, grant: &Grant) -> Option<Diagnostic> {
         let (policy, path) = (self.policy, &grant.route.path);
         let dropped = grant.is_override() && !grant.present && grant.opens.is_empty() && policy.exists(path);
@@ -140,6 +141,7 @@ impl Lints<'_> {
         )))
     }
 
+    /// A cap whose placeholder would stand outside the project, where other programs may trip over it.
     fn far_placeholder(&self, cap: &Cap) -> Option<Diagnostic> {
         let (policy, path) = (self.policy, &cap.route.path);
         let candidate = policy.os == Os::Linux

@@ -1,4 +1,4 @@
-//! What the command will miss, though the user takes it for granted: said before the start, with the line to add.
+//! Warnings about files that the user expects the command to have, and that no grant covers. Each says what to add.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::text::shell_word;
 /// How many paths one line suggests.
 const MAX_NAMED: usize = 8;
 
-/// Whether the command lacks the host's file there, and no cap means it to.
+/// Whether the host's file is hidden for want of a grant, and not because a `deny` covers it.
 fn is_ungranted(evaluator: &Evaluator<'_>, path: &AbsPath) -> bool {
     let verdict = evaluator.verdict(path);
     matches!(verdict.view.backing, Backing::None | Backing::Scratch) && verdict.limit > Access::None
@@ -37,7 +37,8 @@ pub(super) fn repository(evaluator: &Evaluator<'_>, host: &dyn Host) -> Option<D
     })
 }
 
-/// After `git clone --shared` or `--reference`. An earlier run can have written the list, so it grants nothing.
+/// The object directories in `info/alternates`, as `git clone --shared` or `--reference` writes it. An earlier run can
+/// have written that file, so sbxc only warns, and does not grant them.
 pub(super) fn borrowed_objects(evaluator: &Evaluator<'_>, host: &dyn Host) -> Option<Diagnostic> {
     let policy = evaluator.policy();
     let git_dir = policy.repositories.iter().find(|named| named.tree == policy.project)?.git_dir.as_ref()?;
@@ -45,9 +46,9 @@ pub(super) fn borrowed_objects(evaluator: &Evaluator<'_>, host: &dyn Host) -> Op
     let objects = common.as_ref().unwrap_or(git_dir).join("objects");
     let list = host.read(&objects.join("info/alternates"), limits::GIT_POINTER_BYTES).ok()?;
     let mut locator = Locator::new(host);
-    let lenders = list.split(|byte| *byte == b'\n').filter_map(|line| locator.locate(&objects.spell(line)).ok());
-    let lenders = lenders.filter(|found| matches!(found.end, End::Present(_))).map(|found| found.route.path);
-    let hidden: Vec<_> = lenders.filter(|path| path.name() == b"objects" && is_ungranted(evaluator, path)).collect();
+    let alternates = list.split(|byte| *byte == b'\n').filter_map(|line| locator.locate(&objects.spell(line)).ok());
+    let alternates = alternates.filter(|found| matches!(found.end, End::Present(_))).map(|found| found.route.path);
+    let hidden: Vec<_> = alternates.filter(|path| path.name() == b"objects" && is_ungranted(evaluator, path)).collect();
     let message =
         format!("the repository borrows objects from `{}`, which no grant covers", policy.show(hidden.first()?));
     (!is_ungranted(evaluator, &objects)).then(|| {

@@ -55,7 +55,7 @@ fn some_variables(value: &'static str) -> impl Strategy<Value = variables::Varia
 /// What the compiler finds at `path` in each reading, once the second evaluator has agreed on the whole tree.
 #[track_caller]
 fn agreed(lines: &[&str], path: &str) -> [Found; 3] {
-    let profile = Profile(lines.iter().map(|line| (0, (*line).into())).collect());
+    let profile = Profile::of_lines(lines);
     assert_eq!(disagreement_on_paths(&profile), None);
     let policy = profile.compile().unwrap();
     READINGS.map(|(reading, _)| found(Evaluator::new(&policy, reading).view(&AbsPath::new(path))))

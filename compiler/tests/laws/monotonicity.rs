@@ -25,7 +25,7 @@ fn matched_links(policy: &Policy) -> usize {
 }
 
 fn written(lines: &[&str]) -> Verified {
-    Profile(lines.iter().map(|line| (0, (*line).into())).collect()).compile().unwrap()
+    Profile::of_lines(lines).compile().unwrap()
 }
 
 /// The known gap in `adding_a_grant_never_narrows`. A glob is searched only where a grant shows

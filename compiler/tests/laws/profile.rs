@@ -18,6 +18,11 @@ const VALUES: &str = "let config = env CONFIG or \"~/d\"\nlet unset = env UNSET 
 pub struct Profile(pub Vec<(usize, String)>);
 
 impl Profile {
+    /// With every line in the first file.
+    pub fn of_lines(lines: &[&str]) -> Self {
+        Self(lines.iter().map(|line| (0, (*line).into())).collect())
+    }
+
     pub fn with(&self, statement: (usize, String)) -> Self {
         Self([self.0.as_slice(), &[statement]].concat())
     }

@@ -149,8 +149,7 @@ fn a_scratch_directory_with_no_size_or_too_much_is_caught() {
     for size in ["0", "4198400"] {
         let resize = |lowered: &mut Lowered| {
             let is_sized = |group: &&mut Group| group.spell(|_| 0).next().is_some_and(|word| *word == *b"--size");
-            groups(lowered).iter_mut().find(is_sized).unwrap().words[1] =
-                sbxc_compiler::backend::bwrap::Word::Text(size.into());
+            groups(lowered).iter_mut().find(is_sized).unwrap().words[1] = Word::Text(size.into());
         };
         assert_names(compiled.after(resize), "limit scratch");
     }
