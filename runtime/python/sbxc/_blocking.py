@@ -6,16 +6,16 @@ import queue
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from subprocess import DEVNULL, PIPE
-from typing import IO, Any, Self, TypeAlias
+from typing import Self, TypeAlias, Unpack
 
 from . import _protocol
-from ._protocol import Access, Answer, Event, Result, line
-from ._settings import Rule, Settings, Text
+from ._protocol import Access, Answer, Event, OnEvent, Result, Stream, line
+from ._settings import Options, Rule, Settings, Text
 
-Stream: TypeAlias = int | IO[Any] | None
+OnQuestion: TypeAlias = Callable[[str, int], bool]
 
 
 def _lines(source: socket.socket) -> Iterator[Event]:
@@ -38,8 +38,8 @@ class Process:
         child: subprocess.Popen[bytes],
         status: socket.socket,
         control: socket.socket,
-        on_event: Callable[[Event], object] | None,
-        on_question: Callable[[str, int], bool] | None,
+        on_event: OnEvent | None,
+        on_question: OnQuestion | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
         self.events: list[Event] = []
@@ -163,22 +163,14 @@ class Sandbox(Settings):
         stdin: Stream = None,
         stdout: Stream = None,
         stderr: Stream = None,
-        rules: Sequence[Rule] = (),
-        env: Mapping[str, Text] | None = None,
-        cwd: Text | None = None,
-        timeout: float | None = None,
-        on_event: Callable[[Event], object] | None = None,
-        on_question: Callable[[str, int], bool] | None = None,
+        on_event: OnEvent | None = None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[Options],
     ) -> Process:
         """Returns once the command has started, or raises `Refused`. The streams are as for `subprocess.Popen`."""
-        (status, status_end), (control, control_end) = socket.socketpair(), socket.socketpair()
-        with status_end, control_end, contextlib.ExitStack() as on_failure:
-            on_failure.callback(status.close)
-            on_failure.callback(control.close)
-            fds = [status_end.fileno(), control_end.fileno()]
-            words = self._run_words(argv, fds, rules, env, cwd, timeout)
+        with _protocol.sockets() as (status, control, fds):
+            words = self._run_words(argv, fds, **options)
             child = subprocess.Popen(words, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=fds)
-            on_failure.pop_all()
         try:
             return Process(child, status, control, on_event, on_question)
         except BaseException:
@@ -191,25 +183,14 @@ class Sandbox(Settings):
         argv: Sequence[Text],
         *,
         input: bytes | None = None,
-        rules: Sequence[Rule] = (),
-        env: Mapping[str, Text] | None = None,
-        cwd: Text | None = None,
-        timeout: float | None = None,
-        on_event: Callable[[Event], object] | None = None,
-        on_question: Callable[[str, int], bool] | None = None,
+        on_event: OnEvent | None = None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[Options],
     ) -> Result:
         """Runs the command to its end, and collects what it prints."""
+        stdin = DEVNULL if input is None else PIPE
         with self.spawn(
-            argv,
-            stdin=DEVNULL if input is None else PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            rules=rules,
-            env=env,
-            cwd=cwd,
-            timeout=timeout,
-            on_event=on_event,
-            on_question=on_question,
+            argv, stdin=stdin, stdout=PIPE, stderr=PIPE, on_event=on_event, on_question=on_question, **options
         ) as process:
             stdout, stderr = process._child.communicate(input)
             return replace(process.wait(), stdout=stdout, stderr=stderr)

@@ -1,9 +1,12 @@
-"""The lines of JSON that sbxc reads and writes, as values."""
+"""The sockets to sbxc, and the lines of JSON on them as values."""
 
+import contextlib
 import json
 import os
+import socket
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 from ._settings import Text
 
@@ -13,6 +16,8 @@ Event: TypeAlias = dict[str, Any]
 Outcome: TypeAlias = Literal["exited", "signalled", "out_of_time", "out_of_memory"]
 Refusal: TypeAlias = Literal["refused_by_policy", "no_such_program", "not_executable", "cannot_start"]
 Access: TypeAlias = Literal["read", "write"]
+OnEvent: TypeAlias = Callable[[Event], object]
+Stream: TypeAlias = int | IO[Any] | None
 
 
 class Refused(Exception):
@@ -54,6 +59,20 @@ class Answer:
 
     def __bool__(self) -> bool:
         return self.allowed
+
+
+@contextlib.contextmanager
+def sockets() -> Iterator[tuple[socket.socket, socket.socket, list[int]]]:
+    """Gives our ends of the status and control sockets, and the descriptors of sbxc's. Start sbxc in the block.
+
+    Its ends are closed after the block. Ours stay open, unless the block raises.
+    """
+    (status, status_end), (control, control_end) = socket.socketpair(), socket.socketpair()
+    with status_end, control_end, contextlib.ExitStack() as on_failure:
+        on_failure.callback(status.close)
+        on_failure.callback(control.close)
+        yield status, control, [status_end.fileno(), control_end.fileno()]
+        on_failure.pop_all()
 
 
 def line(**fields: object) -> bytes:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 Text: TypeAlias = str | bytes | os.PathLike[str]
 
@@ -45,6 +45,15 @@ class Rule:
     @staticmethod
     def connect(host: str) -> "Rule":
         return _rule("connect", host)
+
+
+class Options(TypedDict, total=False):
+    """What `run` and `spawn` take for one command. `timeout` is in seconds."""
+
+    rules: Sequence[Rule]
+    env: Mapping[str, Text] | None
+    cwd: Text | None
+    timeout: float | None
 
 
 def _flag(name: str, value: Text) -> str:
@@ -88,10 +97,11 @@ class Settings:
         self,
         argv: Sequence[Text],
         fds: Sequence[int],
-        rules: Sequence[Rule],
-        env: Mapping[str, Text] | None,
-        cwd: Text | None,
-        timeout: float | None,
+        *,
+        rules: Sequence[Rule] = (),
+        env: Mapping[str, Text] | None = None,
+        cwd: Text | None = None,
+        timeout: float | None = None,
     ) -> list[str]:
         if isinstance(argv, (str, bytes)):
             raise TypeError("the command is a list of words")

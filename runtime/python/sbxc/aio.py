@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import json
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from subprocess import DEVNULL, PIPE
-from typing import Self
+from typing import Self, TypeAlias, Unpack
 
 from . import _protocol
-from ._blocking import Stream
-from ._protocol import Access, Answer, Event, Result, line
-from ._settings import Rule, Settings, Text
+from ._protocol import Access, Answer, Event, OnEvent, Result, Stream, line
+from ._settings import Options, Rule, Settings, Text
 
 __all__ = ["Process", "Queries", "Sandbox"]
+
+OnQuestion: TypeAlias = Callable[[str, int], Awaitable[bool]]
 
 _MAX_LINE_BYTES = 1 << 20
 
@@ -37,8 +38,8 @@ class Process:
     def __init__(
         self,
         child: asyncio.subprocess.Process,
-        on_event: Callable[[Event], object] | None,
-        on_question: Callable[[str, int], Awaitable[bool]] | None,
+        on_event: OnEvent | None,
+        on_question: OnQuestion | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
         self.events: list[Event] = []
@@ -163,21 +164,13 @@ class Sandbox(Settings):
         stdin: Stream = None,
         stdout: Stream = None,
         stderr: Stream = None,
-        rules: Sequence[Rule] = (),
-        env: Mapping[str, Text] | None = None,
-        cwd: Text | None = None,
-        timeout: float | None = None,
-        on_event: Callable[[Event], object] | None = None,
-        on_question: Callable[[str, int], Awaitable[bool]] | None = None,
+        on_event: OnEvent | None = None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[Options],
     ) -> Process:
-        (status, status_end), (control, control_end) = socket.socketpair(), socket.socketpair()
-        with status_end, control_end, contextlib.ExitStack() as on_failure:
-            on_failure.callback(status.close)
-            on_failure.callback(control.close)
-            fds = [status_end.fileno(), control_end.fileno()]
-            words = self._run_words(argv, fds, rules, env, cwd, timeout)
+        with _protocol.sockets() as (status, control, fds):
+            words = self._run_words(argv, fds, **options)
             child = await asyncio.create_subprocess_exec(*words, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=fds)
-            on_failure.pop_all()
         process = Process(child, on_event, on_question)
         try:
             await process._await_start(status, control)
@@ -191,25 +184,14 @@ class Sandbox(Settings):
         argv: Sequence[Text],
         *,
         input: bytes | None = None,
-        rules: Sequence[Rule] = (),
-        env: Mapping[str, Text] | None = None,
-        cwd: Text | None = None,
-        timeout: float | None = None,
-        on_event: Callable[[Event], object] | None = None,
-        on_question: Callable[[str, int], Awaitable[bool]] | None = None,
+        on_event: OnEvent | None = None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[Options],
     ) -> Result:
         """Cancelling it kills the command."""
+        stdin = PIPE if input else DEVNULL
         async with await self.spawn(
-            argv,
-            stdin=PIPE if input else DEVNULL,
-            stdout=PIPE,
-            stderr=PIPE,
-            rules=rules,
-            env=env,
-            cwd=cwd,
-            timeout=timeout,
-            on_event=on_event,
-            on_question=on_question,
+            argv, stdin=stdin, stdout=PIPE, stderr=PIPE, on_event=on_event, on_question=on_question, **options
         ) as process:
             stdout, stderr = await process._child.communicate(input)
             return replace(await process.wait(), stdout=stdout, stderr=stderr)
