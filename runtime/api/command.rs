@@ -60,7 +60,7 @@ struct Handle {
     id: String,
     target: Target,
     send_signal: SignalSender,
-    /// It is gone once the run is over.
+    /// `None` if the run takes no grants. It cannot be upgraded once the run is over.
     grant: AssertUnwindSafe<Option<Weak<GrantFunction>>>,
 }
 
@@ -70,7 +70,7 @@ struct Handle {
 pub struct Outcome {
     /// The command's own, or exit code 124 if it ran out of time, and 137 if out of memory.
     pub status: ExitStatus,
-    /// Tells those apart from the command's own.
+    /// Tells a limit's 124 or 137 apart from the same code of the command's own.
     pub ending: Ending,
     /// What `sbxc run` would have printed as warnings, from the launch to the end.
     pub warnings: Vec<String>,
@@ -197,15 +197,20 @@ impl Command {
         let log = log.map(|file| Log::open(&file, &job.id).map(Arc::new)).transpose()?;
         (job.log, job.is_heard) = (log.clone(), handlers.event.is_some());
         job.harness = handlers.question.map(|answer| answering(answer).map(Arc::new)).transpose()?;
-        if let Some((consent, warnings)) = handlers.launch.zip(Some(Arc::clone(&warnings))) {
+        if let Some(consent) = handlers.launch {
+            let warnings = Arc::clone(&warnings);
             let launch = move |target| Launch { target: Target::from_inner(target), warnings: lock(&warnings).clone() };
             job.consent = Some(Box::new(move |target| consent(&launch(target))));
         }
         let mut deliver = |event: event::Event| {
-            handlers.event.iter().for_each(|handler| handler(&Event::of(&event)));
+            if let Some(handler) = &handlers.event {
+                handler(&Event::of(&event));
+            }
             if let event::Event::Warning(warning) = event {
                 let message = event::message(&warning);
-                handlers.warning.iter().for_each(|handler| handler(&message));
+                if let Some(handler) = &handlers.warning {
+                    handler(&message);
+                }
                 lock(&warnings).push(message);
             }
         };
@@ -270,9 +275,10 @@ impl Child {
 
     /// Grants one `read`, `write` or `connect` that lies within an `ask`. It is read as syntax.
     pub fn allow(&self, statement: &str) -> Result<(), Error> {
-        let grant = self.running.grant.as_ref().ok_or("the profile has no `ask`");
-        let grant = grant.and_then(|grant| grant.upgrade().ok_or("the run has ended"));
-        grant.map_err(String::from).and_then(|grant| grant(statement)).map_err(Error::NotGranted)
+        let not_granted = |reason: &str| Error::NotGranted(reason.into());
+        let grant = self.running.grant.as_ref().ok_or_else(|| not_granted("the profile has no `ask`"))?;
+        let grant = grant.upgrade().ok_or_else(|| not_granted("the run has ended"))?;
+        grant(statement).map_err(Error::NotGranted)
     }
 
     /// Sends the command a standard signal. Does nothing once it has ended.

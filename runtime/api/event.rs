@@ -1,4 +1,4 @@
-//! What a run has to tell.
+//! The events of a run, and how it ends.
 
 use std::process::ExitStatus;
 

@@ -118,7 +118,7 @@ impl Policy {
         })
     }
 
-    /// A grade refuses nothing here.
+    /// Compiles and lowers for `target`. A rule that the target cannot enforce is no error here, as its grade is the answer.
     fn with_lowered<T>(
         &self,
         target: Target,

@@ -36,7 +36,7 @@ const MAX_GRANTS: usize = 1000;
 /// Grants a statement from any thread, or says why not.
 pub(crate) type GrantFunction = dyn Fn(&str) -> Result<(), String> + Send + Sync;
 
-/// What the stages of a launch gather for it.
+/// What the stages of a launch collect, so that the run can take grants once the command has started.
 #[derive(Default)]
 pub(super) struct Granting {
     hosts: Option<Arc<Asks>>,
@@ -54,7 +54,7 @@ struct Granter {
     paths: Option<paths::PathGranter>,
     harness: Option<Arc<Harness>>,
     events: EventSender,
-    granted: usize,
+    grant_count: usize,
 }
 
 /// The threads that wait for grants.
@@ -67,10 +67,10 @@ struct Listeners {
 impl Granting {
     pub fn offer_hosts(&mut self, policy: &Policy, job: &Job, events: EventSender) -> Arc<Asks> {
         let question = job.harness.clone().map(|harness| -> Question {
-            let told = Mutex::new(std::collections::HashSet::new());
+            let reported = Mutex::new(std::collections::HashSet::new());
             Box::new(move |destination: &Destination, is_granted| {
                 let is_allowed = harness.ask(destination, is_granted);
-                if is_allowed && lock(&told).insert(destination.clone()) {
+                if is_allowed && lock(&reported).insert(destination.clone()) {
                     let statement = format!("connect \"{destination}\"");
                     events.record(|| Record::Grant { statement: statement.clone() });
                     events.send(Note::Granted(statement));
@@ -81,7 +81,7 @@ impl Granting {
         Arc::clone(self.hosts.insert(Asks::new(&policy.network, &job.id, question).into()))
     }
 
-    /// Without it the run only has less than it could have, so it goes on.
+    /// Opens the socket for `sbxc allow`. A failure is only a warning, since it cannot give the command more access.
     pub fn open_channel(&mut self, policy: &Policy, machine: &Machine, job: &Job, argv: &[Bytes]) -> Option<Warning> {
         if !policy.has_asks() || job.probes.is_some() {
             return None;
@@ -111,17 +111,19 @@ impl Granting {
             hosts: self.hosts,
             harness: job.harness.clone(),
             events: events.clone(),
-            granted: 0,
+            grant_count: 0,
         }));
         let grant =
             move |statement: &str| lock(&granter).grant(statement).map_err(|error| crate::event::message(&error));
         let shared = Arc::new(grant.clone());
         let mut listeners = Listeners { threads: Vec::new(), stop: None, harness: job.harness.clone() };
         let start = || {
-            if let Some((harness, grant)) = job.harness.clone().zip(Some(grant.clone())) {
+            if let Some(harness) = job.harness.clone() {
+                let grant = grant.clone();
                 listeners.threads.push(std::thread::Builder::new().spawn(move || harness.serve(&grant))?);
             }
-            if let Some((channel, events)) = self.channel.zip(Some(events.clone())) {
+            if let Some(channel) = self.channel {
+                let events = events.clone();
                 let (stopped, stop) = io::pipe()?;
                 listeners.stop = Some(stop);
                 let serve = move || {
@@ -147,7 +149,7 @@ impl Granter {
         let (parsed, errors) = sbxc_grammar::parse(statement);
         if let Some(error) = errors.into_iter().next() {
             return Err(GrantError::Syntax { message: error.message, help: error.help });
-        } else if self.granted >= MAX_GRANTS {
+        } else if self.grant_count >= MAX_GRANTS {
             return Err(GrantError::TooMany(MAX_GRANTS));
         }
         let [only] = parsed.as_slice() else { return Err(GrantError::NotPlain) };
@@ -159,14 +161,16 @@ impl Granter {
             Kind::Grant { except, .. } if except.is_empty() => self.grant_paths(statement),
             _ => Err(GrantError::NotPlain),
         }?;
-        self.granted += 1;
+        self.grant_count += 1;
         self.events.record(|| Record::Grant { statement: statement.into() });
         self.events.send(Note::Granted(statement.into()));
-        self.harness.iter().for_each(|harness| harness.reconsider());
+        if let Some(harness) = &self.harness {
+            harness.reconsider();
+        }
         Ok(())
     }
 
-    /// The gateway's plan was validated with every `ask`, so it stays as it is.
+    /// Nothing is lowered again: the gateway's plan was validated at launch as if every `ask` were granted.
     fn grant_hosts(&self, statement: &str) -> Result<(), GrantError> {
         let (entry, mut report) =
             (Entry::Text { name: "<allow>".into(), bytes: statement.into() }, Report::for_launch());
@@ -195,9 +199,9 @@ impl Granter {
         if verify(policy, &mut report).is_none() {
             return Err(report.into());
         }
-        self.hosts
-            .iter()
-            .for_each(|hosts| alone.network.connect.iter().for_each(|rule| hosts.grant(rule.pattern.clone())));
+        if let Some(hosts) = &self.hosts {
+            alone.network.connect.iter().for_each(|rule| hosts.grant(rule.pattern.clone()));
+        }
         Ok(())
     }
 
@@ -216,7 +220,9 @@ impl Granter {
 
 impl Sidecar for Listeners {
     fn command_ended(&mut self) {
-        self.harness.iter().for_each(|harness| harness.close());
+        if let Some(harness) = &self.harness {
+            harness.close();
+        }
         // The thread has gone already if this fails.
         let _ = self.stop.take().map(|mut stop| stop.write_all(b"."));
         self.threads.drain(..).for_each(|thread| drop(thread.join()));

@@ -53,11 +53,11 @@ impl PathGranter {
     pub fn new(sandbox: Mounted, request: &CompileRequest, policy: &Verified) -> Self {
         let mut entry =
             Entry::Reloaded { base: request.entry.clone().into(), files: policy.sources.clone().unwrap_or_default() };
-        // A grant would take a `scratch default` away, with all that the command keeps in it.
+        // A grant that covers a `scratch default` would replace it, and the command would lose its files there.
         for scratch in policy.grants.iter().filter(|grant| matches!(grant.origin, GrantOrigin::Default)) {
             entry = entry.with(format!("scratch {}", quoted(scratch.route.path.bytes())).as_bytes());
         }
-        // The ceilings have bounded each `ask`.
+        // The launch checked each `ask` against the ceilings, and a grant lies within an `ask`.
         let mut request = CompileRequest { entry, ceilings: Vec::new(), ..request.clone() };
         request.inputs.assume_no_hard_links = false;
         Self { sandbox, request, policy: policy.clone(), granted: Vec::new() }
@@ -68,6 +68,7 @@ impl PathGranter {
             CompileRequest { entry: self.request.entry.clone().with(statement.as_bytes()), ..self.request.clone() };
         let mut report = Report::for_launch();
         let Some(policy) = request.compile(machine, machine, &mut report) else { return Err(report.into()) };
+        // The statement is the last line of the first file.
         let is_new = |grant: &&Grant| {
             !grant.place.is_built_in()
                 && grant.place.file() == 0
@@ -98,6 +99,7 @@ impl PathGranter {
         Ok(())
     }
 
+    /// Whether there is nothing to mount: the profile gives this access, or this very tree has been granted.
     fn is_granted(&self, Grant { route, kind, .. }: &Grant) -> bool {
         let (launch, widest) = (&*self.policy, self.policy.granting_asks());
         let has = |policy: &Policy| {
@@ -108,6 +110,7 @@ impl PathGranter {
                 && self.granted.iter().any(|(tree, access)| *tree == route.path && *access >= kind.access()))
     }
 
+    /// It must lie within an `ask`, exist, and be under no cap, both at launch and in the new `policy`.
     fn check_is_asked(&self, policy: &Policy, grant: &Grant) -> Result<(), GrantError> {
         let (path, access, widest) = (&grant.route.path, grant.kind.access(), self.policy.granting_asks());
         let shown = format!("{} {}", access.keyword(), policy.quote(path));
@@ -131,6 +134,7 @@ impl PathGranter {
         Ok(())
     }
 
+    /// Refuses a tree that mounting into a running sandbox would not enforce as a launch does.
     fn check_is_possible(&self, policy: &Policy, plan: &LinuxPlan, grant: &Grant) -> Result<(), GrantError> {
         let (tree, widest) = (&grant.route.path, self.policy.granting_asks());
         let [before, after] = [&*widest, policy].map(|policy| Evaluator::new(policy, Reading::Written));
