@@ -278,7 +278,7 @@ impl Child {
         let not_granted = |reason: &str| Error::NotGranted(reason.into());
         let grant = self.running.grant.as_ref().ok_or_else(|| not_granted("the profile has no `ask`"))?;
         let grant = grant.upgrade().ok_or_else(|| not_granted("the run has ended"))?;
-        grant(statement).map_err(Error::NotGranted)
+        grant(statement).map(drop).map_err(Error::NotGranted)
     }
 
     /// Sends the command a standard signal. Does nothing once it has ended.

@@ -8,7 +8,7 @@ use super::REJECTED;
 use super::arguments::Shared;
 use super::console::{Console, to_stderr};
 use super::context::Context;
-use crate::control::{Connection, Hello};
+use crate::control::{Connection, GrantOutcome, Hello};
 use crate::host::cause;
 
 pub(super) fn allow(console: &Console, shared: &Shared, statement: &str, run: Option<&str>) -> u8 {
@@ -16,12 +16,19 @@ pub(super) fn allow(console: &Console, shared: &Shared, statement: &str, run: Op
         let id = choose(&context, run)?;
         let unreachable = |error| format!("cannot reach run {id}: {}", cause(error));
         let connection = Connection::open(context.machine.facts(), &id).map_err(unreachable)?;
-        connection.ok_or_else(|| format!("run {id} has ended"))?.allow(statement).map_err(unreachable)??;
-        Ok(id)
+        let outcome =
+            connection.ok_or_else(|| format!("run {id} has ended"))?.allow(statement).map_err(unreachable)??;
+        Ok((id, outcome))
     });
+    let shown = visible(statement.trim());
     match &granted {
-        Ok(run) if console.json => console.print_json(&Document::new(serde_json::json!({ "ok": true, "run": run }))),
-        Ok(run) => console.print_lines(&[format!("granted `{}` to run {run}", visible(statement.trim()))]),
+        Ok((run, _)) if console.json => {
+            console.print_json(&Document::new(serde_json::json!({ "ok": true, "run": run })))
+        }
+        Ok((run, GrantOutcome::Granted)) => console.print_lines(&[format!("granted `{shown}` to run {run}")]),
+        Ok((run, GrantOutcome::AlreadyAllowed)) => {
+            console.print_lines(&[format!("`{shown}` was allowed already in run {run}")])
+        }
         Err(message) => console.fail(message),
     }
     if granted.is_ok() { 0 } else { REJECTED }

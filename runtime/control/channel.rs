@@ -13,8 +13,8 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Grant;
 use super::message::{Incoming, Outgoing, receive, send};
+use super::{Grant, GrantOutcome};
 use crate::host::state_directory;
 
 const VERSION: u32 = 1;
@@ -172,11 +172,12 @@ impl Connection {
     }
 
     /// The inner error says why the run does not grant it.
-    pub fn allow(mut self, statement: &str) -> io::Result<Result<(), String>> {
+    pub fn allow(mut self, statement: &str) -> io::Result<Result<GrantOutcome, String>> {
         self.reader.get_ref().set_read_timeout(Some(GRANT_PATIENCE))?;
         send(self.reader.get_ref(), &Incoming::Statement { allow: statement.into() })?;
         Ok(match receive(&mut self.reader).map_err(explain_silence)? {
-            Outgoing::Granted { .. } => Ok(()),
+            Outgoing::Granted { already_allowed: true, .. } => Ok(GrantOutcome::AlreadyAllowed),
+            Outgoing::Granted { .. } => Ok(GrantOutcome::Granted),
             Outgoing::NotGranted { message, .. } | Outgoing::Error { message } => Err(message),
             Outgoing::Question { .. } => return Err(io::ErrorKind::InvalidData.into()),
         })

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
 
-use super::Grant;
+use super::{Grant, GrantOutcome};
 
 const MAX_LINE_BYTES: u64 = 1 << 16;
 
@@ -20,16 +20,29 @@ pub(super) enum Incoming {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(super) enum Outgoing {
-    Question { id: u64, host: String, port: u16 },
-    Granted { statement: String },
-    NotGranted { statement: String, message: String },
-    Error { message: String },
+    Question {
+        id: u64,
+        host: String,
+        port: u16,
+    },
+    Granted {
+        statement: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        already_allowed: bool,
+    },
+    NotGranted {
+        statement: String,
+        message: String,
+    },
+    Error {
+        message: String,
+    },
 }
 
 impl Outgoing {
     pub fn of_grant(statement: String, grant: Grant<'_>) -> Self {
         match grant(&statement) {
-            Ok(()) => Self::Granted { statement },
+            Ok(outcome) => Self::Granted { statement, already_allowed: outcome == GrantOutcome::AlreadyAllowed },
             Err(message) => Self::NotGranted { statement, message },
         }
     }

@@ -14,4 +14,12 @@ pub(crate) use self::channel::{Channel, Hello};
 pub(crate) use self::harness::Harness;
 
 /// Grants a statement, or says why not.
-pub(crate) type Grant<'a> = &'a dyn Fn(&str) -> Result<(), String>;
+pub(crate) type Grant<'a> = &'a dyn Fn(&str) -> Result<GrantOutcome, String>;
+
+/// What a statement that was accepted has changed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum GrantOutcome {
+    Granted,
+    /// The profile or an earlier grant gives all of it.
+    AlreadyAllowed,
+}

@@ -30,6 +30,11 @@ impl Asks {
         }
     }
 
+    /// Whether one earlier grant covers all of `pattern`.
+    pub fn includes(&self, pattern: &Pattern) -> bool {
+        lock(&self.granted).iter().any(|granted| granted.intersect(pattern).as_ref() == Some(pattern))
+    }
+
     pub(super) fn is_granted(&self, destination: &Destination) -> bool {
         lock(&self.granted).iter().any(|pattern| pattern.covers(destination))
     }

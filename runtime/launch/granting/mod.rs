@@ -12,7 +12,7 @@ use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::{HostRule, Policy};
 use sbxc_compiler::load::Entry;
-use sbxc_compiler::network::Destination;
+use sbxc_compiler::network::{Destination, Pattern};
 use sbxc_compiler::text::Bytes;
 use sbxc_compiler::verify::{Verified, verify};
 use sbxc_grammar::ast::Kind;
@@ -23,7 +23,7 @@ pub(super) use self::paths::Mounted;
 use super::ending::Ending;
 use super::job::Job;
 use super::sidecar::{Sidecar, Sidecars};
-use crate::control::{Channel, Harness, Hello};
+use crate::control::{Channel, GrantOutcome, Harness, Hello};
 use crate::event::{EventSender, EventSink, Note, Record, Warning};
 use crate::gateway::{Asks, Question};
 use crate::host::{Machine, OS};
@@ -34,7 +34,7 @@ use crate::sys::{lock, without_signals};
 const MAX_GRANTS: usize = 1000;
 
 /// Grants a statement from any thread, or says why not.
-pub(crate) type GrantFunction = dyn Fn(&str) -> Result<(), String> + Send + Sync;
+pub(crate) type GrantFunction = dyn Fn(&str) -> Result<GrantOutcome, String> + Send + Sync;
 
 /// What the stages of a launch collect, so that the run can take grants once the command has started.
 #[derive(Default)]
@@ -144,7 +144,7 @@ impl Granting {
 }
 
 impl Granter {
-    fn grant(&mut self, statement: &str) -> Result<(), GrantError> {
+    fn grant(&mut self, statement: &str) -> Result<GrantOutcome, GrantError> {
         let statement = statement.trim();
         let (parsed, errors) = sbxc_grammar::parse(statement);
         if let Some(error) = errors.into_iter().next() {
@@ -153,7 +153,7 @@ impl Granter {
             return Err(GrantError::TooMany(MAX_GRANTS));
         }
         let [only] = parsed.as_slice() else { return Err(GrantError::NotPlain) };
-        match &only.kind {
+        let outcome = match &only.kind {
             _ if only.overriding.is_some() || !only.modifiers.is_empty() || statement.contains('\n') => {
                 Err(GrantError::NotPlain)
             }
@@ -167,11 +167,11 @@ impl Granter {
         if let Some(harness) = &self.harness {
             harness.reconsider();
         }
-        Ok(())
+        Ok(outcome)
     }
 
     /// Nothing is lowered again: the gateway's plan was validated at launch as if every `ask` were granted.
-    fn grant_hosts(&self, statement: &str) -> Result<(), GrantError> {
+    fn grant_hosts(&self, statement: &str) -> Result<GrantOutcome, GrantError> {
         let (entry, mut report) =
             (Entry::Text { name: "<allow>".into(), bytes: statement.into() }, Report::for_launch());
         let mut alone = CompileRequest::new(entry, Default::default());
@@ -199,13 +199,23 @@ impl Granter {
         if verify(policy, &mut report).is_none() {
             return Err(report.into());
         }
+        let was_allowed = alone.network.connect.iter().all(|rule| self.allows_hosts(&rule.pattern));
         if let Some(hosts) = &self.hosts {
             alone.network.connect.iter().for_each(|rule| hosts.grant(rule.pattern.clone()));
         }
-        Ok(())
+        Ok(if was_allowed { GrantOutcome::AlreadyAllowed } else { GrantOutcome::Granted })
     }
 
-    fn grant_paths(&mut self, statement: &str) -> Result<(), GrantError> {
+    /// Whether granting `pattern` would change nothing. It only chooses the wording of the reply.
+    fn allows_hosts(&self, pattern: &Pattern) -> bool {
+        let network = &self.policy.network;
+        let mut asked = network.asks.iter().filter_map(|ask| ask.pattern.intersect(pattern));
+        asked.all(|part| {
+            network.ask_for(&part.witness()).is_none() || self.hosts.as_ref().is_some_and(|hosts| hosts.includes(&part))
+        })
+    }
+
+    fn grant_paths(&mut self, statement: &str) -> Result<GrantOutcome, GrantError> {
         #[cfg(target_os = "linux")]
         if let Some(paths) = &mut self.paths {
             return paths.grant(statement, &self.machine.refreshed(OS));

@@ -21,6 +21,7 @@ use sbxc_compiler::verify::Verified;
 
 use super::error::GrantError;
 use crate::broker::Layers;
+use crate::control::GrantOutcome;
 use crate::event::CitedRule;
 use crate::host::Machine;
 use crate::launch::child::control::{self, ControlMessage};
@@ -46,6 +47,8 @@ pub(super) struct PathGranter {
     request: CompileRequest,
     /// As at launch.
     policy: Verified,
+    /// As compiled for the last statement that mounted a tree.
+    latest: Option<Verified>,
     granted: Vec<(AbsPath, Access)>,
 }
 
@@ -60,10 +63,10 @@ impl PathGranter {
         // The launch checked each `ask` against the ceilings, and a grant lies within an `ask`.
         let mut request = CompileRequest { entry, ceilings: Vec::new(), ..request.clone() };
         request.inputs.assume_no_hard_links = false;
-        Self { sandbox, request, policy: policy.clone(), granted: Vec::new() }
+        Self { sandbox, request, policy: policy.clone(), latest: None, granted: Vec::new() }
     }
 
-    pub fn grant(&mut self, statement: &str, machine: &Machine) -> Result<(), GrantError> {
+    pub fn grant(&mut self, statement: &str, machine: &Machine) -> Result<GrantOutcome, GrantError> {
         let request =
             CompileRequest { entry: self.request.entry.clone().with(statement.as_bytes()), ..self.request.clone() };
         let mut report = Report::for_launch();
@@ -86,6 +89,7 @@ impl PathGranter {
             return Err(report.into());
         };
         grants.iter().try_for_each(|grant| self.check_is_possible(&policy, &plan, grant))?;
+        let was_allowed = grants.iter().all(|grant| self.is_open_in_granted_tree(grant));
         for grant in grants {
             let path = &grant.route.path;
             self.mount(&policy, &plan, grant)
@@ -95,8 +99,18 @@ impl PathGranter {
             }
             self.granted.push((path.clone(), grant.kind.access()));
             self.request = request.clone();
+            self.latest = Some(policy.clone());
         }
-        Ok(())
+        Ok(if was_allowed { GrantOutcome::AlreadyAllowed } else { GrantOutcome::Granted })
+    }
+
+    /// Whether an earlier grant of a tree above gives this access. It only chooses the wording of the reply.
+    fn is_open_in_granted_tree(&self, Grant { route, kind, .. }: &Grant) -> bool {
+        let is_open = |policy: &Verified| {
+            Evaluator::new(policy, Reading::Effective).view(&route.path).on_host_tree() >= kind.access()
+        };
+        self.granted.iter().any(|(tree, access)| route.path.is_within(tree) && *access >= kind.access())
+            && self.latest.as_ref().is_some_and(is_open)
     }
 
     /// Whether there is nothing to mount: the profile gives this access, or this very tree has been granted.

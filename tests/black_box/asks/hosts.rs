@@ -88,3 +88,20 @@ fn a_port_of_the_hosts_loopback_is_closed_until_it_is_granted() {
         run.finish().succeeds();
     });
 }
+
+#[test]
+fn a_host_that_the_command_has_is_said_to_be_allowed_already() {
+    under_mounts(|f| {
+        let run = Session::start(f.policy("connect \"a.test\"\nask connect \"*\""));
+        for (statement, reply) in [
+            ("connect \"a.test\"", "was allowed already"),
+            ("connect \"b.test\"", "granted"),
+            ("connect \"b.test\"", "was allowed already"),
+            ("connect \"*.test\"", "granted"),
+            ("connect \"c.test\"", "was allowed already"),
+        ] {
+            allow(f, statement).succeeds().shows(reply);
+        }
+        run.finish();
+    });
+}

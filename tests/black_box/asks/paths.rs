@@ -70,6 +70,25 @@ fn only_what_lies_within_an_ask_is_granted() {
 }
 
 #[test]
+fn a_path_that_the_command_has_is_said_to_be_allowed_already() {
+    under_mounts_with_broker(|f| {
+        f.policy("write \".\"\nask write \"~/src\", \"~/notes\"").host(TREES);
+        let run = Session::start(f);
+        for (statement, reply) in [
+            ("read \".\"", "was allowed already"),
+            ("read \"~/src\"", "granted"),
+            ("read \"~/src\"", "was allowed already"),
+            ("read \"~/src/app\"", "was allowed already"),
+            ("write \"~/src/lib\"", "granted"),
+            ("read \"~/src\", \"~/notes\"", "granted"),
+        ] {
+            allow(f, statement).succeeds().shows(reply);
+        }
+        run.finish();
+    });
+}
+
+#[test]
 fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
     under_mounts_with_broker(|f| {
         f.repository().host(&format!(
