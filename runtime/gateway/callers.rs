@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use base64::Engine as _;
 use ring::digest::{SHA256, digest};
 use ring::rand::SecureRandom as _;
 use sbxc_compiler::text::hex;
+
+use crate::sys::lock;
 
 /// What the gateway shares with a broker that makes the command's connections.
 #[derive(Default)]
@@ -22,11 +24,11 @@ pub(crate) struct BrokeredPorts {
 impl BrokeredPorts {
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has the broker"))]
     pub fn announce(&self, caller: SocketAddr) {
-        self.callers.lock().unwrap_or_else(PoisonError::into_inner).insert(caller);
+        lock(&self.callers).insert(caller);
     }
 
     pub(super) fn claim(&self, caller: SocketAddr) -> bool {
-        self.callers.lock().unwrap_or_else(PoisonError::into_inner).remove(&caller)
+        lock(&self.callers).remove(&caller)
     }
 }
 

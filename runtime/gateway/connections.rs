@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit};
 use socket2::{SockRef, TcpKeepalive};
 
 use super::name_range::MAX_PORTS;
+use crate::sys::lock;
 
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that are left for the launcher's other work, and for the relay's pipes.
@@ -54,7 +55,7 @@ impl Connections {
     }
 
     fn state(&self) -> MutexGuard<'_, ConnectionTable> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Each takes two descriptors. A program that embeds sbxc keeps half of its own.

@@ -6,14 +6,13 @@ use std::io;
 use std::net::Shutdown;
 use std::time::Duration;
 
-use super::connections::reset;
+use super::connections::{Connection, reset};
 use super::http::body::Framing;
 use super::http::{self, Request, Response};
 use super::inspect::Permit;
-use super::peer::Session;
 use super::reader::{MessageError, MessageReader};
 use super::relay::Inward;
-use super::route::ProxyError;
+use super::route::{ProxyError, Router};
 use super::secrets::Scrubber;
 use super::stream::Stream;
 use super::websocket;
@@ -33,7 +32,9 @@ pub(super) enum Sequel {
 }
 
 pub(super) struct Exchange<'a> {
-    pub session: &'a Session<'a>,
+    pub client: &'a Stream,
+    pub connection: &'a Connection,
+    pub router: &'a Router,
     pub server: &'a Stream,
     pub upstream_fields: Option<&'a str>,
     /// Whether the server has answered an earlier request on this connection.
@@ -70,7 +71,7 @@ struct Answer {
 impl Exchange<'_> {
     /// On an error, the client has had no answer.
     pub fn run(&self, client: &mut MessageReader<'_>) -> Result<Sequel, ProxyError> {
-        let (connection, mut server) = (self.session.connection, MessageReader::new(self.server, None));
+        let (connection, mut server) = (self.connection, MessageReader::new(self.server, None));
         // If the server has gone, reading its answer will say so.
         let _ = connection.sending(|| self.server.send(&[&self.request.head(self.upstream_fields)]));
         let answer = self.request.is_websocket.then(|| self.await_head(&mut server, client));
@@ -87,10 +88,7 @@ impl Exchange<'_> {
                 if matches!(sequel, Err(_) | Ok(Sequel::Abort)) {
                     // This wakes the other thread, whichever of the two it waits for.
                     reset(&self.server.socket);
-                    let _ = (
-                        self.session.client.socket.shutdown(Shutdown::Read),
-                        self.server.socket.shutdown(Shutdown::Both),
-                    );
+                    let _ = (self.client.socket.shutdown(Shutdown::Read), self.server.socket.shutdown(Shutdown::Both));
                 }
                 sequel
             });
@@ -114,7 +112,7 @@ impl Exchange<'_> {
     }
 
     fn send_body(&self, client: &mut MessageReader<'_>) -> Result<(), BodyError> {
-        let (body, connection) = (self.request.body, self.session.connection);
+        let (body, connection) = (self.request.body, self.connection);
         let send = |parts: &[&[u8]]| connection.sending(|| self.server.send(parts)).map_err(BodyError::from);
         body.read(client, |piece| body.write(piece, send))?;
         send(&[body.end()])
@@ -141,7 +139,7 @@ impl Exchange<'_> {
                 (Ok(Ok(_) | Err(MessageError::TimedOut)), Ok(())) => {}
                 _ => return false,
             }
-            matches!(self.session.client.socket.take_error(), Ok(None))
+            matches!(self.client.socket.take_error(), Ok(None))
         };
         inward.wait_while(is_there).unwrap_or_else(|| {
             reset(&self.server.socket);
@@ -150,7 +148,7 @@ impl Exchange<'_> {
     }
 
     fn scrubber(&self) -> Scrubber<'_> {
-        self.session.router.secrets.scrubber(&self.request.origin.destination, &self.permit.encoded)
+        self.router.secrets.scrubber(&self.request.origin.destination, &self.permit.encoded)
     }
 
     fn unanswered(&self, cause: impl ToString) -> ProxyError {
@@ -161,7 +159,7 @@ impl Exchange<'_> {
         response.fields.retain(|field| !(self.permit.drops_cookies && field.is("set-cookie")));
         let mut head = response.head(body, keeps_alive);
         self.scrubber().scrub(&mut head);
-        self.session.client.send(&[&head])
+        self.client.send(&[&head])
     }
 
     /// Passes the interim answers on.
@@ -182,7 +180,7 @@ impl Exchange<'_> {
     }
 
     fn check_readable(&self, response: &Response) -> Result<(), ProxyError> {
-        let (router, destination) = (self.session.router, &self.request.origin.destination);
+        let (router, destination) = (self.router, &self.request.origin.destination);
         if response.is_encoded() && router.secrets.first_for(destination).is_some() {
             return Err(self.unanswered(router.interception_failed(destination, InterceptionCause::Compressed)));
         }
@@ -212,18 +210,18 @@ impl Exchange<'_> {
             Ok(()) if keeps_alive && server.is_drained() => Sequel::KeepAlive,
             // The client decides whether that counts as the end.
             Ok(()) if body == Framing::UntilClose && self.server.was_cut() => {
-                self.session.client.socket.shutdown(Shutdown::Write).map_or(Sequel::Abort, |()| Sequel::Close)
+                self.client.socket.shutdown(Shutdown::Write).map_or(Sequel::Abort, |()| Sequel::Close)
             }
             Ok(()) => self.finish(),
             Err(_) => {
-                reset(&self.session.client.socket);
+                reset(&self.client.socket);
                 Sequel::Abort
             }
         })
     }
 
     fn pass_body(&self, body: Framing, server: &mut MessageReader<'_>) -> Result<(), BodyError> {
-        let send = |parts: &[&[u8]]| self.session.client.send(parts).map_err(BodyError::from);
+        let send = |parts: &[&[u8]]| self.client.send(parts).map_err(BodyError::from);
         let mut scrubber = self.scrubber();
         body.read(server, |piece| body.write(scrubber.push(piece), send))?;
         body.write(scrubber.finish(), send)?;
@@ -231,7 +229,7 @@ impl Exchange<'_> {
     }
 
     fn finish(&self) -> Sequel {
-        self.session.client.finish().map_or(Sequel::Abort, |()| Sequel::Close)
+        self.client.finish().map_or(Sequel::Abort, |()| Sequel::Close)
     }
 
     fn relay_websocket(
@@ -242,7 +240,7 @@ impl Exchange<'_> {
     ) -> Result<Sequel, ProxyError> {
         self.check_readable(&response)?;
         self.send_head(response, Framing::None, true).map_err(|error| self.unanswered(error))?;
-        let Session { client: to_client, connection, .. } = *self.session;
+        let (to_client, connection) = (self.client, self.connection);
         let relayed = std::thread::scope(|scope| {
             let inward = Inward::spawn(scope, move || {
                 if websocket::relay(&mut server, to_client, self.scrubber()).and_then(|()| to_client.finish()).is_err()

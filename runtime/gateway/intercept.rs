@@ -9,10 +9,10 @@ use sbxc_compiler::network::{Destination, Hostname};
 
 use super::connections::{Connection, reset};
 use super::http::{self, Origin};
-use super::peer::Session;
 use super::reader::{MessageError, MessageReader, REQUEST_TIMEOUT};
 use super::reply::{Protocol, reply_with_error};
 use super::route::{ProxyError, Router};
+use super::session::Session;
 use super::stream::Stream;
 use crate::event::{self, InterceptionCause, InterceptionFailure};
 

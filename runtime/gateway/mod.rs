@@ -18,7 +18,6 @@ mod intercept;
 mod listener;
 mod name_range;
 mod names;
-mod peer;
 mod probe;
 mod proxy;
 mod reader;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use sbxc_compiler::network::Destination;
 
 use super::connections::{Connection, reset};
-use super::peer::Session;
 use super::reader::{MessageReader, REQUEST_TIMEOUT};
 use super::reply::{Protocol, reply_and_close, reply_with_error};
 use super::route::{ProxyError, ProxyRoute, Router};
+use super::session::Session;
 use super::socks::{self, Reply};
 use super::stream::Stream;
 use super::upstream::RequestKind;

@@ -1,15 +1,15 @@
 //! The gateway's warnings, limited so that a command cannot flood the user with them.
 
 use std::collections::HashSet;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use sbxc_compiler::network::{Destination, Hostname};
 
 use crate::event::{
     ConnectionRefusal, EventSender, InterceptionFailure, LookupRefusal, Record, RequestRefusal, Warning,
 };
-use crate::sys::OsError;
+use crate::sys::{OsError, lock};
 
 /// A command that tries more hosts or requests than this is not worth the user's whole screen.
 const MAX_REPORTS: usize = 100;
@@ -28,7 +28,7 @@ impl Reporter {
 
     /// Sends the first warning for each `key`.
     fn first(&self, seen: &Mutex<HashSet<String>>, key: String, warning: Warning, too_many: Warning) {
-        let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(seen);
         if seen.len() <= MAX_REPORTS && seen.insert(key) {
             self.events.send(if seen.len() <= MAX_REPORTS { warning } else { too_many });
         }

@@ -6,15 +6,24 @@ use std::io;
 
 use sbxc_compiler::network::{Destination, Scope};
 
+use super::connections::Connection;
 use super::exchange::{Exchange, Sequel};
 use super::http::{self, Origin, ProxyRequest, Request};
 use super::inspect::is_echo;
-use super::peer::Session;
 use super::reader::{MessageError, MessageReader, REQUEST_TIMEOUT};
 use super::reply::{Protocol, linger, reply_with_error};
-use super::route::{ProxyError, ProxyRoute};
+use super::route::{ProxyError, ProxyRoute, Router};
 use super::stream::Stream;
 use super::upstream::RequestKind;
+
+/// A client that speaks HTTP, and what serving its requests takes.
+pub(super) struct Session<'a> {
+    pub client: &'a Stream,
+    /// Where the client's connection leads, if it is not the proxy's own.
+    pub tunnel: Option<&'a Origin>,
+    pub connection: &'a Connection,
+    pub router: &'a Router,
+}
 
 /// A connection to a server, or to an upstream proxy.
 struct Link {
@@ -86,7 +95,9 @@ impl Session<'_> {
             return Err(MessageError::Unsupported("TRACE does not go through an upstream proxy").into());
         }
         let exchange = Exchange {
-            session: self,
+            client: self.client,
+            connection: self.connection,
+            router: self.router,
             server: &link.server,
             upstream_fields: link.upstream_fields.as_deref(),
             is_reused: std::mem::replace(&mut link.is_used, true),

@@ -3,10 +3,12 @@
 use std::io::{self, IoSlice, Read as _, Write as _};
 use std::net::{Shutdown, TcpStream};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
+
+use crate::sys::lock;
 
 const RECORD_BUFFER_BYTES: usize = 128 << 10;
 
@@ -27,10 +29,6 @@ struct Inbound {
     buffer: Vec<u8>,
     /// The part that the session has not had.
     unread: Range<usize>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl From<Arc<TcpStream>> for Stream {

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
@@ -18,6 +18,7 @@ use sbxc_compiler::text::hex;
 
 use crate::gateway::reader::REQUEST_TIMEOUT;
 use crate::gateway::stream::Stream;
+use crate::sys::lock;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Apple's systems refuse a server's certificate that lasts much longer.
@@ -110,7 +111,7 @@ impl Authority {
         early: Vec<u8>,
         host: &Hostname,
     ) -> io::Result<Stream> {
-        let mut configs = self.configs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut configs = lock(&self.configs);
         let config = configs.get(host).cloned().map_or_else(|| self.issue(host), Ok)?;
         if configs.len() >= CACHED_HOSTS {
             configs.clear();
