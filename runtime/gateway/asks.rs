@@ -7,11 +7,11 @@ use sbxc_compiler::network::{Destination, Pattern};
 
 use crate::sys::lock;
 
-/// Waits for a person's word on a destination. The second argument says whether it has been granted meanwhile.
+/// Waits for a person to allow or refuse a destination. The second argument says whether it has been granted meanwhile.
 pub(crate) type Question = Box<dyn Fn(&Destination, &dyn Fn() -> bool) -> bool + Send + Sync>;
 
 pub(crate) struct Asks {
-    /// The rules for a destination that has been granted. So how near it may lead is for its `ask` to say.
+    /// The rules with every `ask` granted. They judge a granted destination, so its `ask` sets its scope of addresses.
     pub(super) widest: Network,
     granted: Mutex<Vec<Pattern>>,
     pub(super) run: String,

@@ -48,7 +48,7 @@ impl Login {
         format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(&self.0))
     }
 
-    /// Comparing digests takes a time that tells nothing.
+    /// It compares digests, so that the time it takes reveals nothing of the password.
     pub(super) fn is_in(&self, field: &[u8]) -> bool {
         digest(&SHA256, field).as_ref() == digest(&SHA256, self.field().as_bytes()).as_ref()
     }

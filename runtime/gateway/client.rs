@@ -18,7 +18,7 @@ fn port(text: &OsStr) -> io::Result<u16> {
 }
 
 /// Sends the head of a request. Gives the connection, and what came after the head of the answer, if that is a 200.
-pub(super) fn ask(proxy: &OsStr, head: impl FnOnce(&str) -> String) -> io::Result<(TcpStream, Vec<u8>)> {
+pub(super) fn send_head(proxy: &OsStr, head: impl FnOnce(&str) -> String) -> io::Result<(TcpStream, Vec<u8>)> {
     let proxy = proxy.to_string_lossy();
     let (login, number) = proxy.rsplit_once('@').map_or((None, &*proxy), |(login, number)| (Some(login), number));
     let login = login.map(|login| format!("Proxy-Authorization: {}\r\n", Login(login.into()).field()));
@@ -38,9 +38,9 @@ pub(super) fn ask(proxy: &OsStr, head: impl FnOnce(&str) -> String) -> io::Resul
 }
 
 /// Gives the tunnel, and what has come through it already. `proxy` is a port, or `user:password@port`.
-pub(super) fn open(proxy: &OsStr, host: &OsStr, to: &OsStr) -> io::Result<(TcpStream, Vec<u8>)> {
+pub(super) fn open_tunnel(proxy: &OsStr, host: &OsStr, to: &OsStr) -> io::Result<(TcpStream, Vec<u8>)> {
     let host =
         Hostname::parse(&host.to_string_lossy()).map_err(|why| io::Error::other(format!("not a host: {why}")))?;
     let destination = Destination { host, port: port(to)? };
-    ask(proxy, |login| http::connect(&destination, login))
+    send_head(proxy, |login| http::connect(&destination, login))
 }

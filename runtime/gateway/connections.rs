@@ -58,7 +58,8 @@ impl Connections {
         lock(&self.state)
     }
 
-    /// Each takes two descriptors. A program that embeds sbxc keeps half of its own.
+    /// How many connections may be open. Each takes two descriptors, and a program that embeds sbxc keeps half of its
+    /// limit for itself.
     fn capacity(&self) -> u64 {
         let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
         let (has, wanted) = (
@@ -104,7 +105,7 @@ impl Connections {
         state.is_closed = true;
         for (entry, socket) in state.open.values().flat_map(|entry| entry.sockets.iter().map(move |it| (entry, it))) {
             if entry.is_unflushed && is_busy {
-                // The peer must not take what it has for the whole.
+                // The peer must not mistake a truncated stream for a complete one.
                 reset(socket);
             }
             // It fails for one that its peer has closed.

@@ -10,14 +10,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sbxc_compiler::path::AbsPath;
 
-use super::client::open;
+use super::client::open_tunnel;
 use super::probe::probe;
 use crate::host::{bytes, cause};
 
 const CONNECT_FLAG: &str = "--sandbox-connect";
 const PROBE_FLAG: &str = "--sandbox-probe";
 
-/// Whether this program answers to the flags.
+/// Whether this program handles the two flags. One that embeds sbxc does only if it has called `sbxc::init`.
 static HANDLES_FLAGS: AtomicBool = AtomicBool::new(false);
 
 /// This program's file, if it can be the connector and a mount target can reach it.
@@ -60,7 +60,7 @@ pub(crate) fn become_connector_if_asked() {
 /// The host and the port come last, so it does no harm to add `%h %p` to the command again.
 fn connect(arguments: &[OsString]) -> io::Result<()> {
     let [proxy, .., host, port] = arguments else { return Err(io::Error::other("it takes a host and a port")) };
-    let (tunnel, early) = open(proxy, host, port)?;
+    let (tunnel, early) = open_tunnel(proxy, host, port)?;
     let (input, mut output) = (io::stdin(), File::from(io::stdout().as_fd().try_clone_to_owned()?));
     let outward = tunnel.try_clone()?;
     std::thread::Builder::new().spawn(move || pass(input, &outward).and(outward.shutdown(Shutdown::Write)))?;

@@ -61,7 +61,7 @@ fn begin(sockets: &Sockets, address: SocketAddr) -> io::Result<Socket> {
     }
 }
 
-/// The families take turns, so that a network where one is broken costs one head start.
+/// Alternates IPv4 and IPv6, so that a network where one is broken costs only one [`ATTEMPT_DELAY`].
 fn alternating(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let mut seen = [0, 0];
     let turn = |address: &SocketAddr| {

@@ -29,7 +29,7 @@ const SHOWN_CHARACTERS: usize = 200;
 
 /// A request that may be sent.
 pub(super) struct Permit {
-    /// The nearest scope that it may lead to.
+    /// The widest scope of addresses that it may be sent to.
     pub scope: Scope,
     /// What to take out of the answer, besides the secrets themselves.
     pub encoded: Vec<Replacement>,

@@ -78,7 +78,7 @@ fn handshake_cause(error: io::Error) -> InterceptionCause {
 }
 
 impl Router {
-    /// Warns of it, and gives the words.
+    /// Sends the warning, and gives its text for the reply to the client.
     pub(super) fn interception_failed(&self, destination: &Destination, cause: InterceptionCause) -> String {
         let Some(rule) = self.rules_for(destination).interceptor(destination).cloned() else {
             return cause.to_string();

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::client::{ask, open};
+use super::client::{open_tunnel, send_head};
 
 /// Succeeds if the attempt works. No byte is sent to anything but the proxy, which is in a dry run.
 pub(super) fn probe(arguments: &[OsString]) -> io::Result<()> {
@@ -25,10 +25,10 @@ pub(super) fn probe(arguments: &[OsString]) -> io::Result<()> {
             let around = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect("192.0.2.1:9"));
             let destination = destination.to_string_lossy();
             let (host, port) = destination.rsplit_once(':').unwrap_or_default();
-            around.or_else(|_| open(proxy, host.as_ref(), port.as_ref()).map(drop))
+            around.or_else(|_| open_tunnel(proxy, host.as_ref(), port.as_ref()).map(drop))
         }
         [proxy, kind, line] if kind == "request" => {
-            ask(proxy, |login| format!("{} HTTP/1.1\r\n{login}\r\n", line.to_string_lossy())).map(drop)
+            send_head(proxy, |login| format!("{} HTTP/1.1\r\n{login}\r\n", line.to_string_lossy())).map(drop)
         }
         _ => Err(io::Error::other("this is not a probe")),
     }

@@ -78,7 +78,7 @@ pub(super) fn serve_direct(
 
 fn open(destination: &Destination, connection: &Connection, router: &Router) -> Result<Peer, ProxyError> {
     let scope = router.admit(destination)?;
-    // How near it may lead depends on the request, so nothing is dialled yet.
+    // Which addresses it may reach depends on the request, so nothing is dialled yet.
     if router.rules_for(destination).interceptor(destination).is_some() {
         return Ok(Peer::Interceptor);
     }

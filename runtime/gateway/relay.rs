@@ -31,19 +31,19 @@ pub(super) fn thread() -> std::thread::Builder {
 /// Relays both ways, until both have ended. `inner` leads to the sandbox.
 pub(super) fn join(inner: &TcpStream, outer: &TcpStream, connection: &Connection) -> io::Result<()> {
     std::thread::scope(|scope| {
-        let inward = Inward::spawn(scope, || pump(outer, inner, None));
-        let inward = inward.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
+        let inbound = InboundThread::spawn(scope, || pump(outer, inner, None));
+        let inbound = inbound.inspect_err(|_| [inner, outer].into_iter().for_each(reset))?;
         pump(inner, outer, Some(connection));
         connection.set_unflushed(false);
-        inward.wait(inner, outer);
+        inbound.wait(inner, outer);
         Ok(())
     })
 }
 
 /// The thread that passes the server's bytes to the client.
-pub(super) struct Inward<T>(Receiver<T>);
+pub(super) struct InboundThread<T>(Receiver<T>);
 
-impl<T: Send> Inward<T> {
+impl<T: Send> InboundThread<T> {
     pub fn spawn<'a>(scope: &'a Scope<'a, '_>, pass: impl FnOnce() -> T + Send + 'a) -> io::Result<Self>
     where
         T: 'a,
@@ -103,7 +103,7 @@ fn copy(from: &TcpStream, to: &TcpStream, connection: Option<&Connection>) -> Re
     }
 }
 
-/// A stream that outruns the buffer goes through a pipe, which spares both copies.
+/// A stream that outruns the buffer goes through a pipe, which avoids copying it into and out of this process.
 #[cfg(target_os = "linux")]
 mod bulk {
     use std::net::TcpStream;
@@ -125,7 +125,7 @@ mod bulk {
         rustix::pipe::fcntl_setpipe_size(&pipe.1, PIPE_BYTES).ok().map(|_| pipe)
     }
 
-    /// Moves what has arrived, and never waits for more. Without a pipe, the buffer will do it.
+    /// Moves what has arrived, and never waits for more. If no pipe is free, it leaves that to the caller's buffer.
     pub(super) fn splice(from: &TcpStream, to: &TcpStream) -> Result<(), FailedSide> {
         let Some(mut slot) = PIPES.iter().find_map(|slot| slot.try_lock().ok()) else { return Ok(()) };
         // Only a pipe that is empty again goes back, so no bytes reach another connection.

@@ -24,7 +24,7 @@ pub(super) fn reply_with_error(client: &Stream, protocol: Protocol, error: &Prox
         ProxyError::NoLogin => {
             ("407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"sbxc\"", Reply::NotAllowed)
         }
-        ProxyError::Unreachable { .. } | ProxyError::Answer(_) => ("502 Bad Gateway", Reply::Unreachable),
+        ProxyError::Unreachable { .. } | ProxyError::BadResponse(_) => ("502 Bad Gateway", Reply::Unreachable),
         ProxyError::Request(
             MessageError::Malformed(_) | MessageError::Host(_) | MessageError::Ended | MessageError::Reset,
         ) => ("400 Bad Request", Reply::Failed),
@@ -34,7 +34,7 @@ pub(super) fn reply_with_error(client: &Stream, protocol: Protocol, error: &Prox
     };
     let answer = match protocol {
         Protocol::Socks => socks::reply(reply),
-        Protocol::Http => http::answer(status, &error.to_string()),
+        Protocol::Http => http::own_response(status, &error.to_string()),
     };
     reply_and_close(client, &answer)
 }

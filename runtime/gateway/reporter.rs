@@ -11,7 +11,7 @@ use crate::event::{
 };
 use crate::sys::{OsError, lock};
 
-/// A command that tries more hosts or requests than this is not worth the user's whole screen.
+/// How many hosts, and how many requests, get a warning each. One more warning stands for the rest.
 const MAX_REPORTS: usize = 100;
 
 pub(super) struct Reporter {

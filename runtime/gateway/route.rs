@@ -74,7 +74,7 @@ pub(super) enum ProxyError {
     #[error("this host has a secret, so it takes the login in the URL that `HTTPS_PROXY` holds")]
     NoLogin,
     #[error("the server's answer cannot be passed on: {0}")]
-    Answer(String),
+    BadResponse(String),
     #[error("the client has gone, or the server has closed a kept connection")]
     PeerLeft,
     #[error("it is allowed, but this is only a test")]
@@ -132,7 +132,7 @@ impl Router {
     }
 
     /// Holds the connection while a harness asks its user.
-    fn put_question(&self, destination: &Destination) {
+    fn ask_harness(&self, destination: &Destination) {
         let is_open =
             |network: &Network| network.verdict(destination).grant.is_none() && network.ask_for(destination).is_some();
         if let Some(asks @ Asks { question: Some(question), .. }) = self.asks.as_deref()
@@ -143,9 +143,9 @@ impl Router {
         }
     }
 
-    /// Asks the rules. Gives the nearest scope that some grant lets it lead to.
+    /// Checks the rules. Gives the widest scope of addresses that a grant lets it resolve to: public, or private too.
     pub(super) fn admit(&self, destination: &Destination) -> Result<Scope, ProxyError> {
-        self.put_question(destination);
+        self.ask_harness(destination);
         let verdict = self.rules_for(destination).verdict(destination);
         let reason = match (verdict.denied_by, verdict.grant, &destination.host) {
             (Some(cap), ..) => DenialReason::Capped(cap.clone()),
@@ -183,8 +183,9 @@ impl Router {
         error
     }
 
-    /// A search domain would turn a name that the command chose into one that no rule has judged.
-    fn spell(&self, name: &str, destination: &Destination) -> String {
+    /// A name that no rule spells out gets a final dot. Otherwise a search domain could turn a name that the command
+    /// chose into one that no rule has judged.
+    fn name_to_resolve(&self, name: &str, destination: &Destination) -> String {
         let names_it =
             |rule: &HostRule| matches!(rule.pattern.hosts, HostSet::One(_)) && rule.pattern.covers(destination);
         if self.rules_for(destination).grants().any(names_it) { name.into() } else { format!("{name}.") }
@@ -198,7 +199,7 @@ impl Router {
             Hostname::Local => return Ok(ProxyRoute::Direct(loopback(destination.port).into())),
             Hostname::Address(address) => vec![*address],
             Hostname::Name(name) if name.ends_with(".localhost") => return Err(deny(DenialReason::Forbidden)),
-            Hostname::Name(name) => match self.resolver.resolve(&self.spell(name, destination)) {
+            Hostname::Name(name) => match self.resolver.resolve(&self.name_to_resolve(name, destination)) {
                 // Inside another sandbox, that one's gateway has answered, and the upstream proxy is its own.
                 Ok(addresses)
                     if self.is_nested && upstream.is_some() && addresses.iter().all(|it| stands_for_a_name(*it)) =>

@@ -7,7 +7,7 @@ use std::io;
 use sbxc_compiler::network::{Destination, Scope};
 
 use super::connections::Connection;
-use super::exchange::{Exchange, Sequel};
+use super::exchange::{ClientState, Exchange};
 use super::http::{self, Origin, ProxyRequest, Request};
 use super::inspect::is_echo;
 use super::reader::{MessageError, MessageReader, REQUEST_TIMEOUT};
@@ -26,9 +26,9 @@ pub(super) struct Session<'a> {
 }
 
 /// A connection to a server, or to an upstream proxy.
-struct Link {
+struct ServerConnection {
     origin: Origin,
-    /// The nearest scope that it may have led to.
+    /// The scope that it was opened under. A request that is held to a narrower one may not reuse it.
     scope: Scope,
     server: Stream,
     upstream_fields: Option<String>,
@@ -38,13 +38,13 @@ struct Link {
 impl Session<'_> {
     /// Serves requests until the connection ends, or until the client asks for a tunnel.
     pub fn run(&self, reader: &mut MessageReader<'_>) -> io::Result<Option<Destination>> {
-        let mut link = None;
+        let mut outbound = None;
         loop {
             let served = match reader.parse(|bytes| http::request(bytes, self.tunnel)) {
                 Ok(ProxyRequest::Tunnel { destination, login }) => {
                     match self.router.check_login(&destination, login.as_deref()) {
                         Ok(()) => {
-                            self.close(link);
+                            self.close(outbound);
                             return Ok(Some(destination));
                         }
                         Err(error) => Err(error),
@@ -53,14 +53,14 @@ impl Session<'_> {
                 Ok(ProxyRequest::Http(mut request)) => {
                     request.keeps_alive &= !request.could_hide_a_request(|| reader.peek().ok());
                     reader.set_timeout(None)?;
-                    self.serve(request, reader, &mut link)
+                    self.serve(request, reader, &mut outbound)
                 }
                 Err(error) => Err(error.into()),
             };
             match served {
-                Ok(Sequel::KeepAlive) => {}
-                Ok(Sequel::Close) => return linger(self.client).map(|()| None),
-                Ok(Sequel::Abort) => return Ok(None),
+                Ok(ClientState::KeepAlive) => {}
+                Ok(ClientState::Close) => return linger(self.client).map(|()| None),
+                Ok(ClientState::Abort) => return Ok(None),
                 Err(error) => return reply_with_error(self.client, Protocol::Http, &error).map(|()| None),
             }
             // A client may keep its connection idle for any time, and may send a last request just before it exits.
@@ -74,40 +74,41 @@ impl Session<'_> {
         &self,
         mut request: Request,
         reader: &mut MessageReader<'_>,
-        kept: &mut Option<Link>,
-    ) -> Result<Sequel, ProxyError> {
+        kept: &mut Option<ServerConnection>,
+    ) -> Result<ClientState, ProxyError> {
         if self.tunnel.is_none() {
             self.router.check_login(&request.origin.destination, request.login.as_deref())?;
         }
         let permit = self.router.inspect(&mut request)?;
-        let fits =
-            |link: &mut Link| link.origin == request.origin && link.scope <= permit.scope && link.server.is_quiet();
-        let link = match kept.take_if(fits) {
-            Some(link) => link,
+        let is_reusable = |outbound: &mut ServerConnection| {
+            outbound.origin == request.origin && outbound.scope <= permit.scope && outbound.server.is_idle()
+        };
+        let outbound = match kept.take_if(is_reusable) {
+            Some(outbound) => outbound,
             None => {
                 self.close(kept.take());
                 self.open(&request.origin, permit.scope)?
             }
         };
-        let link = kept.insert(link);
+        let outbound = kept.insert(outbound);
         // A proxy would answer with the launcher's password.
-        if link.upstream_fields.is_some() && is_echo(&request.method) {
+        if outbound.upstream_fields.is_some() && is_echo(&request.method) {
             return Err(MessageError::Unsupported("TRACE does not go through an upstream proxy").into());
         }
         let exchange = Exchange {
             client: self.client,
             connection: self.connection,
             router: self.router,
-            server: &link.server,
-            upstream_fields: link.upstream_fields.as_deref(),
-            is_reused: std::mem::replace(&mut link.is_used, true),
+            server: &outbound.server,
+            upstream_fields: outbound.upstream_fields.as_deref(),
+            is_reused: std::mem::replace(&mut outbound.is_used, true),
             request: &request,
             permit: &permit,
         };
         exchange.run(reader)
     }
 
-    fn open(&self, origin: &Origin, scope: Scope) -> Result<Link, ProxyError> {
+    fn open(&self, origin: &Origin, scope: Scope) -> Result<ServerConnection, ProxyError> {
         let Origin { destination, is_secure } = origin;
         let kind = if *is_secure { RequestKind::Tunnel } else { RequestKind::Plain };
         let (server, upstream_fields) = match self.router.route(destination, scope, kind)? {
@@ -119,12 +120,12 @@ impl Session<'_> {
             }
             route => (route.plain(destination, self.connection)?.into(), route.upstream_fields()),
         };
-        Ok(Link { origin: origin.clone(), scope, server, upstream_fields, is_used: false })
+        Ok(ServerConnection { origin: origin.clone(), scope, server, upstream_fields, is_used: false })
     }
 
-    fn close(&self, link: Option<Link>) {
-        if let Some(link) = link {
-            self.connection.remove_socket(&link.server.socket);
+    fn close(&self, outbound: Option<ServerConnection>) {
+        if let Some(outbound) = outbound {
+            self.connection.remove_socket(&outbound.server.socket);
         }
     }
 }

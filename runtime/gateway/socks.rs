@@ -78,7 +78,7 @@ pub(super) fn connect(destination: &Destination) -> Vec<u8> {
 }
 
 /// The code in another proxy's reply.
-pub(super) fn outcome(bytes: &[u8]) -> Parsed<u8> {
+pub(super) fn reply_code(bytes: &[u8]) -> Parsed<u8> {
     Ok(frame(bytes)?.map(|((code, ..), length)| (code, length)))
 }
 

@@ -48,7 +48,7 @@ impl Stream {
         session.set_buffer_limit(None);
         let inbound = Inbound { unread: 0..early.len(), buffer: early }.into();
         let tls = Box::new(Tls { session: session.into(), inbound, outbound: Mutex::default() });
-        tls.shake_hands(&socket, Instant::now() + timeout)?;
+        tls.handshake(&socket, Instant::now() + timeout)?;
         Ok(Self { socket, tls: Some(tls) })
     }
 
@@ -65,7 +65,7 @@ impl Stream {
         if let Some(length) = tls.decrypt(&mut inbound, buffer)? {
             return Ok(length);
         }
-        // Many peers close without TLS's own notice. A message has its length to go by.
+        // Many peers close without `close_notify`. HTTP's framing still shows whether a message is complete.
         if inbound.fill(&self.socket)? == 0 {
             return Ok(0);
         }
@@ -84,8 +84,8 @@ impl Stream {
         }
     }
 
-    /// Whether a TLS peer has closed without saying so, as it would seem to if the connection were cut.
-    pub fn was_cut(&self) -> bool {
+    /// Whether a TLS peer has closed without `close_notify`, which is also how a truncated connection looks.
+    pub fn was_truncated(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| !matches!(lock(&tls.session).reader().read(&mut [0]), Ok(0)))
     }
 
@@ -101,7 +101,7 @@ impl Stream {
     }
 
     /// Whether it is open, and the peer has sent nothing that is yet to be read.
-    pub fn is_quiet(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         let is_decrypted = |tls: &Tls| matches!(tls.decrypt(&mut lock(&tls.inbound), &mut [0]), Ok(None));
         self.tls.as_deref().is_none_or(is_decrypted)
             && rustix::net::recv(&self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT)
@@ -122,7 +122,7 @@ impl Inbound {
 
     fn feed(&mut self, session: &mut rustls::Connection) -> io::Result<()> {
         match session.read_tls(&mut self.buffer.get(self.unread.clone()).unwrap_or_default())? {
-            // The peer has sent its notice of closing, and nothing after that counts.
+            // The peer has sent `close_notify`, and nothing after that counts.
             0 => self.unread.start = self.unread.end,
             taken => self.unread.start += taken,
         }
@@ -131,7 +131,7 @@ impl Inbound {
 }
 
 impl Tls {
-    fn shake_hands(&self, socket: &TcpStream, deadline: Instant) -> io::Result<()> {
+    fn handshake(&self, socket: &TcpStream, deadline: Instant) -> io::Result<()> {
         let mut inbound = lock(&self.inbound);
         self.flush(socket, |_| Ok(()))?;
         while lock(&self.session).is_handshaking() {
@@ -152,7 +152,7 @@ impl Tls {
         socket.set_read_timeout(None)
     }
 
-    /// `None` if it takes more records, and 0 after the peer's notice of closing.
+    /// `None` if it takes more records, and 0 after the peer's `close_notify`.
     fn decrypt(&self, inbound: &mut Inbound, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         let (mut session, mut length) = (lock(&self.session), 0);
         while let Some(room @ [_, ..]) = buffer.get_mut(length..) {

@@ -161,7 +161,7 @@ impl Upstream {
             return Err(io::Error::other("it refused the login"));
         }
         server.write_all(&socks::connect(to))?;
-        match reader.parse(socks::outcome)? {
+        match reader.parse(socks::reply_code)? {
             0 => Ok(()),
             code => Err(io::Error::other(format!("it answered with SOCKS code {code}"))),
         }

@@ -31,7 +31,7 @@ impl Field {
         self.name.eq_ignore_ascii_case(name)
     }
 
-    /// The name as a server may read it: CGI and its heirs take `_` for `-`.
+    /// The name as a server may read it: CGI and similar interfaces take `_` for `-`.
     pub fn folded_name(&self) -> String {
         self.name.to_ascii_lowercase().replace('_', "-")
     }
@@ -51,7 +51,7 @@ fn items<'a>(fields: &'a [Field], name: &'a str) -> impl Iterator<Item = &'a [u8
     values(fields, name).flat_map(|list| list.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-fn lists(fields: &[Field], name: &str, item: &str) -> bool {
+fn has_item(fields: &[Field], name: &str, item: &str) -> bool {
     items(fields, name).any(|found| found.eq_ignore_ascii_case(item.as_bytes()))
 }
 
@@ -70,7 +70,7 @@ fn number(digits: &[u8], radix: u32) -> Option<u64> {
 }
 
 /// A whole response of the proxy's own. `status` may go on with further lines of the head.
-pub(super) fn answer(status: &str, text: &str) -> Vec<u8> {
+pub(super) fn own_response(status: &str, text: &str) -> Vec<u8> {
     let (body, kind) = (format!("sbxc: {text}\n"), "Content-Type: text/plain; charset=utf-8");
     format!("HTTP/1.1 {status}\r\n{kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len()).into()
 }

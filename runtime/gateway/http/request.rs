@@ -4,7 +4,7 @@ use httparse::EMPTY_HEADER;
 use sbxc_compiler::network::Destination;
 
 use super::body::Framing;
-use super::{FIELDS, Field, complete, items, lines, lists, number, values};
+use super::{FIELDS, Field, complete, has_item, items, lines, number, values};
 use crate::gateway::reader::{MessageError, Parsed};
 
 /// Fields that speak to the proxy, or that it writes itself.
@@ -133,7 +133,7 @@ impl Request {
         }
         let passes = |field: &&Field| !dropped.iter().any(|name| name.eq_ignore_ascii_case(field.name.as_bytes()));
         let (path, body) = (path.split('#').next().unwrap_or_default(), framing(&fields, version)?);
-        let closes = ["connection", "proxy-connection"].iter().any(|name| lists(&fields, name, "close"));
+        let closes = ["connection", "proxy-connection"].iter().any(|name| has_item(&fields, name, "close"));
         Ok(Self {
             method: method.into(),
             target: if path.starts_with('/') { path.into() } else { format!("/{path}") },
@@ -141,7 +141,7 @@ impl Request {
             body,
             names_other_host: named != origin || !values(&fields, "host").all(names_it),
             keeps_alive: version > 0 && !closes,
-            is_websocket: method == "GET" && body == Framing::None && lists(&fields, "upgrade", "websocket"),
+            is_websocket: method == "GET" && body == Framing::None && has_item(&fields, "upgrade", "websocket"),
             login: login(&fields),
             authority,
             version,

@@ -3,7 +3,7 @@
 use httparse::EMPTY_HEADER;
 
 use super::body::Framing;
-use super::{FIELDS, Field, complete, items, lines, lists, number};
+use super::{FIELDS, Field, complete, has_item, items, lines, number};
 use crate::gateway::reader::{MessageError, Parsed};
 
 /// Fields that are about one connection, or that the proxy writes itself.
@@ -38,12 +38,12 @@ impl Response {
     }
 
     pub fn starts_websocket(&self) -> bool {
-        self.status == 101 && lists(&self.fields, "upgrade", "websocket")
+        self.status == 101 && has_item(&self.fields, "upgrade", "websocket")
     }
 
     /// Whether the server takes another request on this connection.
     pub fn keeps_alive(&self) -> bool {
-        self.version > 0 && !lists(&self.fields, "connection", "close")
+        self.version > 0 && !has_item(&self.fields, "connection", "close")
     }
 
     /// Whether its body, or its WebSocket's messages, are compressed or the like.

@@ -87,7 +87,7 @@ impl Secrets {
         credentials::other(request, |text| own.iter().any(|secret| *secret.dummy == *text))
     }
 
-    /// Puts the values in. Gives the way back for each field that it had to encode anew.
+    /// Puts the values in. For each `Basic` field that it had to encode again, gives the replacement that undoes that.
     pub(super) fn swap(&self, request: &mut Request) -> Vec<Replacement> {
         let own = self.sent_to(&request.origin.destination);
         let swap = |text: &[u8]| replace(own.iter().map(|secret| &secret.swap), text);
