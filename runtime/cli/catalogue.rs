@@ -9,7 +9,7 @@ use sbxc_compiler::text::visible;
 use serde::Serialize;
 
 use super::REJECTED;
-use super::console::Console;
+use super::console::{Console, visible_line};
 use super::style::Style;
 use crate::host::{Machine, OS, bytes};
 use crate::profiles::BUILT_IN;
@@ -102,8 +102,7 @@ pub(super) fn show(console: &Console, name: &OsStr) -> u8 {
         if console.json {
             console.print_json(&Document::new(Shown { name: &found.name, text: &text }));
         } else {
-            let safe = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n";
-            console.print(text.lines().map(safe).collect::<String>());
+            console.print(text.lines().map(visible_line).collect::<String>());
         }
         Ok(())
     })

@@ -1,8 +1,7 @@
 //! `sbxc check` and `sbxc compile`.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write as _};
-use std::os::unix::fs::PermissionsExt as _;
+use std::io;
 use std::path::Path;
 
 use sbxc_compiler::backend::{self, Lowered, Options, Target};
@@ -14,10 +13,10 @@ use sbxc_compiler::output::ir::Ir;
 use sbxc_compiler::output::plan::Plan;
 use sbxc_compiler::output::{self, Document};
 
-use super::REJECTED;
 use super::arguments::{Product, Shared};
 use super::console::{Console, json_text};
 use super::context::{Context, or_report};
+use super::{REJECTED, atomic_file};
 use crate::host::{bytes, cause};
 use crate::request::reporting;
 
@@ -136,22 +135,10 @@ fn check_destination(
     Some(())
 }
 
-/// A sandbox that is half written must never be left under the final name.
+/// A half-written sandbox must never have the final name. Only a device or a pipe is written in place.
 fn save(file: &Path, text: &str, executable: bool) -> io::Result<()> {
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return std::fs::write(file, text);
     }
-    stage(file, text, executable)?.persist(file).map(drop).map_err(|error| error.error)
-}
-
-/// Writes `text` beside `file`, under a temporary name.
-pub(super) fn stage(file: &Path, text: &str, executable: bool) -> io::Result<tempfile::NamedTempFile> {
-    let directory = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mode = std::fs::Permissions::from_mode(if executable { 0o777 } else { 0o666 });
-    let mut temporary = tempfile::Builder::new()
-        .permissions(mode)
-        .tempfile_in(directory)
-        .map_err(|error| io::Error::from(error.kind()))?;
-    temporary.write_all(text.as_bytes())?;
-    Ok(temporary)
+    atomic_file::replace(file, text, executable)
 }

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write as _};
 use clap::ColorChoice;
 use sbxc_compiler::diagnostic::Diagnostic;
 use sbxc_compiler::output::Document;
+use sbxc_compiler::text::visible;
 use serde::Serialize;
 
 use super::arguments::Format;
@@ -52,7 +53,7 @@ impl Console {
         self.wrote(stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()));
     }
 
-    /// Takes note of how a write to standard output went.
+    /// Reports the first write to standard output that fails, unless the reader has only closed the pipe.
     pub fn wrote(&self, result: io::Result<()>) {
         match result {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe && !self.write_failed.replace(true) => {
@@ -73,15 +74,13 @@ impl Console {
     /// An error that is not about a profile.
     pub fn error(&self, message: &str) {
         let lead = paint(self.colours(&io::stderr()), Style::Bad, "error");
-        to_stderr(&format!("{lead}: {}\n", sbxc_compiler::text::visible(message)));
+        to_stderr(&format!("{lead}: {}\n", visible(message)));
     }
 
     /// The same, where it is the command's whole result.
     pub fn fail(&self, message: &str) {
         if self.json {
-            self.print_json(&Document::new(
-                serde_json::json!({ "ok": false, "message": sbxc_compiler::text::visible(message) }),
-            ));
+            self.print_json(&Document::new(serde_json::json!({ "ok": false, "message": visible(message) })));
         } else {
             self.error(message);
         }
@@ -107,6 +106,11 @@ impl Console {
     pub fn conclude(&self, status: u8) -> u8 {
         if self.write_failed.get() { super::TROUBLE } else { status }
     }
+}
+
+/// One line of a file with its line feed, safe to print on a terminal. Tabs are kept.
+pub(super) fn visible_line(line: &str) -> String {
+    line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n"
 }
 
 pub(super) fn json_text(value: &impl Serialize) -> String {

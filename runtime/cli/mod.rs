@@ -2,6 +2,7 @@
 
 mod allow;
 mod arguments;
+mod atomic_file;
 mod catalogue;
 mod compile;
 mod completions;

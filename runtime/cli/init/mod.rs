@@ -13,10 +13,9 @@ use serde::Serialize;
 
 use self::draft::Draft;
 use super::arguments::Shared;
-use super::compile::stage;
 use super::console::Console;
 use super::context::{Context, PROJECT_PROFILE, or_report};
-use super::{REJECTED, TROUBLE, trust};
+use super::{REJECTED, TROUBLE, atomic_file, trust};
 use crate::host::{bytes, cause};
 use crate::request::reporting;
 
@@ -56,7 +55,7 @@ pub(super) fn init(console: &Console, shared: &Shared, output: Option<&Path>) ->
     };
     let text = draft.text();
     let file = Some(file).filter(|file| file.as_os_str() != "-");
-    if let Some((file, Err(error))) = file.as_ref().map(|file| (bytes(file), create(file, &text))) {
+    if let Some((file, Err(error))) = file.as_ref().map(|file| (bytes(file), atomic_file::create_new(file, &text))) {
         console.error(&match error.kind() {
             io::ErrorKind::AlreadyExists => {
                 format!("`{file}` exists already, and is left as it is; `-o FILE` names another, and `-o -` prints")
@@ -76,7 +75,7 @@ pub(super) fn init(console: &Console, shared: &Shared, output: Option<&Path>) ->
     );
     let next = file.as_ref().map(|file| match is_found && trusted.is_some() {
         true => format!("sbxc run -- {}", draft.command()),
-        false => format!("sbxc run {} -- {}", naming(file, &project), draft.command()),
+        false => format!("sbxc run {} -- {}", run_arguments(file, &project), draft.command()),
     });
     if console.json {
         let body = Initialised { ok: true, file: file.map(bytes), text: &text, next };
@@ -91,13 +90,8 @@ pub(super) fn init(console: &Console, shared: &Shared, output: Option<&Path>) ->
     0
 }
 
-/// Fails if anything has the name, a dangling symlink included, and never leaves half a profile.
-fn create(file: &Path, text: &str) -> io::Result<()> {
-    stage(file, text, false)?.persist_noclobber(file).map(drop).map_err(|error| error.error)
-}
-
-/// The words with which `run` takes this profile and project.
-fn naming(file: &Path, project: &Path) -> String {
+/// The arguments with which `run` takes this profile and project.
+fn run_arguments(file: &Path, project: &Path) -> String {
     let spelled = bytes(file);
     let is_plain = is_file(&spelled) && !spelled.starts_with(b"-");
     let mut words = vec![shell_word(&if is_plain { spelled } else { bytes(Path::new(".").join(file)) })];

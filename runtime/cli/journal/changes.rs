@@ -4,7 +4,7 @@ use std::io::IsTerminal as _;
 
 use sbxc_compiler::output::Document;
 use sbxc_compiler::path::components;
-use sbxc_compiler::text::{Bytes, count, visible};
+use sbxc_compiler::text::{Bytes, count};
 use serde::Serialize;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use super::runs_later::RunsLater;
 use super::summary;
 use super::{Project, Trouble, conclude, patch, title};
 use crate::cli::arguments::{Changes, Shared};
-use crate::cli::console::{Console, to_stderr};
+use crate::cli::console::{Console, to_stderr, visible_line};
 use crate::cli::style::Style;
 use crate::event::Counts;
 use crate::host::cause;
@@ -92,8 +92,7 @@ fn show(console: &Console, project: &Project, arguments: &Changes) -> Result<(),
         }
         // A file can hold text that drives a terminal.
         Some(patch) if std::io::stdout().is_terminal() => {
-            let line = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n";
-            console.print(patch.split_terminator('\n').map(line).collect::<String>());
+            console.print(patch.split_terminator('\n').map(visible_line).collect::<String>());
         }
         Some(patch) => console.print(patch),
         None => {

@@ -14,7 +14,7 @@ use sbxc_compiler::locate::Locator;
 use sbxc_compiler::path::AbsPath;
 use serde::{Deserialize, Serialize};
 
-use crate::cli::compile::stage;
+use crate::cli::atomic_file;
 use crate::host::{Machine, os_path};
 use crate::request::ProjectLinks;
 
@@ -74,6 +74,6 @@ impl Record {
         let links = self.links.iter().map(|(link, target)| pair(link.bytes(), target.bytes())).collect();
         let text = serde_json::to_string(&Stored { version: VERSION, files, spellings, links })? + "\n";
         std::fs::create_dir_all(os_path(&path.parent().unwrap_or_else(AbsPath::root)))?;
-        stage(os_path(path), &text, false)?.persist(os_path(path)).map(drop).map_err(|error| error.error)
+        atomic_file::replace(os_path(path), &text, false)
     }
 }
