@@ -50,7 +50,7 @@ pub(super) fn apply_guard(policy: &Policy, lowered: &Lowered, host: &dyn Host, a
     let Some(repository) = refused_by else { return answer };
     let place = repository.baseline.as_ref().and_then(|baseline| baseline.place.as_ref());
     let rule = format!("git write {}", policy.quote(&repository.tree));
-    let reason = place.map(|place| Reason { grade: None, ..Reason::new("capped by", place, rule, None) });
+    let reason = place.map(|place| Reason::new("capped by", place, rule, None));
     let change = format!("add `override write {} because \"…\"`", policy.quote(&path));
     Answer {
         allowed: false,
