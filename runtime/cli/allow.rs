@@ -58,7 +58,7 @@ fn choose(context: &Context<'_>, wanted: Option<&str>) -> Result<String, String>
     }
 }
 
-/// Gives those that answer, and why the others do not.
+/// Connects to each run. Gives the first line of those that answer, and why the others do not.
 fn greet(facts: &Facts, ids: Vec<String>) -> (Vec<Hello>, Vec<String>) {
     let (mut runs, mut silent) = (Vec::new(), Vec::new());
     for id in ids {

@@ -73,8 +73,8 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
     } else {
         console.show(&diagnostics);
         console.print_lines(&match &explained {
-            Explained::Answer(answer) => chain(console, answer, target),
-            Explained::Overview { overview, heading } => tree(console, overview, heading, arguments.all),
+            Explained::Answer(answer) => answer_lines(console, answer, target),
+            Explained::Overview { overview, heading } => overview_lines(console, overview, heading, arguments.all),
         });
     }
     u8::from(matches!(explained, Explained::Answer(Answer { allowed: false, .. })))
@@ -82,7 +82,7 @@ pub(super) fn explain(console: &Console, shared: &Shared, arguments: &Explain) -
 
 /// The lines that `sbxc explain` prints when it is asked no question.
 pub(super) fn overview(console: &Console, policy: &Policy, lowered: &Lowered) -> Vec<String> {
-    tree(console, &explain::overview(policy, lowered), &heading(policy, lowered.target), false)
+    overview_lines(console, &explain::overview(policy, lowered), &heading(policy, lowered.target), false)
 }
 
 fn ask(arguments: &Explain, policy: &Policy, lowered: &Lowered, host: &dyn Host) -> Option<Result<Answer, Diagnostic>> {
@@ -123,7 +123,7 @@ fn grade_style(grade: Grade) -> Style {
     }
 }
 
-fn chain(console: &Console, answer: &Answer, target: Target) -> Vec<String> {
+fn answer_lines(console: &Console, answer: &Answer, target: Target) -> Vec<String> {
     let mut lines = vec![console.paint(if answer.allowed { Style::Good } else { Style::Bad }, &answer.summary)];
     let field = |name: &str, text: &str| format!("    {} {text}", console.paint(Style::Dim, &format!("{name:8}")));
     for reason in &answer.rules {
@@ -148,7 +148,7 @@ fn chain(console: &Console, answer: &Answer, target: Target) -> Vec<String> {
 }
 
 /// Joins neighbours that differ only in their subject and have nothing beneath them.
-fn merge(rows: Vec<&Row>) -> Vec<Row> {
+fn merge_rows(rows: Vec<&Row>) -> Vec<Row> {
     let mut merged: Vec<Row> = Vec::new();
     for (index, row) in rows.iter().enumerate() {
         let key = |row: &Row| {
@@ -166,14 +166,14 @@ fn merge(rows: Vec<&Row>) -> Vec<Row> {
     merged
 }
 
-fn tree(console: &Console, overview: &Overview, heading: &str, all: bool) -> Vec<String> {
+fn overview_lines(console: &Console, overview: &Overview, heading: &str, all: bool) -> Vec<String> {
     // The standard profiles name paths for every system, so most of theirs are absent on any one.
     let standard = |source: &sbxc_compiler::source::Place| source.source.name.starts_with("std/");
     let folded = |row: &Row| {
         !all && (row.standing == Standing::Idle || (row.standing == Standing::Skipped && standard(&row.source)))
     };
     let sections = [("files", &overview.paths), ("variables, network and process", &overview.others)];
-    let sections = sections.map(|(title, rows)| (title, merge(rows.iter().filter(|row| !folded(row)).collect())));
+    let sections = sections.map(|(title, rows)| (title, merge_rows(rows.iter().filter(|row| !folded(row)).collect())));
     let label = |row: &Row| {
         format!(
             "{}{} {}",

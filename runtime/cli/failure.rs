@@ -17,7 +17,7 @@ use crate::trace::advisor::{Advisor, Need};
 /// How many of the command's arguments are tried as paths.
 const MAX_ARGUMENTS: usize = 200;
 
-/// Whether it has told the user already why the command may fail.
+/// Whether this event has told the user why the command may fail.
 pub(super) fn explains(event: &Event) -> bool {
     match event {
         Event::Warning(

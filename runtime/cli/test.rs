@@ -17,7 +17,7 @@ use super::REJECTED;
 use super::arguments::{Shared, TargetName};
 use super::console::{Console, to_stderr};
 use super::context::{Context, or_report};
-use super::probe::{self, Probe};
+use super::probe::{self, Probe, ProbeResult};
 use super::style::Style;
 use crate::event::{Event, Warning, message};
 use crate::host::Machine;
@@ -25,7 +25,7 @@ use crate::request::reporting;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum TrialOutcome {
+enum Outcome {
     Passed,
     /// The file is not there, so the attempt shows nothing.
     Absent,
@@ -33,17 +33,17 @@ enum TrialOutcome {
 }
 
 #[derive(Serialize)]
-struct TestResults<'a> {
+struct TestReport<'a> {
     ok: bool,
     target: &'a str,
-    expectations: &'a [Trial],
+    expectations: &'a [TestResult],
 }
 
 #[derive(Serialize)]
-struct Trial {
+struct TestResult {
     expectation: String,
     source: Place,
-    outcome: TrialOutcome,
+    outcome: Outcome,
     detail: Option<String>,
 }
 
@@ -84,13 +84,13 @@ pub(super) fn test(console: &Console, shared: &Shared, profile: &OsStr, target: 
             return REJECTED;
         }
     };
-    let trial = |(expectation, plan): (&Expectation, &Vec<Probe>)| {
+    let assess_next = |(expectation, plan): (&Expectation, &Vec<Probe>)| {
         let tried: Vec<_> = plan.iter().zip(results.by_ref()).collect();
         assess(&evaluator, &machine, expectation, &tried)
     };
-    let trials: Vec<_> = policy.expectations.iter().zip(&plans).map(trial).collect();
-    print(console, &trials, used);
-    u8::from(trials.iter().any(|trial| trial.outcome == TrialOutcome::Failed))
+    let tests: Vec<_> = policy.expectations.iter().zip(&plans).map(assess_next).collect();
+    print(console, &tests, used);
+    u8::from(tests.iter().any(|test| test.outcome == Outcome::Failed))
 }
 
 fn exists(machine: &Machine, path: &AbsPath) -> bool {
@@ -118,7 +118,7 @@ fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectatio
         }
         Subject::Variable { name } => return vec![Probe::Variable(names::example(name).into())],
         Subject::Socket { path } => return probe::sockets(machine, path).into_iter().map(Probe::Socket).collect(),
-        // With nothing between the command and the network, to try would be to dial.
+        // Under `connect any` there is no proxy to ask, so a probe would really connect.
         Subject::Connect(_) | Subject::Request(..) if evaluator.policy().network.any.is_some() => return Vec::new(),
         Subject::Connect(pattern) => return destinations(evaluator.policy(), pattern).map(Probe::Connect).collect(),
         Subject::Request(hosts, set) => {
@@ -128,7 +128,7 @@ fn probes(evaluator: &Evaluator<'_>, machine: &Machine, expectation: &Expectatio
         Subject::Path { access, path } => (*access, path),
     };
     let mut samples = probe::samples(machine, path);
-    // What is the sandbox's own says nothing of the host's files.
+    // A scratch directory, or the sandbox's own `/dev` or `/proc`, says nothing about the host's files.
     let is_own = |path: &AbsPath| matches!(evaluator.view(path).backing, Backing::Scratch | Backing::System);
     if expectation.can {
         samples.truncate(1);
@@ -167,8 +167,8 @@ fn assess(
     evaluator: &Evaluator<'_>,
     machine: &Machine,
     expectation: &Expectation,
-    tried: &[(&Probe, probe::ProbeResult)],
-) -> Trial {
+    tried: &[(&Probe, ProbeResult)],
+) -> TestResult {
     let policy = evaluator.policy();
     let (can, verb) = (expectation.can, if expectation.can { "can" } else { "cannot" });
     let (text, present) = match &expectation.subject {
@@ -180,10 +180,10 @@ fn assess(
         Subject::Connect(pattern) => (format!("{verb} connect {pattern}"), true),
         Subject::Request(hosts, set) => (format!("{verb} request {} {hosts}{}", set.methods, set.path), true),
     };
-    let wrong = tried.iter().find(|(_, result)| {
-        if can { *result == probe::ProbeResult::Refused } else { *result == probe::ProbeResult::Worked }
-    });
-    let (outcome, detail) = match wrong {
+    let unexpected = tried
+        .iter()
+        .find(|(_, result)| if can { *result == ProbeResult::Refused } else { *result == ProbeResult::Worked });
+    let (outcome, detail) = match unexpected {
         Some((probe, _)) => {
             let attempt = match probe {
                 Probe::Read(path) => format!("opening `{}`", policy.show(path)),
@@ -194,45 +194,44 @@ fn assess(
                 Probe::Socket(path) => format!("connecting to `{}`", policy.show(path)),
                 Probe::Connect(destination) => format!("asking for `{destination}`"),
             };
-            (TrialOutcome::Failed, Some(format!("{attempt} {}", if can { "failed" } else { "worked" })))
+            (Outcome::Failed, Some(format!("{attempt} {}", if can { "failed" } else { "worked" })))
         }
-        None if tried.iter().any(|(_, result)| *result == probe::ProbeResult::NotTried) => {
-            (TrialOutcome::Absent, Some("not tried, because this target has no probe for it".into()))
+        None if tried.iter().any(|(_, result)| *result == ProbeResult::NotTried) => {
+            (Outcome::Absent, Some("not tried, because this target has no probe for it".into()))
         }
-        None if !tried.is_empty() => (TrialOutcome::Passed, None),
+        None if !tried.is_empty() => (Outcome::Passed, None),
         None if matches!(expectation.subject, Subject::Connect(_) | Subject::Request(..)) => {
-            (TrialOutcome::Absent, Some("not tried, because under `connect any` that would dial it".into()))
+            (Outcome::Absent, Some("not tried, because under `connect any` that would dial it".into()))
         }
-        None if present => (TrialOutcome::Absent, Some("there is no file in it to try".into())),
-        None if can => (TrialOutcome::Absent, Some("not tried, because it is absent".into())),
-        None => (TrialOutcome::Absent, Some("passes only because it is absent".into())),
+        None if present => (Outcome::Absent, Some("there is no file in it to try".into())),
+        None if can => (Outcome::Absent, Some("not tried, because it is absent".into())),
+        None => (Outcome::Absent, Some("passes only because it is absent".into())),
     };
-    Trial { expectation: text, source: expectation.place.clone(), outcome, detail }
+    TestResult { expectation: text, source: expectation.place.clone(), outcome, detail }
 }
 
-fn print(console: &Console, trials: &[Trial], target: &str) {
-    let count = |outcome| trials.iter().filter(|trial| trial.outcome == outcome).count();
-    let (passed, absent, failed) =
-        (count(TrialOutcome::Passed), count(TrialOutcome::Absent), count(TrialOutcome::Failed));
+fn print(console: &Console, tests: &[TestResult], target: &str) {
+    let count = |outcome| tests.iter().filter(|test| test.outcome == outcome).count();
+    let (passed, absent, failed) = (count(Outcome::Passed), count(Outcome::Absent), count(Outcome::Failed));
     if console.json {
-        return console.print_json(&Document::new(TestResults { ok: failed == 0, target, expectations: trials }));
+        return console.print_json(&Document::new(TestReport { ok: failed == 0, target, expectations: tests }));
     }
-    let line = |trial: &Trial| {
-        let (style, word) = match trial.outcome {
-            TrialOutcome::Passed => (Style::Good, "ok    "),
-            TrialOutcome::Absent => (Style::Notice, "absent"),
-            TrialOutcome::Failed => (Style::Bad, "FAILED"),
+    let line = |test: &TestResult| {
+        let (style, word) = match test.outcome {
+            Outcome::Passed => (Style::Good, "ok    "),
+            Outcome::Absent => (Style::Notice, "absent"),
+            Outcome::Failed => (Style::Bad, "FAILED"),
         };
-        let detail = trial.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+        let detail = test.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         format!(
             "{} {}{detail}  {}",
             console.paint(style, word),
-            trial.expectation,
-            console.paint(Style::Dim, &trial.source.to_string())
+            test.expectation,
+            console.paint(Style::Dim, &test.source.to_string())
         )
     };
-    let mut lines: Vec<_> = trials.iter().map(line).collect();
-    lines.push(match trials {
+    let mut lines: Vec<_> = tests.iter().map(line).collect();
+    lines.push(match tests {
         [] => {
             format!("the sandbox starts on {target}, but the profile has no `expect` lines to try")
         }

@@ -21,7 +21,7 @@ pub(super) enum Expected {
     Works,
     /// A failure counts only if it works outside the sandbox.
     WorksAsOutside,
-    /// The same: it must work outside, or the refusal shows nothing.
+    /// It must fail in the sandbox. It must work outside, or the refusal shows nothing.
     IsRefused,
 }
 

@@ -3,7 +3,7 @@
 pub(super) mod attempt;
 mod checks;
 mod needs;
-mod trial;
+mod runner;
 
 use sbxc_compiler::backend::Target;
 use sbxc_compiler::host::{Host as _, Os};
@@ -13,10 +13,10 @@ use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::resolve::Inputs;
 use serde::Serialize;
 
-use self::trial::{Bench, Finding, Outcome};
+use self::runner::{Finding, Outcome, Runner};
 use super::REJECTED;
 use super::console::Console;
-use super::probe::{self, Probe};
+use super::probe::{self, Probe, ProbeResult};
 use super::style::Style;
 use crate::event::{Event, Refusal, message};
 use crate::host::{Machine, OS};
@@ -26,7 +26,7 @@ use crate::request::CompileRequest;
 const PROFILE: &str = "use \"std/system\"";
 
 #[derive(Serialize)]
-struct Checkup {
+struct DoctorReport {
     default: Option<Target>,
     landlock: u32,
     targets: Vec<TargetStatus>,
@@ -51,11 +51,13 @@ pub(super) fn doctor(console: &Console, tries_rules: bool) -> u8 {
         }
     };
     let targets: Vec<_> =
-        Target::ALL.into_iter().filter(|target| target.os() == OS).map(|target| examine(&machine, target)).collect();
+        Target::ALL.into_iter().filter(|target| target.os() == OS).map(|target| try_target(&machine, target)).collect();
     let default = targets.iter().find(|status| status.works).map(|status| status.target);
     let landlock = machine.facts().landlock;
-    let checks: Vec<_> = match default.filter(|_| tries_rules || OS == Os::Macos).map(Bench::new).transpose() {
-        Ok(bench) => bench.iter().flat_map(|bench| checks::all(OS).into_iter().map(|it| bench.try_check(it))).collect(),
+    let checks: Vec<_> = match default.filter(|_| tries_rules || OS == Os::Macos).map(Runner::new).transpose() {
+        Ok(runner) => {
+            runner.iter().flat_map(|runner| checks::all(OS).into_iter().map(|it| runner.try_check(it))).collect()
+        }
         Err(error) => {
             console.error(&format!("cannot try the rules: {}", crate::host::cause(error)));
             return REJECTED;
@@ -63,7 +65,7 @@ pub(super) fn doctor(console: &Console, tries_rules: bool) -> u8 {
     };
     let has_failed = default.is_none() || count(&checks, Outcome::Failed) > 0;
     if console.json {
-        console.print_json(&Document::new(Checkup { default, landlock, targets, checks }));
+        console.print_json(&Document::new(DoctorReport { default, landlock, targets, checks }));
     } else {
         let mut lines = Vec::new();
         for TargetStatus { target, works, details } in &targets {
@@ -113,7 +115,7 @@ fn report(console: &Console, checks: &[Finding]) -> Vec<String> {
     [String::new()].into_iter().chain(checks.iter().map(line)).chain([total]).collect()
 }
 
-fn examine(machine: &Machine, target: Target) -> TargetStatus {
+fn try_target(machine: &Machine, target: Target) -> TargetStatus {
     let entry = Entry::Text { name: "doctor".into(), bytes: PROFILE.into() };
     let inputs = Inputs { project: Some("/usr".into()), chdir: Some("/usr".into()), ..Inputs::default() };
     let mut details = Vec::new();
@@ -125,14 +127,9 @@ fn examine(machine: &Machine, target: Target) -> TargetStatus {
     };
     let probes = ["/bin/sh", "/etc/hostname", "/etc/fstab", "/etc/profile"].map(|path| Probe::Read(AbsPath::new(path)));
     let request = CompileRequest { heeds_machine_ceiling: false, ..CompileRequest::new(entry, inputs) };
+    let only_first_worked = |results: &[ProbeResult]| matches!(results, [ProbeResult::Worked, others @ ..] if !others.contains(&ProbeResult::Worked));
     let works = match probe::run(&request, machine, Some(target), &probes, &mut sink) {
-        Ok(results)
-            if results.split_first().is_some_and(|(granted, others)| {
-                *granted == probe::ProbeResult::Worked && !others.contains(&probe::ProbeResult::Worked)
-            }) =>
-        {
-            true
-        }
+        Ok(results) if only_first_worked(&results) => true,
         Ok(_) => {
             details.push("the sandbox starts, but does not hold its policy".into());
             false

@@ -19,7 +19,7 @@ pub(super) fn all() -> impl Iterator<Item = Need> {
 }
 
 impl Need {
-    /// A block needs a profile around it.
+    /// The profile to try it under. A `std/` block is not whole by itself, so it gets `shell` too.
     pub fn rules(&self) -> String {
         let base = if self.profile.starts_with("std/") { "use \"shell\"\n" } else { "" };
         format!("{base}use \"{}\"", self.profile)

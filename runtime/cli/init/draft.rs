@@ -27,7 +27,7 @@ const PIP: Tool = Tool("pip", "sh -c 'python3 -m venv .venv && .venv/bin/pip ins
 const PIP_LIST: Tool = Tool("pip", "sh -c 'python3 -m venv .venv && .venv/bin/pip install -r requirements.txt'");
 
 /// For each language, the first of these files that is there decides.
-const SIGNS: &[&[(&str, Tool)]] = &[
+const MARKER_FILES: &[&[(&str, Tool)]] = &[
     &[("Cargo.toml", Tool("cargo", "cargo build"))],
     &[
         ("pnpm-lock.yaml", PNPM),
@@ -64,10 +64,11 @@ const SIGNS: &[&[(&str, Tool)]] = &[
 /// The profiles above that download nothing.
 const OFFLINE: [&str; 2] = ["make", "std/browser"];
 
-/// How far the search of a project goes: for the tools of its parts, and for secrets.
-const TOOL_LEVELS: usize = 2;
+/// How many levels below the project a marker file counts.
+const MAX_TOOL_DEPTH: usize = 2;
+/// How many directories are searched, for marker files and for secrets.
 const SEARCHED_DIRECTORIES: usize = 5000;
-/// What others' code and build output lie in.
+/// Directories of dependencies and build output.
 const SKIPPED: [&str; 7] = ["node_modules", ".git", ".venv", "venv", "target", "vendor", "build"];
 
 const REGISTRIES: &str = r#"
@@ -100,7 +101,7 @@ const SIGNING: &str = r#"
 
 const DOTENV: &[&str] = &[".env", ".env.local", ".env.development.local", ".env.production", ".env.production.local"];
 
-const ENDING: &str = r#"
+const FOOTER: &str = r#"
 # To see what each run changed with `sbxc changes`, and put it back with `sbxc undo`:
 # when linux { journal "." }
 # To grant a host or a directory with `sbxc allow` while a command runs. Until you do, it stays closed.
@@ -123,7 +124,7 @@ pub(super) struct Draft {
     secrets: Vec<&'static str>,
     is_repository: bool,
     /// Whether the top `.env` is a directory, and so a Python environment.
-    has_environment: bool,
+    has_virtualenv: bool,
     pub signs_commits: bool,
 }
 
@@ -132,7 +133,7 @@ fn directories(project: &Path) -> Vec<(PathBuf, usize)> {
     let mut found = vec![(Path::new(".").join(project), 0)];
     for next in 0..SEARCHED_DIRECTORIES {
         let Some((directory, depth)) = found.get(next).cloned() else { break };
-        // What cannot be listed gives no sign.
+        // A directory that cannot be listed is skipped.
         let entries = directory.read_dir().into_iter().flatten().flatten().take(SEARCHED_DIRECTORIES);
         let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         let is_own = |name: &[u8]| !name.starts_with(b".") && !SKIPPED.iter().any(|skipped| skipped.as_bytes() == name);
@@ -147,23 +148,23 @@ fn directories(project: &Path) -> Vec<(PathBuf, usize)> {
 impl Draft {
     pub fn new(machine: &Machine, project: &Path) -> Self {
         let directories = directories(project);
-        let first = |signs: &&[(&'static str, Tool)]| {
-            let mut near = directories.iter().filter(|(_, depth)| *depth <= TOOL_LEVELS);
+        let first = |markers: &&[(&'static str, Tool)]| {
+            let mut near = directories.iter().filter(|(_, depth)| *depth <= MAX_TOOL_DEPTH);
             near.find_map(|(directory, depth)| {
-                let &(name, tool) = signs.iter().find(|(name, _)| directory.join(name).is_file())?;
+                let &(name, tool) = markers.iter().find(|(name, _)| directory.join(name).is_file())?;
                 let declared =
                     if name == "package.json" { declared_manager(machine, &directory.join(name)) } else { None };
                 Some((*depth, name, declared.unwrap_or(tool)))
             })
         };
-        let mut tools: Vec<_> = SIGNS.iter().filter_map(first).collect();
+        let mut tools: Vec<_> = MARKER_FILES.iter().filter_map(first).collect();
         tools.sort_by_key(|(depth, ..)| *depth);
         let is_anywhere = |name: &&str| directories.iter().any(|(directory, _)| directory.join(name).is_file());
         Self {
             tools: tools.into_iter().map(|(_, name, tool)| (name, tool)).collect(),
             secrets: DOTENV.iter().copied().filter(is_anywhere).collect(),
             is_repository: project.join(".git").exists(),
-            has_environment: project.join(".env").is_dir(),
+            has_virtualenv: project.join(".env").is_dir(),
             signs_commits: false,
         }
     }
@@ -178,8 +179,8 @@ impl Draft {
         if self.tools.iter().all(|(_, Tool(profile, _))| profile.starts_with("std/")) {
             text += "\n# The project and a private /tmp, with no credentials and no network.\nuse \"shell\"\n";
         }
-        for (sign, Tool(profile, _)) in &self.tools {
-            text += &format!("\n# For {sign}.\nuse \"{profile}\"\n");
+        for (marker, Tool(profile, _)) in &self.tools {
+            text += &format!("\n# For {marker}.\nuse \"{profile}\"\n");
         }
         let downloads = self.tools.iter().any(|(_, Tool(profile, _))| !OFFLINE.contains(profile));
         if downloads {
@@ -201,14 +202,14 @@ impl Draft {
         if !self.secrets.is_empty() {
             let anywhere =
                 |names: &[&str]| names.iter().map(|name| format!("\"**/{name}\"")).collect::<Vec<_>>().join(", ");
-            let environment = if self.has_environment { ", \".env\"" } else { "" };
+            let environment = if self.has_virtualenv { ", \".env\"" } else { "" };
             text += &format!(
                 "\n# Likely secrets. Remove the rule if a command needs them.\ndeny glob {} except {}{environment}\n",
                 anywhere(&self.secrets),
                 anywhere(&SKIPPED)
             );
         }
-        text + ENDING
+        text + FOOTER
     }
 }
 

@@ -1,4 +1,4 @@
-//! The directories that no one reads through.
+//! Directories of build output, dependencies and caches, which summaries fold and patches leave out.
 
 /// Whether tools fill a directory of this name.
 pub(super) fn is_generated(name: &[u8]) -> bool {

@@ -12,7 +12,7 @@ use crate::journal::{Change, Version};
 
 const MAX_BYTES: u64 = 8 << 20;
 /// Past this, a diff is right but not the shortest.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn read(version: Option<&Version>) -> io::Result<String> {
     let Some(version) = version else { return Ok(String::new()) };
@@ -71,7 +71,7 @@ fn between(
         let (old, new) = (read(old)?, read(new)?);
         // Git ends a line only at a line feed.
         let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-        let diff = TextDiff::configure().timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new);
+        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).newline_terminated(true).diff_slices(&old, &new);
         head += &diff.unified_diff().header(&a, &b).to_string();
     }
     Ok(if head.is_empty() { head } else { format!("diff --git {} {}\n{head}", name("a/", from), name("b/", to)) })

@@ -49,13 +49,14 @@ impl<'a> RunsLater<'a> {
     pub fn why(&self, change: &Change) -> Option<&'static str> {
         let after = change.after.as_ref().filter(|it| !it.kind().is_dir() || change.kind == ChangeKind::Moved)?;
         let spelled = self.project.spell(&change.path);
-        // An action can be called `build`.
+        // Names below `.git` or `.github` do not count as generated: a CI action can be called `build`.
         let above = components(&spelled).rev().skip(1).collect::<Vec<_>>();
-        let is_elsewhere =
+        let is_in_generated =
             above.iter().rev().take_while(|name| !name.starts_with(b".git")).any(|name| is_generated(name));
         if self.places.iter().any(|place| change.path.is_within(place)) {
             return Some("your shell or session runs it");
-        } else if is_elsewhere || (spelled.ends_with(b".sample") && above.first().is_some_and(|name| *name == b"hooks"))
+        } else if is_in_generated
+            || (spelled.ends_with(b".sample") && above.first().is_some_and(|name| *name == b"hooks"))
         {
             return None;
         }

@@ -77,7 +77,7 @@ fn observe(
         }
         sink(Note::HowToLearnMore.into());
     }
-    // Its arguments may hold a secret.
+    // The title names only the program, since its arguments may hold a secret.
     let program = learn.argv.first().and_then(|program| std::path::Path::new(program).file_name()).map(bytes);
     let title = format!("What `{}` needed in one run.", program.unwrap_or_default());
     let text = compiler.publish(&draft, &title, &comments, &shared.statements, destination.directory());

@@ -31,7 +31,7 @@ use crate::host::{OS, bytes, cause};
 use crate::request::{CompileRequest, library, project_links, reporting};
 
 /// A profile and the files that it uses, as they are now.
-struct Reading<'a> {
+struct LoadedProfile<'a> {
     context: &'a Context<'a>,
     file: AbsPath,
     files: Arc<Snapshot>,
@@ -45,7 +45,7 @@ struct Reading<'a> {
 enum Gain {
     /// Each has widened, or may have. There may be none.
     Changes(Vec<Change>),
-    /// The recorded profile no longer compiles.
+    /// There is no record to compare it with, or the recorded profile does not compile.
     Unknown,
 }
 
@@ -69,7 +69,7 @@ fn find_record(context: &Context<'_>, file: &AbsPath) -> Result<Option<Record>, 
     Record::read(&context.machine, &path).map_err(|cause| format!("its record `{path}` cannot be read: {cause}"))
 }
 
-impl<'a> Reading<'a> {
+impl<'a> LoadedProfile<'a> {
     fn new(context: &'a Context<'a>, file: AbsPath, report: &mut Report) -> Option<Self> {
         let mut own = Report::default();
         let units = load::load(&Entry::Named(file.bytes().into()), library(&context.machine), OS, &mut own);
@@ -88,7 +88,7 @@ impl<'a> Reading<'a> {
         Some(Self { context, file, statements, defaulted: defaulted.collect(), files: units.files.into() })
     }
 
-    /// Without `--with`, which is the user's own.
+    /// The request for these files alone. It leaves out `--with`, which the user typed and need not trust.
     fn request(&self, files: &Arc<Snapshot>) -> CompileRequest {
         let entry = Entry::Pinned { file: self.file.clone(), files: Arc::clone(files) };
         CompileRequest { entry: entry.clone(), ..self.context.request_for(entry) }
@@ -107,7 +107,7 @@ impl<'a> Reading<'a> {
             })
     }
 
-    /// In a few words. `None` if it has gained nothing.
+    /// Says in a few words how it has widened. `None` if it has gained nothing.
     fn widening(&self, record: &Record) -> Option<String> {
         let Gain::Changes(changes) = self.gain(record) else {
             return Some("has changed, and cannot be compared with what was trusted".into());
@@ -129,7 +129,7 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// They come last, since the built-in profiles' rules are many.
+    /// The profile's own statements. They are printed last, so that the many built-in rules do not bury them.
     fn own_lines(&self) -> impl Iterator<Item = String> {
         let line = |place: &Place| {
             let words: Vec<_> = place.text().lines().map(|line| visible(line.trim())).collect();
@@ -167,13 +167,13 @@ pub(super) fn admit(context: &Context<'_>, file: &AbsPath, report: &mut Report) 
         Ok(None) => return refuse("is not trusted yet, and a repository's profile can allow anything".into(), report),
         Err(cause) => return refuse(format!("is not trusted, as {cause}"), report),
     };
-    let reading = Reading::new(context, file.clone(), report)?;
-    if let Some(problem) = reading.widening(&record) {
+    let loaded = LoadedProfile::new(context, file.clone(), report)?;
+    if let Some(problem) = loaded.widening(&record) {
         // Its own errors say more, if it has any.
-        reading.compile(report)?;
+        loaded.compile(report)?;
         return refuse(problem, report);
     }
-    let request = context.request_for(Entry::Pinned { file: reading.file, files: reading.files });
+    let request = context.request_for(Entry::Pinned { file: loaded.file, files: loaded.files });
     Some(CompileRequest { trusted_links: Some(record.links), ..request })
 }
 
@@ -182,18 +182,18 @@ pub(super) fn warn_if_widened(context: &Context<'_>, profile: &OsStr) -> Option<
     let file = canonical(context, &Some(bytes(profile)).filter(|name| is_file(name))?)?;
     let record = find_record(context, &file).ok()??;
     // The launch reports its errors.
-    let reading = Reading::new(context, file, &mut Report::default())?;
-    let problem = reading.widening(&record)?;
-    reading.compile(&mut Report::default())?;
+    let loaded = LoadedProfile::new(context, file, &mut Report::default())?;
+    let problem = loaded.widening(&record)?;
+    loaded.compile(&mut Report::default())?;
     let help = format!("run `sbxc trust {}` to see how, and to accept that", shell_word(&bytes(profile)));
     Some(Diagnostic::new(Code::WidenedSinceTrusted, format!("`{}` {problem}", bytes(profile))).help(help))
 }
 
 /// Records a profile that the user has just had written.
 pub(super) fn accept(context: &Context<'_>, file: &[u8], report: &mut Report) -> Option<()> {
-    let reading = Reading::new(context, canonical(context, file)?, report)?;
-    let policy = reading.compile(report)?;
-    or_report(reading.save(&policy), report)
+    let loaded = LoadedProfile::new(context, canonical(context, file)?, report)?;
+    let policy = loaded.compile(report)?;
+    or_report(loaded.save(&policy), report)
 }
 
 pub(super) fn trust(console: &Console, shared: &Shared, named: Option<&OsStr>) -> u8 {
@@ -219,11 +219,11 @@ pub(super) fn trust(console: &Console, shared: &Shared, named: Option<&OsStr>) -
         }
         // One that cannot be read is replaced.
         let record = find_record(&context, &file).ok().flatten();
-        let reading = Reading::new(&context, file, report)?;
-        or_report(reading.check_shows_defaults(), report)?;
-        let policy = reading.compile(report)?;
+        let loaded = LoadedProfile::new(&context, file, report)?;
+        or_report(loaded.check_shows_defaults(), report)?;
+        let policy = loaded.compile(report)?;
         let known = record.filter(|record| project_links(&policy).is_subset(&record.links));
-        let gain = known.map_or(Gain::Unknown, |record| reading.gain(&record));
+        let gain = known.map_or(Gain::Unknown, |record| loaded.gain(&record));
         let lines = match &gain {
             Gain::Changes(changes) if changes.is_empty() => {
                 vec!["It allows no more than when it was last trusted.".into()]
@@ -231,13 +231,13 @@ pub(super) fn trust(console: &Console, shared: &Shared, named: Option<&OsStr>) -
             Gain::Changes(changes) => changes.iter().flat_map(|change| diff::describe(console, change)).collect(),
             Gain::Unknown => {
                 let target = Target::preferred(policy.os);
-                let options = reading.request(&reading.files).as_run(target);
+                let options = loaded.request(&loaded.files).as_run(target);
                 let lowered = backend::lower(&policy, context.host(), &options, report)?;
-                explain::overview(console, &policy, &lowered).into_iter().chain(reading.own_lines()).collect()
+                explain::overview(console, &policy, &lowered).into_iter().chain(loaded.own_lines()).collect()
             }
         };
-        or_report(reading.save(&policy), report)?;
-        Some((reading.file, gain, lines))
+        or_report(loaded.save(&policy), report)?;
+        Some((loaded.file, gain, lines))
     });
     let Some((file, gain, mut lines)) = trusted else {
         console.report(&diagnostics);

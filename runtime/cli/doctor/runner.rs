@@ -16,7 +16,7 @@ use super::attempt::FLAG;
 use super::checks::{Check, Expected};
 use crate::launch::{OUT_OF_TIME, REFUSED};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// A script's status when it has run and failed, which no launcher gives.
 const FAILED: u8 = 99;
 
@@ -36,14 +36,14 @@ pub(super) struct Finding {
 }
 
 /// What all the checks share.
-pub(super) struct Bench {
+pub(super) struct Runner {
     program: PathBuf,
     target: Target,
     /// A server on the loopback, which says `hello`.
     port: u16,
 }
 
-impl Bench {
+impl Runner {
     pub fn new(target: Target) -> io::Result<Self> {
         let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = server.local_addr()?.port();
@@ -60,18 +60,18 @@ impl Bench {
 
     fn judge(&self, check: &Check) -> io::Result<(Outcome, String)> {
         if check.expected != Expected::Works
-            && let (Some(1..) | None, said) = self.run(check, false)?
+            && let (Some(1..) | None, message) = self.run(check, false)?
         {
-            return Ok((Outcome::NotTried, format!("it fails outside too: {said}")));
+            return Ok((Outcome::NotTried, format!("it fails outside too: {message}")));
         }
-        let (status, said) = self.run(check, true)?;
+        let (status, message) = self.run(check, true)?;
         Ok(match (status, check.expected == Expected::IsRefused) {
-            (Some(0), false) | (Some(FAILED | OUT_OF_TIME), true) => (Outcome::Passed, said),
+            (Some(0), false) | (Some(FAILED | OUT_OF_TIME), true) => (Outcome::Passed, message),
             (Some(0), true) => (Outcome::Failed, "it worked".into()),
-            (Some(REFUSED), _) if said.contains("[E0401") => (Outcome::NotTried, said),
-            (Some(FAILED), _) => (Outcome::Failed, said),
-            (Some(code), _) => (Outcome::Failed, format!("exit status {code}: {said}")),
-            (None, _) => (Outcome::Failed, format!("it was killed, or did not end: {said}")),
+            (Some(REFUSED), _) if message.contains("[E0401") => (Outcome::NotTried, message),
+            (Some(FAILED), _) => (Outcome::Failed, message),
+            (Some(code), _) => (Outcome::Failed, format!("exit status {code}: {message}")),
+            (None, _) => (Outcome::Failed, format!("it was killed, or did not end: {message}")),
         })
     }
 
@@ -80,7 +80,7 @@ impl Bench {
         let directory = tempfile::Builder::new().prefix("sbxc-").tempdir()?;
         let root = directory.path().canonicalize()?;
         let (home, log, profile) = (root.join("home"), root.join("log"), root.join("check.sbx"));
-        let _socket = furnish(&home, check.in_home)?;
+        let _socket = populate_home(&home, check.in_home)?;
         let header = "use \"std/system\"\nparam sbxc\nparam port\nread \"${sbxc}\"\nenv keep \"PORT\", \"DOCTOR\", \"USER_TEMP\"";
         fs::write(&profile, format!("{header}\n{}\n", check.rules))?;
 
@@ -103,19 +103,20 @@ impl Bench {
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
         let started = Instant::now();
         while child.try_wait()?.is_none() {
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > TIMEOUT {
                 child.kill()?;
             }
             std::thread::sleep(Duration::from_millis(2));
         }
         let status = child.wait()?.code().and_then(|code| code.try_into().ok());
-        let said = String::from_utf8_lossy(&fs::read(log)?).replace(&*home.to_string_lossy(), "~");
+        let message = String::from_utf8_lossy(&fs::read(log)?).replace(&*home.to_string_lossy(), "~");
         let is_cause = |line: &&str| !line.starts_with("sbxc: note") && !line.starts_with("sbxc: warning");
-        Ok((status, visible(said.lines().rfind(is_cause).unwrap_or("no message"))))
+        Ok((status, visible(message.lines().rfind(is_cause).unwrap_or("no message"))))
     }
 }
 
-fn furnish(home: &Path, more: Option<&str>) -> io::Result<UnixListener> {
+/// Makes the files that the checks use, and `more`. Gives the listener of `~/socket`.
+fn populate_home(home: &Path, more: Option<&str>) -> io::Result<UnixListener> {
     for path in ["private", "project/open", "project/vault/key"].into_iter().chain(more) {
         let (directory, file) = path.rsplit_once('/').unwrap_or(("", path));
         fs::create_dir_all(home.join(directory))?;
@@ -142,10 +143,10 @@ mod tests {
         let mut write = Command::new("sh");
         write.args(["-c", "printf %s \"$0\" > sbxc; chmod +x sbxc", script]).current_dir(&directory);
         assert!(write.status().unwrap().success());
-        let bench = Bench { program: directory.path().join("sbxc"), target: Target::Seatbelt, port: 1 };
+        let runner = Runner { program: directory.path().join("sbxc"), target: Target::Seatbelt, port: 1 };
         for check in checks::all(Os::Macos).into_iter().filter(|check| check.expected == Expected::IsRefused) {
             let may_fail_outside = check.name.contains("letter case");
-            let Finding { check, outcome, detail } = bench.try_check(check);
+            let Finding { check, outcome, detail } = runner.try_check(check);
             assert!(
                 outcome == Outcome::Failed || (may_fail_outside && outcome == Outcome::NotTried),
                 "{check}: {detail:?}"
