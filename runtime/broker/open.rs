@@ -33,6 +33,16 @@ fn made(file: OwnedFd, flags: OFlags, mode: Mode) -> Made {
     Made::Open { file, closes_on_exec: flags.contains(OFlags::CLOEXEC), is_busy_program }
 }
 
+/// Whether it is `/proc/PID/mem` or `/proc/PID/task/TID/mem`.
+fn is_memory_path(path: &AbsPath) -> bool {
+    let is_id = |name: &[u8]| name.iter().all(u8::is_ascii_digit);
+    match components(path.bytes()).collect::<Vec<_>>()[..] {
+        [b"proc", process, b"mem"] => is_id(process),
+        [b"proc", process, b"task", thread, b"mem"] => is_id(process) && is_id(thread),
+        _ => false,
+    }
+}
+
 impl Call<'_> {
     pub fn open(&self, request: &Open) -> Result<Made, Stop> {
         let &Open { ref at, flags, mode, resolve } = request;
@@ -173,7 +183,7 @@ impl Call<'_> {
         if self.shared.bare.is_none() || !is_in_proc(object)? {
             return Ok(false);
         }
-        Ok(self.shared.files.path_of(object.fd.as_fd())?.is_some_and(|path| path.name() == b"mem"))
+        Ok(self.shared.files.path_of(object.fd.as_fd())?.is_some_and(|path| is_memory_path(&path)))
     }
 
     /// For a file that may not be read. Without mounts, nothing has put an exposure's copy in its place.
@@ -244,6 +254,22 @@ impl Call<'_> {
             files.reopen(&found.fd, flags)
         } else {
             Err(Errno::NXIO)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_process_or_a_thread_has_a_memory_file() {
+        for path in ["/proc/7/mem", "/proc/7/task/8/mem"] {
+            assert!(is_memory_path(&AbsPath::new(path)), "{path}");
+        }
+        for path in ["/proc/mem", "/proc/sys/mem", "/proc/7/net/mem", "/proc/7/task/a/mem", "/proc/7/maps", "/a/7/mem"]
+        {
+            assert!(!is_memory_path(&AbsPath::new(path)), "{path}");
         }
     }
 }

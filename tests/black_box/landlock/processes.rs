@@ -85,6 +85,15 @@ fn it_reads_its_own_processes_in_proc_and_no_other() {
 }
 
 #[test]
+fn it_opens_its_own_memory_for_writing_and_nothing_else_in_proc() {
+    at_both_ends(|f| {
+        let code = "for name in 'self/mem', 'thread-self/mem', 'self/comm':
+    print(error(lambda: os.open('/proc/' + name, os.O_RDWR)) == 'ok')";
+        python(f.policy("read \".\""), code).prints("True\nTrue\nFalse");
+    });
+}
+
+#[test]
 fn nothing_outlives_the_command_or_a_killed_launcher() {
     at_both_ends(|f| {
         let daemon = "rm -f id; setsid sh -c '(sleep 100 & echo $! > id; wait) & wait' >/dev/null 2>&1 & until [ -s id ]; do sleep 0.01; done";
