@@ -12,7 +12,7 @@ use sbxc_compiler::ir::{self, Policy};
 use sbxc_compiler::path::{AbsPath, components};
 
 use super::bare::Bare;
-use super::files::{Files, HANDLE, Object, is_in_proc, without_mark};
+use super::files::{Files, HANDLE, Object, identity, is_in_proc, without_mark};
 use super::layers::Layers;
 use super::outcome::{Reason, Stop};
 use super::process::Process;
@@ -38,7 +38,7 @@ pub(super) struct Stream {
 impl Stream {
     pub fn of(stream: BorrowedFd<'_>) -> Result<Self, Errno> {
         let stat = rustix::fs::fstat(stream)?;
-        Ok(Self { identity: (stat.st_dev, stat.st_ino), mode: rustix::fs::fcntl_getfl(stream)? & OFlags::ACCMODE })
+        Ok(Self { identity: identity(&stat), mode: rustix::fs::fcntl_getfl(stream)? & OFlags::ACCMODE })
     }
 }
 
@@ -154,8 +154,8 @@ impl<'a> Access<'a> {
     }
 
     /// Whether it is a standard stream that is open for more than `only`.
-    fn is_stream(&self, Object { stat, .. }: &Object, only: OFlags) -> bool {
-        self.streams.iter().any(|stream| stream.identity == (stat.st_dev, stat.st_ino) && stream.mode != only)
+    fn is_stream(&self, object: &Object, only: OFlags) -> bool {
+        self.streams.iter().any(|stream| stream.identity == object.identity() && stream.mode != only)
     }
 
     pub fn is_readable(&self, object: &Object, reader: &Process<'_>) -> Result<bool, Errno> {

@@ -10,7 +10,7 @@ use sbxc_compiler::path::{AbsPath, components};
 
 use super::bare::NAME_BYTES;
 use super::call::Call;
-use super::files::{Entry, open_beneath};
+use super::files::{Entry, identity, open_beneath};
 use super::git::Newcomer;
 use super::outcome::{Made, Stop};
 use super::request::{At, NewEntry, Subject};
@@ -80,11 +80,11 @@ impl Call<'_> {
         };
         let cwd = self.process.directory(at.directory)?;
         let start = if at.path.starts_with(b"/") { &self.shared.files.root } else { &cwd };
-        let identity = |directory: &_| rustix::fs::fstat(directory).map(|stat| (stat.st_dev, stat.st_ino));
+        let identify = |directory: &_| rustix::fs::fstat(directory).map(|stat| identity(&stat));
         let is_straight = components(&at.path).all(|name| name != b"..")
             && at.path.strip_suffix(&*entry.name).is_some_and(|above| {
-                open_beneath(start, above, rustix::fs::OFlags::PATH).and_then(|found| identity(&found))
-                    == identity(&entry.parent)
+                open_beneath(start, above, rustix::fs::OFlags::PATH).and_then(|found| identify(&found))
+                    == identify(&entry.parent)
             });
         let name = entry.spelling();
         let (directory, path) = match real.bytes() {

@@ -42,6 +42,10 @@ impl Object {
         Ok(Self { stat: rustix::fs::fstat(&fd)?, fd })
     }
 
+    pub fn identity(&self) -> (u64, u64) {
+        identity(&self.stat)
+    }
+
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
     }
@@ -65,6 +69,16 @@ impl Entry {
     pub fn kind(&self) -> Result<Option<FileType>, Errno> {
         kind_in(&self.parent, &self.name)
     }
+}
+
+/// The device and the inode, which tell one file from another.
+pub(super) fn identity(stat: &Stat) -> (u64, u64) {
+    (stat.st_dev, stat.st_ino)
+}
+
+/// Whether it is the device number of `/dev/tty`, which stands for the terminal of whoever opens it.
+pub(super) fn is_dev_tty(device: u64) -> bool {
+    device == rustix::fs::makedev(5, 0)
 }
 
 pub(super) fn is_for_writing(flags: OFlags) -> bool {

@@ -10,18 +10,16 @@ use sbxc_compiler::path::{AbsPath, components};
 use super::access::Place;
 use super::bare::Terminals;
 use super::call::Call;
-use super::files::{Entry, Files, HANDLE, Object, is_for_writing, is_in_proc};
+use super::files::{Entry, Files, HANDLE, Object, is_dev_tty, is_for_writing, is_in_proc};
 use super::git::Creation;
 use super::lookup::{Found, Lookup};
 use super::outcome::{Made, Stop};
-use super::process::Relations;
 use super::request::{At, Open, Subject};
 use crate::journal::Aspect;
 
 /// How often a file may come and go between the look for it and its creation.
 const CREATION_RACES: usize = 100;
-/// The device numbers of `/dev/tty`, and the major one of `/dev/pts/N`.
-const OWN_TERMINAL: (u32, u32) = (5, 0);
+/// The major device number of `/dev/pts/N`.
 const PSEUDO_TERMINALS: u32 = 136;
 
 fn writes(flags: OFlags) -> bool {
@@ -158,16 +156,14 @@ impl Call<'_> {
         } else {
             return Ok(made(self.open_copy(object, again)?, flags, Mode::empty()));
         };
-        let (device, reopen) = (object.stat.st_rdev, || self.shared.files.reopen(&object.fd, again));
+        let reopen = || self.shared.files.reopen(&object.fd, again);
         let file = match kind {
             FileType::Fifo => {
                 drop(claim);
                 self.shared.claims.turns.end_lease();
                 self.open_fifo(object.fd.as_fd(), again)
             }
-            FileType::CharacterDevice if (rustix::fs::major(device), rustix::fs::minor(device)) == OWN_TERMINAL => {
-                self.open_terminal(object, again)
-            }
+            FileType::CharacterDevice if is_dev_tty(object.stat.st_rdev) => self.open_terminal(object, again),
             _ if claim.is_none() && is_in_proc(object)? => self.open_in_proc(object, again),
             FileType::RegularFile if claim.is_some() && is_for_writing(flags) => {
                 self.shared.recording.rewrite(object, reopen)
@@ -238,12 +234,11 @@ impl Call<'_> {
 
     /// `/dev/tty` stands for the terminal of whoever opens it.
     fn open_terminal(&self, device: &Object, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let (files, Relations { session, terminal, .. }) = (self.shared.files, self.process.relations()?);
-        // A session whose leader is outside the launcher's PID namespace has the number 0.
-        if terminal != 0 && session == nix::unistd::getsid(None).map_err(crate::sys::errno)?.as_raw() {
+        let (files, caller) = (self.shared.files, self.process.relations()?);
+        if caller.terminal != 0 && caller.is_in_launchers_session()? {
             return files.reopen(&device.fd, flags);
         }
-        let terminal = u64::from(terminal);
+        let terminal = u64::from(caller.terminal);
         if rustix::fs::major(terminal) != PSEUDO_TERMINALS {
             return Err(Errno::NXIO);
         }

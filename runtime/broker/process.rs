@@ -44,7 +44,7 @@ impl Recent {
 pub(super) struct Relations {
     pub parent: u32,
     pub group: i32,
-    pub session: i32,
+    session: i32,
     /// The device number of its terminal, or 0.
     pub terminal: u32,
 }
@@ -57,6 +57,11 @@ impl Relations {
         let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(1);
         let mut next = || fields.next().and_then(|field| field.parse::<i32>().ok()).ok_or(Errno::IO);
         Ok(Self { parent: next()? as u32, group: next()?, session: next()?, terminal: next()? as u32 })
+    }
+
+    /// A session whose leader is outside the launcher's PID namespace has the number 0, on both sides of this test.
+    pub fn is_in_launchers_session(&self) -> Result<bool, Errno> {
+        Ok(self.session == nix::unistd::getsid(None).map_err(sys::errno)?.as_raw())
     }
 }
 

@@ -57,7 +57,7 @@ impl Recording<'_> {
     }
 
     fn subject<'f>(&self, file: &'f Object, path: AbsPath) -> Subject<'f> {
-        let is_there = |found: Object| (found.stat.st_dev, found.stat.st_ino) == (file.stat.st_dev, file.stat.st_ino);
+        let is_there = |found: Object| found.identity() == file.identity();
         let has_path = without_mark(&path).is_none()
             || self.access.files.open(&path, super::files::HANDLE).and_then(Object::new).is_ok_and(is_there);
         Subject { file: file.fd.as_fd(), path: has_path.then_some(path) }

@@ -6,7 +6,6 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Tim
 use rustix::io::Errno;
 use sbxc_compiler::backend::broker::Level;
 use sbxc_compiler::backend::seccomp::notify::PathCall;
-use sbxc_compiler::limits::PATH_BYTES;
 
 use super::files::is_for_writing;
 use super::outcome::Stop;
@@ -24,6 +23,11 @@ pub(super) struct At {
 }
 
 impl At {
+    /// Reads a path that starts in the working directory if it is relative.
+    pub fn read(caller: &Caller, address: u64) -> Result<Self, Errno> {
+        Ok(Self { directory: libc::AT_FDCWD, path: caller.path(address)? })
+    }
+
     /// The last name, and what comes before it. `.`, `..` and `/` name no entry that a call could change.
     pub fn last_name(&self) -> Option<(&[u8], &[u8])> {
         let path = self.path.get(..=self.path.iter().rposition(|byte| *byte != b'/')?)?;
@@ -250,11 +254,11 @@ impl Arguments<'_> {
     }
 
     fn path(&self, index: usize) -> Result<Vec<u8>, Errno> {
-        Some(self.caller.text(self.word(index), PATH_BYTES)?).filter(|path| !path.is_empty()).ok_or(Errno::NOENT)
+        self.caller.path(self.word(index))
     }
 
     fn plain(&self, index: usize) -> Result<At, Errno> {
-        Ok(At { directory: libc::AT_FDCWD, path: self.path(index)? })
+        At::read(self.caller, self.word(index))
     }
 
     /// A directory's descriptor, and then a path.

@@ -52,9 +52,10 @@ impl Caller {
         Err(Errno::NAMETOOLONG)
     }
 
-    /// `None` for a path that the kernel would refuse as well.
-    pub fn string(&self, address: u64) -> Option<Vec<u8>> {
-        self.text(address, PATH_BYTES).ok().filter(|string| !string.is_empty())
+    /// A path. Like the kernel, it refuses one that is empty or too long.
+    pub fn path(&self, address: u64) -> Result<Vec<u8>, Errno> {
+        let path = self.text(address, PATH_BYTES)?;
+        if path.is_empty() { Err(Errno::NOENT) } else { Ok(path) }
     }
 
     /// `name` taken from a directory of the caller's, in the sandbox's own spelling.

@@ -85,7 +85,7 @@ pub(super) fn decode(call: &libc::seccomp_data, caller: &Caller) -> [Option<Inte
     let Some(signature) = PathCall::numbered(call.nr as u32, ARCH).and_then(signature) else { return [None, None] };
     let word = |index: usize| call.args.get(index).copied().unwrap_or_default();
     let spell = |At(directory, name)| {
-        caller.absolute(directory.map_or(libc::AT_FDCWD, |index| word(index) as c_int), caller.string(word(name))?)
+        caller.absolute(directory.map_or(libc::AT_FDCWD, |index| word(index) as c_int), caller.path(word(name)).ok()?)
     };
     let path = |operation, at, follow| Some(Intent::Path { operation, spelled: spell(at)?, follow });
     let open = |at, flags: c_int| {
@@ -114,7 +114,7 @@ pub(super) fn decode(call: &libc::seccomp_data, caller: &Caller) -> [Option<Inte
             let parent = link
                 .get(..link.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1))
                 .unwrap_or_default();
-            let target = caller.string(word(0)).map(|target| Intent::Path {
+            let target = caller.path(word(0)).ok().map(|target| Intent::Path {
                 operation: Operation::Stat,
                 spelled: if target.starts_with(b"/") { target } else { [parent, &target].concat() },
                 follow: true,

@@ -7,7 +7,7 @@ use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
-use crate::broker::files::{Files, HANDLE, Object};
+use crate::broker::files::{Files, HANDLE, Object, identity};
 use crate::sys::lock;
 
 /// The device numbers of `/dev/ptmx`.
@@ -41,7 +41,7 @@ impl Terminals {
     }
 
     pub fn contains(&self, file: &Object) -> bool {
-        let is_same = |own: Stat| (own.st_dev, own.st_ino) == (file.stat.st_dev, file.stat.st_ino);
+        let is_same = |own: Stat| identity(&own) == file.identity();
         file.kind() == FileType::CharacterDevice && lock(&self.0).iter().filter_map(if_open).any(is_same)
     }
 }

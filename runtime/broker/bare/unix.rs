@@ -89,6 +89,6 @@ impl UnixNames {
 
     /// Whether the command bound this file.
     pub fn contains(&self, file: &Object) -> bool {
-        lock(&self.files).iter().any(|own| (own.stat.st_dev, own.stat.st_ino) == (file.stat.st_dev, file.stat.st_ino))
+        lock(&self.files).iter().any(|own| own.identity() == file.identity())
     }
 }

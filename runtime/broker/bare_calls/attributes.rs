@@ -3,7 +3,6 @@
 use std::os::fd::AsFd as _;
 
 use rustix::io::Errno;
-use sbxc_compiler::limits::PATH_BYTES;
 
 use crate::broker::call::Call;
 use crate::broker::files::Files;
@@ -29,8 +28,7 @@ fn answer(
     if_hidden: Result<i32, Errno>,
     read: impl Fn(&str, &mut [u8]) -> Result<usize, Errno>,
 ) -> Result<Made, Errno> {
-    let path = Some(call.caller.text(path, PATH_BYTES)?).filter(|path| !path.is_empty()).ok_or(Errno::NOENT)?;
-    let file = call.lookup().existing(&At { directory: libc::AT_FDCWD, path }, follow)?;
+    let file = call.lookup().existing(&At::read(call.caller, path)?, follow)?;
     if !call.shared.access.is_readable(&file, &call.process)? {
         return if_hidden.map(Made::Number);
     }

@@ -9,6 +9,7 @@ use sbxc_compiler::path::AbsPath;
 
 use crate::broker::bare::Family;
 use crate::broker::call::Call;
+use crate::broker::files::is_dev_tty;
 use crate::broker::outcome::Made;
 use crate::sys;
 
@@ -39,13 +40,13 @@ impl Family<'_> {
     pub(super) fn set_foreground(&self, call: &Call<'_>, number: i32, address: u64) -> Result<Made, Errno> {
         let caller = call.process.relations()?;
         // Any other session is one that the command made, and no process can leave one for the launcher's.
-        if caller.session != self.relations(std::process::id())?.session {
+        if !caller.is_in_launchers_session()? {
             return Ok(Made::ByKernel);
         }
         let mut group = [0; 4];
         call.caller.read(address, &mut group)?;
         let (group, stat) = (i32::from_ne_bytes(group), rustix::fs::fstat(call.process.handle(number)?)?);
-        if caller.terminal == 0 || ![caller.terminal.into(), rustix::fs::makedev(5, 0)].contains(&stat.st_rdev) {
+        if caller.terminal == 0 || !(stat.st_rdev == u64::from(caller.terminal) || is_dev_tty(stat.st_rdev)) {
             return Err(Errno::NOTTY);
         }
         self.admit_group(group)?;

@@ -33,11 +33,12 @@ pub(super) fn destination(bare: &Bare<'_>, call: &Call<'_>, to: &Address) -> Res
         Name::Path(at) => call.lookup().existing(&at, true)?,
     };
     let path = call.shared.files.path_of(file.fd.as_fd())?.ok_or(Errno::ACCESS)?;
-    let (judge, identity) = (call.shared.access.judge(&AbsPath::root()), (file.stat.st_dev, file.stat.st_ino));
+    let judge = call.shared.access.judge(&AbsPath::root());
     // Not another of the host's, which the command has moved there.
     let is_granted = || {
         let seen = judge.policy().nodes.get(&path).and_then(|node| node.identity);
-        judge.evaluator().verdict(&path).socket.is_some() && seen.is_some_and(|it| (it.device, it.inode) == identity)
+        judge.evaluator().verdict(&path).socket.is_some()
+            && seen.is_some_and(|it| (it.device, it.inode) == file.identity())
     };
     if bare.view.original(&path).is_some() || bare.unix.contains(&file) || is_granted() {
         Ok((Address::unix(Files::alias(file.fd.as_fd()).as_bytes()), Some(file.fd)))

@@ -55,9 +55,9 @@ impl Staging {
     }
 
     /// The file in memory that holds what was written to a real one.
-    pub fn stand_in_for(&self, Object { stat, .. }: &Object) -> Result<Option<Object>, Errno> {
+    pub fn stand_in_for(&self, real: &Object) -> Result<Option<Object>, Errno> {
         let all = lock(&self.0);
-        let staged = all.iter().find(|it| (it.empty.stat.st_dev, it.empty.stat.st_ino) == (stat.st_dev, stat.st_ino));
+        let staged = all.iter().find(|it| it.empty.identity() == real.identity());
         staged.map(|staged| Object::new(rustix::io::fcntl_dupfd_cloexec(&staged.stand_in, 0)?)).transpose()
     }
 
