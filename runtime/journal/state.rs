@@ -13,6 +13,8 @@ use super::files::{alias, as_readable};
 
 /// The kernel's limit on a list of attribute names, and on one value.
 const XATTR_BYTES: usize = 65_536;
+/// Enough for nearly every list and value.
+const USUAL_XATTR_BYTES: usize = 256;
 
 /// Seconds and nanoseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -135,13 +137,23 @@ pub(super) fn link_target(link: BorrowedFd<'_>) -> Result<Bytes, Errno> {
 
 /// The extended attributes that a user can set.
 pub(super) fn attributes(file: BorrowedFd<'_>) -> Result<Attributes, Errno> {
-    let (path, mut names) = (alias(file), Vec::with_capacity(XATTR_BYTES));
-    rustix::fs::listxattr(&path, rustix::buffer::spare_capacity(&mut names))?;
+    let path = alias(file);
+    let names = read_whole(|buffer| rustix::fs::listxattr(&path, buffer))?;
     let is_users = |name: &&[u8]| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
-    let read = |name: &[u8]| {
-        let mut value = Vec::with_capacity(XATTR_BYTES);
-        rustix::fs::getxattr(&path, name, rustix::buffer::spare_capacity(&mut value))?;
-        Ok((name.into(), value.as_slice().into()))
-    };
+    let read = |name: &[u8]| Ok((name.into(), Bytes(read_whole(|buffer| rustix::fs::getxattr(&path, name, buffer))?)));
     names.split(|byte| *byte == 0).filter(is_users).map(read).collect()
+}
+
+/// Tries a small buffer first, as the kernel allocates one of the same size for each call.
+fn read_whole(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+    let attempt = |size| {
+        let mut buffer = vec![0; size];
+        let length = read(&mut buffer)?;
+        buffer.truncate(length);
+        Ok(buffer)
+    };
+    match attempt(USUAL_XATTR_BYTES) {
+        Err(Errno::RANGE) => attempt(XATTR_BYTES),
+        result => result,
+    }
 }

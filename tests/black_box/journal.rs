@@ -71,6 +71,19 @@ fn nothing_that_the_user_writes_during_or_after_a_run_is_lost() {
 }
 
 #[test]
+fn a_long_extended_attribute_comes_back() {
+    once(|f| {
+        let (file, value, mut found) = (f.project.join("file"), [b'x'; 2000], [0; 2000]);
+        f.host("touch file");
+        rustix::fs::setxattr(&file, "user.a", &value, rustix::fs::XattrFlags::empty()).unwrap();
+        f.run("rm file").succeeds();
+        undo(f).succeeds();
+        assert_eq!(rustix::fs::getxattr(&file, "user.a", &mut found), Ok(value.len()));
+        assert_eq!(found, value);
+    });
+}
+
+#[test]
 fn a_wiped_project_comes_back_with_its_history_and_its_ignored_files() {
     under_broker(|f| {
         f.repository().host("mkdir -p src/empty; echo code > src/main.c; ln src/main.c twin; ln -s src link; mkfifo pipe

@@ -32,14 +32,12 @@ fn answer(
     if !call.shared.access.is_readable(&file, &call.process)? {
         return if_hidden.map(Made::Number);
     }
-    let mut buffer = vec![0; XATTR_VALUE_BYTES as usize];
+    // The kernel fails with `ERANGE` if the buffer is too short, and gives only the length if it is empty.
+    let mut buffer = vec![0; size.min(XATTR_VALUE_BYTES) as usize];
     let length = read(&Files::alias(file.fd.as_fd()), &mut buffer)?;
-    buffer.truncate(length);
-    match size {
-        // It asks only for the length.
-        0 => {}
-        _ if size < length as u64 => return Err(Errno::RANGE),
-        _ => call.write_back(to, &buffer)?,
+    if size > 0 {
+        buffer.truncate(length);
+        call.write_back(to, &buffer)?;
     }
     Ok(Made::Number(length as i32))
 }

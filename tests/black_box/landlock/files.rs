@@ -172,6 +172,17 @@ errors(lambda: libc.getxattr(b'own', b'user.a', bytes(1), 1), lambda: os.listxat
 }
 
 #[test]
+fn an_extended_attribute_is_read_into_a_buffer_of_any_size() {
+    at_both_ends(|f| {
+        f.host("touch own");
+        rustix::fs::setxattr(f.project.join("own"), "user.a", &[b'x'; 2000], rustix::fs::XattrFlags::empty()).unwrap();
+        let code = "buffer = ctypes.create_string_buffer(1 << 20)
+print(*(libc.getxattr(b'own', b'user.a', buffer, size) for size in (0, 1999, 2000, 1 << 20)), len(buffer.value))";
+        python(f.policy("read \".\""), code).prints("2000 -1 2000 2000 2000");
+    });
+}
+
+#[test]
 fn a_scratch_directory_can_be_made_with_its_absent_parents() {
     at_both_ends(|f| {
         let code = "os.makedirs('../a/b/c'); open('../a/b/c/new', 'w').write('one'); print(open('../a/b/c/new').read())
