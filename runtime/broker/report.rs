@@ -4,23 +4,35 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use sbxc_compiler::explain::to_allow_writing;
-use sbxc_compiler::ir::{Access, Subject};
+use sbxc_compiler::ir::{Access, Policy, Subject};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
 use super::access;
 use super::outcome::{Reason, Refusal};
+use super::request::REMOVE;
 use crate::event::{Barrier, ChangeRefusal, CitedRule, EventSender, JournalGap, Record, Warning};
 use crate::sys::lock;
 
 /// How many refusals of one run are reported.
 const MAX_REPORTED: usize = 100;
 
+/// What gets only one warning in a run.
+#[derive(PartialEq, Eq, Hash)]
+enum Topic {
+    Path(AbsPath),
+    /// A setting in a repository's configuration.
+    Setting(AbsPath, String),
+    /// All the removals beneath one `.git`, of which `rm -r` tries one for each hook.
+    RemovalIn(AbsPath),
+    /// A statement that a person could grant.
+    Offer(String),
+}
+
 pub(super) struct Reporter<'a> {
     access: &'a access::Access<'a>,
     events: EventSender,
-    /// Each path, with the setting if it is a configuration, or with the statement that is offered.
-    reported: Mutex<HashSet<(AbsPath, Option<String>)>>,
+    reported: Mutex<HashSet<Topic>>,
     unreadable: std::sync::Once,
 }
 
@@ -29,9 +41,9 @@ impl<'a> Reporter<'a> {
         Self { access, events, reported: Mutex::default(), unreadable: std::sync::Once::new() }
     }
 
-    fn is_new(&self, path: &AbsPath, detail: Option<String>) -> bool {
+    fn is_new(&self, topic: Topic) -> bool {
         let mut reported = lock(&self.reported);
-        let is_new = reported.len() <= MAX_REPORTED && reported.insert((path.clone(), detail));
+        let is_new = reported.len() <= MAX_REPORTED && reported.insert(topic);
         if is_new && reported.len() > MAX_REPORTED {
             self.events.send(Warning::TooManyChangesRefused { limit: MAX_REPORTED });
         }
@@ -39,13 +51,14 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn unrecorded(&self, path: AbsPath, cause: JournalGap) {
-        if self.is_new(&path, None) {
+        if self.is_new(Topic::Path(path.clone())) {
             self.events.send(Warning::ChangeNotRecorded { path, cause });
         }
     }
 
     pub fn offer(&self, warning: Warning) {
-        if matches!(&warning, Warning::PathNotGranted { offer, .. } if self.is_new(&AbsPath::root(), Some(offer.statement.clone())))
+        if let Warning::PathNotGranted { offer, .. } = &warning
+            && self.is_new(Topic::Offer(offer.statement.clone()))
         {
             self.events.send(warning);
         }
@@ -54,8 +67,14 @@ impl<'a> Reporter<'a> {
     pub fn refused(&self, program: impl Fn() -> Bytes, verb: &'static str, Refusal { path, reason }: Refusal) {
         self.events.record(|| Record::RefusedChange { program: program(), operation: verb, path: path.clone() });
         let policy = self.access.judge(&path).policy();
-        let setting = if let Reason::GitSetting(name) = &reason { Some(name.clone()) } else { None };
-        if !self.is_new(&path, setting) {
+        let is_expected = !matches!(reason, Reason::GitSetting(_)) && expects_refusal(policy, &path);
+        let topic = match (path.ancestors().find(|above| above.name() == b".git"), &reason) {
+            // An expected refusal is not shown, so it cannot stand for others.
+            (Some(git_dir), _) if verb == REMOVE && !is_expected => Topic::RemovalIn(git_dir),
+            (_, Reason::GitSetting(name)) => Topic::Setting(path.clone(), name.clone()),
+            _ => Topic::Path(path.clone()),
+        };
+        if !self.is_new(topic) {
             return;
         }
         let git = || policy.repositories.iter().find_map(|repository| repository.baseline.as_ref()?.place.clone());
@@ -69,12 +88,6 @@ impl<'a> Reporter<'a> {
             Reason::GitFile => Barrier::GitFile(git()),
             Reason::GitSetting(name) => Barrier::GitSetting { name, place: git() },
         };
-        let is_foreseen = |named: &AbsPath| {
-            *named == path || (path.name().ends_with(b".lock") && path.parent().as_ref() == Some(named))
-        };
-        let is_expected = !matches!(barrier, Barrier::GitSetting { .. }) && policy.expectations.iter().any(|expectation| {
-            !expectation.can && matches!(&expectation.subject, Subject::Path { access: Access::Write, path } if is_foreseen(path))
-        });
         self.events.send(Warning::ChangeRefused(ChangeRefusal {
             program: program(),
             verb,
@@ -88,4 +101,15 @@ impl<'a> Reporter<'a> {
     pub fn unreadable(&self) {
         self.unreadable.call_once(|| self.events.send(Warning::CallerUnreadable));
     }
+}
+
+/// Whether the profile says `expect cannot write` of the path, or of its directory if it is a lock file.
+fn expects_refusal(policy: &Policy, refused: &AbsPath) -> bool {
+    let covers = |named: &AbsPath| {
+        named == refused || (refused.name().ends_with(b".lock") && refused.parent().as_ref() == Some(named))
+    };
+    policy.expectations.iter().any(|expectation| {
+        !expectation.can
+            && matches!(&expectation.subject, Subject::Path { access: Access::Write, path } if covers(path))
+    })
 }

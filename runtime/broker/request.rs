@@ -15,6 +15,8 @@ const XATTR_NAME_BYTES: usize = 256;
 pub(super) const XATTR_VALUE_BYTES: u64 = 65_536;
 /// The size of `struct open_how`.
 const OPEN_HOW_BYTES: u64 = 24;
+/// The [verb](Request::verb) of a removal.
+pub(super) const REMOVE: &str = "remove";
 
 /// A path, and the descriptor of the directory that a relative one starts in.
 pub(super) struct At {
@@ -100,7 +102,7 @@ impl Request {
             Self::Open(_) | Self::TestWrite(_) | Self::Set(_, Attribute::Length(_)) => "write",
             Self::Look { .. } => "read",
             Self::Make(..) => "create",
-            Self::Remove(..) => "remove",
+            Self::Remove(..) => REMOVE,
             Self::Link(..) => "link",
             Self::Rename(..) => "rename or replace",
             Self::Set(..) => "change",

@@ -40,6 +40,17 @@ fn a_flood_of_refusals_is_cut_short_and_a_name_stays_text() {
 }
 
 #[test]
+fn removing_a_repository_is_reported_once_and_hides_no_other_refusal() {
+    under_broker(|f| {
+        f.repository().profile("shell").host("git init -q sub; mkdir -p .git/hooks sub/.git/hooks");
+        f.host("for hook in pre-commit pre-push; do echo own | tee .git/hooks/$hook sub/.git/hooks/$hook; done");
+        let ran = f.run("rm -rf .git sub/.git 2>/dev/null; touch .git/hooks/pre-push").is_denied();
+        let ran = ran.warns("`touch` may not write");
+        assert_eq!(ran.stderr.matches("`rm` may not").count(), 2, "{ran}");
+    });
+}
+
+#[test]
 fn a_refusal_that_the_profile_expects_is_only_an_event() {
     under_broker(|f| {
         f.policy(&format!("{CAPS}\nexpect cannot write \".mcp.json\"")).flags(["--status-fd", "7"]);
