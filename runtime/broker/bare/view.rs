@@ -60,7 +60,7 @@ impl<'a> HostView<'a> {
     pub fn looks_as_on_host(&self, path: &AbsPath) -> bool {
         let view = self.evaluator.view(path);
         (view.backing == Backing::System || view.on_host_tree() > Access::None || self.original(path).is_some())
-            && !self.plan.invented.contains(path)
+            && !self.plan.absent_ancestors.contains(path)
     }
 
     /// Where the command's file for a canonical path lies, if that is not the path itself.
@@ -71,7 +71,7 @@ impl<'a> HostView<'a> {
     /// Whether `stat` misses a directory that the stand-ins begin with. A program then tries to make it.
     pub fn seems_absent(&self, files: &Files, real: &AbsPath) -> bool {
         self.original(real).is_some_and(|path| {
-            (self.plan.replaced.contains(&path) || self.plan.invented.contains(&path))
+            (self.plan.replaced.contains(&path) || self.plan.absent_ancestors.contains(&path))
                 && matches!(files.open(&path, HANDLE), Err(Errno::NOENT))
         })
     }

@@ -17,7 +17,7 @@ pub struct Bare {
     /// The directories that have a stand-in.
     pub replaced: BTreeSet<AbsPath>,
     /// The absent directories above those, which the command could not make. Their stand-ins only lead there.
-    pub invented: BTreeSet<AbsPath>,
+    pub absent_ancestors: BTreeSet<AbsPath>,
     /// The grants directly beneath those, and the symlinks there that a grant leads through, where the stand-in has a symlink to the host's file.
     pub linked: BTreeSet<AbsPath>,
 }
@@ -26,7 +26,8 @@ impl Bare {
     /// Where the command's file for a canonical path lies, if that is not the path itself.
     pub fn stand_in(&self, effective: &Evaluator<'_>, path: &AbsPath) -> Option<AbsPath> {
         let directory = self.directory.as_ref()?;
-        let is_replaced = (self.hides(effective, path) && !path.is_within(directory)) || self.invented.contains(path);
+        let is_replaced =
+            (self.hides(effective, path) && !path.is_within(directory)) || self.absent_ancestors.contains(path);
         is_replaced.then(|| directory.join(path.bytes()))
     }
 
@@ -58,7 +59,7 @@ impl BrokerPlan {
                 && effective.view(path) != View::WRITE
                 && !grants().any(|(_, grant)| grant.materialise && grant.route.path.is_within(path))
         };
-        let invented = replaced.iter().flat_map(AbsPath::ancestors).filter(is_missing).collect();
+        let absent_ancestors = replaced.iter().flat_map(AbsPath::ancestors).filter(is_missing).collect();
         let routes = grants()
             .map(|(_, grant)| &grant.route)
             .filter(|route| effective.shows(&route.path) || effective.view(&route.path) != View::HIDDEN);
@@ -74,7 +75,7 @@ impl BrokerPlan {
             level: if hides { Level::Opens } else { Level::Changes },
             ways: ways(effective, &writable_trees(effective), pinned),
             private: Vec::new(),
-            bare: Some(Bare { duties, directory: directory.cloned(), replaced, invented, linked }),
+            bare: Some(Bare { duties, directory: directory.cloned(), replaced, absent_ancestors, linked }),
         }
     }
 }
