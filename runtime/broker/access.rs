@@ -12,7 +12,7 @@ use sbxc_compiler::ir::{self, Policy};
 use sbxc_compiler::path::{AbsPath, components};
 
 use super::bare::Bare;
-use super::files::{Files, HANDLE, Object, identity, is_in_proc, without_mark};
+use super::files::{Files, HANDLE, Object, identity, is_in_proc, without_deleted_suffix};
 use super::layers::Layers;
 use super::outcome::{Reason, Stop};
 use super::process::Process;
@@ -22,7 +22,7 @@ use crate::sys::lock;
 /// The files of the init in `/proc` that the command could read by itself.
 const PUBLIC_OF_INIT: [&[u8]; 7] = [b"cgroup", b"cmdline", b"comm", b"mountinfo", b"stat", b"statm", b"status"];
 
-/// Whose files lie where the command may change them.
+/// Whether a path that the command may change is the host's, or lies in a scratch directory.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
     Host,
@@ -88,7 +88,7 @@ impl<'a> Access<'a> {
         self.judge.policy()
     }
 
-    /// Who decides at a path.
+    /// The judge of the last tree granted during the run that holds the path, or else that of the launch.
     pub fn judge(&self, path: &AbsPath) -> &Judge<'_> {
         self.layers.judge(path).unwrap_or(&self.judge)
     }
@@ -133,7 +133,7 @@ impl<'a> Access<'a> {
         if is_in_proc(object)? {
             return Err(Stop::NotOurs);
         }
-        if let Some(former) = without_mark(path) {
+        if let Some(former) = without_deleted_suffix(path) {
             self.changeable(&former, object.fd.as_fd())?;
         }
         self.changeable(path, object.fd.as_fd())
@@ -153,7 +153,7 @@ impl<'a> Access<'a> {
             || (is_touch && (Bare::is_basic_device(path) || self.is_stream(object, OFlags::RDONLY)))
     }
 
-    /// Whether it is a standard stream that is open for more than `only`.
+    /// Whether it is a standard stream whose access mode is other than `only`.
     fn is_stream(&self, object: &Object, only: OFlags) -> bool {
         self.streams.iter().any(|stream| stream.identity == object.identity() && stream.mode != only)
     }
@@ -174,7 +174,7 @@ impl<'a> Access<'a> {
                 None => view == View::SYSTEM || view.on_host() > ir::Access::None,
             }
         };
-        Ok((is_shown(&path) && without_mark(&path).as_ref().is_none_or(is_shown))
+        Ok((is_shown(&path) && without_deleted_suffix(&path).as_ref().is_none_or(is_shown))
             || self.is_stream(object, OFlags::WRONLY)
             || self.is_private(&path, object.stat.st_dev)?
             || is_in_memory(object)?)

@@ -55,7 +55,7 @@ impl Call<'_> {
             Attribute::Times(ref times) if is_open => rustix::fs::futimens(file, times),
             Attribute::Times(ref times) => rustix::fs::utimensat(descriptors, number, times, AtFlags::empty()),
             Attribute::SetExtended { ref name, ref value, .. }
-                if self.shared.bare.is_none() && names_a_stranger(name, value) =>
+                if self.shared.bare.is_none() && has_unmapped_id(name, value) =>
             {
                 Err(Errno::INVAL)
             }
@@ -112,7 +112,7 @@ impl Call<'_> {
 }
 
 /// Whether an ACL names a user or a group that does not exist in the sandbox, and so could not be set from there.
-fn names_a_stranger(name: &[u8], value: &[u8]) -> bool {
+fn has_unmapped_id(name: &[u8], value: &[u8]) -> bool {
     const USER: u16 = 2;
     const GROUP: u16 = 8;
     let (entries, _) = value.get(4..).unwrap_or_default().as_chunks::<8>();

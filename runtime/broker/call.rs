@@ -96,13 +96,14 @@ impl<'a> Call<'a> {
     }
 
     /// For a call that waits: fails if the caller is gone, or has a signal to handle.
-    pub fn give_way(&self) -> Result<(), Errno> {
+    pub fn check_interrupted(&self) -> Result<(), Errno> {
         let has_signal = self.process.status()?.has_signal()?;
         self.confirm()?;
         if has_signal { Err(Errno::from_raw_os_error(RESTART)) } else { Ok(()) }
     }
 
-    /// A private directory is a file system of its own under mounts, and must be as far apart without them.
+    /// Fails with `EXDEV` for a link or a rename across the edge of a journalled tree or a scratch directory. With
+    /// mounts, the kernel does the latter by itself.
     pub fn check_same_side(&self, from: &AbsPath, to: &AbsPath) -> Result<(), Errno> {
         let is_private = |path| self.shared.bare.is_some_and(|bare| bare.view.original(path).is_some());
         if is_private(from) == is_private(to) {
@@ -130,7 +131,7 @@ impl<'a> Call<'a> {
         Ok((claim, path))
     }
 
-    /// Claims the entry that `locate` gives each path of.
+    /// Claims the paths that `locate` gives. For a name that can make a repository, it claims the whole directory.
     pub fn claim<const N: usize>(
         &self,
         locate: impl Fn() -> Result<[AbsPath; N], Stop>,

@@ -85,7 +85,7 @@ impl Claims {
         }
     }
 
-    /// While this stays the same, no command has renamed a file, and hardly any time has passed.
+    /// A key for caches. It changes when any run in the project may have renamed a file, and every millisecond or so.
     pub fn moment(&self) -> (u64, u64) {
         let generation = lock(&self.state).generation;
         (generation, self.turns.period())

@@ -11,23 +11,23 @@ use sbxc_compiler::path::{AbsPath, components};
 use super::bare::NAME_BYTES;
 use super::call::Call;
 use super::files::{Entry, identity, open_beneath};
-use super::git::Newcomer;
+use super::git::IncomingEntry;
 use super::outcome::{Made, Stop};
 use super::request::{At, NewEntry, Subject};
 
 impl Call<'_> {
     /// Whether something other than a new, open file may be put at an entry.
-    pub fn admit(&self, entry: &Entry, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
+    pub fn admit(&self, entry: &Entry, path: &AbsPath, incoming: IncomingEntry<'_>) -> Result<(), Stop> {
         let place = self.changeable_entry(entry, path)?;
-        if matches!(newcomer, Newcomer::Symlink(_)) {
+        if matches!(incoming, IncomingEntry::Symlink(_)) {
             self.admit_symlink(path)?;
         }
-        self.git(place).map_or(Ok(()), |git| git.admit(path, newcomer))
+        self.git(place).map_or(Ok(()), |git| git.admit(path, incoming))
     }
 
     /// The same, for a call that fails with `taken` if something is there.
-    fn admit_new(&self, entry: &Entry, path: &AbsPath, newcomer: Newcomer<'_>, taken: Errno) -> Result<(), Stop> {
-        self.admit(entry, path, newcomer).map_err(|stop| match stop {
+    fn admit_new(&self, entry: &Entry, path: &AbsPath, incoming: IncomingEntry<'_>, taken: Errno) -> Result<(), Stop> {
+        self.admit(entry, path, incoming).map_err(|stop| match stop {
             Stop::Failed(Errno::ROFS) if entry.exists() => taken.into(),
             stop => stop.unless(|| entry.exists().then_some(taken)),
         })
@@ -43,12 +43,12 @@ impl Call<'_> {
         {
             return Ok(Made::Change);
         }
-        let newcomer = match new {
-            NewEntry::Directory(_) => Newcomer::EmptyDirectory,
-            NewEntry::Symlink(target) => Newcomer::Symlink(Some(target)),
-            NewEntry::Node { .. } | NewEntry::Socket { .. } => Newcomer::Other,
+        let incoming = match new {
+            NewEntry::Directory(_) => IncomingEntry::EmptyDirectory,
+            NewEntry::Symlink(target) => IncomingEntry::Symlink(Some(target)),
+            NewEntry::Node { .. } | NewEntry::Socket { .. } => IncomingEntry::Other,
         };
-        self.admit_new(&entry, &path, newcomer, if is_socket { Errno::ADDRINUSE } else { Errno::EXIST })?;
+        self.admit_new(&entry, &path, incoming, if is_socket { Errno::ADDRINUSE } else { Errno::EXIST })?;
         let (files, parent, name) = (self.shared.files, &entry.parent, entry.spelling());
         let mask = |mode| self.process.mask(&self.process.status()?, parent.as_fd(), mode);
         let call = || match *new {
@@ -110,8 +110,9 @@ impl Call<'_> {
                 other => other,
             })?;
         }
-        let newcomer = if source.kind() == FileType::Symlink { Newcomer::Symlink(None) } else { Newcomer::Other };
-        self.admit_new(&entry, &new, newcomer, Errno::EXIST)?;
+        let incoming =
+            if source.kind() == FileType::Symlink { IncomingEntry::Symlink(None) } else { IncomingEntry::Other };
+        self.admit_new(&entry, &new, incoming, Errno::EXIST)?;
         let (descriptors, number) = (&self.shared.files.descriptors, DecInt::from_fd(&source.fd));
         let call = || rustix::fs::linkat(descriptors, number, &entry.parent, entry.spelling(), AtFlags::SYMLINK_FOLLOW);
         self.shared.recording.link(&source, &entry.parent, &entry.name, call)?;

@@ -49,7 +49,7 @@ impl Call<'_> {
                 }
                 std::thread::sleep(pause);
                 pause = LONGEST_PAUSE.min(2 * pause);
-                self.give_way()?;
+                self.check_interrupted()?;
             }
         })
     }

@@ -15,7 +15,7 @@ pub(super) const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFl
 pub(super) const MAX_CHECKED: usize = 1_000_000;
 
 pub(super) struct Files {
-    /// The sandbox's.
+    /// The sandbox's root directory.
     pub root: OwnedFd,
     /// The launcher's `/proc`.
     pub proc: OwnedFd,
@@ -85,8 +85,8 @@ pub(super) fn is_for_writing(flags: OFlags) -> bool {
     [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE))
 }
 
-/// The kernel adds this to the path of a file that has lost its name. A name can also end so.
-pub(super) fn without_mark(path: &AbsPath) -> Option<AbsPath> {
+/// The path without the ` (deleted)` that the kernel adds once a file is unlinked. A real name can also end so.
+pub(super) fn without_deleted_suffix(path: &AbsPath) -> Option<AbsPath> {
     let name = path.name().strip_suffix(b" (deleted)").filter(|name| !matches!(*name, b"" | b"." | b".."))?;
     Some(path.parent()?.join(name))
 }
@@ -139,7 +139,7 @@ impl Files {
     /// Whether no directory holds the file. Some FUSE file systems count no links at all.
     pub fn is_nameless(&self, file: &Object) -> Result<bool, Errno> {
         let is_suspect = file.stat.st_nlink == 0 || !(file.kind().is_file() || file.kind().is_dir());
-        let is_lost = |path: AbsPath| file.stat.st_nlink == 0 && without_mark(&path).is_some();
+        let is_lost = |path: AbsPath| file.stat.st_nlink == 0 && without_deleted_suffix(&path).is_some();
         Ok(is_suspect && self.path_of(file.fd.as_fd())?.is_none_or(is_lost))
     }
 

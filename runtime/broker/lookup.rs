@@ -70,13 +70,13 @@ impl Lookup<'_> {
         let (directory, name) = at.last_name().ok_or(Stop::NotOurs)?;
         let parent =
             if directory.is_empty() { self.start(at.directory)? } else { self.open(at.directory, directory, true)? };
-        let stand_in = self.position_of(&parent)?.and_then(|above| self.stand_in(&above.join(name)));
+        let stand_in = self.path_for_stand_ins(&parent)?.and_then(|above| self.stand_in(&above.join(name)));
         let parent = stand_in.map_or(Ok(parent), |path| self.parent_of(&path))?;
         Ok(Entry { parent, name: name.into(), has_slash: at.path.ends_with(b"/") })
     }
 
     /// The path of a directory, if it is needed to find stand-ins.
-    fn position_of(&self, directory: &OwnedFd) -> Result<Option<AbsPath>, Errno> {
+    fn path_for_stand_ins(&self, directory: &OwnedFd) -> Result<Option<AbsPath>, Errno> {
         if self.bare.is_some() && self.resolve.is_empty() { self.files.path_of(directory.as_fd()) } else { Ok(None) }
     }
 
@@ -156,9 +156,9 @@ impl Lookup<'_> {
         let restart = || if stays_beneath { Err(Errno::XDEV) } else { self.top(directory) };
         let mut current = if path.starts_with(b"/") { restart()? } else { self.start(directory)? };
         let mut pending: Vec<Vec<u8>> = names(path).rev().map(Vec::from).collect();
-        let (mut has_slash, mut hops, mut here) = (path.ends_with(b"/"), 0, self.position_of(&current)?);
+        let (mut has_slash, mut hops, mut here) = (path.ends_with(b"/"), 0, self.path_for_stand_ins(&current)?);
         while let Some(mut name) = pending.pop() {
-            if name == b".." && position(&current)? == position(&self.top(directory)?)? {
+            if name == b".." && mount_and_inode(&current)? == mount_and_inode(&self.top(directory)?)? {
                 name = if stays_beneath { Err(Errno::XDEV) } else { Ok(b".".into()) }?;
             }
             let (is_last, there) = (pending.is_empty(), here.as_ref().map(|here| here.join(&name)));
@@ -197,10 +197,12 @@ impl Lookup<'_> {
                     restart()?
                 }
             };
-            if self.resolve.contains(ResolveFlags::NO_XDEV) && position(&jumped)?.0 != position(&current)?.0 {
+            if self.resolve.contains(ResolveFlags::NO_XDEV)
+                && mount_and_inode(&jumped)?.0 != mount_and_inode(&current)?.0
+            {
                 return Err(Errno::XDEV);
             }
-            (here, current) = (self.position_of(&jumped)?, jumped);
+            (here, current) = (self.path_for_stand_ins(&jumped)?, jumped);
         }
         let object = Object::new(current)?;
         if has_slash && !object.kind().is_dir() { Err(Errno::NOTDIR) } else { Ok(Found::Object(object)) }
@@ -220,7 +222,7 @@ impl Lookup<'_> {
         let path = self.files.path_of(directory.as_fd())?.ok_or(Errno::ACCESS)?;
         let process = components(path.bytes()).nth(1);
         let is_foreign =
-            |name: &[u8]| self.bare.map_or(name == b"1", |bare| bare.family.has_directory(name) == Some(false));
+            |name: &[u8]| self.bare.map_or(name == b"1", |bare| bare.processes.has_directory(name) == Some(false));
         if process.is_some_and(is_foreign) || !self.files.is_in_own_proc(link)? {
             return Err(Errno::ACCESS);
         }
@@ -243,8 +245,7 @@ impl Lookup<'_> {
     }
 }
 
-/// The mount and the inode.
-fn position(file: &OwnedFd) -> Result<(u64, u64), Errno> {
+fn mount_and_inode(file: &OwnedFd) -> Result<(u64, u64), Errno> {
     let found = rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)?;
     Ok((found.stx_mnt_id, found.stx_ino))
 }

@@ -10,7 +10,7 @@ use sbxc_compiler::path::AbsPath;
 use super::access::Place;
 use super::call::Call;
 use super::files::{Entry, MAX_CHECKED, kind_in, list, open_beneath};
-use super::git::{Newcomer, Saving};
+use super::git::{ConfigLock, IncomingEntry};
 use super::outcome::{Made, Reason, Stop};
 use super::request::At;
 
@@ -45,8 +45,8 @@ impl Call<'_> {
             return Err(Errno::XDEV.into());
         }
         self.admit_removal(&source, &old)?;
-        let saving = self.saves_configuration(&from, &to, kind, flags)?;
-        if saving.is_none() {
+        let config_lock = self.saves_configuration(&from, &to, kind, flags)?;
+        if config_lock.is_none() {
             if replaced.is_some() {
                 self.admit_removal(&target, &new)?;
             }
@@ -66,14 +66,14 @@ impl Call<'_> {
         Ok(Made::Change)
     }
 
-    /// Whether this is git saving a configuration with harmless changes. The source is then the broker's own copy.
+    /// Whether this is git config_lock a configuration with harmless changes. The source is then the broker's own copy.
     fn saves_configuration<'e>(
         &'e self,
         from: &End<'e>,
         to: &End<'_>,
         kind: FileType,
         flags: RenameFlags,
-    ) -> Result<Option<Saving<'e>>, Stop> {
+    ) -> Result<Option<ConfigLock<'e>>, Stop> {
         let (Some(git), access) = (&self.shared.git, self.shared.access) else { return Ok(None) };
         let is_plain = kind == FileType::RegularFile && RenameFlags::NOREPLACE.contains(flags);
         let is_open = || match self.changeable_entry(to.entry, to.path) {
@@ -88,12 +88,12 @@ impl Call<'_> {
     }
 
     fn admit_move(&self, from: &End<'_>, to: &End<'_>, kind: FileType) -> Result<(), Stop> {
-        let newcomer = match kind {
-            FileType::Directory => Newcomer::Directory(from.path),
-            FileType::Symlink => Newcomer::Symlink(None),
-            _ => Newcomer::Other,
+        let incoming = match kind {
+            FileType::Directory => IncomingEntry::Directory(from.path),
+            FileType::Symlink => IncomingEntry::Symlink(None),
+            _ => IncomingEntry::Other,
         };
-        self.admit(to.entry, to.path, newcomer)?;
+        self.admit(to.entry, to.path, incoming)?;
         if kind.is_dir() {
             let top = open_beneath(&from.entry.parent, &from.entry.name, OFlags::PATH)?;
             self.admit_contents_of(&top, from.path, to.path).map_err(|stop| match stop {
@@ -125,7 +125,7 @@ impl Call<'_> {
             for entry in entries {
                 let (name, kind) = entry?;
                 let inner = [&inner, b"/".as_slice(), &name].concat();
-                self.admit_passenger(top, &from.join(&inner), &to.join(&inner), kind)?;
+                self.admit_descendant(top, &from.join(&inner), &to.join(&inner), kind)?;
                 pending.extend(kind.is_dir().then_some(inner));
                 checked += 1;
                 if checked > MAX_CHECKED {
@@ -137,7 +137,7 @@ impl Call<'_> {
     }
 
     /// Whether a file may go from one path to another with a directory above it.
-    fn admit_passenger(&self, top: &OwnedFd, from: &AbsPath, to: &AbsPath, kind: FileType) -> Result<(), Stop> {
+    fn admit_descendant(&self, top: &OwnedFd, from: &AbsPath, to: &AbsPath, kind: FileType) -> Result<(), Stop> {
         let access = self.shared.access;
         for path in [from, to] {
             let way = access.judge(path).way(path);

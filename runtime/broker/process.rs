@@ -25,10 +25,10 @@ pub(super) struct Process<'a> {
 
 /// What one of the broker's threads keeps from call to call.
 pub(super) struct Recent {
-    pidfd: Handle,
-    status: Handle,
+    pidfd: CachedFd,
+    status: CachedFd,
     /// False once a seccomp filter around the launcher has refused `pidfd_getfd`.
-    can_borrow: Cell<bool>,
+    can_duplicate: Cell<bool>,
     umask: ThreadUmask,
 }
 
@@ -36,7 +36,7 @@ impl Recent {
     pub fn new(proc: BorrowedFd<'_>) -> Result<Self, Errno> {
         let own = rustix::fs::openat(proc, c"thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         let umask = ThreadUmask::new(Status(read(&own)?).umask()?);
-        Ok(Self { pidfd: Handle::default(), status: Handle::default(), can_borrow: true.into(), umask })
+        Ok(Self { pidfd: CachedFd::default(), status: CachedFd::default(), can_duplicate: true.into(), umask })
     }
 }
 
@@ -67,9 +67,9 @@ impl Relations {
 
 /// A descriptor for the last caller, with its id. It fails with `ESRCH` once that id is another thread's.
 #[derive(Default)]
-struct Handle(Cell<Option<(u32, OwnedFd)>>);
+struct CachedFd(Cell<Option<(u32, OwnedFd)>>);
 
-impl Handle {
+impl CachedFd {
     fn with<T>(
         &self,
         id: u32,
@@ -135,7 +135,7 @@ impl Process<'_> {
             return Err(Errno::BADF);
         }
         match if self.has_duplicates() { self.duplicate(number) } else { Err(Errno::NOSYS) } {
-            Err(Errno::PERM | Errno::NOSYS) => self.handle(number).inspect(|_| self.recent.can_borrow.set(false)),
+            Err(Errno::PERM | Errno::NOSYS) => self.handle(number).inspect(|_| self.recent.can_duplicate.set(false)),
             found => found,
         }
     }
@@ -148,7 +148,7 @@ impl Process<'_> {
 
     /// Whether the last [`Self::descriptor`] was a duplicate.
     pub fn has_duplicates(&self) -> bool {
-        self.recent.can_borrow.get()
+        self.recent.can_duplicate.get()
     }
 
     fn duplicate(&self, number: c_int) -> Result<OwnedFd, Errno> {

@@ -10,7 +10,7 @@ use sbxc_compiler::ir;
 use sbxc_compiler::path::AbsPath;
 
 use super::access::Access;
-use super::files::{Object, without_mark};
+use super::files::{Object, without_deleted_suffix};
 use super::report::Reporter;
 use crate::journal::{Aspect, Edit, Name, RecordError, Recorder, Subject};
 
@@ -58,7 +58,7 @@ impl Recording<'_> {
 
     fn subject<'f>(&self, file: &'f Object, path: AbsPath) -> Subject<'f> {
         let is_there = |found: Object| found.identity() == file.identity();
-        let has_path = without_mark(&path).is_none()
+        let has_path = without_deleted_suffix(&path).is_none()
             || self.access.files.open(&path, super::files::HANDLE).and_then(Object::new).is_ok_and(is_there);
         Subject { file: file.fd.as_fd(), path: has_path.then_some(path) }
     }

@@ -21,7 +21,7 @@ const TURN: i64 = 0x7362_7863_0000_0000;
 const PRESENT: i64 = TURN + 2;
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 /// How long a launcher that is about to stop waits for its broker's turn to end.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Turns {
     /// `None` if no command can change the project.
@@ -113,7 +113,7 @@ impl Turns {
     pub fn set_paused(&self, is_paused: bool) {
         lock(&self.state).is_paused = is_paused;
         self.end_lease();
-        let until = Instant::now() + PATIENCE;
+        let until = Instant::now() + PAUSE_TIMEOUT;
         while is_paused && lock(&self.state).calls > 0 && Instant::now() < until {
             std::thread::sleep(LONGEST_PAUSE);
         }

@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sbxc_compiler::backend::gateway::GatewayPlan;
 
-use super::sockets::{Address, Kept};
+use super::sockets::{Address, KeptSocket};
 use crate::broker::files::Files;
 use crate::event::{EventSender, Warning};
 use crate::gateway::BrokeredPorts;
@@ -25,23 +25,23 @@ pub(in crate::broker) struct Loopback<'a> {
     /// Only if the gateway has to know which connections are the command's.
     ports: Option<&'a BrokeredPorts>,
     key: [u8; 16],
-    /// Each of the command's servers is in it, with its [`Reach`]. It does not keep one open, and drops it when it
-    /// is closed.
+    /// An epoll set that serves as the list of the command's servers, each with its [`ListenAddress`] as its data.
+    /// Unlike a descriptor, it does not keep a socket open, and the kernel removes one that is closed.
     servers: OwnedFd,
     events: EventSender,
-    has_no_keys: Once,
+    signing_warning: Once,
 }
 
 /// The addresses that a server answers on.
 #[derive(Clone, Copy)]
-struct Reach {
+struct ListenAddress {
     port: u16,
     /// 0.0.0.0 for all, and the broadcast address for none.
     v4: Ipv4Addr,
     has_v6: bool,
 }
 
-impl Reach {
+impl ListenAddress {
     fn of(server: &OwnedFd) -> Result<Self, Errno> {
         let own = local_address(server)?;
         let (v4, has_v6) = match own.ip().to_canonical() {
@@ -73,7 +73,7 @@ fn local_address(socket: &OwnedFd) -> Result<SocketAddr, Errno> {
 }
 
 /// `bind` is given these very bytes. The kernel reads an address of another family in ways of its own, so none passes.
-fn parse(socket: &Kept, address: &Address) -> Result<(IpAddr, u16), Errno> {
+fn parse(socket: &KeptSocket, address: &Address) -> Result<(IpAddr, u16), Errno> {
     let (port, rest) =
         address.body(socket.family).ok_or(Errno::AFNOSUPPORT)?.split_first_chunk().ok_or(Errno::INVAL)?;
     let host = match socket.family {
@@ -83,7 +83,7 @@ fn parse(socket: &Kept, address: &Address) -> Result<(IpAddr, u16), Errno> {
     Ok((host.ok_or(Errno::INVAL)?.to_canonical(), u16::from_be_bytes(*port)))
 }
 
-fn spell(socket: &Kept, host: IpAddr, port: u16) -> Address {
+fn encode(socket: &KeptSocket, host: IpAddr, port: u16) -> Address {
     let rest = match host {
         IpAddr::V4(host) if socket.family == libc::AF_INET => [host.octets().as_slice(), &[0; 8]].concat(),
         IpAddr::V4(host) => [[0; 4].as_slice(), &host.to_ipv6_mapped().octets(), &[0; 4]].concat(),
@@ -92,10 +92,10 @@ fn spell(socket: &Kept, host: IpAddr, port: u16) -> Address {
     Address([(socket.family as libc::sa_family_t).to_ne_bytes().as_slice(), &port.to_be_bytes(), &rest].concat())
 }
 
-/// Settles where a connection to `127.0.0.1` will come from.
-fn source(socket: &Kept) -> Result<SocketAddr, Errno> {
+/// The source address of a connection to `127.0.0.1`. It binds the socket if that has no port yet.
+fn source(socket: &KeptSocket) -> Result<SocketAddr, Errno> {
     if local_address(&socket.fd)?.port() == 0 {
-        sys::bind(socket.fd.as_fd(), &spell(socket, Ipv4Addr::LOCALHOST.into(), 0).0)?;
+        sys::bind(socket.fd.as_fd(), &encode(socket, Ipv4Addr::LOCALHOST.into(), 0).0)?;
     }
     let own = local_address(&socket.fd)?;
     let host = Some(own.ip().to_canonical()).filter(|host| !host.is_unspecified());
@@ -105,10 +105,10 @@ fn source(socket: &Kept) -> Result<SocketAddr, Errno> {
 impl<'a> Loopback<'a> {
     pub fn new(gateway: &'a GatewayPlan, ports: Option<&'a BrokeredPorts>, events: EventSender) -> Result<Self, Errno> {
         let servers = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { gateway, ports, key: super::random()?, servers, events, has_no_keys: Once::new() })
+        Ok(Self { gateway, ports, key: super::random()?, servers, events, signing_warning: Once::new() })
     }
 
-    pub fn bind(&self, socket: &Kept, address: &Address) -> Result<(), Errno> {
+    pub fn bind(&self, socket: &KeptSocket, address: &Address) -> Result<(), Errno> {
         let (host, port) = parse(socket, address)?;
         if !host.is_loopback() && !host.is_unspecified() {
             Err(Errno::ADDRNOTAVAIL)
@@ -122,16 +122,16 @@ impl<'a> Loopback<'a> {
         }
     }
 
-    pub fn listen(&self, socket: &Kept, backlog: i32) -> Result<(), Errno> {
+    pub fn listen(&self, socket: &KeptSocket, backlog: i32) -> Result<(), Errno> {
         self.sign_unless_published(socket, local_address(&socket.fd)?.port())?;
         rustix::net::listen(&socket.fd, backlog)?;
-        let reach = epoll::EventData::new_u64(Reach::of(&socket.fd)?.to_bits());
-        epoll::add(&self.servers, &socket.fd, reach, epoll::EventFlags::empty())
+        let data = epoll::EventData::new_u64(ListenAddress::of(&socket.fd)?.to_bits());
+        epoll::add(&self.servers, &socket.fd, data, epoll::EventFlags::empty())
     }
 
     /// Whether the socket may be connected there. It is then ready for that, and must be given the address that was
     /// judged: what `0.0.0.0` stands for can change.
-    pub fn admit(&self, files: &Files, socket: &Kept, address: &Address) -> Result<Address, Errno> {
+    pub fn admit(&self, files: &Files, socket: &KeptSocket, address: &Address) -> Result<Address, Errno> {
         let (host, port) = match parse(socket, address)? {
             (IpAddr::V4(Ipv4Addr::UNSPECIFIED), port) => match local_address(&socket.fd)?.ip().to_canonical() {
                 // The kernel takes it for the address that the socket is bound to.
@@ -146,7 +146,7 @@ impl<'a> Loopback<'a> {
         let is_listed = (is_localhost && self.gateway.forwarded.contains(&port))
             || (host == Ipv4Addr::LOCALHOST && self.gateway.proxy == Some(port));
         if !is_listed {
-            let count = |servers: Vec<Reach>| servers.iter().filter(|reach| reach.covers(host, port)).count();
+            let count = |servers: Vec<ListenAddress>| servers.iter().filter(|server| server.covers(host, port)).count();
             let servers = self.servers(files)?;
             // One that has no key must still be listening, or a server of the host's may have its port.
             let ended =
@@ -156,31 +156,31 @@ impl<'a> Loopback<'a> {
             }
             self.sign_unless_published(socket, port)?;
         }
-        let Some(ports) = self.ports.filter(|_| is_listed) else { return Ok(spell(socket, host, port)) };
+        let Some(ports) = self.ports.filter(|_| is_listed) else { return Ok(encode(socket, host, port)) };
         let Some(port) = ports.redirects.get(&port).copied().or(self.gateway.proxy.filter(|proxy| *proxy == port))
         else {
-            return Ok(spell(socket, host, port));
+            return Ok(encode(socket, host, port));
         };
         ports.announce(source(socket)?);
-        Ok(spell(socket, Ipv4Addr::LOCALHOST.into(), port))
+        Ok(encode(socket, Ipv4Addr::LOCALHOST.into(), port))
     }
 
     /// Those of the servers that are open, but no longer listen.
-    fn shut_down(&self, most: usize) -> Result<Vec<Reach>, Errno> {
+    fn shut_down(&self, most: usize) -> Result<Vec<ListenAddress>, Errno> {
         let mut events = Vec::with_capacity(most + 1);
         epoll::wait(&self.servers, rustix::buffer::spare_capacity(&mut events), Some(&Default::default()))?;
-        Ok(events.iter().map(|event| Reach::from_bits(event.data.u64())).collect())
+        Ok(events.iter().map(|event| ListenAddress::from_bits(event.data.u64())).collect())
     }
 
-    fn servers(&self, files: &Files) -> Result<Vec<Reach>, Errno> {
+    fn servers(&self, files: &Files) -> Result<Vec<ListenAddress>, Errno> {
         let path = format!("self/fdinfo/{}", self.servers.as_raw_fd());
         let file = rustix::fs::openat(&files.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         let text = std::io::read_to_string(std::fs::File::from(file)).map_err(|_| Errno::IO)?;
         let data = |line: &str| u64::from_str_radix(line.split_once("data:")?.1.split_whitespace().next()?, 16).ok();
-        Ok(text.lines().filter_map(data).map(Reach::from_bits).collect())
+        Ok(text.lines().filter_map(data).map(ListenAddress::from_bits).collect())
     }
 
-    fn sign_unless_published(&self, socket: &Kept, port: u16) -> Result<(), Errno> {
+    fn sign_unless_published(&self, socket: &KeptSocket, port: u16) -> Result<(), Errno> {
         if self.gateway.published.contains(&port) {
             return Ok(());
         }
@@ -189,7 +189,7 @@ impl<'a> Loopback<'a> {
             _ => &[Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().into()],
         };
         peers.iter().try_for_each(|any| sys::sign_tcp(socket.fd.as_fd(), *any, &self.key)).map_err(|errno| {
-            self.has_no_keys.call_once(|| self.events.send(Warning::NoOwnServers(errno.into())));
+            self.signing_warning.call_once(|| self.events.send(Warning::NoOwnServers(errno.into())));
             Errno::ACCESS
         })
     }

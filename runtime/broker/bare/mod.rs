@@ -3,11 +3,11 @@
 //! | In place of | It has |
 //! | --- | --- |
 //! | a mount namespace | [`view`]: what may be read, and the stand-ins for scratch directories; [`terminals`] |
-//! | a PID namespace | [`family`]: which processes are the command's |
+//! | a PID namespace | [`processes`]: which processes are the command's |
 //! | a network namespace | [`sockets`]: a copy of each; [`loopback`] and [`unix`]: where they may lead |
 
-mod family;
 mod loopback;
+mod processes;
 mod sockets;
 mod terminals;
 mod unix;
@@ -23,10 +23,10 @@ use sbxc_compiler::backend::landlock::Ruleset;
 use sbxc_compiler::ir::Policy;
 use sbxc_compiler::path::AbsPath;
 
-pub(super) use self::family::Family;
 pub(super) use self::loopback::Loopback;
+pub(super) use self::processes::ProcessTree;
 use self::sockets::Sockets;
-pub(super) use self::sockets::{Address, Kept};
+pub(super) use self::sockets::{Address, KeptSocket};
 pub(super) use self::terminals::Terminals;
 use self::unix::UnixNames;
 pub(super) use self::unix::{NAME_BYTES, Name};
@@ -37,7 +37,7 @@ use crate::gateway::BrokeredPorts;
 
 pub(super) struct Bare<'a> {
     pub view: HostView<'a>,
-    pub family: Family<'a>,
+    pub processes: ProcessTree<'a>,
     pub terminals: Terminals,
     pub sockets: Sockets,
     pub unix: UnixNames,
@@ -61,7 +61,7 @@ impl<'a> Bare<'a> {
         let Parts { plan, landlock, gateway, ports, copies, reaper, events } = parts;
         Ok(Self {
             view: HostView::new(policy, plan, landlock, copies),
-            family: Family::new(files, reaper),
+            processes: ProcessTree::new(files, reaper),
             terminals: Terminals::default(),
             sockets: Sockets::default(),
             unix: UnixNames::new()?,

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use super::family::Family;
+use super::processes::ProcessTree;
 use crate::notify::Caller;
 use crate::sys::{self, lock};
 
@@ -34,10 +34,11 @@ impl Address {
     }
 }
 
-pub(in crate::broker) struct Kept {
+/// The broker's copy of a socket of the command's.
+pub(in crate::broker) struct KeptSocket {
     pub fd: OwnedFd,
     pub family: i32,
-    /// False for one that can be connected again and again.
+    /// False for a datagram socket, which can be connected more than once.
     pub is_stream: bool,
     inode: u64,
     /// The call that made it.
@@ -49,39 +50,39 @@ pub(in crate::broker) struct Sockets(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    by_inode: HashMap<u64, Arc<Kept>>,
+    by_inode: HashMap<u64, Arc<KeptSocket>>,
     /// How many were left by the last sweep.
     swept: usize,
 }
 
 impl Sockets {
     /// `None` for one that is connected or listens, or that the broker did not make.
-    pub fn find(&self, inode: u64) -> Option<Arc<Kept>> {
+    pub fn find(&self, inode: u64) -> Option<Arc<KeptSocket>> {
         lock(&self.0).by_inode.get(&inode).cloned()
     }
 
-    /// `call` is the id of the one that asked for it.
+    /// `call` is the id of the `socket` call that made it.
     pub fn keep(&self, fd: OwnedFd, family: i32, is_stream: bool, call: u64) -> Result<(), Errno> {
         let inode = rustix::fs::fstat(&fd)?.st_ino;
-        lock(&self.0).by_inode.insert(inode, Arc::new(Kept { fd, family, is_stream, inode, call }));
+        lock(&self.0).by_inode.insert(inode, Arc::new(KeptSocket { fd, family, is_stream, inode, call }));
         Ok(())
     }
 
-    /// Fails if no further one can be kept.
-    pub fn make_room(&self, family: &Family<'_>, listener: BorrowedFd<'_>) -> Result<(), Errno> {
+    /// Sweeps if that is due, and fails if no further socket can be kept.
+    pub fn make_room(&self, processes: &ProcessTree<'_>, listener: BorrowedFd<'_>) -> Result<(), Errno> {
         let count = || lock(&self.0).by_inode.len();
         let due = MAX_KEPT.min(lock(&self.0).swept + SWEEP_AFTER);
         if count() >= due {
-            self.sweep(family, listener)?;
+            self.sweep(processes, listener)?;
         }
         if count() < MAX_KEPT { Ok(()) } else { Err(Errno::NFILE) }
     }
 
     /// Closes the copies of those that the command has closed.
-    pub fn sweep(&self, family: &Family<'_>, listener: BorrowedFd<'_>) -> Result<(), Errno> {
+    pub fn sweep(&self, processes: &ProcessTree<'_>, listener: BorrowedFd<'_>) -> Result<(), Errno> {
         let mut closed = lock(&self.0).by_inode.clone();
         closed.retain(|_, socket| sys::is_waiting(listener, socket.call).is_err());
-        for inode in family.open_sockets()? {
+        for inode in processes.open_sockets()? {
             closed.remove(&inode);
         }
         let mut table = lock(&self.0);
@@ -91,7 +92,7 @@ impl Sockets {
     }
 
     /// While the broker has a copy, the command's own `close` has no effect.
-    pub fn release(&self, socket: &Kept) {
+    pub fn release(&self, socket: &KeptSocket) {
         lock(&self.0).by_inode.remove(&socket.inode);
     }
 }

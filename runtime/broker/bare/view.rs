@@ -56,7 +56,7 @@ impl<'a> HostView<'a> {
         path.prefixes().any(|prefix| self.readable.contains_key(prefix))
     }
 
-    /// Whether a look at a path gives the right answer on the host, going by its spelling.
+    /// Whether the kernel can answer `statx` or `access` for a path from the host's own files, going by its spelling.
     pub fn looks_as_on_host(&self, path: &AbsPath) -> bool {
         let view = self.evaluator.view(path);
         (view.backing == Backing::System || view.on_host_tree() > Access::None || self.original(path).is_some())
@@ -68,7 +68,8 @@ impl<'a> HostView<'a> {
         self.plan.stand_in(&self.evaluator, path)
     }
 
-    /// Whether `stat` misses a directory that the stand-ins begin with. A program then tries to make it.
+    /// Whether `real` stands in for a scratch directory, or one above it, that the host lacks. `stat` does not find
+    /// such a directory, so a program tries to make it.
     pub fn seems_absent(&self, files: &Files, real: &AbsPath) -> bool {
         self.original(real).is_some_and(|path| {
             (self.plan.replaced.contains(&path) || self.plan.absent_ancestors.contains(&path))
@@ -118,12 +119,12 @@ impl Bare<'_> {
         path.bytes().strip_prefix(b"/dev/").is_some_and(|name| is_among(&DEVICES, name))
     }
 
-    /// The same, for a file of the host's `/proc`.
+    /// Whether `reader` may read this file of the host's `/proc`.
     pub fn shows_in_proc(&self, path: &AbsPath, file: &Object, reader: &Process<'_>) -> Result<bool, Errno> {
         let mut names = components(path.bytes());
         let (Some(b"proc"), top) = (names.next(), names.next()) else { return Ok(false) };
         let Some(top) = top else { return Ok(true) };
-        Ok(match self.family.has_directory(top) {
+        Ok(match self.processes.has_directory(top) {
             None => (is_among(&PROC_FILES, top) || is_among(&MORE_PROC_FILES, top)) && file.stat.st_mode & 0o4 != 0,
             Some(false) => false,
             // The host's connections.

@@ -24,14 +24,16 @@ impl Bare<'_> {
             BareCall::Bind => self.bind(call, first, &address()?),
             BareCall::Connect => Ok(self.connect(call, first, &address()?)?),
             BareCall::Listen => Ok(self.listen(call, first, second)?),
-            BareCall::Kill if first == -1 => Ok(self.family.signal_all(call, second)?),
-            BareCall::Kill => Ok(self.family.admit_process_or_group(first)?),
-            BareCall::SetOwner => Ok(self.family.admit_process_or_group(third)?),
-            BareCall::Signal | BareCall::Adjust => Ok(self.family.admit_process(first)?),
-            BareCall::Prioritise(of_process) if first as u32 == of_process => Ok(self.family.admit_process(second)?),
+            BareCall::Kill if first == -1 => Ok(self.processes.signal_all(call, second)?),
+            BareCall::Kill => Ok(self.processes.admit_process_or_group(first)?),
+            BareCall::SetOwner => Ok(self.processes.admit_process_or_group(third)?),
+            BareCall::Signal | BareCall::Adjust => Ok(self.processes.admit_process(first)?),
+            BareCall::Prioritise(of_process) if first as u32 == of_process => {
+                Ok(self.processes.admit_process(second)?)
+            }
             BareCall::Prioritise(_) => Err(Errno::PERM.into()),
-            BareCall::JoinGroup => Ok(self.family.admit_group(second).map_err(|_| Errno::PERM)?),
-            BareCall::SetForeground => Ok(self.family.set_foreground(call, first, words[2])?),
+            BareCall::JoinGroup => Ok(self.processes.admit_group(second).map_err(|_| Errno::PERM)?),
+            BareCall::SetForeground => Ok(self.processes.set_foreground(call, first, words[2])?),
             BareCall::GetAttribute { follow } => Ok(attributes::get(call, words, follow)?),
             BareCall::ListAttributes { follow } => Ok(attributes::list(call, words, follow)?),
         }

@@ -7,13 +7,13 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
-use crate::broker::bare::Family;
+use crate::broker::bare::ProcessTree;
 use crate::broker::call::Call;
 use crate::broker::files::is_dev_tty;
 use crate::broker::outcome::Made;
 use crate::sys;
 
-impl Family<'_> {
+impl ProcessTree<'_> {
     /// The kernel takes 0 for the caller, and refuses a negative number.
     pub(super) fn admit_process(&self, id: i32) -> Result<Made, Errno> {
         match if id > 0 { self.contains(id.unsigned_abs()) } else { Ok(true) } {

@@ -10,17 +10,17 @@ use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_timeout};
 
 use super::unix;
-use crate::broker::bare::{Address, Bare, Kept, Loopback};
+use crate::broker::bare::{Address, Bare, KeptSocket, Loopback};
 use crate::broker::call::Call;
 use crate::broker::outcome::{Made, Stop};
 use crate::sys;
 
-/// How long a connect that waits goes without a look at its caller.
-const PATIENCE: Duration = Duration::from_millis(20);
+/// How often a blocking connect checks whether its caller is gone or has a signal.
+const CONNECT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Bare<'_> {
-    /// The broker's copy of one of the caller's, if it has one.
-    pub fn socket(&self, call: &Call<'_>, number: i32) -> Result<Option<Arc<Kept>>, Errno> {
+    /// The broker's copy of the caller's socket `number`, if it has one.
+    pub fn socket(&self, call: &Call<'_>, number: i32) -> Result<Option<Arc<KeptSocket>>, Errno> {
         let stat = rustix::fs::fstat(call.process.handle(number)?)?;
         call.confirm()?;
         if FileType::from_raw_mode(stat.st_mode) != FileType::Socket {
@@ -49,7 +49,7 @@ impl Bare<'_> {
         if !is_allowed {
             return Err(Errno::PERM);
         }
-        self.sockets.make_room(&self.family, call.listener)?;
+        self.sockets.make_room(&self.processes, call.listener)?;
         let fd = sys::socket(family, kind | libc::SOCK_CLOEXEC, protocol)?;
         if self.loopback_for(family).is_some() {
             sys::bind_to_loopback(fd.as_fd())?;
@@ -77,7 +77,7 @@ impl Bare<'_> {
         match bind() {
             // The address may be held by the copy of a socket that the command has closed.
             Err(Stop::Failed(Errno::ADDRINUSE)) => {
-                self.sockets.sweep(&self.family, call.listener).map_err(Stop::from).and_then(|()| bind())
+                self.sockets.sweep(&self.processes, call.listener).map_err(Stop::from).and_then(|()| bind())
             }
             ended => ended,
         }
@@ -126,7 +126,7 @@ fn dial(call: &Call<'_>, socket: &OwnedFd, address: &Address) -> Result<(), Errn
     }
     // A thread that slept in the kernel could not be woken when the caller is killed or gets a signal.
     let (timeout, start) = (socket_timeout(socket, Timeout::Send)?, Instant::now());
-    set_socket_timeout(socket, Timeout::Send, Some(PATIENCE))?;
+    set_socket_timeout(socket, Timeout::Send, Some(CONNECT_POLL_INTERVAL))?;
     let ended = call.waiting(|| {
         loop {
             match attempt() {
@@ -136,7 +136,7 @@ fn dial(call: &Call<'_>, socket: &OwnedFd, address: &Address) -> Result<(), Errn
                 Err(Errno::INPROGRESS | Errno::ALREADY | Errno::AGAIN)
                     if timeout.is_none_or(|it| start.elapsed() < it) =>
                 {
-                    call.give_way()?
+                    call.check_interrupted()?
                 }
                 ended => return ended,
             }

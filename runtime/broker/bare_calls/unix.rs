@@ -6,14 +6,20 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use sbxc_compiler::path::AbsPath;
 
-use crate::broker::bare::{Address, Bare, Kept, Name};
+use crate::broker::bare::{Address, Bare, KeptSocket, Name};
 use crate::broker::call::Call;
 use crate::broker::files::Files;
 use crate::broker::outcome::{Made, Stop};
 use crate::broker::request::NewEntry;
 use crate::sys;
 
-pub(super) fn bind(bare: &Bare<'_>, call: &Call<'_>, number: i32, socket: &Kept, to: &Address) -> Result<Made, Stop> {
+pub(super) fn bind(
+    bare: &Bare<'_>,
+    call: &Call<'_>,
+    number: i32,
+    socket: &KeptSocket,
+    to: &Address,
+) -> Result<Made, Stop> {
     let name = match to.unix_name()? {
         Name::Path(at) if at.last_name().is_none() => {
             return Err(call.lookup().existing(&at, true).err().unwrap_or(Errno::ADDRINUSE).into());

@@ -6,22 +6,22 @@ use sbxc_compiler::path::AbsPath;
 
 use super::parts::{self, ADDRESSES, COMMONDIR, MARKERS, WORKTREE_MARKERS, is, is_sample};
 use super::rewrite::Contents;
-use super::{Git, Newcomer, refuse};
+use super::{Git, IncomingEntry, refuse};
 use crate::broker::files::{MAX_CHECKED, Object, list};
 use crate::broker::outcome::Stop;
 
 impl Git<'_> {
     /// The second of two markers makes a git directory of its directory.
-    pub(super) fn admit_marker(&self, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
+    pub(super) fn admit_marker(&self, path: &AbsPath, incoming: IncomingEntry<'_>) -> Result<(), Stop> {
         let Some(directory) = path.parent().filter(|above| !is(above.name(), ".git")) else { return Ok(()) };
         let makes_repository = parts::completes(self.files, path, MARKERS)?;
         if !makes_repository && !parts::completes(self.files, path, WORKTREE_MARKERS)? {
             return Ok(());
         }
-        match newcomer {
-            Newcomer::Symlink(_) => refuse(path),
-            Newcomer::Directory(now) => self.check_has_no_symlink(now, |_| true),
-            Newcomer::EmptyDirectory | Newcomer::Other => Ok(()),
+        match incoming {
+            IncomingEntry::Symlink(_) => refuse(path),
+            IncomingEntry::Directory(now) => self.check_has_no_symlink(now, |_| true),
+            IncomingEntry::EmptyDirectory | IncomingEntry::Other => Ok(()),
         }?;
         self.check_has_no_symlink(&directory, parts::is_written_by_git)?;
         if makes_repository { self.adopt(&directory, &directory) } else { Ok(()) }

@@ -16,10 +16,11 @@ use crate::broker::files::{Entry, HANDLE, Object};
 use crate::broker::outcome::{Reason, Stop};
 use crate::broker::recording::Recording;
 
-/// Holds git's lock for a program that has not taken it, so that an edit outside is not lost.
-pub(in crate::broker) struct Saving<'e>(Option<(&'e Recording<'e>, &'e OwnedFd, Vec<u8>)>);
+/// Holds git's lock for a program that has not taken it, so that an edit outside is not lost. It has the lock
+/// file's directory and name, or `None` if the program holds the lock itself.
+pub(in crate::broker) struct ConfigLock<'e>(Option<(&'e Recording<'e>, &'e OwnedFd, Vec<u8>)>);
 
-impl<'e> Saving<'e> {
+impl<'e> ConfigLock<'e> {
     fn begin(recording: &'e Recording<'e>, source: &'e Entry, configuration: &AbsPath) -> Result<Self, Errno> {
         let name = [configuration.name(), b".lock"].concat();
         if name == source.name {
@@ -34,7 +35,7 @@ impl<'e> Saving<'e> {
     }
 }
 
-impl Drop for Saving<'_> {
+impl Drop for ConfigLock<'_> {
     fn drop(&mut self) {
         // If this fails, git names the file when it next needs the lock.
         let _ = self.0.take().map(|(recording, directory, name)| recording.remove(directory, &name, AtFlags::empty()));
@@ -78,8 +79,8 @@ impl Git<'_> {
 
     /// Checks the file that is about to be renamed over a configuration, and puts a copy in its place, which
     /// the command has never had open. The rename itself is then atomic, as git expects.
-    pub fn prepare_save<'e>(&'e self, lock: &'e Entry, configuration: &AbsPath) -> Result<Saving<'e>, Stop> {
-        let saving = Saving::begin(self.recording, lock, configuration)?;
+    pub fn prepare_save<'e>(&'e self, lock: &'e Entry, configuration: &AbsPath) -> Result<ConfigLock<'e>, Stop> {
+        let config_lock = ConfigLock::begin(self.recording, lock, configuration)?;
         let new = Object::new(rustix::fs::openat(&lock.parent, &*lock.name, HANDLE, Mode::empty())?)?;
         let new = self.staging.stand_in_for(&new)?.unwrap_or(new);
         let mut new = Contents::read(self.files, &new)?;
@@ -91,6 +92,6 @@ impl Git<'_> {
         self.check_edit(configuration, configuration, old.as_ref().map_or(b"", |old| &old.bytes), &new.bytes)?;
         new.mode = old.map_or(new.mode, |old| old.mode);
         new.install(self.recording, &lock.parent, &lock.name)?;
-        Ok(saving)
+        Ok(config_lock)
     }
 }

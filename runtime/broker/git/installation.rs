@@ -14,8 +14,8 @@ use crate::broker::files::{Object, kind_in};
 use crate::broker::outcome::{Reason, Refusal, Stop};
 use crate::sys::lock;
 
-/// How long it waits for its turn among the runs in the project.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long an installation waits for its turn among the runs in the project.
+const TURN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Git<'_> {
     /// Checks and installs the staged files that the command has closed, or all of them.
@@ -40,7 +40,7 @@ impl Git<'_> {
 
     fn install(&self, Staged { directory, name, empty, stand_in, .. }: &Staged) -> Result<(), Stop> {
         let locate = || Ok([self.files.path_of(directory.as_fd())?.ok_or(Stop::NotOurs)?]);
-        let until = Instant::now() + PATIENCE;
+        let until = Instant::now() + TURN_TIMEOUT;
         let is_in_time = || if Instant::now() < until { Ok(()) } else { Err(Errno::AGAIN) };
         let (_claim, [above]) =
             self.claims.take(locate, |path| Wanted { path: path.clone(), is_exclusive: true }, is_in_time)?;

@@ -25,7 +25,7 @@ use sbxc_compiler::path::{AbsPath, components};
 use sbxc_compiler::resolve::Baseline;
 use sbxc_compiler::text::Bytes;
 
-pub(super) use self::configuration::Saving;
+pub(super) use self::configuration::ConfigLock;
 use self::named::Named;
 use self::parts::{COMMONDIR, MARKERS, Part, WORKTREE_MARKERS, has_markers, is};
 use self::rewrite::Contents;
@@ -42,7 +42,7 @@ use crate::host::Machine;
 
 /// What is to be put at a path, other than by an open.
 #[derive(Clone, Copy)]
-pub(super) enum Newcomer<'a> {
+pub(super) enum IncomingEntry<'a> {
     EmptyDirectory,
     /// The one that is now at this path.
     Directory(&'a AbsPath),
@@ -86,7 +86,7 @@ impl<'a> Git<'a> {
         let baseline = policy.repositories.iter().find_map(|repository| repository.baseline.as_deref())?;
         let overrides =
             policy.grants.iter().filter(|grant| grant.is_override() && grant.kind.access() == ir::Access::Write);
-        // Any other is no place to build a repository in.
+        // Only an override of a hook or a configuration lifts these rules. A wider one does not.
         let is_on_part = |grant: &&ir::Grant| {
             let mut inside = components(grant.route.path.bytes()).skip_while(|name| !name.ends_with(b".git"));
             inside.any(|name| name == b"hooks" || parts::is_configuration_name(name))
@@ -108,7 +108,7 @@ impl<'a> Git<'a> {
         })
     }
 
-    /// Whether a change to an entry of this name has to keep the rest of its directory still.
+    /// Whether a change to an entry of this name needs an exclusive claim on its whole directory.
     pub fn affects_directory(name: &[u8]) -> bool {
         is(name, ".git")
             || parts::is_marker(name)
@@ -132,36 +132,36 @@ impl<'a> Git<'a> {
 
     /// Whether a file may be written in place, or be given a second name.
     pub fn admit_contents(&self, path: &AbsPath) -> Result<(), Stop> {
-        self.check_is_unnamed(path, false)?;
+        self.refuse_if_named(path, false)?;
         self.part(path)?.map_or(Ok(()), |_| refuse(path))
     }
 
     /// Whether an open may create a file.
     pub fn admit_file(&self, path: &AbsPath) -> Result<Creation, Stop> {
-        self.check_is_unnamed(path, false)?;
+        self.refuse_if_named(path, false)?;
         match self.part(path)? {
-            None => self.admit_marker(path, Newcomer::Other).map(|()| Creation::Plain),
+            None => self.admit_marker(path, IncomingEntry::Other).map(|()| Creation::Plain),
             Some(Part::Configuration | Part::Lock) => Ok(Creation::Staged),
             Some(Part::Hook(name)) if self.templates.file(name).is_some() => Ok(Creation::Staged),
             Some(Part::Hook(_) | Part::Addresses | Part::Redirect) => refuse(path),
         }
     }
 
-    pub fn admit(&self, path: &AbsPath, newcomer: Newcomer<'_>) -> Result<(), Stop> {
-        self.check_is_unnamed(path, !matches!(newcomer, Newcomer::EmptyDirectory))?;
-        match (self.part(path)?, newcomer) {
-            (None, Newcomer::Symlink(target)) => self.admit_symlink(path, target),
-            (None, Newcomer::Directory(now)) => self.admit_directory(now, path),
+    pub fn admit(&self, path: &AbsPath, incoming: IncomingEntry<'_>) -> Result<(), Stop> {
+        self.refuse_if_named(path, !matches!(incoming, IncomingEntry::EmptyDirectory))?;
+        match (self.part(path)?, incoming) {
+            (None, IncomingEntry::Symlink(target)) => self.admit_symlink(path, target),
+            (None, IncomingEntry::Directory(now)) => self.admit_directory(now, path),
             (None, _) => Ok(()),
             // Git obeys no directory in the place of a file.
-            (Some(Part::Configuration | Part::Addresses | Part::Hook(b"")), Newcomer::EmptyDirectory) => Ok(()),
-            (Some(Part::Hook(name)), Newcomer::EmptyDirectory) if self.templates.has_directory(name) => Ok(()),
-            (Some(Part::Hook(name)), Newcomer::Symlink(Some(target))) if self.templates.has_link(name, target) => {
+            (Some(Part::Configuration | Part::Addresses | Part::Hook(b"")), IncomingEntry::EmptyDirectory) => Ok(()),
+            (Some(Part::Hook(name)), IncomingEntry::EmptyDirectory) if self.templates.has_directory(name) => Ok(()),
+            (Some(Part::Hook(name)), IncomingEntry::Symlink(Some(target))) if self.templates.has_link(name, target) => {
                 Ok(())
             }
             (Some(_), _) => refuse(path),
         }?;
-        self.admit_marker(path, newcomer)
+        self.admit_marker(path, incoming)
     }
 
     /// Git follows a symlink when it writes one of its own files, to wherever that leads.
@@ -190,7 +190,7 @@ impl<'a> Git<'a> {
         if is_new_name && !parts::is_repository(self.files, now)? { self.adopt(now, then) } else { Ok(()) }
     }
 
-    /// What holds nothing of the user's own may go, so that a clone can be deleted.
+    /// A part that holds no hook or setting of the user's own may be removed, so that a clone can be deleted.
     pub fn admit_removal(&self, path: &AbsPath) -> Result<(), Stop> {
         // Without it the directory would be no repository, and its other files unguarded.
         if let Some(directory) = path.parent().filter(|_| parts::is_marker(path.name()))
@@ -199,7 +199,7 @@ impl<'a> Git<'a> {
         {
             self.check_is_plain(&directory)?;
         }
-        self.check_is_unnamed(path, true)?;
+        self.refuse_if_named(path, true)?;
         self.check_is_dispensable(path)
     }
 
@@ -212,7 +212,7 @@ impl<'a> Git<'a> {
     /// A mode can switch a hook or a configuration off, so it is as good as a removal.
     pub fn admit_attributes(&self, path: &AbsPath) -> Result<(), Stop> {
         if !is(path.name(), ".git") {
-            match self.check_is_unnamed(path, false) {
+            match self.refuse_if_named(path, false) {
                 // This may be what opens the directory again.
                 Err(Stop::Failed(_)) if self.find(path)?.is_some_and(|found| found.kind().is_dir()) => {}
                 other => other?,

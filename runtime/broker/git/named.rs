@@ -57,8 +57,8 @@ impl<'a> Named<'a> {
 }
 
 impl Git<'_> {
-    /// With `is_entry`, it also refuses what lies on the way to such a file.
-    pub(super) fn check_is_unnamed(&self, path: &AbsPath, is_entry: bool) -> Result<(), Stop> {
+    /// Refuses a file that a repository's settings or hooks name. With `is_entry`, also what lies on the way to one.
+    pub(super) fn refuse_if_named(&self, path: &AbsPath, is_entry: bool) -> Result<(), Stop> {
         let Named { writable, guarded, overridden, clear, .. } = &self.named;
         let mut here = path.parent().map(|directory| (directory, self.claims.moment()));
         if *lock(clear) == here && path.name() != b".git" {

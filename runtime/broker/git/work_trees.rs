@@ -27,7 +27,7 @@ const NESTS: [&str; 2] = ["modules", "worktrees"];
 pub(in crate::broker) struct WorkTrees(Mutex<Vec<[AbsPath; 2]>>);
 
 /// Whether a checkout there would write only what the command could.
-fn is_open(judge: &Judge<'_>, tree: &AbsPath) -> bool {
+fn is_fully_writable(judge: &Judge<'_>, tree: &AbsPath) -> bool {
     judge.policy().grants.iter().all(|grant| !grant.route.path.is_within(tree))
         && judge.view(tree, Access::Write) == View::WRITE
         && judge.way(tree).is_none()
@@ -72,7 +72,7 @@ impl WorkTrees {
         // It is held first, and then the calls that began before must end, so that no symlink arrives after the look for one.
         goes_straight
             && stays_inside
-            && is_open(judge, &tree)
+            && is_fully_writable(judge, &tree)
             && self.hold([git_dir, tree.clone()])
             && claims.await_quiet(&tree)
             && has_no_symlink(files, &tree)
@@ -107,7 +107,7 @@ impl WorkTrees {
         }
         for [git_dir, tree] in lock(&self.0).iter() {
             let stays_true = match (git_dir.is_within(from), rebased(tree, from, to)) {
-                (true, Some(moved)) => is_open(judge, &moved),
+                (true, Some(moved)) => is_fully_writable(judge, &moved),
                 (true, None) => matches!(files.open(git_dir, OFlags::PATH), Err(Errno::NOENT)),
                 (false, _) => rebased(tree, to, from).is_none_or(|incoming| has_no_symlink(files, &incoming)),
             };

@@ -13,7 +13,7 @@ use crate::broker::process::Relations;
 /// Ids can be reused while a line of parents is followed, so it could have no end.
 const MAX_DEPTH: usize = 4096;
 
-pub(in crate::broker) struct Family<'a> {
+pub(in crate::broker) struct ProcessTree<'a> {
     files: &'a Files,
     /// The parent of the init.
     reaper: u32,
@@ -23,7 +23,7 @@ fn number(name: &[u8]) -> Option<u32> {
     str::from_utf8(name).ok().filter(|name| name.bytes().all(|byte| byte.is_ascii_digit()))?.parse().ok()
 }
 
-impl<'a> Family<'a> {
+impl<'a> ProcessTree<'a> {
     pub fn new(files: &'a Files, reaper: Pid) -> Self {
         Self { files, reaper: reaper.as_raw_pid().unsigned_abs() }
     }
@@ -36,7 +36,7 @@ impl<'a> Family<'a> {
         Relations::read(&self.open(format!("{id}/stat"), OFlags::RDONLY)?)
     }
 
-    /// It fails if there is no such process or thread.
+    /// Whether it is one of the command's. It fails if there is no such process or thread.
     pub fn contains(&self, id: u32) -> Result<bool, Errno> {
         let (mut parent, mut depth) = (self.relations(id)?.parent, 0);
         for _ in 0..MAX_DEPTH {
