@@ -19,9 +19,9 @@ use crate::host::state_directory;
 
 const VERSION: u32 = 1;
 /// How long either side waits for a line that needs no work.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A grant may have to search a large tree.
-const GRANT_PATIENCE: Duration = Duration::from_secs(120);
+const GRANT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How much of the command a run is listed with.
 const SHOWN_BYTES: usize = 200;
 
@@ -90,7 +90,7 @@ impl Channel {
 
     fn converse(&self, client: &UnixStream, grant: Grant<'_>) -> io::Result<()> {
         client.set_nonblocking(false)?;
-        client.set_read_timeout(Some(PATIENCE))?;
+        client.set_read_timeout(Some(REPLY_TIMEOUT))?;
         if is_confined(client).unwrap_or(true) {
             let message =
                 "it takes no grant from a process that it cannot see, or that is more confined than itself".into();
@@ -162,7 +162,7 @@ impl Connection {
             }
             connected => connected?,
         };
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         let mut reader = BufReader::new(socket);
         match receive(&mut reader).map_err(explain_silence)? {
             First::Hello(hello) if hello.version == VERSION => Ok(Some(Self { reader, hello })),
@@ -173,7 +173,7 @@ impl Connection {
 
     /// The inner error says why the run does not grant it.
     pub fn allow(mut self, statement: &str) -> io::Result<Result<GrantOutcome, String>> {
-        self.reader.get_ref().set_read_timeout(Some(GRANT_PATIENCE))?;
+        self.reader.get_ref().set_read_timeout(Some(GRANT_TIMEOUT))?;
         send(self.reader.get_ref(), &Incoming::Statement { allow: statement.into() })?;
         Ok(match receive(&mut self.reader).map_err(explain_silence)? {
             Outgoing::Granted { already_allowed: true, .. } => Ok(GrantOutcome::AlreadyAllowed),

@@ -16,7 +16,7 @@ use super::message::{Incoming, Outgoing, receive_line, send};
 use crate::sys::lock;
 
 /// Silence for this long means no.
-const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 60 });
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 60 });
 /// Past this many open questions, a further destination is refused without one.
 const MAX_OPEN: usize = 64;
 
@@ -66,7 +66,8 @@ impl Harness {
                 state.asked += 1;
                 let (id, host, port) = (state.asked, destination.host.bare(), destination.port);
                 state.is_closed = send(&self.socket, &Outgoing::Question { id, host, port }).is_err();
-                let question = Arc::new(Question { id, deadline: Instant::now() + PATIENCE, answer: OnceLock::new() });
+                let question =
+                    Arc::new(Question { id, deadline: Instant::now() + ANSWER_TIMEOUT, answer: OnceLock::new() });
                 state.open.insert(destination.clone(), Arc::clone(&question));
                 question
             }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::OsError;
 
-/// Of paths.
+/// How many paths a run changed, by the kind of change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Counts {
     pub created: usize,

@@ -57,7 +57,7 @@ pub(crate) enum Record {
     Grant {
         statement: String,
     },
-    /// The four before `Grant` are left out from here on.
+    /// From here on, connections and refusals are left out.
     Truncated,
 }
 

@@ -9,17 +9,22 @@ use crate::sys::without_signals;
 
 /// Lets any thread report an event.
 #[derive(Clone)]
-pub(crate) struct EventSender(Sender<Option<Event>>, Option<Arc<Log>>);
+pub(crate) struct EventSender {
+    channel: Sender<Option<Event>>,
+    log: Option<Arc<Log>>,
+}
 
 impl EventSender {
     /// Writes to the log, if the run has one.
     pub fn record(&self, record: impl FnOnce() -> Record) {
-        self.1.as_ref().map(|log| log.record(&record())).unwrap_or_default()
+        if let Some(log) = &self.log {
+            log.record(&record());
+        }
     }
 
     pub fn send(&self, event: impl Into<Event>) {
         // Once the run is over, nothing receives it.
-        let _ = self.0.send(Some(event.into()));
+        let _ = self.channel.send(Some(event.into()));
     }
 }
 
@@ -38,8 +43,8 @@ impl Default for EventQueue {
 
 impl EventQueue {
     pub fn new(log: Option<Arc<Log>>) -> Self {
-        let (sender, receiver) = mpsc::channel();
-        Self { sender: EventSender(sender, log), receiver, has_senders: false }
+        let (channel, receiver) = mpsc::channel();
+        Self { sender: EventSender { channel, log }, receiver, has_senders: false }
     }
 
     pub fn sender(&mut self) -> EventSender {
@@ -72,7 +77,7 @@ impl EventQueue {
                 start_thread();
             });
             // The receiver still exists, so this cannot fail.
-            let _ = sender.0.send(None);
+            let _ = sender.channel.send(None);
             result
         });
         receiver.try_iter().flatten().for_each(sink);

@@ -114,11 +114,14 @@ pub(super) fn list(history: &History) -> Vec<Change> {
     for (slot, path) in history.walk(Side::Before) {
         let Some(old) = history[slot].before else { continue };
         if history[slot].after == Some(old) {
-            let now = after.get(&slot).filter(|_| history[old].is_changed());
-            now.into_iter().for_each(|now| add(ChangeKind::Changed, now, None, slot, Some(old), Some(old)));
+            if let Some(now) = after.get(&slot)
+                && history[old].is_changed()
+            {
+                add(ChangeKind::Changed, now, None, slot, Some(old), Some(old));
+            }
             continue;
         }
-        let name = history[old].names.iter().find(|name| arrived(name) && explained.insert(**name));
+        let name = history[old].slots_after.iter().find(|name| arrived(name) && explained.insert(**name));
         match name.and_then(|name| after.get(name)) {
             Some(now) => add(ChangeKind::Moved, now, Some(path), slot, Some(old), Some(old)),
             None => left.push((slot, path, old)),
@@ -132,7 +135,9 @@ pub(super) fn list(history: &History) -> Vec<Change> {
         }
     }
     for (&slot, path) in after.iter().filter(|(slot, _)| arrived(slot) && !explained.contains(*slot)) {
-        history[slot].after.into_iter().for_each(|new| add(ChangeKind::Created, path, None, slot, None, Some(new)));
+        if let Some(new) = history[slot].after {
+            add(ChangeKind::Created, path, None, slot, None, Some(new));
+        }
     }
     changes.sort_by_cached_key(|change| (change.path.clone(), change.kind != ChangeKind::Removed));
     changes

@@ -10,7 +10,8 @@ use sbxc_compiler::path::{AbsPath, components};
 
 use crate::host::open_canonical;
 
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+/// Opens a file without reading it or following it.
+pub(super) const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// A path to the very file that a descriptor stands for.
 pub(super) fn alias(file: BorrowedFd<'_>) -> String {

@@ -40,10 +40,11 @@ pub(super) struct Node {
     pub is_new: bool,
     /// Whether it comes from the log of an undo that followed the run.
     pub is_from_undo: bool,
-    /// The slots that have it before, and after.
-    pub homes: Vec<SlotId>,
-    pub names: Vec<SlotId>,
-    pub had_home: bool,
+    /// The slots that hold it on each side. Hard links make several.
+    pub slots_before: Vec<SlotId>,
+    pub slots_after: Vec<SlotId>,
+    /// Whether `slots_before` has had an entry at any point of the replay.
+    pub had_slot_before: bool,
     pub children: BTreeMap<Vec<u8>, SlotId>,
     /// Whether it went on changing after `after` was taken, and until when, once that is known.
     pub open_until: Option<Time>,
@@ -58,6 +59,7 @@ pub(super) struct Slot {
     pub name: Vec<u8>,
     pub before: Option<NodeId>,
     pub after: Option<NodeId>,
+    /// Whether a log has said yet what it holds.
     pub is_seen: bool,
     /// Someone else changed it between two changes of the run's, so `before` is their version.
     pub is_rebased: bool,
@@ -171,25 +173,27 @@ impl History {
 
     pub fn set_before(&mut self, slot: SlotId, node: Option<NodeId>) {
         if let Some(old) = std::mem::replace(&mut self[slot].before, node) {
-            self[old].homes.retain(|home| *home != slot);
+            self[old].slots_before.retain(|home| *home != slot);
         }
         if let Some(node) = node {
-            self[node].homes.push(slot);
-            self[node].had_home = true;
+            self[node].slots_before.push(slot);
+            self[node].had_slot_before = true;
         }
     }
 
     pub fn set_after(&mut self, slot: SlotId, node: Option<NodeId>) {
         self[slot].is_seen = true;
         if let Some(old) = std::mem::replace(&mut self[slot].after, node) {
-            self[old].names.retain(|name| *name != slot);
+            self[old].slots_after.retain(|name| *name != slot);
         }
-        node.into_iter().for_each(|node| self[node].names.push(slot));
+        if let Some(node) = node {
+            self[node].slots_after.push(slot);
+        }
     }
 
     /// The directory that was in a slot, if it has been removed.
     pub fn removed_directory(&self, slot: SlotId) -> Option<NodeId> {
-        self[slot].before.filter(|node| self[*node].is_directory() && self[*node].names.is_empty())
+        self[slot].before.filter(|node| self[*node].is_directory() && self[*node].slots_after.is_empty())
     }
 
     /// The slots from this one up to the root's. `None` if a directory on the way has no place on that side.
@@ -198,7 +202,7 @@ impl History {
         let mut directory = self[slot].directory;
         while directory != ROOT {
             let node = &self[directory];
-            let above = *(if matches!(side, Side::Before) { &node.homes } else { &node.names }).first()?;
+            let above = *(if matches!(side, Side::Before) { &node.slots_before } else { &node.slots_after }).first()?;
             // Moves by someone else that the log never saw can make a loop.
             if lineage.len() > self.nodes.len() {
                 return None;

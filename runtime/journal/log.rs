@@ -58,6 +58,7 @@ pub(super) struct Before {
     pub subject: Option<(Number, Aspect)>,
 }
 
+/// A file as it is when the log first meets it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Met {
     pub file: Number,

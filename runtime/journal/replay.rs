@@ -208,7 +208,7 @@ impl Replay<'_> {
         node
     }
 
-    /// If the run did not leave that in the slot, then it is how the slot was.
+    /// Notes what a change found in a slot. Unless the run left it there, that is what the slot held before.
     fn find(&mut self, slot: SlotId, found: Option<NodeId>) {
         let history = &mut *self.history;
         let (before, after) = (history[slot].before, history[slot].after);
@@ -218,19 +218,19 @@ impl Replay<'_> {
         let was_changed = before != after || after.is_some_and(|node| history[node].is_changed());
         history[slot].is_rebased |= history[slot].is_seen && was_changed && before.or(found).is_some();
         if let Some(moved) = found.filter(|node| history[*node].is_directory()) {
-            history[moved].names.clone().into_iter().for_each(|name| history.set_after(name, None));
-            history[moved].homes.clone().into_iter().for_each(|home| history.set_before(home, None));
-            disown(&mut history[moved]);
+            history[moved].slots_after.clone().into_iter().for_each(|name| history.set_after(name, None));
+            history[moved].slots_before.clone().into_iter().for_each(|home| history.set_before(home, None));
+            mark_preexisting(&mut history[moved]);
         }
         history.set_after(slot, found);
-        let home = if found.is_some() { home_of(history, slot) } else { slot };
+        let home = if found.is_some() { slot_before_for(history, slot) } else { slot };
         history[home].is_rebased |= home != slot && history[home].before.is_some();
         history.set_before(home, found);
     }
 }
 
 /// Makes a directory count as one that was there before the run.
-fn disown(node: &mut Node) {
+fn mark_preexisting(node: &mut Node) {
     if let Some(state) = node.after.filter(|_| std::mem::take(&mut node.is_new)) {
         node.before =
             Some(Original { state, details: Details { atime: state.mtime, ..Details::default() }, saved: None });
@@ -238,7 +238,7 @@ fn disown(node: &mut Node) {
 }
 
 /// Where someone else's file belongs, if it lies in directories that the run made. Those then have to stay.
-fn home_of(history: &mut History, slot: SlotId) -> SlotId {
+fn slot_before_for(history: &mut History, slot: SlotId) -> SlotId {
     if !history[history[slot].directory].is_new {
         return slot;
     }
@@ -250,7 +250,7 @@ fn home_of(history: &mut History, slot: SlotId) -> SlotId {
         let made = history[inner].directory;
         let directory = history[home].before.filter(|node| history[*node].is_directory()).unwrap_or(made);
         if directory == made {
-            disown(&mut history[made]);
+            mark_preexisting(&mut history[made]);
             history.set_before(home, Some(made));
         }
         let name = history[inner].name.clone();

@@ -7,10 +7,9 @@ use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
 use sbxc_compiler::path::AbsPath;
 
-use super::files::open_to_read;
+use super::files::{HANDLE, open_to_read};
 use super::log::Number;
 use super::state::State;
 use crate::host::os_path;
@@ -26,7 +25,7 @@ pub(super) struct Saved {
 }
 
 impl Saved {
-    pub fn link_path(&self) -> PathBuf {
+    fn link_path(&self) -> PathBuf {
         self.run.join(format!("{}.link", self.file))
     }
 
@@ -79,5 +78,5 @@ impl Saved {
 }
 
 fn handle(path: &Path) -> Option<OwnedFd> {
-    rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, rustix::fs::Mode::empty()).ok()
+    rustix::fs::open(path, HANDLE, rustix::fs::Mode::empty()).ok()
 }

@@ -48,8 +48,8 @@ impl From<Time> for Timespec {
     }
 }
 
-/// The inode's number and its birth. A device's number can change with a reboot, so it only stands in for a birth
-/// that the file system does not keep.
+/// The inode's number and its birth time. Where the file system keeps no birth time, the device's number takes its
+/// place; that is second best, as it can change with a reboot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FileId(pub u64, pub Time);
 

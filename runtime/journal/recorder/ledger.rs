@@ -39,7 +39,7 @@ struct Known {
     /// As the run left it.
     state: State,
     /// The run made it, so nothing of it needs saving.
-    is_own: bool,
+    is_new: bool,
     is_linked: bool,
     is_copied: bool,
 }
@@ -185,10 +185,10 @@ impl Ledger {
         }
     }
 
-    fn add(&mut self, state: State, is_own: bool) -> Number {
+    fn add(&mut self, state: State, is_new: bool) -> Number {
         self.next += 1;
         self.numbers.insert(state.id, self.next);
-        self.known.insert(self.next, Known { state, is_own, is_linked: false, is_copied: false });
+        self.known.insert(self.next, Known { state, is_new, is_linked: false, is_copied: false });
         self.next
     }
 
@@ -223,7 +223,7 @@ impl Ledger {
 
     /// The file, if it was there before the run and is no directory.
     fn original(&mut self, number: Number) -> Option<&mut Known> {
-        self.known.get_mut(&number).filter(|known| !known.is_own && !known.state.kind().is_dir())
+        self.known.get_mut(&number).filter(|known| !known.is_new && !known.state.kind().is_dir())
     }
 
     fn reserve(&self, size: u64) -> Result<(), JournalGap> {

@@ -65,7 +65,7 @@ struct Undo<'a> {
     started: Time,
     later: Vec<Run>,
     /// The inodes and `ctime`s of the files that the later runs touched, and left as they were.
-    brushed: OnceCell<HashSet<(u64, Time)>>,
+    touched_by_later_runs: OnceCell<HashSet<(u64, Time)>>,
     selected: HashSet<SlotId>,
     /// The slots that do not hold what the history says.
     foreign: HashSet<SlotId>,
@@ -100,7 +100,7 @@ pub(crate) fn undo(store: &Store, target: &Run, head: &Head, id: Option<&str>) -
         stamps,
         started: target.created,
         later: store.runs()?.into_iter().filter(|run| run.created > target.created).collect(),
-        brushed: OnceCell::new(),
+        touched_by_later_runs: OnceCell::new(),
         selected,
         foreign,
         gone,
@@ -162,7 +162,7 @@ impl Undo<'_> {
 
     /// Whether a file has its `ctime` from sbxc's own work, or from a call of a later run's that changed nothing.
     fn explains_ctime(&self, found: &State) -> bool {
-        let brushed_by = |run: &Run| {
+        let touched_by = |run: &Run| {
             let mut history = History::new();
             // What a damaged log does not tell is taken for a change.
             let nodes = replay(&mut history, &run.directory).map(|_| history.nodes()).into_iter().flatten();
@@ -177,8 +177,8 @@ impl Undo<'_> {
         };
         self.is_by_undo(found.ctime)
             || self
-                .brushed
-                .get_or_init(|| self.later.iter().flat_map(brushed_by).collect())
+                .touched_by_later_runs
+                .get_or_init(|| self.later.iter().flat_map(touched_by).collect())
                 .contains(&(found.id.0, found.ctime))
     }
 
@@ -192,11 +192,11 @@ impl Undo<'_> {
 
     /// The names under which a file is as the run left it.
     fn names_of(&self, node: NodeId) -> impl Iterator<Item = (SlotId, AbsPath)> {
-        let names = self.history[node].names.iter().filter(|name| !self.foreign.contains(name));
+        let names = self.history[node].slots_after.iter().filter(|name| !self.foreign.contains(name));
         names.filter_map(|name| Some((*name, self.history.path(*name, Side::After)?)))
     }
 
-    /// Names a slot that stays as it is.
+    /// Tells the user that a slot stays as it is, and why.
     fn report(&mut self, slot: SlotId, obstacle: Obstacle) {
         if let Some(path) = self.history.path(slot, Side::After).or_else(|| self.history.path(slot, Side::Before)) {
             self.kept.entry(path).or_insert(obstacle);

@@ -111,7 +111,7 @@ impl Undo<'_> {
             return Ok(false);
         };
         let (node, other) = (&self.history[id], self.names_of(id).find(|(name, _)| *name != slot));
-        let is_needed = node.had_home && (other.is_none() || node.is_directory());
+        let is_needed = node.had_slot_before && (other.is_none() || node.is_directory());
         if is_needed || node.children.values().any(|inner| self.history[*inner].after.is_some()) {
             return Ok(false);
         }

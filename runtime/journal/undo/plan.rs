@@ -29,13 +29,14 @@ pub(super) fn select(history: &History, paths: &[AbsPath]) -> HashSet<SlotId> {
         }
         let is_changed = |slot: &&SlotId| history[**slot].before != history[**slot].after;
         for node in [history[slot].before, history[slot].after].into_iter().flatten().map(|node| &history[node]) {
-            let (left, reached) = (node.homes.iter().filter(is_changed), node.names.iter().filter(is_changed));
+            let (left, reached) =
+                (node.slots_before.iter().filter(is_changed), node.slots_after.iter().filter(is_changed));
             if left.clone().next().and(reached.clone().next()).is_some() {
                 pending.extend(left.chain(reached));
             }
         }
         let directory = &history[history[slot].directory];
-        pending.extend(directory.homes.iter().filter(|_| directory.names.is_empty()));
+        pending.extend(directory.slots_before.iter().filter(|_| directory.slots_after.is_empty()));
         // A directory that is in the way has to be emptied.
         let made = history[slot].after.map(|node| &history[node]).filter(|node| node.is_new);
         pending.extend(made.into_iter().flat_map(|node| node.children.values()));
@@ -117,11 +118,11 @@ impl Undo<'_> {
     fn can_be_emptied(&mut self, slot: SlotId) -> bool {
         let Some(id) = self.history[slot].after else { return true };
         let node = &self.history[id];
-        if node.had_home {
+        if node.had_slot_before {
             let is_open = |home: &SlotId| {
                 self.pending.contains(home) || (self.history[*home].after == Some(id) && !self.foreign.contains(home))
             };
-            let has_place = node.homes.iter().any(is_open);
+            let has_place = node.slots_before.iter().any(is_open);
             if !has_place {
                 self.report(slot, Obstacle::Blocked);
             }
@@ -138,7 +139,7 @@ impl Undo<'_> {
     fn can_be_filled(&mut self, slot: SlotId) -> bool {
         let Some(id) = self.history[slot].before else { return true };
         let directory = self.history[slot].directory;
-        let home = self.history[directory].homes.first().copied();
+        let home = self.history[directory].slots_before.first().copied();
         if directory != ROOT
             && self.names_of(directory).next().is_none()
             && !home.is_some_and(|it| self.pending.contains(&it))
@@ -153,7 +154,7 @@ impl Undo<'_> {
             return false;
         }
         let node = &self.history[id];
-        let is_held = !node.names.is_empty() || self.gone.contains(&id);
+        let is_held = !node.slots_after.is_empty() || self.gone.contains(&id);
         let is_available = match (&node.before, self.names_of(id).next()) {
             (_, Some((name, _))) => !node.is_directory() || self.pending.contains(&name),
             (Some(original), None) if original.state.kind().is_file() => {

@@ -48,10 +48,10 @@ impl Undo<'_> {
         // The journal's own name for a file would count among its links.
         for node in self.history.nodes() {
             let saved = self.history[node].before.as_ref().and_then(|original| original.saved.as_ref());
-            let is_back = || self.history[node].homes.iter().all(|home| self.history[*home].after == Some(node));
+            let is_back = || self.history[node].slots_before.iter().all(|home| self.history[*home].after == Some(node));
             let is_shared = |link: std::os::fd::OwnedFd| State::of(link.as_fd()).is_ok_and(|state| state.links > 1);
-            if let Some(saved) =
-                saved.filter(|saved| self.history[node].had_home && is_back() && saved.link().is_some_and(is_shared))
+            if let Some(saved) = saved
+                .filter(|saved| self.history[node].had_slot_before && is_back() && saved.link().is_some_and(is_shared))
             {
                 saved.remove_link();
             }

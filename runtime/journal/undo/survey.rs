@@ -53,7 +53,7 @@ impl Undo<'_> {
             self.gone.extend(left.filter(|left| *left != node));
             self.history.set_after(slot, Some(node));
             self.history[node].rebase_directory(state);
-            self.open_up(node, path, file.as_fd(), &state);
+            self.make_accessible(node, path, file.as_fd(), &state);
             return Some(node);
         }
         let original = self.history[slot].before;
@@ -75,7 +75,7 @@ impl Undo<'_> {
         None
     }
 
-    /// Names the slot only if there was something to put back.
+    /// Marks a slot as someone else's, and reports it if there was something to put back.
     fn leave(&mut self, slot: SlotId, obstacle: Obstacle) {
         let (before, after) = (self.history[slot].before, self.history[slot].after);
         if self.selected.contains(&slot)
@@ -95,7 +95,7 @@ impl Undo<'_> {
     }
 
     /// The command may have closed a directory to its own owner.
-    fn open_up(&mut self, node: NodeId, path: &AbsPath, file: BorrowedFd<'_>, state: &State) {
+    fn make_accessible(&mut self, node: NodeId, path: &AbsPath, file: BorrowedFd<'_>, state: &State) {
         let was_open =
             self.history[node].before.as_ref().is_none_or(|it| it.state.mode & libc::S_IRWXU == libc::S_IRWXU);
         let is_needed = self.history[node].is_new
@@ -124,7 +124,7 @@ impl Undo<'_> {
         let link = history[original].before.as_ref().and_then(|it| it.saved.as_ref()?.link());
         let is_shared = link.is_some_and(|link| State::of(link.as_fd()).is_ok_and(|it| it.links > 1));
         !is_shared
-            && history[node].names.iter().all(|name| history[*name].before == Some(original))
+            && history[node].slots_after.iter().all(|name| history[*name].before == Some(original))
             && self.holds_original(original, file, found)
     }
 
