@@ -22,7 +22,7 @@ pub(crate) struct PathUse {
 pub(crate) enum RefusalCause {
     NotGranted,
     /// This grant gives too little.
-    Short(PathRule),
+    Insufficient(PathRule),
     /// This scratch directory stands in the place of the host's.
     Scratch(PathRule),
     /// A cap or an `except` covers it.
@@ -31,9 +31,9 @@ pub(crate) enum RefusalCause {
 
 pub(crate) struct AccessCheck<'a> {
     /// What the sandbox holds.
-    pub held: Evaluator<'a>,
+    pub enforced: Evaluator<'a>,
     /// What the profile means, also of paths that were absent at launch.
-    meant: Evaluator<'a>,
+    written: Evaluator<'a>,
     /// Directories that are in the sandbox only because a grant lies beneath them.
     ancestors: PathMap<()>,
     /// It also holds the caps that no mount does.
@@ -47,17 +47,17 @@ impl<'a> AccessCheck<'a> {
 
     /// For a run that has this broker.
     pub fn under(policy: &'a Policy, broker: Option<&'a BrokerPlan>) -> Self {
-        let held = Evaluator::new(policy, Reading::Launch);
+        let enforced = Evaluator::new(policy, Reading::Launch);
         let is_shown = |grant: &&Grant| {
-            grant.present && (matches!(grant.kind, GrantKind::Scratch) || held.shows(&grant.route.path))
+            grant.present && (matches!(grant.kind, GrantKind::Scratch) || enforced.shows(&grant.route.path))
         };
         let ends = policy.grants.iter().filter(is_shown).flat_map(|Grant { route, .. }| {
             route.links.iter().map(|link| &link.at).chain(&route.detours).chain([&route.path])
         });
         let ancestors = ends.flat_map(AbsPath::prefixes).map(|way| (AbsPath::new(way), ())).collect();
         Self {
-            held,
-            meant: Evaluator::new(policy, Reading::Written),
+            enforced,
+            written: Evaluator::new(policy, Reading::Written),
             ancestors,
             broker: broker.map(|plan| (plan.level, Judge::new(policy, plan))),
         }
@@ -73,7 +73,7 @@ impl<'a> AccessCheck<'a> {
         let at_end = self.refusal(need);
         let mut refusals = Vec::new();
         for (at, rest) in links {
-            let view = self.held.view(at);
+            let view = self.enforced.view(at);
             if view == View::COPY && need.operation.access() == Access::Read {
                 return refusals;
             } else if view.on_host() > Access::None || self.is_ancestor(at) {
@@ -112,7 +112,7 @@ impl<'a> AccessCheck<'a> {
 
     fn refusal(&self, need: &Need) -> Option<RefusalCause> {
         let Need { operation, path, kind } = need;
-        let (verdict, access) = (self.held.verdict(path), operation.access());
+        let (verdict, access) = (self.enforced.verdict(path), operation.access());
         let is_scratch = verdict.view.backing == Backing::Scratch;
         let is_there = verdict.view.on_host() > Access::None || self.is_ancestor(path);
         let is_allowed = match operation {
@@ -124,7 +124,7 @@ impl<'a> AccessCheck<'a> {
             }
             Operation::MakeDirectory if self.is_ancestor(path) || (*kind != PathKind::Absent && is_there) => true,
             _ => {
-                let is_writable = |path: AbsPath| self.held.view(&path).access == Access::Write;
+                let is_writable = |path: AbsPath| self.enforced.view(&path).access == Access::Write;
                 verdict.view.access == Access::Write
                     && (!need.changes_parent() || path.parent().is_some_and(is_writable))
             }
@@ -152,12 +152,12 @@ impl<'a> AccessCheck<'a> {
     }
 
     fn cause(&self, path: &AbsPath, access: Access) -> RefusalCause {
-        let (meant, held) = (self.meant.verdict(path), self.held.verdict(path));
-        let cap = meant.cap_below(access).map(PathRule::Cap);
-        match (cap.or(meant.hole.map(PathRule::Grant)), held.grant.map(PathRule::Grant)) {
+        let (written, enforced) = (self.written.verdict(path), self.enforced.verdict(path));
+        let cap = written.cap_below(access).map(PathRule::Cap);
+        match (cap.or(written.hole.map(PathRule::Grant)), enforced.grant.map(PathRule::Grant)) {
             (Some(rule), _) => RefusalCause::Closed(rule),
-            (None, Some(rule)) if held.view.backing == Backing::Scratch => RefusalCause::Scratch(rule),
-            (None, Some(rule)) => RefusalCause::Short(rule),
+            (None, Some(rule)) if enforced.view.backing == Backing::Scratch => RefusalCause::Scratch(rule),
+            (None, Some(rule)) => RefusalCause::Insufficient(rule),
             (None, None) => RefusalCause::NotGranted,
         }
     }

@@ -5,21 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sbxc_compiler::diagnostic::Report;
 use sbxc_compiler::eval::{Evaluator, Reading};
 use sbxc_compiler::host::{FileKind, Host as _};
 use sbxc_compiler::ir::{Access, Cap, Policy};
 use sbxc_compiler::lint::places_that_run_later;
-use sbxc_compiler::load::Entry;
 use sbxc_compiler::locate::Locator;
 use sbxc_compiler::path::{AbsPath, components};
-use sbxc_compiler::resolve::Inputs;
 
+use super::blocks::compile_block;
 use crate::host::{Machine, os_path};
 use crate::notify::Operation;
-use crate::request::library;
 
-/// Besides these, the root and all directly in it, and all above the home or the project.
+/// Directories that many programs share. So are the root and all directly in it, and all above the home or the project.
 const SHARED: &[&str] = &[
     "/usr/lib",
     "/usr/local",
@@ -147,9 +144,7 @@ impl<'a> Advisor<'a> {
         shared.extend(policy.home.iter().flat_map(|home| home.ancestors().chain([home.clone()])));
         shared.extend(policy.project.ancestors());
 
-        let inputs = Inputs { project: Some("/".into()), assume_no_hard_links: true, ..Inputs::default() };
-        let entry = Entry::Named("std/credentials".into());
-        let hiding = sbxc_compiler::compile(&entry, library(machine), machine, &inputs, &mut Report::for_launch());
+        let hiding = compile_block("std/credentials", machine);
         let credentials: Vec<_> = hiding
             .iter()
             .flat_map(|it| &it.caps)

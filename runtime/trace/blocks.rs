@@ -24,19 +24,17 @@ const BLOCKS: &[&str] = &[
     "std/programs",
 ];
 
+/// Compiles a block by itself, apart from any project.
+pub(super) fn compile_block(name: &str, machine: &Machine) -> Option<Verified> {
+    let inputs = Inputs { project: Some("/".into()), assume_no_hard_links: true, ..Inputs::default() };
+    sbxc_compiler::compile(&Entry::Named(name.into()), library(machine), machine, &inputs, &mut Report::for_launch())
+}
+
 pub(super) struct Blocks(Vec<(&'static str, Verified)>);
 
 impl Blocks {
     pub fn new(machine: &Machine) -> Self {
-        let inputs = Inputs { project: Some("/".into()), assume_no_hard_links: true, ..Inputs::default() };
-        let compile = |name: &&'static str| {
-            let entry = Entry::Named((*name).into());
-            Some((
-                *name,
-                sbxc_compiler::compile(&entry, library(machine), machine, &inputs, &mut Report::for_launch())?,
-            ))
-        };
-        Self(BLOCKS.iter().filter_map(compile).collect())
+        Self(BLOCKS.iter().filter_map(|name| Some((*name, compile_block(name, machine)?))).collect())
     }
 
     /// The `use` of the first that lets `path` be read.

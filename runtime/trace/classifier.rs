@@ -135,7 +135,7 @@ impl Classifier<'_> {
             Operation::Connect => self.made.contains_key(&need.path),
             operation => {
                 operation.access() == Access::Read
-                    && self.access.held.view(first) == View::SCRATCH
+                    && self.access.enforced.view(first) == View::SCRATCH
                     && self.made.contains_key(first)
             }
         };
@@ -143,8 +143,8 @@ impl Classifier<'_> {
     }
 
     fn remember(&mut self, Need { operation, path, kind }: &Need) {
-        let is_ambiguous =
-            *kind == PathKind::Socket || (*kind != PathKind::Absent && self.access.held.view(path) == View::SCRATCH);
+        let is_ambiguous = *kind == PathKind::Socket
+            || (*kind != PathKind::Absent && self.access.enforced.view(path) == View::SCRATCH);
         if operation.makes_something() && is_ambiguous && self.made.len() < MAX_REMEMBERED {
             self.made.insert(path.clone(), ());
         }
@@ -181,10 +181,10 @@ impl Classifier<'_> {
             RefusalCause::Closed(rule) => (Some(rule), "excepts it"),
             _ if need.operation == Operation::Connect => (None, "no `socket` names it"),
             RefusalCause::NotGranted => (None, "no grant covers it"),
-            RefusalCause::Short(rule) if self.access.held.view(&need.path) == View::WRITE => {
+            RefusalCause::Insufficient(rule) if self.access.enforced.view(&need.path) == View::WRITE => {
                 (Some(rule), "does not cover its directory")
             }
-            RefusalCause::Short(rule) => (Some(rule), "leaves it read-only"),
+            RefusalCause::Insufficient(rule) => (Some(rule), "leaves it read-only"),
             RefusalCause::Scratch(rule) => (Some(rule), "hides the host's"),
         };
         let source = rule.and_then(|rule| policy.place(rule)).cloned();

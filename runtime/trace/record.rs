@@ -19,6 +19,7 @@ const MAX_FINDINGS: usize = 10_000;
 /// Distinct paths, programs or hosts that were allowed.
 pub(super) const MAX_REMEMBERED: usize = 500_000;
 
+/// How many of the project's files are kept, to be searched for the names of variables.
 const MAX_READ: usize = 200;
 
 /// Whether it is the library of a sanitizer that looks for leaks, by tracing its own threads.
@@ -115,18 +116,12 @@ impl Record {
             let links = path_use.links.iter().filter(|(_, rest)| rest.is_empty()).map(|(at, _)| at);
             self.executed.extend(links.chain([&path_use.need.path]).map(|path| path.name().into()));
         }
-        let Need { path, operation: Operation::Read | Operation::Execute, kind: PathKind::File } = &path_use.need
-        else {
-            return self.learn(path_use);
-        };
-        let is_own = self.policy.as_ref().is_some_and(|policy| path.is_within(&policy.project));
-        if (is_own && self.read.len() < MAX_READ) || (is_sanitizer(path) && self.read.len() < 2 * MAX_READ) {
-            self.read.insert(path.clone());
+        if let Need { path, operation: Operation::Read | Operation::Execute, kind: PathKind::File } = &path_use.need {
+            let is_own = self.policy.as_ref().is_some_and(|policy| path.is_within(&policy.project));
+            if (is_own && self.read.len() < MAX_READ) || (is_sanitizer(path) && self.read.len() < 2 * MAX_READ) {
+                self.read.insert(path.clone());
+            }
         }
-        self.learn(path_use);
-    }
-
-    fn learn(&mut self, path_use: PathUse) {
         if self.is_learning && self.has_room() {
             self.path_uses.insert(path_use);
         }
