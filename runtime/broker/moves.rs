@@ -66,7 +66,7 @@ impl Call<'_> {
         Ok(Made::Change)
     }
 
-    /// Whether this is git config_lock a configuration with harmless changes. The source is then the broker's own copy.
+    /// Whether this is git saving a configuration with harmless changes. The source is then the broker's own copy.
     fn saves_configuration<'e>(
         &'e self,
         from: &End<'e>,

@@ -86,7 +86,7 @@ impl<'a> Git<'a> {
         let baseline = policy.repositories.iter().find_map(|repository| repository.baseline.as_deref())?;
         let overrides =
             policy.grants.iter().filter(|grant| grant.is_override() && grant.kind.access() == ir::Access::Write);
-        // Only an override of a hook or a configuration lifts these rules. A wider one does not.
+        // Only an override of a hook, a configuration or a cap of `git write` lifts these rules.
         let is_on_part = |grant: &&ir::Grant| {
             let mut inside = components(grant.route.path.bytes()).skip_while(|name| !name.ends_with(b".git"));
             inside.any(|name| name == b"hooks" || parts::is_configuration_name(name))
