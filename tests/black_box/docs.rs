@@ -82,9 +82,28 @@ fn assert_page_output(f: &Fixture, name: &str) {
 
 #[test]
 fn the_readme_shows_real_output() {
-    let f = with_sbxc_on_path();
-    f.host("mkdir secrets; touch secrets/key");
-    assert_page_output(&f, "README.md");
+    if have_all(&[UserNamespaces, BROKER]) {
+        let f = with_sbxc_on_path();
+        f.host("mkdir secrets ~/.ssh; echo {} > package.json; echo SECRET | tee .env secrets/key ~/.ssh/id_ed25519");
+        assert_page_output(&f, "README.md");
+    }
+}
+
+#[test]
+fn the_guides_show_real_output() {
+    if !have_all(&[UserNamespaces, BROKER, GIT]) {
+        return;
+    }
+    for name in ["agents", "packages", "git", "secrets", "containers", "journal"] {
+        let mut f = with_sbxc_on_path();
+        f.repository().host("mkdir ~/.ssh; echo SECRET > ~/.ssh/id_ed25519");
+        assert_page_output(&f, &format!("docs/{name}.md"));
+    }
+}
+
+#[test]
+fn the_language_reference_shows_real_output() {
+    assert_page_output(&with_sbxc_on_path(), "docs/language.md");
 }
 
 #[test]
@@ -136,7 +155,7 @@ fn the_launcher_in_python_holds_the_profile() {
         return;
     }
     let mut f = with_sbxc_on_path();
-    let launcher = f.write("../../launch.py", blocks(&page("docs/embedding.md"), "python")[0]);
+    let launcher = f.write("../../launch.py", blocks(&page("docs/json.md"), "python")[0]);
     f.repository().host("cd ~; mkdir .aws; echo region > .aws/config");
     f.host("echo SECRET | tee .env ~/.aws/key ~/.aws/locked; chmod 0 ~/.aws/locked");
     f.env("KEPT", "kept").env("MODE", "SECRET").env("OTHER", "SECRET").policy(
