@@ -32,8 +32,8 @@ fn answer(
     if !call.shared.access.is_readable(&file, &call.process)? {
         return if_hidden.map(Made::Number);
     }
-    // The kernel fails with `ERANGE` if the buffer is too short, and gives only the length if it is empty.
-    let mut buffer = vec![0; size.min(XATTR_VALUE_BYTES) as usize];
+    // A size of 0 asks only for the length, which `rustix` does not tell for an empty buffer.
+    let mut buffer = vec![0; if size == 0 { XATTR_VALUE_BYTES } else { size.min(XATTR_VALUE_BYTES) } as usize];
     let length = read(&Files::alias(file.fd.as_fd()), &mut buffer)?;
     if size > 0 {
         buffer.truncate(length);
