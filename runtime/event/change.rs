@@ -80,10 +80,8 @@ impl fmt::Display for ChangeRefusal {
                 )
             }
             Barrier::GitFile(_) | Barrier::GitSetting { .. } => {
-                write!(
-                    f,
-                    "git would run or obey it outside the sandbox, so {git} protects it; an `override write` opens it"
-                )
+                let remedy = if path.name() == b"commondir" { "" } else { "; an `override write` opens it" };
+                write!(f, "git would run or obey it outside the sandbox, so {git} protects it{remedy}")
             }
         }
     }

@@ -31,7 +31,8 @@ pub(super) fn is_closed_to_tools(policy: &Policy, access: Access, path: &AbsPath
     // A branch can have any name.
     let is_data = inside.get(1).is_some_and(|name| is_among(name, "refs logs objects"));
     (is_among(path.name(), ".git") || (!is_data && inside.iter().any(is_part)))
-        && !write_overrides(policy).any(|grant| path.is_within(&grant.route.path))
+        && (is_among(path.name(), "commondir")
+            || !write_overrides(policy).any(|grant| path.is_within(&grant.route.path)))
 }
 
 /// Turns the answer about a write into a denial, if the target refuses that write for `git write`.

@@ -26,6 +26,8 @@ pub(super) enum GrantError {
     Capped { grant: String, cap: String },
     #[error("this run's target has no mounts, so it cannot be given a path; end the run, and add the line")]
     NoMounts,
+    #[error("the command has that already, but for an `except` in it; to open that, grant `{0}`")]
+    Excepted(String),
     #[error("`{0}` does not exist")]
     Absent(String),
     #[error("`{path}` cannot be added to a running sandbox, as {cause}; end the run, and add the line")]

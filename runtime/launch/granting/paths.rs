@@ -81,6 +81,10 @@ impl PathGranter {
         if grants.is_empty() {
             return Err(GrantError::not_asked(statement.into(), &self.policy));
         }
+        grants
+            .iter()
+            .filter(|grant| self.is_granted(grant))
+            .try_for_each(|grant| self.check_opens_no_hole(&policy, grant))?;
         grants.retain(|grant| !self.is_granted(grant));
         grants.iter().try_for_each(|grant| self.check_is_asked(&policy, grant))?;
         let options = Options { target: Target::Native, standalone: false, launch: self.sandbox.facts.clone() };
@@ -122,6 +126,19 @@ impl PathGranter {
         has(launch)
             || (has(&widest)
                 && self.granted.iter().any(|(tree, access)| *tree == route.path && *access >= kind.access()))
+    }
+
+    /// A tree that the command has is not mounted again, so an `except` in it would stay shut.
+    fn check_opens_no_hole(&self, policy: &Policy, grant: &Grant) -> Result<(), GrantError> {
+        let latest = self.latest.as_ref().unwrap_or(&self.policy);
+        let [before, after] = [&**latest, policy].map(|policy| Evaluator::new(policy, Reading::Effective));
+        let mut holes = self.policy.grants.iter().flat_map(|other| &other.holes).map(|hole| &hole.path);
+        let opened = holes.find(|hole| {
+            hole.is_beneath(&grant.route.path) && after.view(hole).on_host() > before.view(hole).on_host()
+        });
+        opened.map_or(Ok(()), |hole| {
+            Err(GrantError::Excepted(format!("{} {}", grant.kind.keyword(), policy.quote(hole))))
+        })
     }
 
     /// It must lie within an `ask`, exist, and be under no cap, both at launch and in the new `policy`.

@@ -89,6 +89,17 @@ fn a_path_that_the_command_has_is_said_to_be_allowed_already() {
 }
 
 #[test]
+fn a_tree_with_an_exception_is_not_said_to_be_allowed_already() {
+    under_mounts_with_broker(|f| {
+        f.policy("write \".\" except \"hole\"\nask read \".\"").host("mkdir hole");
+        let run = Session::start(f);
+        allow(f, "read \".\"").exits(1).says("grant `read \"./hole\"`");
+        allow(f, "read \"./hole\"").succeeds().shows("granted");
+        run.finish();
+    });
+}
+
+#[test]
 fn a_writable_tree_has_its_caps_and_its_journal_and_gits_rules() {
     under_mounts_with_broker(|f| {
         f.repository().host(&format!(
