@@ -2,12 +2,15 @@
 
 macro_rules! embed {
     ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../profiles/", $name, ".sbx")))),*]
+        /// Names and texts, in the order that `sbxc list` shows them.
+        pub(crate) const BUILT_IN: &[(&str, &str)] = &[$(($name, include_str!(concat!("../profiles/", $name, ".sbx")))),*];
+
+        /// Their syntax trees, which `build.rs` makes.
+        pub(crate) const TREES: &[&[u8]] = &[$(include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".tree"))),*];
     };
 }
 
-/// Names and texts, in the order that `sbxc list` shows them.
-pub(crate) const BUILT_IN: &[(&str, &str)] = embed![
+embed![
     "shell",
     "interactive",
     "claude-code",
@@ -68,3 +71,13 @@ pub(crate) const BUILT_IN: &[(&str, &str)] = embed![
     "std/no-push",
     "std/no-publish",
 ];
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_tree_is_what_its_text_parses_to() {
+        for ((name, text), tree) in super::BUILT_IN.iter().zip(super::TREES) {
+            assert_eq!(sbxc_grammar::unpack(tree), Some(sbxc_grammar::parse(text).0), "{name}");
+        }
+    }
+}

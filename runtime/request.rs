@@ -15,7 +15,7 @@ use sbxc_compiler::resolve::Inputs;
 use sbxc_compiler::verify::Verified;
 
 use crate::host::{Machine, OS};
-use crate::profiles::BUILT_IN;
+use crate::profiles::{BUILT_IN, TREES};
 
 #[derive(Clone, Debug)]
 pub(crate) struct CompileRequest {
@@ -48,7 +48,7 @@ pub(crate) fn project_links(policy: &Policy) -> ProjectLinks {
 }
 
 pub(crate) fn library(machine: &Machine) -> Library<'_> {
-    Library { machine, built_in: BUILT_IN }
+    Library { machine, built_in: BUILT_IN, trees: TREES }
 }
 
 impl CompileRequest {

@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::path::{AbsPath, components};
 use crate::text;
 
@@ -83,14 +85,14 @@ pub fn parse<'a>(pieces: impl Iterator<Item = (&'a [u8], bool)>) -> Result<Vec<U
     let mut parts = input.split(|(character, _)| *character == u32::from('/')).peekable();
     while let Some(part) = parts.next() {
         let tokens = tokenize(part)?;
-        let literal = literal_run(tokens.iter());
+        let literal = literal_start(&tokens);
         let is_literal = tokens.iter().all(|token| matches!(token, Token::Character(_)));
         if is_literal && alternatives.iter().all(Vec::is_empty) {
-            directory.extend(literal.concat());
+            directory.extend(literal);
             directory.extend(parts.peek().map(|_| b'/'));
-        } else if is_literal && literal.concat() == b".." {
+        } else if is_literal && literal == b".." {
             return Err(GlobError::DotDot);
-        } else if !(is_literal && matches!(literal.concat().as_slice(), b"" | b".")) {
+        } else if !(is_literal && matches!(literal.as_slice(), b"" | b".")) {
             let endings = spellings(&tokens);
             if alternatives.len() * endings.len() > 1 << MAX_CROSSINGS {
                 return Err(GlobError::TooManyCrossings);
@@ -177,20 +179,22 @@ fn spellings(tokens: &[Token]) -> Vec<Vec<Segment>> {
 }
 
 fn name(tokens: Vec<Token>) -> Segment {
-    let prefix = literal_run(tokens.iter()).concat();
-    let suffix = literal_run(tokens.iter().rev()).into_iter().rev().flatten().collect();
+    let last_run = tokens.rsplit(|token| !matches!(token, Token::Character(_))).next().unwrap_or_default();
+    let (prefix, suffix) = (literal_start(&tokens), literal_start(last_run));
     Segment::Name(ComponentPattern { tokens, prefix, suffix })
 }
 
-fn literal_run<'a>(tokens: impl Iterator<Item = &'a Token>) -> Vec<Vec<u8>> {
-    tokens.map_while(|token| if let Token::Character(c) = token { Some(encode(*c)) } else { None }).collect()
+/// The bytes before the first wildcard.
+fn literal_start(tokens: &[Token]) -> Vec<u8> {
+    let run = tokens.iter().map_while(|token| if let Token::Character(c) = token { Some(*c) } else { None });
+    run.flat_map(encode).collect()
 }
 
 /// The bytes of one character of a pattern.
-pub fn encode(character: u32) -> Vec<u8> {
+pub fn encode(character: u32) -> SmallVec<[u8; 4]> {
     match char::from_u32(character) {
-        Some(character) => character.to_string().into_bytes(),
-        None => vec![(character - RAW) as u8],
+        Some(character) => character.encode_utf8(&mut [0; 4]).as_bytes().into(),
+        None => SmallVec::from_slice(&[(character - RAW) as u8]),
     }
 }
 
@@ -207,7 +211,7 @@ impl ComponentPattern {
         let starts = self.prefix.iter().zip(name).all(|(a, b)| a == b);
         starts
             && self.suffix.iter().rev().zip(name.iter().rev()).all(|(a, b)| a == b)
-            && self.backtrack(&characters(name).collect::<Vec<_>>())
+            && self.backtrack(&characters(name).collect::<SmallVec<[_; 64]>>())
     }
 
     fn backtrack(&self, name: &[u32]) -> bool {
@@ -243,8 +247,8 @@ impl ComponentPattern {
         let sample = |token: &Token| match token {
             Token::Character(character) => encode(*character),
             Token::Class { negated: false, ranges } => ranges.first().map(|(low, _)| encode(*low)).unwrap_or_default(),
-            Token::Class { .. } => b"_".to_vec(),
-            Token::One | Token::Star => b"x".to_vec(),
+            Token::Class { .. } => encode('_'.into()),
+            Token::One | Token::Star => encode('x'.into()),
         };
         self.tokens.iter().flat_map(sample).collect()
     }
@@ -321,14 +325,15 @@ impl Glob {
 
     /// The lengths in bytes of the prefixes of `path` that match, shortest first.
     pub fn hits<'a>(&'a self, path: &'a AbsPath) -> impl Iterator<Item = usize> + 'a {
-        let start = if path.is_within(&self.base) { self.base.bytes().len() } else { usize::MAX };
-        let mut state = self.close(1);
-        path.prefixes().filter(move |prefix| prefix.len() >= start).filter_map(move |prefix| {
-            if prefix.len() > start {
-                state = self.advance(state, components(prefix).next_back()?);
-            }
-            (state.0 & (1 << self.segments.len()) != 0).then_some(prefix.len())
-        })
+        let rest = path.strip(&self.base);
+        let mut names = components(rest.unwrap_or_default());
+        let start = rest.map(|_| (self.close(1), self.base.bytes().len()));
+        let prefixes = std::iter::successors(start, move |&(state, length)| {
+            let name = names.next().filter(|_| state.0 != 0)?;
+            // Only the root has one byte, and it ends in its slash.
+            Some((self.advance(state, name), length + usize::from(length > 1) + name.len()))
+        });
+        prefixes.filter(|(state, _)| state.0 & (1 << self.segments.len()) != 0).map(|(_, length)| length)
     }
 
     /// A path that this is likely to match, with `deep` in place of each `**`.

@@ -1,6 +1,9 @@
 //! Follows a path as the kernel would, and remembers the way.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
 
 use crate::host::{FileKind, Host, HostError, Os};
 use crate::ir::{Link, Node, Route, is_always_present};
@@ -104,7 +107,7 @@ impl<'a> Locator<'a> {
             _ => (AbsPath::root(), spelled),
         };
         let mut route = Route::from(start);
-        let mut pending: Vec<Vec<u8>> = components(rest).rev().map(Vec::from).collect();
+        let mut pending: SmallVec<[Cow<'_, [u8]>; 8]> = components(rest).rev().map(Cow::from).collect();
         let mut end = End::Present(FileKind::Directory);
         while let Some(name) = pending.pop() {
             let next = route.path.join(&name);
@@ -114,18 +117,18 @@ impl<'a> Locator<'a> {
                 continue;
             }
             let within_directory = end == End::Present(FileKind::Directory);
-            if name == b".." && within_directory {
+            if *name == *b".." && within_directory {
                 route.detours.push(route.path.clone());
             } else if matches!(end, End::Blocked { .. }) {
             } else if is_always_present(os, &next) {
                 end = End::System;
-            } else if !within_directory && name != b".." {
+            } else if !within_directory && *name != *b".." {
                 end = End::Absent;
             } else {
                 match self.step(&next, &pending, &mut route) {
                     Ok(Step::Arrived(arrived)) => end = arrived,
                     Ok(Step::Follow(target)) => {
-                        pending.extend(components(&target).rev().map(Vec::from));
+                        pending.extend(components(&target).rev().map(|name| name.to_vec().into()));
                         if target.starts_with(b"/") {
                             route.path = AbsPath::root();
                         }
@@ -140,7 +143,7 @@ impl<'a> Locator<'a> {
         Ok(Located { route, end })
     }
 
-    fn step(&mut self, next: &AbsPath, pending: &[Vec<u8>], route: &mut Route) -> Result<Step, HostError> {
+    fn step(&mut self, next: &AbsPath, pending: &[Cow<'_, [u8]>], route: &mut Route) -> Result<Step, HostError> {
         Ok(match self.look(next)? {
             Some(FileKind::Symlink) if route.links.len() >= limits::SYMLINK_HOPS => {
                 let cause = "too many levels of symbolic links".into();
@@ -178,7 +181,7 @@ enum Step {
 pub fn check_size(path: &[u8]) -> Result<(), PathError> {
     if path.len() >= limits::PATH_BYTES {
         Err(PathError::TooLong)
-    } else if components(path).count() > limits::PATH_DEPTH {
+    } else if path.len() > limits::PATH_DEPTH && components(path).count() > limits::PATH_DEPTH {
         Err(PathError::TooDeep)
     } else if path.contains(&0) {
         Err(PathError::Nul)

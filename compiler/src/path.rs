@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::text;
 
 /// A hash map that can be asked about the prefixes of a path without copying them.
@@ -34,7 +36,7 @@ impl AbsPath {
 
     /// Appends `path` by its spelling alone; symlinks play no part.
     pub fn join(&self, path: impl AsRef<[u8]>) -> Self {
-        let mut bytes = Vec::with_capacity(self.0.len() + path.as_ref().len() + 1);
+        let mut bytes = SmallVec::<[u8; 256]>::new();
         if !self.is_root() {
             bytes.extend_from_slice(&self.0);
         }
@@ -46,7 +48,7 @@ impl AbsPath {
                 bytes.extend_from_slice(part);
             }
         }
-        if bytes.is_empty() { Self::root() } else { Self(bytes.into()) }
+        if bytes.is_empty() { Self::root() } else { Self(bytes.as_slice().into()) }
     }
 
     /// The spelling of `path` taken from here, with `..` kept for the resolver to follow.
@@ -110,7 +112,10 @@ impl AbsPath {
 impl Ord for AbsPath {
     fn cmp(&self, other: &Self) -> Ordering {
         let rank = |byte: &u8| if *byte == b'/' { 0 } else { *byte };
-        match self.0.iter().zip(other.0.iter()).find(|(ours, theirs)| ours != theirs) {
+        // Neighbours share most of their bytes, which are skipped eight at a time.
+        let words = self.0.as_chunks::<8>().0.iter().zip(other.0.as_chunks::<8>().0);
+        let shared = 8 * words.take_while(|(ours, theirs)| ours == theirs).count();
+        match self.0.iter().zip(other.0.iter()).skip(shared).find(|(ours, theirs)| ours != theirs) {
             Some((ours, theirs)) => rank(ours).cmp(&rank(theirs)),
             None => self.0.len().cmp(&other.0.len()),
         }

@@ -58,6 +58,10 @@ pub fn quoted(bytes: &[u8]) -> String {
 }
 
 fn escape(bytes: &[u8], special: &[char]) -> String {
+    let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !special.contains(&char::from(*byte));
+    if bytes.iter().all(is_plain) {
+        return String::from_utf8_lossy(bytes).into_owned();
+    }
     let mut out = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {

@@ -50,7 +50,12 @@ fn assert_caught(profile: &str, code: &str, words: &str, damage: impl FnOnce(&mu
     let entry = Entry::Named("/h/p/profile.sbx".into());
     let machine = format!("{HOST}\"/h/p/profile.sbx\" = '''{profile}'''");
     let machine = DescribedHost::parse("machine.toml", machine.as_bytes()).unwrap();
-    let units = load(&entry, Library { machine: &machine, built_in: &[("std/base", BASE)] }, Os::Linux, &mut report);
+    let units = load(
+        &entry,
+        Library { machine: &machine, built_in: &[("std/base", BASE)], trees: &[] },
+        Os::Linux,
+        &mut report,
+    );
     let mut policy = resolve(&units, &host, &Inputs::default(), &mut report).unwrap();
     assert!(!report.has_errors(), "{:?}", report.finish());
     assert_eq!(errors(policy.clone()), []);

@@ -26,7 +26,7 @@ env = { DIR = "/h/named" }
 fn view(profile: &str, path: &str) -> View {
     let (host, mut report) = (DescribedHost::parse("host.toml", HOST.as_bytes()).unwrap(), Report::default());
     let entry = Entry::Text { name: "test.sbx".into(), bytes: profile.into() };
-    let library = Library { machine: &host, built_in: &[("std/base", "deny \"~/vault\"")] };
+    let library = Library { machine: &host, built_in: &[("std/base", "deny \"~/vault\"")], trees: &[] };
     let inputs = Inputs { env: [("DIR".into(), "/h/other".into())].into(), ..Inputs::default() };
     let policy = sbxc_compiler::compile(&entry, library, &host, &inputs, &mut report);
     let codes: Vec<_> = report.finish().iter().map(|diagnostic| diagnostic.code.as_str()).collect();

@@ -1,13 +1,15 @@
 //! The syntax tree. It records what was written and where; meaning comes later.
 
+use serde::{Deserialize, Serialize};
+
 /// A range of bytes in the decoded source.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub start: usize,
     pub end: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spanned<T> {
     pub value: T,
     pub span: Span,
@@ -18,7 +20,7 @@ pub type Number = Spanned<u64>;
 pub type Str = Spanned<Vec<Part>>;
 
 /// A piece of a quoted string.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
     /// Characters as typed: a leading `~` and glob syntax have their meaning.
     Plain(String),
@@ -28,7 +30,7 @@ pub enum Part {
     Variable(Name),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Statement {
     pub kind: Kind,
     pub modifiers: Vec<Spanned<Modifier>>,
@@ -40,7 +42,7 @@ pub struct Statement {
     pub span: Span,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Version(Number),
     Use(Str),
@@ -85,14 +87,14 @@ pub enum Kind {
     ExpectRequest { can: bool, requests: Requests },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requests {
     /// `None` for `any`.
     pub methods: Option<Vec<Name>>,
     pub patterns: Vec<Str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret {
     pub name: Name,
     pub file: Option<Str>,
@@ -100,31 +102,31 @@ pub struct Secret {
     pub hosts: Vec<Str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Binding {
     Text(Str),
     Env { variable: Name, split: Option<Str>, default: Option<Str> },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum System {
     Linux,
     Macos,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Read,
     Write,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CapKind {
     Deny,
     Protect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Modifier {
     Required,
     Materialise,
@@ -133,7 +135,7 @@ pub enum Modifier {
     Only,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Subject {
     Path(Mode),
     Socket,
@@ -154,7 +156,7 @@ impl From<std::ops::Range<usize>> for Span {
 }
 
 /// What an `allow` of named things opens on macOS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ServiceKind {
     Mach,
     MachRegister,

@@ -186,7 +186,9 @@ impl<'a> Server<'a> {
                         .offers
                         .as_ref()
                         .and_then(|offers| offers.after(&request, &call.lookup(), shared.access, || caller.name()));
-                    offer.into_iter().for_each(|offer| self.reporter.offer(offer));
+                    if let Some(offer) = offer {
+                        self.reporter.offer(offer);
+                    }
                 })
             }),
             (None, None) => Err(Errno::NOSYS.into()),

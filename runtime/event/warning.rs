@@ -69,6 +69,9 @@ pub(crate) enum Warning {
     )]
     MasksNotChecked(OsError),
 
+    #[error("cannot keep hold of the sandbox's mounts ({0}), so no path can be granted in this run; raise `ulimit -n`")]
+    NoPathGrants(OsError),
+
     #[error(transparent)]
     Git(GitWarning),
 

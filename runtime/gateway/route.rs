@@ -7,7 +7,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use sbxc_compiler::backend::gateway::PROXY_COMMAND;
+use sbxc_compiler::backend::proxy_variables::PROXY_COMMAND;
 use sbxc_compiler::host::Facts;
 use sbxc_compiler::ir::{HostRule, Network};
 use sbxc_compiler::network::{Destination, HostSet, Hostname, Pattern, RequestSet, Scope};

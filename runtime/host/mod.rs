@@ -3,6 +3,7 @@
 mod account;
 #[cfg(target_os = "linux")]
 pub(crate) mod cgroup;
+mod contents;
 mod interpreter;
 #[cfg(target_os = "linux")]
 mod listening;
@@ -14,23 +15,26 @@ mod tables;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Read as _};
+use std::io;
 use std::os::unix::ffi::{OsStrExt as _, OsStringExt as _};
-use std::os::unix::fs::{DirEntryExt as _, FileTypeExt as _, MetadataExt as _, OpenOptionsExt as _};
+use std::os::unix::fs::{DirEntryExt as _, FileTypeExt as _, MetadataExt as _};
 use std::path::Path;
 use std::sync::OnceLock;
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
-use sbxc_compiler::host::{DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Obstacle, Os};
+use sbxc_compiler::host::{Contents, DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Obstacle, Os};
 use sbxc_compiler::locate::{Located, Locator, PathError};
 use sbxc_compiler::path::AbsPath;
 use sbxc_compiler::text::Bytes;
 
+use self::contents::RegularFile;
+pub(crate) use self::contents::{read_bounded, read_regular};
 #[cfg(any(target_os = "linux", feature = "cli"))]
 pub(crate) use self::interpreter::interpreter;
 pub(crate) use self::open::{open_canonical, open_parent};
 use self::placeholder::is_placeholder;
 use self::remote::RemoteMounts;
+use self::tables::TableWatch;
 use crate::sys::OsError;
 
 pub(crate) const OS: Os = if cfg!(target_os = "macos") { Os::Macos } else { Os::Linux };
@@ -39,6 +43,8 @@ pub(crate) struct Machine {
     facts: Facts,
     mounts: OnceLock<Result<Vec<Mount>, HostError>>,
     remote: OnceLock<RemoteMounts>,
+    /// The remote mounts that an earlier look found, for as long as the table stays as it is.
+    earlier: Option<(TableWatch, Vec<Mount>)>,
     /// For a broker without namespaces. A launch asks more than once, and relies on one answer.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has the broker"))]
     bare_obstacle: OnceLock<Option<Obstacle>>,
@@ -85,7 +91,13 @@ impl Machine {
         };
         let pretended = facts.variable("SBXC_LANDLOCK_ABI").and_then(|abi| abi.to_string().parse().ok());
         facts.landlock = facts.landlock.min(pretended.unwrap_or(u32::MAX));
-        Ok(Self { facts, mounts: OnceLock::new(), remote: OnceLock::new(), bare_obstacle: OnceLock::new() })
+        Ok(Self {
+            facts,
+            mounts: OnceLock::new(),
+            remote: OnceLock::new(),
+            earlier: None,
+            bare_obstacle: OnceLock::new(),
+        })
     }
 
     /// The same launcher, looking at the machine afresh.
@@ -94,8 +106,15 @@ impl Machine {
             facts: Facts { os, ..self.facts.clone() },
             mounts: OnceLock::new(),
             remote: OnceLock::new(),
+            earlier: None,
             bare_obstacle: OnceLock::new(),
         }
+    }
+
+    /// For a look after the run. It need not read the table of mounts again only to avoid the dead ones.
+    pub fn later(&self) -> Self {
+        let remote = self.mounts().ok().map(|all| all.iter().filter(|mount| mount.remote).cloned().collect());
+        Self { earlier: TableWatch::start().zip(remote), ..self.refreshed(OS) }
     }
 
     /// For reading the machine's ceiling, in which no name may mean a profile of the user's.
@@ -128,7 +147,10 @@ impl Machine {
 
     /// Only Linux has a table of mounts, and there the compiler refuses to go on without it.
     fn remote_mounts(&self) -> &RemoteMounts {
-        self.remote.get_or_init(|| RemoteMounts::new(self.mounts().unwrap_or_default(), &self.facts))
+        self.remote.get_or_init(|| match &self.earlier {
+            Some((watch, remote)) if watch.is_unchanged() => RemoteMounts::new(remote, &self.facts),
+            _ => RemoteMounts::new(self.mounts().unwrap_or_default(), &self.facts),
+        })
     }
 }
 
@@ -153,23 +175,6 @@ fn kind(file_type: fs::FileType) -> FileKind {
 
 pub(crate) fn identity(metadata: &fs::Metadata) -> Identity {
     Identity { device: metadata.dev(), inode: metadata.ino() }
-}
-
-/// Reads at most `limit` bytes from a stream, and fails if there are more.
-pub(crate) fn read_bounded(stream: impl io::Read, limit: usize) -> Result<Vec<u8>, HostError> {
-    let mut bytes = Vec::with_capacity(4096);
-    stream.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(host_error)?;
-    if bytes.len() > limit { Err(HostError::TooLarge(limit)) } else { Ok(bytes) }
-}
-
-/// Reads an open file if it is a regular one within the limit.
-pub(crate) fn read_regular(file: fs::File, limit: usize) -> Result<Vec<u8>, HostError> {
-    let metadata = file.metadata().map_err(host_error)?;
-    match kind(metadata.file_type()) {
-        FileKind::File if metadata.len() > limit as u64 => Err(HostError::TooLarge(limit)),
-        FileKind::File => read_bounded(file, limit),
-        other => Err(HostError::NotAFile(other)),
-    }
 }
 
 impl Host for Machine {
@@ -218,9 +223,11 @@ impl Host for Machine {
     }
 
     fn read(&self, path: &AbsPath, limit: usize) -> Result<Vec<u8>, HostError> {
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
-        let file = fs::File::options().read(true).custom_flags(flags).open(os_path(path));
-        read_regular(file.map_err(host_error)?, limit)
+        read_regular(contents::open(path)?, limit)
+    }
+
+    fn open(&self, path: &AbsPath, limit: usize) -> Result<Box<dyn Contents>, HostError> {
+        Ok(Box::new(RegularFile::new(contents::open(path)?, limit)?))
     }
 
     fn is_unwritable(&self, directory: &AbsPath) -> bool {

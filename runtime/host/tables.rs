@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use sbxc_compiler::host::{HostError, Mount};
 use sbxc_compiler::path::AbsPath;
 
@@ -19,6 +20,20 @@ pub(super) fn table(path: &str) -> Result<Vec<u8>, HostError> {
 
 pub(super) fn mounts() -> Result<Vec<Mount>, HostError> {
     Ok(table("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(mount).collect())
+}
+
+/// Notices a mount or an unmount.
+pub(super) struct TableWatch(fs::File);
+
+impl TableWatch {
+    pub fn start() -> Option<Self> {
+        fs::File::open("/proc/self/mountinfo").ok().map(Self)
+    }
+
+    /// The kernel tells of a change only once, so ask only once.
+    pub fn is_unchanged(&self) -> bool {
+        rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0)
+    }
 }
 
 /// The mounts of cgroup v2, and this process's cgroup.

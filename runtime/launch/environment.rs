@@ -6,8 +6,9 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::OpenOptionsExt as _;
 
-use sbxc_compiler::backend::gateway::{GatewayPlan, ProxyAccess};
-use sbxc_compiler::backend::{LaunchFacts, gateway};
+use sbxc_compiler::backend::LaunchFacts;
+use sbxc_compiler::backend::gateway::GatewayPlan;
+use sbxc_compiler::backend::proxy_variables::{self, ProxyAccess};
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::{LaunchValues, TMP};
 use sbxc_compiler::text::Bytes;
@@ -65,7 +66,11 @@ pub(super) fn add_proxy(
     let (policy, login) = (attempt.policy, attempt.login.clone().map(|login| login.0));
     let Some(port) = ports.proxy else { return };
     let serves_localhost = policy.network.local_ports().any(|(port, _)| !ports.forwarded.contains(&port));
-    gateway::add_variables(variables, &policy.environment, ProxyAccess { port, login, command, serves_localhost });
+    proxy_variables::add_variables(
+        variables,
+        &policy.environment,
+        ProxyAccess { port, login, command, serves_localhost },
+    );
     if node_warns_of_proxy(variables.get(&"PATH".into())) {
         append(variables, policy, "NODE_OPTIONS", b"--disable-warning=UNDICI-EHPA");
     }

@@ -18,7 +18,6 @@ use super::sidecar::{placeholders, scratch};
 use super::{exposure, hidden_settings, hints, network, seatbelt, signals};
 use crate::event::{EventSink, Warning};
 use crate::gateway::{Ports, connector};
-use crate::host::OS;
 
 /// The plan is validated, and the target holds every rule well enough.
 pub(super) struct Planned<'s, 'a> {
@@ -198,7 +197,7 @@ fn prepare_host(
         signals::relayed().thread_block().map_err(LaunchError::cannot("block signals"))?;
     }
     let placeholders = placeholders::prepare(preparation)?;
-    let git = GitChecks::new(attempt.policy, attempt.machine.refreshed(OS));
+    let git = GitChecks::new(attempt.policy, attempt.machine);
     git.rename_redirects(sink);
     let git = if is_brokered { git.beside_broker(attempt.policy) } else { git };
     // The placeholders are added last, so that they are gone when the other two look at the host.

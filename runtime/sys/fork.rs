@@ -4,12 +4,12 @@
 //! must not allocate, lock or unwind. The compiler cannot check that, so only a type that
 //! implements [`ForkSafe`] can run in one.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, IntoRawFd as _, OwnedFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
@@ -78,31 +78,49 @@ pub(crate) fn reap(child: Pid) -> Result<(), Errno> {
 }
 
 /// For a child that shares its parent's memory, and only makes raw system calls.
-#[repr(align(16))]
-struct Stack(#[expect(dead_code, reason = "the child uses it")] MaybeUninit<[u8; 64 << 10]>);
+///
+/// It is mapped, since the compiler would touch every page of an array on the stack.
+struct Stack(*mut libc::c_void);
+
+impl Stack {
+    const BYTES: usize = 64 << 10;
+
+    fn new() -> Result<Self, Errno> {
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::STACK);
+        // SAFETY: the kernel chooses the address, so no other mapping is replaced.
+        unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), Self::BYTES, access, flags) }.map(Self)
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole of that mapping, and its child no longer uses it. A failure only leaks it.
+        let _ = unsafe { rustix::mm::munmap(self.0, Self::BYTES) };
+    }
+}
 
 /// # Safety
 ///
 /// `child` must be async-signal-safe and shallow, every signal must be blocked, and `stack` and
 /// `child` must outlive the new process's use of this memory.
-unsafe fn share_memory<F: Fn() -> i32>(flags: libc::c_int, stack: &mut Stack, child: &F) -> Result<Pid, Errno> {
+unsafe fn share_memory<F: Fn() -> i32>(flags: libc::c_int, stack: &Stack, child: &F) -> Result<Pid, Errno> {
     extern "C" fn enter<F: Fn() -> i32>(child: *mut libc::c_void) -> libc::c_int {
         // SAFETY: this is the reference below, which the caller keeps alive.
         (unsafe { &*child.cast::<F>() })()
     }
-    let (top, child) = (std::ptr::from_mut(stack).wrapping_add(1), std::ptr::from_ref(child).cast_mut());
+    let (top, child) = (stack.0.wrapping_byte_add(Stack::BYTES), std::ptr::from_ref(child).cast_mut());
     // SAFETY: the child has a stack of its own, and the caller answers for the rest.
-    let pid =
-        check(unsafe { libc::clone(enter::<F>, top.cast(), flags | libc::CLONE_VM | libc::SIGCHLD, child.cast()) })?;
+    let pid = check(unsafe { libc::clone(enter::<F>, top, flags | libc::CLONE_VM | libc::SIGCHLD, child.cast()) })?;
     Pid::from_raw(pid).ok_or(Errno::CHILD)
 }
 
 /// The child shares this process's memory, which saves copying it. Returns once the child has
 /// executed a program or exited.
 pub(crate) fn vfork(detached: &Detached, child: &impl ForkSafe) -> Result<Pid, Errno> {
+    let stack = Stack::new()?;
     // SAFETY: a detached process has its signals blocked, `ForkSafe` vouches for the child, and
     // this process is suspended for as long as the child uses its memory.
-    unsafe { share_memory(libc::CLONE_VFORK, &mut Stack(MaybeUninit::uninit()), &|| child.run(detached)) }
+    unsafe { share_memory(libc::CLONE_VFORK, &stack, &|| child.run(detached)) }
 }
 
 /// Runs `meanwhile` while another process makes a network namespace, which takes the kernel as long
@@ -118,10 +136,13 @@ pub(crate) fn with_new_network<T>(_: &Detached, meanwhile: impl FnOnce() -> T) -
         made.store(socket.map_or_else(|errno| -errno.raw_os_error(), OwnedFd::into_raw_fd), Ordering::SeqCst);
         0
     };
-    let mut stack = Stack(MaybeUninit::uninit());
+    let stack = match Stack::new() {
+        Ok(stack) => stack,
+        Err(errno) => return (Err(errno), meanwhile()),
+    };
     // SAFETY: a detached process has its signals blocked, `make` only makes raw system calls, and
     // the child is waited for below.
-    let child = unsafe { share_memory(libc::CLONE_FILES, &mut stack, &make) };
+    let child = unsafe { share_memory(libc::CLONE_FILES, &stack, &make) };
     let result = meanwhile();
     let socket = child.and_then(|child| {
         // With `SIGCHLD` ignored this fails, but likewise only once the child has ended.

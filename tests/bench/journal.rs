@@ -10,7 +10,6 @@ use std::time::Instant;
 use measure::{Home, median, medians, report};
 use workloads::{CASES, Workloads};
 
-
 fn main() {
     if !cfg!(target_os = "linux") {
         return println!("only Linux has the journal");

@@ -103,7 +103,7 @@ impl Case {
     fn verify(&self, host: &DescribedHost) -> Option<Verified> {
         let files = format!("os = 'linux'\nhome = '/'\n[contents]\n'/base.sbx' = '''{}'''", self.base());
         let files = format!("{files}\n'/profile.sbx' = '''{}'''", self.profile());
-        let library = Library { machine: &describe(&files), built_in: &[] };
+        let library = Library { machine: &describe(&files), built_in: &[], trees: &[] };
         let inputs = Inputs { foreign: true, ..Inputs::default() };
         sbxc_compiler::compile(&Entry::Named("/profile.sbx".into()), library, host, &inputs, &mut Report::default())
     }

@@ -17,9 +17,14 @@ pub(super) struct Spellings<'a> {
     mounts: PathMap<&'a Mount>,
     /// The live grants, by their paths in lower case.
     grants: BTreeMap<AbsPath, Vec<&'a AbsPath>>,
+    /// Each of those paths and their ancestors in lower case, with its spelling if it has only one.
+    spellings: PathMap<Option<&'a [u8]>>,
 }
 
 fn lower_case(path: &AbsPath) -> AbsPath {
+    if path.bytes().iter().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        return path.clone();
+    }
     AbsPath::new(String::from_utf8_lossy(path.bytes()).to_lowercase())
 }
 
@@ -32,7 +37,23 @@ impl<'a> Spellings<'a> {
         for grant in evaluator.policy().grants.iter().filter(|grant| grant.present && grant.is_live()) {
             grants.entry(lower_case(&grant.route.path)).or_default().push(&grant.route.path);
         }
-        Self { evaluator, host, mounts, grants }
+        let mut spellings = PathMap::default();
+        for (lower, path) in grants.iter().flat_map(|(lower, paths)| paths.iter().map(move |path| (lower, *path))) {
+            for (lower, spelled) in lower.prefixes().zip(path.prefixes()) {
+                match spellings.get_mut(lower) {
+                    Some(known) if *known == Some(spelled) => {}
+                    Some(known) => *known = None,
+                    None => drop(spellings.insert(AbsPath::new(lower), Some(spelled))),
+                }
+            }
+        }
+        Self { evaluator, host, mounts, grants, spellings }
+    }
+
+    /// Whether a grant spells `path`, or a directory above it, in another way.
+    fn is_respelled(&self, path: &AbsPath, lower: &AbsPath) -> bool {
+        let known = lower.prefixes().map_while(|lower| self.spellings.get(lower));
+        known.zip(path.prefixes()).any(|(known, spelled)| *known != Some(spelled))
     }
 
     pub fn grade(&self, rule: Rule<'_>) -> Option<Shortfall> {
@@ -57,6 +78,9 @@ impl<'a> Spellings<'a> {
     /// A directory that ignores case, on a way from a grant to `root` that gives more than `left`.
     fn folding_directory(&self, root: &AbsPath, left: Access) -> Option<AbsPath> {
         let lower = lower_case(root);
+        if self.mounts.is_empty() && !self.is_respelled(root, &lower) {
+            return None;
+        }
         let above = lower.prefixes().filter_map(|prefix| self.grants.get(&AbsPath::new(prefix)));
         let beneath = self.grants.range::<AbsPath, _>(&lower..).take_while(|(path, _)| path.is_within(&lower));
         let mut near = above.chain(beneath.map(|(_, grants)| grants)).flatten();

@@ -14,6 +14,7 @@ mod letter_case;
 pub mod linux;
 pub mod mounts;
 pub mod native;
+pub mod proxy_variables;
 pub mod reach;
 pub mod seatbelt;
 pub mod seccomp;

@@ -42,11 +42,11 @@ impl<'a> Reach<'a> {
             (Artifact::Native(_) | Artifact::Bwrap(..), _) => {
                 let mounted = self.launch.verdict(path);
                 let is_unplaced = self.is_graded(mounted.grant.map(PathRule::Grant), Grade::Narrower);
+                if let (Backing::Host, Some(judge)) = (mounted.view.backing, &self.broker) {
+                    return judge.view(path, Access::Write);
+                }
                 match mounted.view {
                     View { backing: Backing::Scratch, .. } if is_unplaced => View::HIDDEN,
-                    View { backing: Backing::Host, .. } if self.broker.is_some() => {
-                        self.broker.as_ref().map_or(verdict.view, |judge| judge.view(path, Access::Write))
-                    }
                     // Nothing is there, and the command cannot put anything there.
                     View::READ if kind.is_none() => verdict.view,
                     View::READ if kind == Some(FileKind::Fifo) && self.is_graded(verdict.rule(), Grade::Unenforced) => {

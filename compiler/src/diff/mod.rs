@@ -144,6 +144,7 @@ fn granted_gains(before: &Policy, after: &Policy) -> Vec<Change> {
         notes: _,
         hidden_includes: _,
         nodes: _,
+        indexes: _,
     } = after;
     let mut changes = paths::gains(before, after);
     changes.extend(variables::gains(&before.environment, environment));

@@ -7,76 +7,20 @@
 //! Lowering, validation, expectations, `explain` and `diff` all ask here. A query costs one hash
 //! look-up for each component of the path, and one match for each glob.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::{Backing, View};
+use super::index::Index;
+use super::{Backing, Reading, Verdict, View};
 use crate::ir::{
     Absence, Access, Cap, CapId, CapOrigin, Grant, GrantId, GrantKind, PathRule, Policy, is_always_present,
 };
-use crate::path::{AbsPath, PathMap};
-
-/// How to read the rules whose paths are absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
-    /// Every rule counts: what the profile means on any day.
-    Written,
-    /// Grants on absent paths are skipped: what this run is allowed.
-    Effective,
-    /// Also, globs, holes and `existing` caps cover only what was there: what mounts can hold.
-    Launch,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Verdict {
-    pub view: View,
-    /// What the grants alone give on the host.
-    pub granted: Access,
-    /// The grant that decides: the deepest of the widest.
-    pub grant: Option<GrantId>,
-    /// What the caps alone leave of the host's file, also where a scratch directory hides it.
-    pub limit: Access,
-    /// The tightest cap, if it leaves less than `write`.
-    pub cap: Option<CapId>,
-    /// A wider grant that would cover the path but for its `except`.
-    pub hole: Option<GrantId>,
-    /// The grant that lets the command connect to a socket here, whatever the view of the file.
-    pub socket: Option<GrantId>,
-}
-
-impl Verdict {
-    /// The tightest cap, if it leaves less than `access`.
-    pub fn cap_below(&self, access: Access) -> Option<CapId> {
-        if self.limit < access { self.cap } else { None }
-    }
-
-    /// The rule that a reader would point at: the cap if it takes anything away, else the grant.
-    pub fn rule(&self) -> Option<PathRule> {
-        let is_capped = match self.view.backing {
-            Backing::None => true,
-            Backing::Host => self.limit < self.granted,
-            Backing::Scratch => self.view.access < Access::Write,
-            Backing::Copy | Backing::Device | Backing::System => false,
-        };
-        match self.cap {
-            Some(cap) if is_capped => Some(PathRule::Cap(cap)),
-            _ => self.hole.or(self.grant).map(PathRule::Grant),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Rules {
-    grants: SmallVec<[GrantId; 1]>,
-    holes: SmallVec<[GrantId; 1]>,
-    caps: SmallVec<[CapId; 1]>,
-}
+use crate::path::AbsPath;
 
 pub struct Evaluator<'a> {
     policy: &'a Policy,
-    index: PathMap<Rules>,
-    globs: Vec<(CapId, &'a Cap)>,
-    /// Those that follow a symlink.
-    exposures: Vec<(GrantId, &'a Grant)>,
+    index: Arc<Index>,
 }
 
 /// The rules that match on the way from the root to a path, shallowest first.
@@ -96,51 +40,24 @@ fn depth(grant: &Grant) -> usize {
 
 impl<'a> Evaluator<'a> {
     pub fn new(policy: &'a Policy, reading: Reading) -> Self {
-        Self::with_rules(policy, reading, |_| true)
+        Self { policy, index: policy.indexes.get(reading, || Index::new(policy, reading, |_| true)) }
     }
 
     /// As if the policy had only the rules that `keep` accepts.
     pub fn with_rules(policy: &'a Policy, reading: Reading, keep: impl Fn(PathRule) -> bool) -> Self {
-        let counts = |path| reading != Reading::Launch || policy.exists(path);
-        let mut index = PathMap::<Rules>::default();
-        index.reserve(policy.grants.len() + policy.caps.len());
-        let mut globs = Vec::new();
-        for (id, grant) in policy.grants.iter().enumerate() {
-            if keep(PathRule::Grant(id)) && (grant.present || reading == Reading::Written) {
-                index.entry(grant.route.path.clone()).or_default().grants.push(id);
-                for hole in grant.holes.iter().filter(|hole| counts(&hole.path)) {
-                    index.entry(hole.path.clone()).or_default().holes.push(id);
-                }
-            }
-        }
-        for (id, cap) in policy.caps.iter().enumerate().filter(|(id, _)| keep(PathRule::Cap(*id))) {
-            if cap.search.is_some() && reading != Reading::Launch {
-                globs.push((id, cap));
-                continue;
-            }
-            for root in cap.roots() {
-                if cap.absence != Absence::Existing || counts(root) {
-                    index.entry(root.clone()).or_default().caps.push(id);
-                }
-            }
-        }
-        let follows = |(id, grant): &(GrantId, &Grant)| {
-            grant.present
-                && keep(PathRule::Grant(*id))
-                && grant.exposure().is_some_and(|copy| copy.from.path != grant.route.path)
-        };
-        Self { policy, index, globs, exposures: policy.grants.iter().enumerate().filter(follows).collect() }
+        Self { policy, index: Index::new(policy, reading, keep).into() }
     }
 
     #[must_use]
     pub fn without_globs(self) -> Self {
-        Self { globs: Vec::new(), ..self }
+        Self { index: Index { globs: Vec::new(), ..self.index.copy_rules() }.into(), ..self }
     }
 
     #[must_use]
-    pub fn without_holes(mut self) -> Self {
-        self.index.values_mut().for_each(|rules| rules.holes.clear());
-        self
+    pub fn without_holes(self) -> Self {
+        let mut index = self.index.copy_rules();
+        index.paths.values_mut().for_each(|rules| rules.holes.clear());
+        Self { index: index.into(), ..self }
     }
 
     pub fn policy(&self) -> &'a Policy {
@@ -155,7 +72,7 @@ impl<'a> Evaluator<'a> {
             if prefix == b"/dev" {
                 matched.barrier = prefix.len();
             }
-            let Some(rules) = self.index.get(prefix) else { continue };
+            let Some(rules) = self.index.paths.get(prefix) else { continue };
             for (id, grant) in rules.grants.iter().filter_map(|id| Some((*id, policy.grants.get(*id)?))) {
                 if matches!(grant.kind, GrantKind::Scratch) {
                     matched.barrier = prefix.len();
@@ -176,7 +93,8 @@ impl<'a> Evaluator<'a> {
 
     /// Each glob that covers `path`, at its deepest match.
     fn glob_hits(&self, path: &AbsPath) -> impl Iterator<Item = (CapId, &'a Cap, usize)> {
-        self.globs.iter().filter_map(move |&(id, cap)| Some((id, cap, cap.search.as_ref()?.deepest_hit(path)?)))
+        let globs = self.index.globs.iter().filter_map(|id| Some((*id, self.policy.caps.get(*id)?)));
+        globs.filter_map(move |(id, cap)| Some((id, cap, cap.search.as_ref()?.deepest_hit(path)?)))
     }
 
     /// Every cap that covers `path`, whatever opens it.
@@ -189,6 +107,13 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn verdict(&self, path: &AbsPath) -> Verdict {
+        match self.index.paths.get(path) {
+            Some(rules) => **rules.verdict.get_or_init(|| self.decide(path).into()),
+            None => self.decide(path),
+        }
+    }
+
+    fn decide(&self, path: &AbsPath) -> Verdict {
         let mut verdict = Verdict {
             view: View::SYSTEM,
             granted: Access::None,
@@ -244,7 +169,7 @@ impl<'a> Evaluator<'a> {
         }
         // A match inside a scratch directory does not count there, and must not hide one above it.
         if let Some(root) =
-            path.bytes().get(..matched.barrier).filter(|root| !root.is_empty() && !self.globs.is_empty())
+            path.bytes().get(..matched.barrier).filter(|root| !root.is_empty() && !self.index.globs.is_empty())
         {
             matched.caps.extend(self.glob_hits(&AbsPath::new(root)));
         }
@@ -266,12 +191,12 @@ impl<'a> Evaluator<'a> {
     /// Like [`Self::view`], but a hidden file that an exposure copies under another name counts too.
     pub fn view_with_copies(&self, path: &AbsPath) -> (View, Option<PathRule>) {
         let verdict = self.verdict(path);
-        let copied = |(_, grant): &&(GrantId, &Grant)| {
+        let copied = |(_, grant): &(GrantId, &Grant)| {
             grant.exposure().is_some_and(|exposure| exposure.from.path == *path)
                 && self.view(&grant.route.path) == View::COPY
         };
-        match self.exposures.iter().find(copied) {
-            Some((id, _)) if verdict.view.on_host() == Access::None => (View::COPY, Some(PathRule::Grant(*id))),
+        match self.index.exposures.iter().filter_map(|id| Some((*id, self.policy.grants.get(*id)?))).find(copied) {
+            Some((id, _)) if verdict.view.on_host() == Access::None => (View::COPY, Some(PathRule::Grant(id))),
             _ => (verdict.view, verdict.rule()),
         }
     }

@@ -1,7 +1,7 @@
 //! Whether a variable reaches the command.
 
 use super::answer::{Answer, Reason};
-use crate::backend::gateway;
+use crate::backend::proxy_variables;
 use crate::eval::Supply;
 use crate::host::Host;
 use crate::ir::Policy;
@@ -30,7 +30,7 @@ pub fn variable_query(policy: &Policy, host: &dyn Host, name: &[u8]) -> Answer {
         }
         None => {}
     }
-    let is_set_for_proxy = gateway::sets_variable(&policy.network, &policy.environment, name);
+    let is_set_for_proxy = proxy_variables::sets_variable(&policy.network, &policy.environment, name);
     notes.extend(is_set_for_proxy.then(|| "`sbxc run` sets it, to point programs at its proxy".into()));
     let secret = if let Some(Supply::Dummy(place)) = verdict.supply { Some(place) } else { None };
     let has_dummy = policy.network.secrets.iter().any(|secret| secret.present && secret.name.as_bytes() == name);

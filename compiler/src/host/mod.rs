@@ -27,6 +27,11 @@ pub trait Host {
     /// The contents of a regular file of at most `limit` bytes. Never blocks on a FIFO.
     fn read(&self, path: &AbsPath, limit: usize) -> Result<Vec<u8>, HostError>;
 
+    /// The same, to be read in parts.
+    fn open(&self, path: &AbsPath, limit: usize) -> Result<Box<dyn Contents>, HostError> {
+        Ok(Box::new(self.read(path, limit)?))
+    }
+
     /// Whether the user can neither make an entry in a directory nor give themselves that right.
     fn is_unwritable(&self, _directory: &AbsPath) -> bool {
         false
@@ -61,6 +66,26 @@ pub trait Host {
 
     /// The canonical paths of the Unix sockets that are bound now.
     fn sockets(&self) -> Result<Vec<AbsPath>, HostError>;
+}
+
+/// A file that stays the same one, whatever takes its name.
+pub trait Contents {
+    /// In bytes, when it was opened.
+    fn size(&self) -> usize;
+
+    /// Fills all of `buffer`.
+    fn read_at(&self, offset: usize, buffer: &mut [u8]) -> Result<(), HostError>;
+}
+
+impl Contents for Vec<u8> {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn read_at(&self, offset: usize, buffer: &mut [u8]) -> Result<(), HostError> {
+        let part = self.get(offset..).and_then(|rest| rest.get(..buffer.len()));
+        part.map(|part| buffer.copy_from_slice(part)).ok_or_else(|| HostError::Other("it is too short".into()))
+    }
 }
 
 /// Why a run cannot have the broker that its policy needs.

@@ -62,6 +62,7 @@ pub struct Policy {
     pub notes: Vec<Note>,
     /// What the host had at each path that a rule leads through.
     pub nodes: PathMap<Node>,
+    pub indexes: crate::eval::SharedIndexes,
 }
 
 #[derive(Clone, Debug)]

@@ -179,6 +179,7 @@ impl Policy {
             notes: _,
             hidden_includes: _,
             nodes: _,
+            indexes: _,
         } = self;
         let grants = grants.iter().enumerate().map(|(id, grant)| (PathRule::Grant(id).into(), Rule::Grant(id, grant)));
         let caps = caps.iter().enumerate().map(|(id, cap)| (PathRule::Cap(id).into(), Rule::Cap(id, cap)));
@@ -206,7 +207,7 @@ impl Policy {
             .chain([(RuleId::OtherSockets, Rule::OtherSockets)])
     }
 
-    pub fn path_rule(&self, rule: PathRule) -> Option<Rule<'_>> {
+    pub(super) fn path_rule(&self, rule: PathRule) -> Option<Rule<'_>> {
         match rule {
             PathRule::Grant(id) => self.grants.get(id).map(|grant| Rule::Grant(id, grant)),
             PathRule::Cap(id) => self.caps.get(id).map(|cap| Rule::Cap(id, cap)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use sbxc_grammar::ast::Statement;
 use sbxc_grammar::closest;
 
 use crate::diagnostic::{Code, Diagnostic};
@@ -79,6 +80,8 @@ pub struct Library<'a> {
     pub machine: &'a dyn Host,
     /// Names and texts.
     pub built_in: &'a [(&'a str, &'a str)],
+    /// What [`sbxc_grammar::pack`] made of those texts, in the same order. One that has none is parsed.
+    pub trees: &'a [&'a [u8]],
 }
 
 /// A profile's text, and what makes two mentions of it the same file.
@@ -110,6 +113,10 @@ impl ProfileText {
     fn text(name: &str, bytes: &[u8]) -> Self {
         Self { name: name.into(), bytes: bytes.into(), key: Vec::new(), spelled: None, base: None }
     }
+
+    pub(super) fn is_built_in(&self) -> bool {
+        self.spelled.is_none() && !self.key.is_empty()
+    }
 }
 
 pub fn is_file(spec: &[u8]) -> bool {
@@ -138,6 +145,13 @@ impl Library<'_> {
             }
         }
         names
+    }
+
+    /// The text and the statements of a built-in profile that was parsed beforehand.
+    pub(super) fn parsed(&self, found: &ProfileText) -> Option<(String, Vec<Statement>)> {
+        let mut all = self.built_in.iter().zip(self.trees);
+        let ((_, text), tree) = all.find(|((name, _), _)| found.is_built_in() && name.as_bytes() == found.key)?;
+        Some(((*text).into(), sbxc_grammar::unpack(tree)?))
     }
 
     /// Looks `spec` up as the command line would.

@@ -61,6 +61,8 @@ pub fn load(entry: &Entry, library: Library<'_>, os: Os, report: &mut Report) ->
     loader.units
 }
 
+type Parsed = (Vec<Statement>, Vec<SyntaxError>);
+
 struct Loader<'a> {
     library: Library<'a>,
     pinned: Option<&'a Snapshot>,
@@ -80,31 +82,43 @@ impl Loader<'_> {
         self.report.push(error);
     }
 
-    fn add(&mut self, found: ProfileText) -> Result<FileId, Diagnostic> {
-        self.units.files.add(&found);
-        self.bytes += found.bytes.len();
-        let id = self.units.list.len();
-        let excess = [
-            (self.bytes > limits::SOURCE_BYTES, format!("are larger than {} bytes", limits::SOURCE_BYTES)),
-            (id >= limits::FILES, format!("are more than {}", limits::FILES)),
-            (self.open.len() > limits::USE_DEPTH, format!("are nested more than {} deep", limits::USE_DEPTH)),
-        ];
-        if let Some((_, what)) = excess.iter().find(|(exceeded, _)| *exceeded) {
-            let message = format!("with `{}`, the profiles in use {what}", found.name);
-            return Err(Diagnostic::new(Code::Limit, message).help("use fewer or smaller files"));
-        }
+    fn check_limits(&self, found: &ProfileText) -> Result<(), Diagnostic> {
+        let excess = if self.bytes > limits::SOURCE_BYTES {
+            format!("larger than {} bytes", limits::SOURCE_BYTES)
+        } else if self.units.list.len() >= limits::FILES {
+            format!("more than {}", limits::FILES)
+        } else if self.open.len() > limits::USE_DEPTH {
+            format!("nested more than {} deep", limits::USE_DEPTH)
+        } else {
+            return Ok(());
+        };
+        let message = format!("with `{}`, the profiles in use are {excess}", found.name);
+        Err(Diagnostic::new(Code::Limit, message).help("use fewer or smaller files"))
+    }
+
+    /// With the decoded text.
+    fn parse(&mut self, found: &ProfileText) -> Result<(String, Parsed), Diagnostic> {
         let (text, decode_error) = sbxc_grammar::decode(&found.bytes);
         if text.matches('"').count() > 2 * limits::STRINGS {
             let message = format!("`{}` has more than {} strings", found.name, limits::STRINGS);
             return Err(Diagnostic::new(Code::Limit, message)
                 .help("a rule covers all beneath its path, so name directories instead of files"));
         }
-        let source = Source::new(id, &found.name, text);
         self.units.complete &= decode_error.is_none();
-        let (parsed, errors) = match decode_error {
-            Some(decode_error) => (Vec::new(), vec![decode_error]),
-            None => sbxc_grammar::parse(&source.text),
+        let parsed = decode_error.map_or_else(|| sbxc_grammar::parse(&text), |error| (Vec::new(), vec![error]));
+        Ok((text, parsed))
+    }
+
+    fn add(&mut self, found: ProfileText) -> Result<FileId, Diagnostic> {
+        self.units.files.add(&found);
+        self.bytes += found.bytes.len();
+        let id = self.units.list.len();
+        self.check_limits(&found)?;
+        let (text, (parsed, errors)) = match self.library.parsed(&found) {
+            Some((text, statements)) => (text, (statements, Vec::new())),
+            None => self.parse(&found)?,
         };
+        let source = Source::new(id, &found.name, text);
         let broken = !errors.is_empty();
         self.report.extend(errors.into_iter().map(|error| syntax(error, &source)));
         let system = match self.os {
@@ -115,9 +129,9 @@ impl Loader<'_> {
         let imports: Vec<_> = (statements.iter())
             .filter_map(|s| if let Kind::Use(name) = &s.kind { Some(name.clone()) } else { None })
             .collect();
+        let is_built_in = found.is_built_in();
         let ProfileText { key, spelled, .. } = found;
         self.keys.push(key.clone());
-        let is_built_in = spelled.is_none() && !key.is_empty();
         let unit = Unit {
             source: source.clone(),
             spelled: spelled.clone(),

@@ -12,11 +12,15 @@ use crate::path::AbsPath;
 use crate::source::Place;
 use crate::text::{Bytes, hex};
 
-/// Gives a type the JSON, and the schema, of the form that it is converted to.
+/// Gives a type the JSON, and the schema, of the form that it is converted to. `binary` gives its bytes in any
+/// other format.
 macro_rules! printed_as {
-    ($type:ty, $form:ty, $convert:expr) => {
+    ($type:ty, $form:ty, $convert:expr $(, binary: $bytes:expr)?) => {
         impl Serialize for $type {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                $(if !serializer.is_human_readable() {
+                    return serializer.serialize_bytes($bytes(self));
+                })?
                 $convert(self).serialize(serializer)
             }
         }
@@ -37,8 +41,8 @@ macro_rules! printed_as {
     };
 }
 
-printed_as!(Bytes, Text<'_>, Text::new);
-printed_as!(AbsPath, Text<'_>, Text::of_path);
+printed_as!(Bytes, Text<'_>, Text::new, binary: std::ops::Deref::deref);
+printed_as!(AbsPath, Text<'_>, Text::of_path, binary: AbsPath::bytes);
 printed_as!(Place, Option<Source<'_>>, Source::new);
 printed_as!(Diagnostic, Message<'_>, Message::new);
 printed_as!(View, &str, view_name);
@@ -68,6 +72,9 @@ impl<'de> Deserialize<'de> for Bytes {
         enum Stored {
             Utf8(String),
             Raw { hex: String },
+        }
+        if !deserializer.is_human_readable() {
+            return <&[u8]>::deserialize(deserializer).map(Self::from);
         }
         match Stored::deserialize(deserializer)? {
             Stored::Utf8(text) => Ok(text.into()),

@@ -139,9 +139,10 @@ impl<'a> Resolver<'a> {
             notes: Vec::new(),
             hidden_includes: Vec::new(),
             nodes: PathMap::default(),
+            indexes: Default::default(),
         };
-        let starts = vec![chdir.clone().unwrap_or(root)];
-        let values = values::Values::new(facts, inputs, units, project.clone(), starts, report);
+        let start = chdir.clone().unwrap_or(root);
+        let values = values::Values::new(facts, inputs, units, project.clone(), start, report);
         let resolver = Resolver {
             host,
             units,

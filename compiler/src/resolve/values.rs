@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use sbxc_grammar::ast::{Binding, Kind, Name, Part, Spanned, Str};
 use sbxc_grammar::closest;
+use smallvec::{SmallVec, smallvec};
 
 use super::Inputs;
 use super::agreement::agree_on;
@@ -23,7 +24,7 @@ use crate::text::Bytes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Text {
-    pub pieces: Vec<Piece>,
+    pub pieces: SmallVec<[Piece; 2]>,
     pub trust: Trust,
     pub anchor: Anchor,
 }
@@ -61,7 +62,7 @@ pub(super) enum Anchor {
 
 impl Text {
     fn new(bytes: &[u8], from: Provenance, trust: Trust, anchor: Anchor) -> Self {
-        Self { pieces: vec![Piece { bytes: bytes.into(), from }], trust, anchor }
+        Self { pieces: smallvec![Piece { bytes: bytes.into(), from }], trust, anchor }
     }
 
     fn trusted(bytes: &[u8], from: Provenance) -> Self {
@@ -69,7 +70,9 @@ impl Text {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        self.pieces.iter().flat_map(|piece| piece.bytes.iter().copied()).collect()
+        let mut bytes = Vec::with_capacity(self.weight());
+        self.pieces.iter().for_each(|piece| bytes.extend_from_slice(&piece.bytes));
+        bytes
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -87,10 +90,18 @@ impl Text {
         self.pieces.iter().map(|piece| piece.bytes.len() + 1).sum()
     }
 
+    fn append(&mut self, next: &Self) {
+        if self.pieces.is_empty() {
+            self.anchor = next.anchor.clone();
+        }
+        self.pieces.extend(next.pieces.iter().cloned());
+        self.trust = self.trust.max(next.trust);
+    }
+
     fn followed_by(&self, next: &Self) -> Self {
-        let anchor = if self.pieces.is_empty() { &next.anchor } else { &self.anchor };
-        let pieces = [self.pieces.as_slice(), &next.pieces].concat();
-        Self { pieces, trust: self.trust.max(next.trust), anchor: anchor.clone() }
+        let mut both = self.clone();
+        both.append(next);
+        both
     }
 }
 
@@ -109,7 +120,7 @@ pub(super) struct Values<'a> {
     units: &'a Units,
     project: Vec<u8>,
     /// Where the command may start, and so take a relative value from.
-    command_directories: Vec<AbsPath>,
+    command_directory: AbsPath,
     definitions: indexmap::IndexMap<Key<'a>, (Place, Definition<'a>)>,
     /// `None` once an error has been reported.
     known: HashMap<Key<'a>, Option<Rc<[Text]>>>,
@@ -125,7 +136,7 @@ impl<'a> Values<'a> {
         inputs: &'a Inputs,
         units: &'a Units,
         project: Vec<u8>,
-        command_directories: Vec<AbsPath>,
+        command_directory: AbsPath,
         report: &mut Report,
     ) -> Self {
         let mut values = Self {
@@ -133,7 +144,7 @@ impl<'a> Values<'a> {
             inputs,
             units,
             project,
-            command_directories,
+            command_directory,
             definitions: indexmap::IndexMap::new(),
             known: HashMap::new(),
             active: Vec::new(),
@@ -230,7 +241,7 @@ impl<'a> Values<'a> {
     /// The texts that a string in the file of `place` stands for; `None` after an error.
     pub fn expand(&mut self, string: &Str, place: &Place, report: &mut Report) -> Option<Vec<Text>> {
         let place = place.at(string.span);
-        let mut factors = Vec::new();
+        let mut factors = SmallVec::<[_; 4]>::new();
         for (index, part) in string.value.iter().enumerate() {
             match part {
                 Part::Plain(text) => {
@@ -249,7 +260,7 @@ impl<'a> Values<'a> {
                 return None;
             }
         }
-        let mut texts = vec![Text { pieces: Vec::new(), trust: Trust::Trusted, anchor: Anchor::Project }];
+        let mut texts = vec![Text { pieces: SmallVec::new(), trust: Trust::Trusted, anchor: Anchor::Project }];
         for factor in factors {
             let factor = factor?;
             let heaviest = |texts: &[Text]| texts.iter().map(Text::weight).max().unwrap_or_default();
@@ -263,7 +274,10 @@ impl<'a> Values<'a> {
                 }
                 return None;
             }
-            texts = texts.iter().flat_map(|text| factor.iter().map(|next| text.followed_by(next))).collect();
+            match &*factor {
+                [only] => texts.iter_mut().for_each(|text| text.append(only)),
+                many => texts = texts.iter().flat_map(|text| many.iter().map(|next| text.followed_by(next))).collect(),
+            }
         }
         Some(texts)
     }
@@ -296,7 +310,7 @@ impl<'a> Values<'a> {
 
     /// Every place that the command could take `value` to mean.
     fn aliases(&self, value: &[u8]) -> Vec<Text> {
-        let directories = std::iter::once(&self.facts.cwd).chain(&self.command_directories);
+        let directories = [&self.facts.cwd, &self.command_directory].into_iter();
         let alias =
             |from: &AbsPath| Text::new(value, Provenance::Outside, Trust::Untrusted, Anchor::Directory(from.clone()));
         directories.take(if value.starts_with(b"/") { 1 } else { usize::MAX }).map(alias).collect()
@@ -435,9 +449,10 @@ impl<'a> Values<'a> {
                 // The command takes a relative default from wherever it starts.
                 let relative =
                     text.anchor == Anchor::Project && text.bytes().first().is_some_and(|first| *first != b'/');
-                let from = |start: &AbsPath| Text { anchor: Anchor::Directory(start.clone()), ..demote(text.clone()) };
-                let is_moved = relative && self.inputs.chdir.is_some();
-                let moved = if is_moved { self.command_directories.iter().map(from).collect() } else { Vec::new() };
+                let moved = (relative && self.inputs.chdir.is_some()).then(|| Text {
+                    anchor: Anchor::Directory(self.command_directory.clone()),
+                    ..demote(text.clone())
+                });
                 texts.push(if inherited.is_empty() { text } else { demote(text) });
                 texts.extend(moved);
             }

@@ -9,7 +9,7 @@ mod secrets;
 mod widening;
 
 use crate::diagnostic::{Code, Diagnostic, Report};
-use crate::eval::{Evaluator, Reading};
+use crate::eval::{Evaluator, Reading, SharedIndexes};
 use crate::host::FileKind;
 use crate::ir::{
     Absence, Access, Cap, CapId, CapKind, CapOrigin, Exposure, Grant, GrantId, GrantKind, GrantOrigin, KeepRule,
@@ -30,6 +30,7 @@ impl std::ops::Deref for Verified {
 }
 
 pub fn verify(policy: Policy, report: &mut Report) -> Option<Verified> {
+    let policy = Policy { indexes: SharedIndexes::on(), ..policy };
     let mut errors = Vec::new();
     let evaluator = Evaluator::new(&policy, Reading::Effective);
     for (_, rule) in policy.rules() {

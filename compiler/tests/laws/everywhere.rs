@@ -153,7 +153,7 @@ fn compare(old: &Profile, new: &Profile) -> Difference {
     });
     let texts: Vec<_> = texts.into_iter().flatten().collect();
     let built_in: Vec<_> = texts.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
-    let library = Library { machine: &*LINUX, built_in: &built_in };
+    let library = Library { machine: &*LINUX, built_in: &built_in, trees: &[] };
     let settings = Settings { library, host: &*LINUX, project: None, pinned: &BTreeMap::new(), one_system: false };
     let [old_entry, new_entry] = ["std/old-main", "std/new-main"].map(|name| Entry::Named(name.into()));
     diff_everywhere((&old_entry, &old.compile().unwrap()), (&new_entry, &new.compile().unwrap()), &settings)

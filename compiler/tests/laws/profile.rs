@@ -47,7 +47,7 @@ impl Profile {
 
     pub fn compile_for(&self, host: &DescribedHost, inputs: &Inputs) -> Option<Verified> {
         let [main, one, two] = self.texts();
-        let library = Library { machine: host, built_in: &[("std/one", &one), ("std/two", &two)] };
+        let library = Library { machine: host, built_in: &[("std/one", &one), ("std/two", &two)], trees: &[] };
         let entry = Entry::Text { name: "main".into(), bytes: main.into() };
         let mut report = Report::default();
         let policy = sbxc_compiler::compile(&entry, library, host, inputs, &mut report);

@@ -68,7 +68,7 @@ fn compiles_or_explains(source: &str, value: &str) -> Result<(), TestCaseError> 
     };
     for (target, host) in targets() {
         let mut report = Report::default();
-        let policy = compile(&entry, Library { machine: host, built_in: &[] }, host, &inputs, &mut report);
+        let policy = compile(&entry, Library { machine: host, built_in: &[], trees: &[] }, host, &inputs, &mut report);
         prop_assert_eq!(policy.is_none(), report.has_errors());
         for diagnostic in report.finish() {
             let message = &diagnostic.message;

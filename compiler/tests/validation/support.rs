@@ -34,7 +34,7 @@ pub fn try_compile_for(
     let abi = if target == Target::Landlock && !host.contains("landlock") { "landlock = 6" } else { "" };
     let host = DescribedHost::parse("host.toml", format!("os = '{os}'\n{abi}\n{host}").as_bytes()).unwrap();
     let entry = Entry::Text { name: "test.sbx".into(), bytes: profile.into() };
-    let library = Library { machine: &host, built_in: &[("std/base", base)] };
+    let library = Library { machine: &host, built_in: &[("std/base", base)], trees: &[] };
     let scratch = Some(sbxc_compiler::path::AbsPath::new("/private/run"));
     let launch = LaunchFacts { scratch, offers_broker, ..LaunchFacts::default() };
     let options = Options { target, standalone: false, launch: launch.clone() };

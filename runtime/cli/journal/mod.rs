@@ -61,7 +61,8 @@ impl Project {
 
     /// The run whose id starts so, or else the last.
     fn run(&self, wanted: Option<&str>) -> Result<&(Run, Head), Trouble> {
-        let is_meant = |(run, _): &&(Run, Head)| wanted.is_none_or(|id| id.len() >= SHORTEST_ID && run.id.starts_with(id));
+        let is_meant =
+            |(run, _): &&(Run, Head)| wanted.is_none_or(|id| id.len() >= SHORTEST_ID && run.id.starts_with(id));
         let mut found = self.runs.iter().rev().filter(is_meant);
         match (found.next(), wanted.and_then(|_| found.next())) {
             (Some(run), None) => Ok(run),

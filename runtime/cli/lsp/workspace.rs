@@ -113,7 +113,7 @@ impl<'a> Workspace<'a> {
 
 impl Snapshot<'_> {
     pub fn library(&self) -> Library<'_> {
-        Library { machine: &self.overlay, built_in: BUILT_IN }
+        Library { machine: &self.overlay, built_in: BUILT_IN, trees: &[] }
     }
 
     pub fn host(&self) -> &dyn Host {

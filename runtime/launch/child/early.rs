@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::io::Read as _;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use libc::{CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER, CLONE_NEWUTS};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::command::CommandSpec;
 use super::control::{self, ControlMessage, SetupStep};
 use super::init;
-use super::native::{IdentityMap, Layout, NativeInit};
+use super::native::{self, IdentityMap, Layout, NativeInit};
 use crate::sys::{self, ArgumentArea, Detached, ForkSafe as _};
 
 /// Those that it has in the end, apart from the network's.
@@ -73,12 +74,18 @@ fn serve(detached: &Detached, identity: &IdentityMap, control: BorrowedFd<'_>, a
     if identity.write().is_err() {
         return 0;
     }
-    let prepare = || detached.unshare_others().and_then(|()| control::send(control, ControlMessage::Ready));
+    let prepare = || {
+        detached.unshare_others()?;
+        // This process keeps the capabilities that it has.
+        sys::drop_bounding_set()?;
+        control::send(control, ControlMessage::Ready)
+    };
     // The mount namespace comes last, so that it has the mounts that the compiler saw.
     let (network, prepared) = sys::with_new_network(detached, prepare);
     if prepared.is_err() {
         return 0;
     }
+    let network = network.and_then(native::with_loopback);
     let (Blueprint { layout, spec, .. }, inputs) = match receive(control) {
         Ok(received) => received,
         Err(errno) => return init::report(control, Err(SetupStep::Process.failed()(errno))),
@@ -96,8 +103,9 @@ fn receive(control: BorrowedFd<'_>) -> Result<(Blueprint<'static>, Vec<Option<Ow
         Some((ControlMessage::Build, file)) => file.ok_or(Errno::MFILE),
         _ => Err(Errno::PIPE),
     };
-    let text = std::io::read_to_string(File::from(next()?)).map_err(|_| Errno::IO)?;
-    let blueprint: Blueprint<'_> = serde_json::from_str(&text).map_err(|_| Errno::PROTO)?;
+    let mut bytes = Vec::new();
+    File::from(next()?).read_to_end(&mut bytes).map_err(|_| Errno::IO)?;
+    let blueprint: Blueprint<'_> = postcard::from_bytes(&bytes).map_err(|_| Errno::PROTO)?;
     let inputs = blueprint.inputs.iter().map(|is_sent| is_sent.then(next).transpose()).collect::<Result<_, _>>()?;
     Ok((blueprint, inputs))
 }

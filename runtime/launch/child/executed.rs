@@ -55,7 +55,7 @@ pub(crate) enum Expected {
 
 impl Check {
     fn run(&self) -> Result<(), Errno> {
-        let file = match (super::mounts::open(rustix::fs::CWD, &self.path, OFlags::empty()), &self.expected) {
+        let file = match (super::mount_calls::open(rustix::fs::CWD, &self.path, OFlags::empty()), &self.expected) {
             (Err(Errno::NOENT), Expected::Sibling(_)) => return Ok(()),
             (file, _) => file?,
         };

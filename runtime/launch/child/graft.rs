@@ -17,7 +17,8 @@ use sbxc_compiler::path::AbsPath;
 
 use super::c_string;
 use super::control::{self, ControlMessage, SetupError, SetupStep};
-use super::mounts::{ONE_PAGE, PreparedStep, RootBuilder, attach, clone_tree, open, relative};
+use super::mount_calls::{ONE_PAGE, attach, clone_tree, open, relative};
+use super::mounts::{PreparedStep, RootBuilder};
 use crate::sys::{self, Detached, ForkSafe};
 
 pub(crate) struct Graft<'a> {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::c_string;
 use super::control::{SetupError, SetupStep};
-use super::mounts::{expect, open};
+use super::mount_calls::{expect, open};
 use crate::sys;
 
 /// A [`Ruleset`], field for field, with its paths ready for the kernel.

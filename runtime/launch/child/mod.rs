@@ -23,6 +23,7 @@ pub(crate) mod executed;
 pub(super) mod graft;
 pub(super) mod init;
 pub(super) mod landlock;
+mod mount_calls;
 mod mounts;
 pub(super) mod native;
 mod orphans;

@@ -78,7 +78,8 @@ pub(crate) struct NativeInit<'a> {
     console: Option<CString>,
     workdir: CString,
     identity: IdentityMap,
-    /// In an init that was forked early, a socket of the network that it has had made. Its identity is mapped by then.
+    /// In an init that was forked early, the network namespace that it has had made. By then its identity is mapped, and
+    /// its bounding set is empty.
     pub(super) network: Option<Result<OwnedFd, Errno>>,
     arguments: ArgumentArea,
     /// Set if the init must not keep its copy of the launcher's memory.
@@ -145,7 +146,7 @@ impl<'a> NativeInit<'a> {
         if plan.has_namespaces {
             self.build_root_and_network(detached)?;
         }
-        drop_privileges().map_err(SetupStep::Capabilities.failed())?;
+        self.drop_privileges().map_err(SetupStep::Capabilities.failed())?;
         rustix::process::chdir(self.workdir.as_c_str()).map_err(SetupStep::Workdir.failed())
     }
 
@@ -161,28 +162,30 @@ impl<'a> NativeInit<'a> {
         if self.plan.host_network {
             return mount();
         }
-        let join = |socket: &Result<OwnedFd, Errno>| {
-            let socket = socket.as_ref().map_err(|errno| *errno)?;
-            rustix::thread::move_into_link_name_space(
-                sys::network_of(socket.as_fd())?.as_fd(),
-                Some(LinkNameSpaceType::Network),
-            )?;
-            sys::raise_loopback(socket.as_fd())
+        let join = |network: &Result<OwnedFd, Errno>| {
+            let namespace = network.as_ref().map_err(|errno| *errno)?;
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
         };
-        if let Some(socket) = &self.network {
-            return mount().and_then(|()| join(socket).map_err(SetupStep::Network.failed()));
+        if let Some(network) = &self.network {
+            return mount().and_then(|()| join(network).map_err(SetupStep::Network.failed()));
         }
         let (socket, mounted) = sys::with_new_network(detached, mount);
-        mounted.and(join(&socket).map_err(SetupStep::Network.failed()))
+        mounted.and_then(|()| join(&socket.and_then(with_loopback)).map_err(SetupStep::Network.failed()))
+    }
+
+    fn drop_privileges(&self) -> Result<(), Errno> {
+        // Without this capability the set cannot be emptied, and there is nothing to regain from it.
+        if self.network.is_none() && rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+            sys::drop_bounding_set()?;
+        }
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        rustix::thread::set_no_new_privs(true)
     }
 }
 
-fn drop_privileges() -> Result<(), Errno> {
-    // Without this capability the set cannot be emptied, and there is nothing to regain from it.
-    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
-        sys::drop_bounding_set()?;
-    }
-    let none = CapabilitySet::empty();
-    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    rustix::thread::set_no_new_privs(true)
+/// The network namespace of a socket, with its loopback up.
+pub(super) fn with_loopback(socket: OwnedFd) -> Result<OwnedFd, Errno> {
+    sys::raise_loopback(socket.as_fd())?;
+    sys::network_of(socket.as_fd())
 }

@@ -12,7 +12,7 @@ use sbxc_compiler::path::AbsPath;
 
 use super::c_string;
 use super::control::{self, ControlMessage, SetupStep};
-use super::mounts::{INERT, ONE_PAGE, READ_ONLY, attach, clone_tree, limited_tmpfs, new_mount, open, relative};
+use super::mount_calls::{INERT, ONE_PAGE, READ_ONLY, attach, clone_tree, limited_tmpfs, new_mount, open, relative};
 use super::watcher::Watcher;
 use crate::event::MaskKind;
 use crate::sys::{self, Detached, ForkSafe};

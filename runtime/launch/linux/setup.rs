@@ -8,10 +8,10 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit};
 use sbxc_compiler::backend::bwrap::Group;
-use sbxc_compiler::backend::gateway::PROXY_COMMAND;
 use sbxc_compiler::backend::grade::Grades;
 use sbxc_compiler::backend::linux::LinuxPlan;
 use sbxc_compiler::backend::mounts::Input;
+use sbxc_compiler::backend::proxy_variables::PROXY_COMMAND;
 use sbxc_compiler::backend::{LaunchFacts, gateway};
 use sbxc_compiler::host::Host as _;
 use sbxc_compiler::ir::{CapId, TMP};
@@ -167,8 +167,8 @@ pub(in crate::launch) fn watch_host(attempt: &mut Attempt<'_>, plan: &LinuxPlan,
     let Attempt { machine, policy, .. } = *attempt;
     attempt.sidecars.add(Box::new(StaleGrants::new(plan)));
     attempt.sidecars.add(Box::new(CappedLinks::new(policy, grades)));
-    if let Some(broker) = plan.broker.clone() {
-        attempt.sidecars.add(Box::new(NewLinks { policy: policy.clone(), broker }));
+    if let Some(broker) = &plan.broker {
+        attempt.sidecars.add(Box::new(NewLinks::new(policy, broker)));
     }
     let is_unheld = |id: &CapId| {
         policy.caps.get(*id).is_some_and(|cap| {

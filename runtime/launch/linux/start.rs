@@ -103,7 +103,10 @@ impl<'a> Built<'a> {
         let mounts = rights.each_ref().map(for_broker);
         let layers = Arc::<Layers>::default();
         if let ([Some(namespace), _], true) = (&rights, plan.has_namespaces() && !setup.policy.asks.is_empty()) {
-            attempt.granting.mounted = mounted(&setup, namespace, &layers).ok();
+            match mounted(&setup, namespace, &layers) {
+                Ok(mounted) => attempt.granting.mounted = Some(mounted),
+                Err(error) => attempt.events.push(Warning::NoPathGrants(error.into()).into()),
+            }
         }
         let masks = Masks::new(plan, rights).unwrap_or_else(|error| {
             attempt.events.push(Warning::MasksNotChecked(error.into()).into());
@@ -237,7 +240,7 @@ fn begin(setup: &Setup<'_>, job: &Job) -> Result<(InitStart, Arc<OwnedFd>), Laun
     let describe = |init: EarlyInit| {
         let (layout, spec) = (Layout::of(&setup.plan), Cow::Borrowed(&setup.spec));
         let blueprint = Blueprint { layout, spec, inputs: setup.inputs.iter().map(Option::is_some).collect() };
-        Some((memory_file(&serde_json::to_vec(&blueprint).ok()?).ok()?, init.take()?))
+        Some((memory_file(&postcard::to_allocvec(&blueprint).ok()?).ok()?, init.take()?))
     };
     let Some((blueprint, (pid, ours))) = sys::lock(&job.early_init).take().filter(|_| suits).and_then(describe) else {
         let (ours, theirs) = control::pair().map_err(LaunchError::cannot("make a socket pair"))?;

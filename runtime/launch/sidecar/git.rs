@@ -84,12 +84,12 @@ impl Run for EndedRun<'_> {
 }
 
 impl GitChecks {
-    pub fn new(policy: &Policy, machine: Machine) -> Self {
+    pub fn new(policy: &Policy, machine: &Machine) -> Self {
         let guarded = || policy.repositories.iter().filter(|repository| repository.guarded);
         let link = |pointer: AbsPath| std::fs::read_link(os_path(&pointer)).ok().map(|target| (pointer, target));
-        let audit = Audit::new(policy);
+        let audit = Audit::new(policy, machine);
         Self {
-            machine,
+            machine: machine.later(),
             redirects: guarded().flat_map(|repository| repository.redirects.clone()).collect(),
             vacant: guarded().flat_map(|repository| repository.vacant.clone()).collect(),
             links: guarded().filter_map(|repository| link(repository.tree.join(".git"))).collect(),

@@ -161,6 +161,21 @@ fn a_symlink_that_the_host_puts_at_a_capped_path_is_reported() {
 }
 
 #[test]
+fn so_is_one_among_many_capped_paths_in_a_small_or_a_large_directory() {
+    under_broker(|f| {
+        let caps: String = (0..20).map(|number| format!("protect \"cap{number}\" existing\n")).collect();
+        f.policy(&format!("write \".\"\n{caps}"));
+        for crowd in ["true", "touch $(seq 2000)"] {
+            f.host(&format!("rm -f cap7; {crowd}"));
+            f.run("true").succeeds().lacks("symlink");
+            let run = f.start("");
+            f.host("ln -s other cap7");
+            run.finish().warns("cap7` became a symlink");
+        }
+    });
+}
+
+#[test]
 fn a_sealed_deny_hides_what_the_host_puts_there() {
     under_broker(|f| {
         f.policy("write \".\"\ndeny \".env\", \"vault\" sealed\ndeny glob \"**/*.key\" sealed\ndeny \"absent\"");

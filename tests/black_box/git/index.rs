@@ -71,6 +71,30 @@ fn an_include_a_written_cap_and_a_directory_above_one_are_checked_too() {
     });
 }
 
+#[test]
+fn an_index_that_is_too_large_to_keep_is_compared_all_the_same() {
+    on(&[Launcher::Native], |f| {
+        let add = "sed \"s/^/100644 $(git hash-object -w /dev/null)\t/\" | git update-index --add --index-info";
+        f.repository().policy(&format!("{WRITE}\nprotect \"zz\", \"src/z\", \".z\" existing"));
+        for prefix in ["src/", ".many/"] {
+            f.host(&format!("(seq -f {prefix}%0200g 6000; printf '%s\\n' zz src/z/old .z/old) | {add}"));
+            f.run(&format!("echo {prefix}open | {add}")).succeeds().lacks("warning");
+            let ran = f.run("git update-index --force-remove zz src/z/old .z/old");
+            ran.succeeds().warns("/zz` changed").warns("src/z/old` changed").warns(".z/old` changed");
+        }
+    });
+}
+
+#[test]
+fn the_old_entries_of_a_repository_beneath_a_cap_are_not_reported() {
+    under_run(|f| {
+        f.repository().host("git clone -q . vendor/inner; git add vendor 2>/dev/null");
+        let run = f.policy(&format!("{WRITE}\nprotect \"vendor\"")).start("true");
+        f.host("cd vendor/inner; mkdir new; touch new/file; git add new");
+        run.finish().succeeds().lacks("index entry");
+    });
+}
+
 /// Changes the first entry's mode. Git does not check the checksum when it reads.
 fn set_first_mode(f: &Fixture, file: &str, mode: u32) {
     let mut bytes = std::fs::read(f.project.join(file)).unwrap();

@@ -61,7 +61,7 @@ pub(super) fn variable_pattern(name: &NamePattern, any_case: bool) -> String {
 /// A pattern of file names as a `case` pattern.
 pub(super) fn file_pattern(name: &ComponentPattern) -> String {
     let runs = name.tokens.chunk_by(|a, b| matches!((a, b), (Token::Character(_), Token::Character(_))));
-    let bytes = |token: &Token| if let Token::Character(c) = token { glob::encode(*c) } else { Vec::new() };
+    let bytes = |token: &Token| if let Token::Character(c) = token { glob::encode(*c) } else { Default::default() };
     runs.map(|run| match run.iter().flat_map(bytes).collect::<Vec<_>>().as_slice() {
         [] => "*".into(),
         b"esac" => "'esac'".into(),

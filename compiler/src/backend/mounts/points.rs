@@ -158,7 +158,7 @@ impl Collector<'_> {
         for link in &route.links {
             self.at(&link.at).link = Some(link.target.clone());
         }
-        for path in route.links.iter().map(|link| &link.at).chain(&route.detours).chain(roots) {
+        for path in route.stops().chain(roots) {
             let vacant = (!self.policy.exists(path)).then_some((left, rule));
             let needs = self.at(path);
             needs.pinned_by.get_or_insert(rule);

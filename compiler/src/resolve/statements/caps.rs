@@ -1,4 +1,4 @@
-//! `deny` and `protect`, and the caps that keep a run from rewriting its own policy.
+//! `deny` and `protect`.
 
 use sbxc_grammar::ast::{self, Modifier, Statement, Str};
 
@@ -6,7 +6,6 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::glob::{self, Glob};
 use crate::ir::{Absence, Cap, CapKind, CapOrigin, Link, Route, Search, Trust};
 use crate::locate::{End, Located};
-use crate::path::PathMap;
 use crate::resolve::Resolver;
 use crate::resolve::values::Provenance;
 use crate::source::Place;
@@ -199,50 +198,5 @@ impl Resolver<'_> {
         }
         patterns.sort_by_key(|(.., trust)| *trust);
         patterns
-    }
-
-    /// Where the user cannot make a placeholder, the command cannot make anything either.
-    pub(in crate::resolve) fn skip_needless_placeholders(&mut self) {
-        let nodes = &self.locator.nodes;
-        let mut unwritable = PathMap::default();
-        for cap in &mut self.policy.caps {
-            let wanted = matches!(cap.absence, Absence::Placeholder | Absence::PlaceholderFile)
-                && !nodes.contains_key(&cap.route.path);
-            if !wanted {
-                continue;
-            }
-            let Some(holder) = cap.route.path.ancestors().find(|above| nodes.contains_key(above)) else { continue };
-            if *unwritable.entry(holder.clone()).or_insert_with(|| self.host.is_unwritable(&holder)) {
-                cap.absence = Absence::Existing;
-            }
-        }
-    }
-
-    /// Protects the profiles in use, and the directory whose profiles shadow the built-in ones.
-    pub(in crate::resolve) fn protect_own_files(&mut self, inputs: &crate::resolve::Inputs) {
-        let protect = |this: &mut Self, spelled: &[u8], absence| {
-            let found = this.locate(spelled, Trust::Trusted, Place::built_in())?;
-            let cap = Cap::new(CapKind::Protect, cover(found), CapOrigin::Own, Place::built_in().clone());
-            let path = cap.route.path.clone();
-            this.policy.caps.push(Cap { absence, ..cap });
-            Some(path)
-        };
-        let on_this_host = if inputs.foreign { &[] } else { self.units.list.as_slice() };
-        for (id, unit) in on_this_host.iter().enumerate() {
-            let path = unit.spelled.as_ref().and_then(|path| protect(self, path, Absence::Existing));
-            if let Some(file) = self.policy.files.get_mut(id) {
-                file.path = path;
-            }
-        }
-        for file in &inputs.protected {
-            protect(self, file, Absence::Existing);
-        }
-        let mut homes = self.host.facts().config_homes();
-        homes.dedup();
-        homes.push(crate::load::SYSTEM_CONFIG_HOME.into());
-        for home in homes {
-            let path = protect(self, &[home.as_slice(), b"/sbxc"].concat(), Absence::Placeholder);
-            self.policy.configuration.extend(path);
-        }
     }
 }

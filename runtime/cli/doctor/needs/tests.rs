@@ -39,7 +39,7 @@ fn mac(in_home: Option<&str>, xcode: &str) -> DescribedHost {
 /// The SBPL of a launch, and the command's variables.
 fn launch(host: &DescribedHost, rules: &str) -> (String, Vec<(String, String)>) {
     let (entry, mut report) = (Entry::Text { name: "test".into(), bytes: rules.into() }, Report::for_launch());
-    let library = Library { machine: host, built_in: BUILT_IN };
+    let library = Library { machine: host, built_in: BUILT_IN, trees: &[] };
     let policy = sbxc_compiler::compile(&entry, library, host, &Inputs::default(), &mut report).unwrap();
     let launch = LaunchFacts { scratch: Some(AbsPath::new(SCRATCH)), ..LaunchFacts::default() };
     let lowered =

@@ -256,7 +256,7 @@ impl<'r, 'a> Guard<'r, 'a> {
 
     /// Guards the repositories that the index records, as git runs itself in each.
     fn index(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
-        let index = Index::read(self.resolver.host, git_dir, self.resolver.format(common).hash);
+        let index = Index::read(self.resolver.host, git_dir, self.resolver.format(common).hash, None);
         let Some(index) = self.or_refuse(index, &git_dir.join("index")) else { return };
         let gitlinks = index.gitlinks.clone();
         self.state.baseline.checkouts.push(Checkout { tree: tree.clone(), git_dir: git_dir.clone(), index });

@@ -10,7 +10,6 @@
 
 mod audit;
 mod baseline;
-mod bitmap;
 mod config;
 mod edit;
 mod finish;

@@ -1,8 +1,9 @@
 //! Warns of denied files that git tracks. A mask hides such a file, but not the copy that git holds.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::index::{Entry, Hash, Index};
+use super::index::{Entry, Hash, Index, Wanted};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
@@ -22,18 +23,21 @@ pub(in crate::resolve) fn warn_of_tracked_secrets(policy: &Policy, host: &dyn Ho
         let mut tracked = BTreeMap::new();
         let checkouts = repository.baseline.iter().flat_map(|baseline| &baseline.checkouts);
         let known = checkouts.map(|checkout| (&checkout.git_dir, &checkout.index)).find(|(known, _)| *known == git_dir);
-        let read = || [Hash::Sha1, Hash::Sha256].into_iter().find_map(|hash| Index::read(host, git_dir, hash).ok());
-        let fresh = if known.is_none() { read() } else { None };
+        let wanted = Wanted::from_iter(denied.keys().copied());
+        let read = |hash| Index::read(host, git_dir, hash, Some(&wanted)).ok().map(Cow::Owned);
+        let index = match known {
+            Some((_, index)) => index.covering(host, &wanted).ok(),
+            None => [Hash::Sha1, Hash::Sha256].into_iter().find_map(read),
+        };
         // An index that cannot be read is one that git cannot use either.
-        let Some(index) = known.map(|(_, index)| index).or(fresh.as_ref()) else { continue };
-        index.scan(|Entry { path, .. }| {
+        for Entry { path, .. } in index.iter().flat_map(|index| index.entries()) {
             let ends = path.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
             for (root, cap) in ends.chain([path.len()]).filter_map(|end| denied.get_key_value(path.get(..end)?)) {
                 if !tracked.contains_key(root) && evaluator.view(&repository.tree.join(path)) == View::HIDDEN {
                     tracked.insert(*root, (repository.tree.join(path), *cap));
                 }
             }
-        });
+        }
         for (path, cap) in tracked.into_values() {
             let message =
                 format!("`{}` is denied, but git tracks it, so `git show` still prints it", policy.show(&path));

@@ -2,11 +2,12 @@
 
 mod repositories;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::baseline::{Baseline, Checkout};
-use super::index::{Entry, Index};
+use super::index::{Entry, Index, Wanted};
 use super::pointers::{self, Redirection};
 use super::settings::Format;
 use crate::host::{DirEntry, FileKind, Host, HostError};
@@ -14,9 +15,6 @@ use crate::ir::{Access, Policy};
 use crate::limits;
 use crate::locate::Locator;
 use crate::path::AbsPath;
-
-/// How much of one index, at or near the capped paths, is compared.
-const COMPARED_BYTES: usize = 32 << 20;
 
 /// Something that a run left for git to run or obey.
 #[derive(Debug, PartialEq)]
@@ -60,6 +58,8 @@ pub trait Run {
 
 pub struct Audit {
     baselines: Vec<Arc<Baseline>>,
+    /// By git directory, each index with its entries near the capped paths, as it was before the run.
+    indexes: HashMap<AbsPath, Result<Index, HostError>>,
     /// The capped paths in the guarded trees.
     capped: BTreeSet<AbsPath>,
     /// The length of the longest of them.
@@ -70,8 +70,13 @@ pub struct Audit {
     is_brokered: bool,
 }
 
+fn capped_in<'a>(tree: &AbsPath, capped: &'a BTreeSet<AbsPath>) -> Wanted<'a> {
+    capped.iter().filter_map(|path| path.strip(tree)).collect()
+}
+
 impl Audit {
-    pub fn new(policy: &Policy) -> Self {
+    /// Call it before the command starts.
+    pub fn new(policy: &Policy, host: &dyn Host) -> Self {
         let baselines: Vec<_> =
             policy.repositories.iter().filter_map(|repository| repository.baseline.clone()).collect();
         let trees = || baselines.iter().flat_map(|baseline| &baseline.trees);
@@ -85,7 +90,12 @@ impl Audit {
         let capped: BTreeSet<_> = capped.cloned().collect();
         let longest = capped.iter().map(|path| path.bytes().len()).max().unwrap_or_default();
         let opened = opened.map(|grant| grant.route.path.clone()).collect();
-        Self { baselines, capped, longest, opened, is_brokered: false }
+        let mut indexes = HashMap::new();
+        for Checkout { tree, git_dir, index } in baselines.iter().flat_map(|baseline| &baseline.checkouts) {
+            let read = || index.covering(host, &capped_in(tree, &capped)).map(Cow::into_owned);
+            indexes.entry(git_dir.clone()).or_insert_with(read);
+        }
+        Self { baselines, indexes, capped, longest, opened, is_brokered: false }
     }
 
     /// For a run in which no repository can gain a hook or a harmful setting.
@@ -165,7 +175,8 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn index(&mut self, Checkout { tree, git_dir, index: before }: &Checkout) {
-        let after = match Index::read(self.host, git_dir, before.hash) {
+        let wanted = capped_in(tree, &self.audit.capped);
+        let after = match Index::read(self.host, git_dir, before.hash, Some(&wanted)) {
             Ok(index) => index,
             Err(cause) => return self.findings.push(Finding::IndexUnreadable { git_dir: git_dir.clone(), cause }),
         };
@@ -173,35 +184,28 @@ impl Check<'_> {
             self.known.insert(tree.join(link).join(".git"));
             self.findings.push(Finding::Gitlink(tree.join(link)));
         }
-        // Most entries are told apart by their first component, without building a path.
-        let first = |path: &[u8]| crate::path::components(path).next().map(Vec::from);
-        let starts: HashSet<_> = self.audit.capped.iter().filter_map(|path| first(path.strip(tree)?)).collect();
-        let relevant = |entry: &Entry<'_>| {
-            let near = crate::path::components(entry.path).next().is_some_and(|part| starts.contains(part));
-            if !near && !entry.is_directory() {
+        let not_checked = |cause| Finding::NotChecked { path: git_dir.join("index"), cause };
+        let before = match self.audit.indexes.get(git_dir).map_or(Ok(before), Result::as_ref) {
+            Ok(before) if !before.is_cut_short() && !after.is_cut_short() => before,
+            Ok(_) => {
+                let cause = HostError::Other("it has too many entries under protected paths".into());
+                return self.findings.push(not_checked(cause));
+            }
+            Err(cause) => return self.findings.push(not_checked(cause.clone())),
+        };
+        let relevant = |entry: Entry<'_>| {
+            // The launch may have kept more than that.
+            if !entry.is_directory() && !wanted.includes(entry.path) {
                 return None;
             }
             let path = tree.join(entry.path);
             // Git opens a sparse directory that is on disk, and what it holds is in no index.
             let is_opaque = entry.is_directory() && self.host.stat(&path).map_or(true, |found| found.is_some());
             let is_above = !entry.is_gitlink() && self.audit.is_above_a_cap(&path);
-            (is_opaque || is_above || self.audit.is_capped(&path)).then_some(path)
+            (is_opaque || is_above || self.audit.is_capped(&path)).then(|| (path, entry.mode, entry.object.to_vec()))
         };
-        let [Some(before), Some(after)] = [before, &after].map(|index| {
-            let (mut entries, mut bytes) = (BTreeSet::new(), 0);
-            index.scan(|entry| {
-                if bytes <= COMPARED_BYTES
-                    && let Some(path) = relevant(&entry)
-                {
-                    bytes += path.bytes().len() + entry.object.len();
-                    entries.insert((path, entry.mode, entry.object.to_vec()));
-                }
-            });
-            (bytes <= COMPARED_BYTES).then_some(entries)
-        }) else {
-            let cause = HostError::Other("it has too many entries under protected paths".into());
-            return self.findings.push(Finding::NotChecked { path: git_dir.join("index"), cause });
-        };
+        let [before, after] =
+            [before, &after].map(|index| index.entries().filter_map(relevant).collect::<BTreeSet<_>>());
         let changed: BTreeSet<_> = before.symmetric_difference(&after).map(|(path, ..)| path.clone()).collect();
         let mut by_cap = BTreeMap::new();
         for path in changed {
@@ -288,7 +292,7 @@ impl Check<'_> {
     /// The index of a worktree that was added during the run. A checkout leaves each submodule empty.
     fn new_index(&mut self, tree: &AbsPath, git_dir: &AbsPath, common: &AbsPath) {
         let format = Format::of(&pointers::settings_in(self.host, &common.join("config")).unwrap_or_default());
-        let index = match Index::read(self.host, git_dir, format.hash) {
+        let index = match Index::read(self.host, git_dir, format.hash, Some(&Wanted::default())) {
             Ok(index) => index,
             Err(cause) => return self.findings.push(Finding::IndexUnreadable { git_dir: git_dir.clone(), cause }),
         };
