@@ -1,9 +1,8 @@
 //! Warns of denied files that git tracks. A mask hides such a file, but not the copy that git holds.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::index::{Entry, Hash, Index, Wanted};
+use super::index::{self, Entry, Hash, Wanted};
 use crate::diagnostic::{Code, Diagnostic, Report};
 use crate::eval::{Evaluator, Reading, View};
 use crate::host::Host;
@@ -20,23 +19,27 @@ pub(in crate::resolve) fn warn_of_tracked_secrets(policy: &Policy, host: &dyn Ho
         if evaluator.view(git_dir).on_host() == Access::None {
             continue;
         }
-        let mut tracked = BTreeMap::new();
-        let checkouts = repository.baseline.iter().flat_map(|baseline| &baseline.checkouts);
-        let known = checkouts.map(|checkout| (&checkout.git_dir, &checkout.index)).find(|(known, _)| *known == git_dir);
-        let wanted = Wanted::from_iter(denied.keys().copied());
-        let read = |hash| Index::read(host, git_dir, hash, Some(&wanted)).ok().map(Cow::Owned);
-        let index = match known {
-            Some((_, index)) => index.covering(host, &wanted).ok(),
-            None => [Hash::Sha1, Hash::Sha256].into_iter().find_map(read),
-        };
-        // An index that cannot be read is one that git cannot use either.
-        for Entry { path, .. } in index.iter().flat_map(|index| index.entries()) {
+        let wanted = Wanted::new(denied.keys().copied(), std::iter::empty());
+        let add = |tracked: &mut BTreeMap<_, _>, Entry { path, .. }: Entry<'_>| {
+            if !wanted.includes(path) {
+                return;
+            }
             let ends = path.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
             for (root, cap) in ends.chain([path.len()]).filter_map(|end| denied.get_key_value(path.get(..end)?)) {
                 if !tracked.contains_key(root) && evaluator.view(&repository.tree.join(path)) == View::HIDDEN {
                     tracked.insert(*root, (repository.tree.join(path), *cap));
                 }
             }
+        };
+        let mut checkouts = repository.baseline.iter().flat_map(|baseline| &baseline.checkouts);
+        let known = checkouts.find(|checkout| checkout.git_dir == *git_dir).map(|checkout| &checkout.index);
+        let read = |hash| index::fold(host, git_dir, hash, add).ok().map(|(tracked, _)| tracked);
+        // An index that cannot be read is one that git cannot use either.
+        let mut tracked = BTreeMap::new();
+        match known {
+            Some(index) if index.covers(&wanted) => index.entries().for_each(|entry| add(&mut tracked, entry)),
+            Some(index) => tracked = read(index.hash).unwrap_or_default(),
+            None => tracked = [Hash::Sha1, Hash::Sha256].into_iter().find_map(read).unwrap_or_default(),
         }
         for (path, cap) in tracked.into_values() {
             let message =

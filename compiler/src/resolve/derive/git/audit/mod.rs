@@ -2,7 +2,6 @@
 
 mod repositories;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -70,8 +69,9 @@ pub struct Audit {
     is_brokered: bool,
 }
 
-fn capped_in<'a>(tree: &AbsPath, capped: &'a BTreeSet<AbsPath>) -> Wanted<'a> {
-    capped.iter().filter_map(|path| path.strip(tree)).collect()
+fn wanted_in<'a>(tree: &AbsPath, capped: &'a BTreeSet<AbsPath>, opened: &'a [AbsPath]) -> Wanted<'a> {
+    let inside = |path: &'a AbsPath| path.strip(tree);
+    Wanted::new(capped.iter().filter_map(inside), opened.iter().filter_map(inside))
 }
 
 impl Audit {
@@ -89,10 +89,14 @@ impl Audit {
             policy.grants.iter().filter(|grant| !grant.opens.is_empty() && grant.kind.access() == Access::Write);
         let capped: BTreeSet<_> = capped.cloned().collect();
         let longest = capped.iter().map(|path| path.bytes().len()).max().unwrap_or_default();
-        let opened = opened.map(|grant| grant.route.path.clone()).collect();
+        let opened: Vec<_> = opened.map(|grant| grant.route.path.clone()).collect();
         let mut indexes = HashMap::new();
         for Checkout { tree, git_dir, index } in baselines.iter().flat_map(|baseline| &baseline.checkouts) {
-            let read = || index.covering(host, &capped_in(tree, &capped)).map(Cow::into_owned);
+            let wanted = wanted_in(tree, &capped, &opened);
+            let read = || match index.covers(&wanted) {
+                true => Ok(index.clone()),
+                false => Index::read(host, git_dir, index.hash, Some(&wanted)),
+            };
             indexes.entry(git_dir.clone()).or_insert_with(read);
         }
         Self { baselines, indexes, capped, longest, opened, is_brokered: false }
@@ -175,7 +179,7 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn index(&mut self, Checkout { tree, git_dir, index: before }: &Checkout) {
-        let wanted = capped_in(tree, &self.audit.capped);
+        let wanted = wanted_in(tree, &self.audit.capped, &self.audit.opened);
         let after = match Index::read(self.host, git_dir, before.hash, Some(&wanted)) {
             Ok(index) => index,
             Err(cause) => return self.findings.push(Finding::IndexUnreadable { git_dir: git_dir.clone(), cause }),

@@ -12,6 +12,8 @@ const STAT_BYTES: usize = 40;
 const HEADER_BYTES: usize = 12;
 /// More than an entry with the longest possible path takes.
 const ENTRY_BYTES: usize = limits::PATH_BYTES + 128;
+/// Far more than the extensions that are read take in the largest index.
+const EXTENSION_BYTES: usize = 16 << 20;
 /// An index can have tens of megabytes. Reading it whole would cost a launch more than parsing it.
 const WINDOW_BYTES: usize = 128 << 10;
 
@@ -67,15 +69,19 @@ impl IndexFile {
     pub fn parse(&mut self, mut visit: impl FnMut(Entry<'_>)) -> Option<Vec<u8>> {
         let (end, hash) = (self.entries(|entry, _| visit(entry))?, self.hash);
         let body = self.contents.size().checked_sub(hash as usize).filter(|body| *body >= end)?;
-        let (mut offset, mut link) = (end, Vec::new());
+        let (mut offset, mut link, mut has_blocks) = (end, Vec::new(), false);
         while offset < body {
             let header: [u8; 8] = *self.bytes(offset, 8)?.first_chunk()?;
             let (start, length) = (offset + 8, number(&header, 4)? as usize);
             offset = start.checked_add(length).filter(|next| *next <= body)?;
             match header.first_chunk()? {
+                b"link" | b"IEOT" if length > EXTENSION_BYTES => return None,
                 b"link" if link.is_empty() && length >= hash as usize => link = self.bytes(start, length)?.to_vec(),
                 b"link" => return None,
+                // Git writes one, and each costs a pass over the entries.
+                b"IEOT" if has_blocks => return None,
                 b"IEOT" => {
+                    has_blocks = true;
                     let table = self.bytes(start, length)?.to_vec();
                     self.check_blocks(&table)?;
                 }
@@ -176,6 +182,13 @@ mod tests {
         let is_whole =
             IndexFile::new(Box::new(index), Hash::Sha1).parse(|entry| paths.push(entry.path.to_vec())).is_some();
         (paths, is_whole)
+    }
+
+    #[test]
+    fn a_second_table_of_offsets_is_damage() {
+        let with =
+            |count| [&b"DIRC\0\0\0\x02\0\0\0\0"[..], &b"IEOT\0\0\0\x04\0\0\0\x01".repeat(count), &[0; 20]].concat();
+        assert_eq!([1, 2].map(|count| paths_in(with(count)).1), [true, false]);
     }
 
     proptest! {

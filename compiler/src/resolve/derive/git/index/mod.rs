@@ -4,7 +4,6 @@ mod bitmap;
 mod format;
 mod selection;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use self::format::{IndexFile, damaged};
@@ -49,7 +48,6 @@ impl Entry<'_> {
 #[derive(Clone)]
 pub(super) struct Index {
     pub hash: Hash,
-    git_dir: AbsPath,
     /// `index`, and the shared part of a split one.
     pub files: Vec<AbsPath>,
     /// The paths that it records as repositories of their own, sorted.
@@ -71,24 +69,15 @@ impl Index {
         hash: Hash,
         wanted: Option<&Wanted<'_>>,
     ) -> Result<Self, HostError> {
-        let path = git_dir.join("index");
-        let opened = host.open(&path, limits::GIT_INDEX_BYTES);
-        let (gitlinks, kept) = Default::default();
-        let mut index = Self { hash, git_dir: git_dir.clone(), files: vec![path], gitlinks, kept };
-        let mut own = match opened {
-            Err(HostError::Absent) => return Ok(index),
-            other => IndexFile::new(other?, hash),
+        let add = |(gitlinks, kept): &mut (Vec<Vec<u8>>, Selection), entry: Entry<'_>| {
+            // One past the limit is enough for a refusal, and version 4 can pack many long paths.
+            if entry.is_gitlink() && gitlinks.len() <= MAX_GITLINKS {
+                gitlinks.push(entry.path.to_vec());
+            }
+            kept.offer(entry, wanted);
         };
-        let link = own.parse(|entry| index.add(entry, wanted)).ok_or_else(|| own.error())?;
-        let (name, bitmaps) = link.split_at(link.len().min(hash as usize));
-        if name.iter().any(|byte| *byte != 0) {
-            let path = git_dir.join(format!("sharedindex.{}", hex(name)));
-            let opened = host.open(&path, limits::GIT_INDEX_BYTES);
-            let opened = opened.map_err(|error| HostError::Other(format!("cannot read its shared part: {error}")))?;
-            index.files.push(path);
-            (index.gitlinks, index.kept) = Default::default();
-            merge(&mut own, &mut IndexFile::new(opened, hash), bitmaps, |entry| index.add(entry, wanted))?;
-        }
+        let ((gitlinks, kept), files) = fold(host, git_dir, hash, add)?;
+        let mut index = Self { hash, files, gitlinks, kept };
         if index.gitlinks.len() > MAX_GITLINKS {
             return Err(HostError::Other(format!("it records more than {MAX_GITLINKS} repositories")));
         }
@@ -102,20 +91,9 @@ impl Index {
         Ok(index)
     }
 
-    fn add(&mut self, entry: Entry<'_>, wanted: Option<&Wanted<'_>>) {
-        // One past the limit is enough for a refusal, and version 4 can pack many long paths.
-        if entry.is_gitlink() && self.gitlinks.len() <= MAX_GITLINKS {
-            self.gitlinks.push(entry.path.to_vec());
-        }
-        self.kept.offer(entry, wanted);
-    }
-
-    /// For one that was read before it was known what is wanted: this one, or the index as it is now.
-    pub fn covering(&self, host: &dyn Host, wanted: &Wanted<'_>) -> Result<Cow<'_, Self>, HostError> {
-        if self.kept.covers(wanted) {
-            return Ok(Cow::Borrowed(self));
-        }
-        Self::read(host, &self.git_dir, self.hash, Some(wanted)).map(Cow::Owned)
+    /// For one that was read before it was known what is wanted: whether it has kept all that.
+    pub fn covers(&self, wanted: &Wanted<'_>) -> bool {
+        self.kept.covers(wanted)
     }
 
     /// Those that were kept, in no particular order.
@@ -127,6 +105,31 @@ impl Index {
     pub fn is_cut_short(&self) -> bool {
         self.kept.is_cut_short
     }
+}
+
+/// Adds each entry of an index to a value. Also gives the files that were read.
+pub(super) fn fold<T: Default>(
+    host: &dyn Host,
+    git_dir: &AbsPath,
+    hash: Hash,
+    add: impl Fn(&mut T, Entry<'_>),
+) -> Result<(T, Vec<AbsPath>), HostError> {
+    let (path, mut value) = (git_dir.join("index"), T::default());
+    let mut own = match host.open(&path, limits::GIT_INDEX_BYTES) {
+        Err(HostError::Absent) => return Ok((value, vec![path])),
+        opened => IndexFile::new(opened?, hash),
+    };
+    let link = own.parse(|entry| add(&mut value, entry)).ok_or_else(|| own.error())?;
+    let (name, bitmaps) = link.split_at(link.len().min(hash as usize));
+    if name.iter().all(|byte| *byte == 0) {
+        return Ok((value, vec![path]));
+    }
+    // Only its last part shows that an index is split, so start again.
+    let (shared, mut value) = (git_dir.join(format!("sharedindex.{}", hex(name))), T::default());
+    let opened = host.open(&shared, limits::GIT_INDEX_BYTES);
+    let opened = opened.map_err(|error| HostError::Other(format!("cannot read its shared part: {error}")))?;
+    merge(&mut own, &mut IndexFile::new(opened, hash), bitmaps, |entry| add(&mut value, entry))?;
+    Ok((value, vec![path, shared]))
 }
 
 /// Visits the entries of a split index. `bitmaps` say which of the shared ones are deleted, and which are replaced.

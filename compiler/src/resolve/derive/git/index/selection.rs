@@ -14,29 +14,31 @@ const WANTED_BYTES: usize = 32 << 20;
 #[derive(Default)]
 pub(in crate::resolve::derive::git) struct Wanted<'a> {
     is_listed: bool,
+    is_excepted: bool,
     children: HashMap<&'a [u8], Self, foldhash::fast::RandomState>,
 }
 
-impl<'a> FromIterator<&'a [u8]> for Wanted<'a> {
-    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(paths: I) -> Self {
+impl<'a> Wanted<'a> {
+    /// What is at, above or beneath `paths`, but not merely beneath one of `exceptions`.
+    pub fn new(paths: impl Iterator<Item = &'a [u8]>, exceptions: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut root = Self::default();
-        for path in paths.into_iter().filter(|path| !path.is_empty()) {
-            components(path).fold(&mut root, |node, name| node.children.entry(name).or_default()).is_listed = true;
-        }
+        paths.filter(|path| !path.is_empty()).for_each(|path| root.node(path).is_listed = true);
+        exceptions.for_each(|path| root.node(path).is_excepted = true);
         root
     }
-}
 
-impl Wanted<'_> {
-    /// Whether `path` could be at, above or beneath one of them.
+    fn node(&mut self, path: &'a [u8]) -> &mut Self {
+        components(path).fold(self, |node, name| node.children.entry(name).or_default())
+    }
+
+    /// It errs towards yes.
     pub fn includes(&self, path: &[u8]) -> bool {
-        let mut node = self;
+        let (mut node, mut is_listed, mut is_excepted) = (self, false, self.is_excepted);
         for (depth, name) in components(path).enumerate() {
-            match node.children.get(name) {
-                Some(child) if child.is_listed => return true,
-                Some(child) => node = child,
-                None => return depth > 0 && components(path).any(|name| name == b".."),
-            }
+            let Some(child) = node.children.get(name) else {
+                return (is_listed && !is_excepted) || (depth > 0 && components(path).any(|name| name == b".."));
+            };
+            (node, is_listed, is_excepted) = (child, is_listed || child.is_listed, is_excepted || child.is_excepted);
         }
         true
     }
@@ -97,5 +99,18 @@ impl Selection {
         self.entries.iter().filter_map(|(mode, path, object)| {
             Some(Entry { mode: *mode, path: self.bytes.get(path.clone())?, object: self.bytes.get(object.clone())? })
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Wanted;
+
+    #[test]
+    fn what_lies_beneath_an_exception_is_not_wanted_unless_it_leads_to_a_path() {
+        let wanted = Wanted::new([&b"a/b"[..], b"a/b/open/x/y"].into_iter(), [&b"a/b/open"[..]].into_iter());
+        let includes = |path: &str| wanted.includes(path.as_bytes());
+        assert_eq!(["a", "a/b", "a/b/c/d", "a/b/open/x", "a/c/../b"].map(includes), [true; 5]);
+        assert_eq!(["b", "a/c", "a/b/open/z"].map(includes), [false; 3]);
     }
 }
