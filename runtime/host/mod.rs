@@ -19,7 +19,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt as _, OsStringExt as _};
 use std::os::unix::fs::{DirEntryExt as _, FileTypeExt as _, MetadataExt as _};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use sbxc_compiler::diagnostic::{Code, Diagnostic};
 use sbxc_compiler::host::{Contents, DirEntry, Facts, FileKind, Host, HostError, Identity, Meta, Mount, Obstacle, Os};
@@ -43,6 +43,8 @@ pub(crate) struct Machine {
     facts: Facts,
     mounts: OnceLock<Result<Vec<Mount>, HostError>>,
     remote: OnceLock<RemoteMounts>,
+    /// Older than the table, if it is to be passed on.
+    watch: Mutex<Option<TableWatch>>,
     /// The remote mounts that an earlier look found, for as long as the table stays as it is.
     earlier: Option<(TableWatch, Vec<Mount>)>,
     /// For a broker without namespaces. A launch asks more than once, and relies on one answer.
@@ -65,7 +67,9 @@ pub(crate) fn state_directory(facts: &Facts) -> Option<std::path::PathBuf> {
 
 /// An error without std's `(os error N)`.
 pub(crate) fn cause(error: impl Into<io::Error>) -> String {
-    OsError::from(error).to_string()
+    let error = OsError::from(error);
+    let hint = if error.0.raw_os_error() == Some(libc::EMFILE) { " for `ulimit -n`" } else { "" };
+    format!("{error}{hint}")
 }
 
 impl Machine {
@@ -95,6 +99,7 @@ impl Machine {
             facts,
             mounts: OnceLock::new(),
             remote: OnceLock::new(),
+            watch: Mutex::default(),
             earlier: None,
             bare_obstacle: OnceLock::new(),
         })
@@ -106,15 +111,21 @@ impl Machine {
             facts: Facts { os, ..self.facts.clone() },
             mounts: OnceLock::new(),
             remote: OnceLock::new(),
+            watch: Mutex::default(),
             earlier: None,
             bare_obstacle: OnceLock::new(),
         }
     }
 
+    /// The same, for a launch that will call [`Self::later`].
+    pub fn refreshed_for_launch(&self) -> Self {
+        Self { watch: TableWatch::start().into(), ..self.refreshed(OS) }
+    }
+
     /// For a look after the run. It need not read the table of mounts again only to avoid the dead ones.
     pub fn later(&self) -> Self {
         let remote = self.mounts().ok().map(|all| all.iter().filter(|mount| mount.remote).cloned().collect());
-        Self { earlier: TableWatch::start().zip(remote), ..self.refreshed(OS) }
+        Self { earlier: crate::sys::lock(&self.watch).take().zip(remote), ..self.refreshed(OS) }
     }
 
     /// For reading the machine's ceiling, in which no name may mean a profile of the user's.

@@ -130,7 +130,7 @@ fn attempt(
     job: &Job,
     sink: EventSink<'_>,
 ) -> Result<Running, LaunchError> {
-    let (machine, mut report) = (machine.refreshed(OS), Report::for_launch());
+    let (machine, mut report) = (machine.refreshed_for_launch(), Report::for_launch());
     let request = request.under_ceilings(&machine, &machine, &mut report);
     let policy = request.as_ref().and_then(|request| request.compile(&machine, &machine, &mut report));
     let (Some(request), Some(policy)) = (request.as_deref(), policy) else { return Err(LaunchError::rejected(report)) };

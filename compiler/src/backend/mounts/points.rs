@@ -171,7 +171,7 @@ impl Collector<'_> {
     fn sockets(&mut self, host: &dyn Host) -> Result<(), Diagnostic> {
         let sockets = host.sockets().map_err(|error| {
             let message = format!("cannot list the host's sockets, which must be masked: {error}");
-            Diagnostic::new(Code::BadHost, message).help("mount `/proc`")
+            Diagnostic::new(Code::BadHost, message).help("see that sbxc can open files in `/proc`")
         })?;
         for socket in sockets {
             let verdict = self.effective.verdict(&socket);

@@ -72,7 +72,7 @@ impl<'a> Resolver<'a> {
     fn mount_table(&mut self) -> Option<HostMounts<'a>> {
         let mounts = (self.policy.os == Os::Linux).then(|| self.host.mounts())?.map_err(|error| {
             let message = format!("cannot read the mount table, so a cap could miss a second mount: {error}");
-            self.report.push(Diagnostic::new(Code::BadHost, message).help("mount `/proc`"));
+            self.report.push(Diagnostic::new(Code::BadHost, message).help("see that sbxc can open files in `/proc`"));
         });
         Some(HostMounts::new(mounts.ok()?)).filter(|table| !table.shared.is_empty())
     }
