@@ -61,11 +61,14 @@ fn main() {
     {
         println!("the supervisor's peak memory with {what}: {}", peak_memory(home, &profile));
     }
-    if std::env::args().any(|word| word == "quick") {
-        return;
-    }
     let [small, large] = medians(9, [denies(1000), denies(10_000)]);
     report("10000 denied directories", large, "1000", small);
+
+    let work = "mkdir -p io && cd io && seq 3000 | xargs touch && head -c 200M /dev/zero > big && cat ./* ./* && cd .. && rm -r io";
+    let mut outside = home.command("sh");
+    outside.args(["-c", work]);
+    let [inside, outside] = medians(15, [run(&home, "shell", &["sh", "-c", work]), outside]);
+    report("3000 files and 200 MB, under shell", inside, "no sandbox", outside);
 
     let large = Home::lived_in();
     large.fill_project();

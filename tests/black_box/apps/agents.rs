@@ -133,3 +133,14 @@ fn a_key_reaches_only_the_agents_that_use_it() {
         }
     });
 }
+
+#[test]
+fn a_secret_hides_an_agent_s_key_but_not_its_login() {
+    under_run(|f| {
+        f.host("mkdir ~/.claude; echo login > ~/.claude/.credentials.json");
+        f.env("ANTHROPIC_API_KEY", "sk-ant-api03-SECRET0123");
+        let look = "cat ~/.claude/.credentials.json; case $ANTHROPIC_API_KEY in *SECRET*) echo key; esac";
+        f.profile("claude-code").run(look).prints("login\nkey");
+        f.bare_policy("use \"claude-code\"\nuse \"std/anthropic-key\"").run(look).prints("login");
+    });
+}

@@ -5,7 +5,7 @@ use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{PRELUDE, at_both_ends, python, python_on_host};
-use crate::support::Requirement::Program;
+use crate::support::Requirement::{Program, UserNamespaces};
 use crate::support::{Fixture, PYTHON3, eventually, require};
 use crate::terminal::Terminal;
 
@@ -163,5 +163,16 @@ fn a_process_that_keeps_forking_behind_many_orphans_is_ended() {
         f.host("cc a.c");
         let ran = f.policy("read \".\"").run("exec ./a.out").lacks("outlived");
         assert_eq!(ran.status.signal(), Some(libc::SIGKILL), "{ran}");
+    });
+}
+
+#[test]
+fn it_makes_no_sandbox_of_its_own_even_where_the_host_allows_one() {
+    at_both_ends(|f| {
+        require(&[UserNamespaces]);
+        f.in_container = false;
+        let nested = "unshare -Urm mount -t tmpfs none /tmp";
+        f.host(nested);
+        f.policy("allow nesting").run(nested).is_denied();
     });
 }
