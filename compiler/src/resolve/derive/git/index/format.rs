@@ -2,6 +2,8 @@
 //!
 //! The command can write the index, so one that git could read in a second way counts as damaged.
 
+use std::ffi::CStr;
+
 use super::{Entry, Hash};
 use crate::host::{Contents, HostError};
 use crate::limits;
@@ -133,15 +135,16 @@ impl IndexFile {
                     let (dropped, length) = varint(rest.get(at..)?)?;
                     (shared, at) = (previous.len().checked_sub(dropped)?, at + length);
                 }
-                let name = rest.get(at..)?;
-                let name = name.get(..memchr::memchr(0, name)?)?;
+                // A path that is too long for these twelve bits is too long for the kernel.
+                let length = usize::from(flags & 0xfff).checked_sub(shared)?;
+                let name = CStr::from_bytes_with_nul(rest.get(at..=at + length)?).ok()?.to_bytes();
                 let (mut path, mut size) = (name, (at + name.len() + 1).next_multiple_of(8));
                 if version == 4 {
                     previous.truncate(shared);
                     previous.extend_from_slice(name);
                     (path, size) = (&previous, at + name.len() + 1);
                 }
-                if usize::from(flags & 0xfff) != path.len().min(0xfff) || !is_possible(path) {
+                if path.len() > limits::PATH_DEPTH && components(path).count() > limits::PATH_DEPTH {
                     return None;
                 }
                 let entry = Entry { path, mode: number(rest, 24)?, object: rest.get(STAT_BYTES..flags_at)? };
@@ -151,12 +154,6 @@ impl IndexFile {
         }
         Some(offset)
     }
-}
-
-/// Version 4 can repeat a path of any length for a few bytes.
-fn is_possible(path: &[u8]) -> bool {
-    let is_shallow = || path.len() <= limits::PATH_DEPTH || components(path).count() <= limits::PATH_DEPTH;
-    path.len() < limits::PATH_BYTES && is_shallow()
 }
 
 fn varint(bytes: &[u8]) -> Option<(usize, usize)> {
@@ -182,6 +179,15 @@ mod tests {
         let is_whole =
             IndexFile::new(Box::new(index), Hash::Sha1).parse(|entry| paths.push(entry.path.to_vec())).is_some();
         (paths, is_whole)
+    }
+
+    #[test]
+    fn a_name_must_end_where_its_length_says_and_no_sooner() {
+        let with = |length: u8, name: &[u8; 10]| {
+            paths_in([&b"DIRC\0\0\0\x02\0\0\0\x01"[..], &[0; 61], &[length], name, &[0; 20]].concat()).1
+        };
+        assert!(with(5, b"ab/cd\0\0\0\0\0"));
+        assert!(!with(4, b"ab/cd\0\0\0\0\0") && !with(5, b"ab\0cd\0\0\0\0\0"));
     }
 
     #[test]

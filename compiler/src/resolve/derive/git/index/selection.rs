@@ -62,11 +62,15 @@ pub(super) struct Selection {
 impl Selection {
     /// Keeps `entry` if it is wanted. Before the caps are known, it guesses at those of the built-in profiles: the files
     /// at the top of the tree, and all in its hidden directories.
+    #[inline]
     pub fn offer(&mut self, entry: Entry<'_>, wanted: Option<&Wanted<'_>>) {
         let is_skipped = self.skipping.as_ref().is_some_and(|directory| entry.path.starts_with(directory));
-        if self.is_cut_short || (is_skipped && !entry.is_directory()) {
-            return;
+        if !self.is_cut_short && (!is_skipped || entry.is_directory()) {
+            self.consider(entry, wanted);
         }
+    }
+
+    fn consider(&mut self, entry: Entry<'_>, wanted: Option<&Wanted<'_>>) {
         let mut names = components(entry.path);
         let is_kept = entry.is_directory()
             || match (wanted, names.next().filter(|top| !top.starts_with(b".") && names.next().is_some())) {
