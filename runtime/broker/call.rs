@@ -159,8 +159,14 @@ impl<'a> Call<'a> {
     /// Whether something may be put at an entry, or taken from it.
     pub fn changeable_entry(&self, entry: &Entry, path: &AbsPath) -> Result<Place, Stop> {
         let (access, directory) = (self.shared.access, entry.parent.as_fd());
-        if self.is_safe_in_kernel && path.is_beneath(&AbsPath::new("/proc")) {
-            return Err(Stop::NotOurs);
+        if path.is_beneath(&AbsPath::new("/proc")) {
+            if self.is_safe_in_kernel {
+                return Err(Stop::NotOurs);
+            }
+            // It takes no new name, and the kernel says so with this error.
+            if self.shared.bare.is_some() && !entry.exists() {
+                return Err(Errno::NOENT.into());
+            }
         }
         let own = access.changeable(path, directory);
         // The kernel lets a process outside the sandbox remove its mount points.

@@ -94,6 +94,16 @@ fn it_opens_its_own_memory_for_writing_and_nothing_else_in_proc() {
 }
 
 #[test]
+fn a_new_name_in_proc_fails_as_it_does_outside() {
+    at_both_ends(|f| {
+        let code = "new = '/proc/self/fd/99'
+errors(lambda: os.open(new, os.O_CREAT), lambda: os.mkdir(new), lambda: os.symlink('a', new))";
+        python(f.policy("write \".\""), code).prints("ENOENT ENOENT ENOENT");
+        python_on_host(f, code).prints("ENOENT ENOENT ENOENT");
+    });
+}
+
+#[test]
 fn nothing_outlives_the_command_or_a_killed_launcher() {
     at_both_ends(|f| {
         let daemon = "rm -f id; setsid sh -c '(sleep 100 & echo $! > id; wait) & wait' >/dev/null 2>&1 & until [ -s id ]; do sleep 0.01; done";
